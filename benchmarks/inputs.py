@@ -1,0 +1,58 @@
+"""Large files of distinct rows, recombined from test texts that no model here has trained on."""
+
+import json
+import random
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+GROUP_ROWS = {"reviews": 100_000, "headlines": 1_000_000}
+
+
+def source_texts(kind: str, data: Path) -> list[str]:
+    if kind == "reviews":
+        return pq.read_table(data / "imdb" / "test.parquet")["text"].to_pylist()
+    lines = (data / "sarcasm" / "test.jsonl").read_text(encoding="utf-8").splitlines()
+    return [json.loads(line)["headline"] for line in lines]
+
+
+def recombined(texts: list[str], seed: int = 0) -> Iterator[str]:
+    """Join the first half of one text to the second half of another, never twice alike."""
+    chance, seen = random.Random(seed), set()
+    cuts = [max(text.rfind(" ", 0, len(text) // 2), 0) for text in texts]
+    heads = [text[:cut] for text, cut in zip(texts, cuts, strict=True)]
+    tails = [text[cut:] for text, cut in zip(texts, cuts, strict=True)]
+    while True:
+        text = chance.choice(heads) + chance.choice(tails)
+        if hash(text) not in seen:
+            seen.add(hash(text))
+            yield text
+
+
+def made(kind: str, rows: int, data: Path, work: Path) -> Path:
+    """Return a Snappy Parquet file of `id` and `text`, making it if it is not there yet."""
+    path = work / f"{kind}-{rows}.parquet"
+    if not path.exists():
+        texts = recombined(source_texts(kind, data))
+        schema = pa.schema({"id": pa.int64(), "text": pa.string()})
+        with pq.ParquetWriter(path.with_suffix(".part"), schema) as writer:
+            for start in range(0, rows, GROUP_ROWS[kind]):
+                ids = range(start, min(rows, start + GROUP_ROWS[kind]))
+                writer.write_table(pa.table([ids, list(islice(texts, len(ids)))], schema=schema))
+        path.with_suffix(".part").rename(path)
+    return path
+
+
+def repeated(source: Path, times: int) -> Path:
+    """Return a file with the same row groups several times over, to measure memory on."""
+    path = source.with_name(f"{source.stem}-x{times}.parquet")
+    if not path.exists():
+        file = pq.ParquetFile(source)
+        with pq.ParquetWriter(path.with_suffix(".part"), file.schema_arrow) as writer:
+            for group in list(range(file.num_row_groups)) * times:
+                writer.write_table(file.read_row_group(group))
+        path.with_suffix(".part").rename(path)
+    return path

@@ -1,0 +1,58 @@
+"""Train the built-in sentiment model: python examples/train_sentiment.py DATA_FOLDER
+
+The folder holds imdb/train.parquet and reviews/train.csv; docs/sentiment-model.md credits both.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from scorer.export.build import export
+from scorer.train.dataset import Sources, load_dataset
+from scorer.train.recipe import Recipe
+from scorer.train.training import choose_device, train
+
+# Chosen on folds of the two training splits. The sentences are few and short beside IMDB's
+# reviews, so they count for more, and so do word pieces.
+SENTENCE_WEIGHT = 15
+RECIPE = Recipe(l2=4, piece_weight=2.5)
+ALIASES = {"0": 0, "negative": 0, "1": 1, "positive": 1}
+BUILT_IN = Path(__file__).parents[1] / "scorer" / "models" / "sentiment.onnx"
+
+
+def combined(folder: Path) -> pa.Table:
+    imdb = pq.read_table(folder / "imdb" / "train.parquet").to_pydict()
+    reviews = pyarrow.csv.read_csv(folder / "reviews" / "train.csv").to_pydict()
+    return pa.table(
+        {
+            "text": imdb["text"] + reviews["text"],
+            "label": imdb["label"] + [("neg", "pos")[value] for value in reviews["sentiment"]],
+            "weight": [1] * len(imdb["text"]) + [SENTENCE_WEIGHT] * len(reviews["text"]),
+        }
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("-o", "--output", type=Path, default=BUILT_IN)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "sentiment.parquet")
+        pq.write_table(combined(arguments.folder), path)
+        sources = Sources(data=path, text=["text"], label="label", weight="weight")
+        data = load_dataset(sources, RECIPE)
+    checkpoint = train(data, RECIPE, choose_device("cpu"))
+    labels = replace(checkpoint.manifest.labels, aliases=ALIASES)
+    manifest = replace(checkpoint.manifest, labels=labels, any_column=True)
+    export(checkpoint._replace(manifest=manifest), arguments.output, data.validation.texts)
+    print(f"Wrote {arguments.output}: {manifest.validation}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Trace a classifier into ONNX, and seal it with its manifest."""
+
+import json
+import logging
+import warnings
+
+import onnx
+import torch
+from scorer.train.classifier import Classifier
+
+from scorer import __version__
+from scorer.arrays import Array
+from scorer.manifest import Manifest
+from scorer.modelfile import CHECKSUM_KEY, MANIFEST_KEY, checksum
+
+OPSET = 20
+
+
+def trace(classifier: Classifier, example: dict[str, Array]) -> onnx.ModelProto:
+    """Export for any number of texts and any length."""
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            classifier.exportable(),
+            ([torch.from_numpy(array) for array in example.values()],),
+            input_names=list(example),
+            output_names=["probabilities"],
+            dynamic_shapes=([dict(enumerate(_axes(name))) for name in example],),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program
+    model: onnx.ModelProto = program.model_proto
+    model.producer_name, model.producer_version = "score", __version__
+    _forget_sources(model.graph)
+    return model
+
+
+def seal(model: onnx.ModelProto, manifest: Manifest) -> bytes:
+    text = json.dumps(manifest.to_json(), ensure_ascii=False, separators=(",", ":"))
+    digest = checksum(model.graph.SerializeToString(), text.encode())
+    onnx.helper.set_model_props(model, {MANIFEST_KEY: text, CHECKSUM_KEY: digest})
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _axes(name: str) -> list[str]:
+    kind, _, stream = name.partition("_")
+    return {
+        "ids": [f"texts_{stream}", f"length_{stream}"],
+        "lengths": [f"texts_{stream}"],
+    }.get(kind, ["rows"])
+
+
+def _forget_sources(graph: onnx.GraphProto) -> None:
+    """Drop the exporter's notes, which hold stack traces with the author's paths."""
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        del part.metadata_props[:]

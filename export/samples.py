@@ -1,0 +1,23 @@
+"""Invented texts to trace a model with, to check it on, and to store in its file."""
+
+import random
+
+from scorer.manifest import Manifest
+
+PROBES = [
+    "It wasn\u2019t bad: the CAF\u00c9 staff were kind, and we\u00a0would go again!",
+    "\u623f\u95f4\u5f88\u5e72\u51c0\uff0c\u30b5\u30fc\u30d3\u30b9\u3082\u826f\u3044 \U0001f44d",
+    "\u041e\u0447\u0435\u043d\u044c \u043f\u043b\u043e\u0445\u043e, Stra\u00dfe 42",
+    "zqxjk",
+]
+
+
+def invented(manifest: Manifest, lengths: list[int]) -> list[list[str]]:
+    """For each column, return the fixed probes and then random known words in the given numbers."""
+    chance = random.Random(0)
+    words = manifest.streams[0].encoder.words[:2000] or ["a"]
+    columns = []
+    for turn in range(len(manifest.columns)):
+        texts = PROBES + [" ".join(chance.choices(words, k=length)) for length in lengths]
+        columns.append(texts[turn:] + texts[:turn])
+    return columns

@@ -1,0 +1,56 @@
+"""Views between Arrow and NumPy. Arrow's own conversions import pandas, which takes 0.3 s."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def byte_ranges(texts: pa.Array) -> tuple[Array, Array, Array]:
+    """Return a string array's bytes and where each text starts and stops. A null is empty."""
+    validity, offsets, data = texts.buffers()
+    wide = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
+    first, last = texts.offset, texts.offset + len(texts)
+    bounds = np.frombuffer(offsets or bytes(8), np.int64 if wide else np.int32)
+    bounds = bounds[first : last + 1].astype(np.int64)
+    starts, stops = bounds[:-1], bounds[1:]
+    if texts.null_count:
+        valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[first:last]
+        stops = np.where(valid, stops, starts)
+    return read_only(data or b""), starts, stops
+
+
+def read_only(buffer: Any) -> Array:
+    """View a buffer as bytes. Numba would compile a kernel again for a writable view."""
+    return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
+
+
+def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
+    """Wrap numbers as an Arrow array that is null where `valid` is false."""
+    bitmap = None
+    if valid is not None and not valid.all():
+        bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def string_array(data: Any, offsets: Array) -> pa.Array:
+    """Wrap bytes as the strings that lie between consecutive offsets."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int64, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def from_strings(strings: list[str]) -> pa.Array:
+    """Make an Arrow array of a few strings."""
+    encoded = [string.encode() for string in strings]
+    return string_array(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Return where each of a run of items starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

@@ -1,0 +1,90 @@
+"""Options that several commands share."""
+
+import argparse
+import dataclasses
+from typing import Any
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-m", "--model", help="model file (default: $SCORE_MODEL, else the built-in 'sentiment')"
+    )
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    parser.add_argument("--threads", type=int, metavar="N", help="default: every usable core")
+
+
+def add_text(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="text column (default: the one that the model was trained on)",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_decision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threshold",
+        action=Assignments,
+        dest="thresholds",
+        default={},
+        metavar="LABEL=P",
+        help="predict LABEL exactly when its probability is at least P",
+    )
+    parser.add_argument(
+        "--min-confidence",
+        type=float,
+        default=0.0,
+        metavar="P",
+        help="give no prediction when the confidence is below P",
+    )
+
+
+def add_probabilities(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--probabilities", action="store_true", help="add a prob_<label> column for each class"
+    )
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("text files")
+    group.add_argument("--encoding", default="utf-8", help="such as cp1252 (default: utf-8)")
+    group.add_argument(
+        "--delimiter",
+        type=lambda text: "\t" if text in ("tab", "\\t") else text,
+        help="one character, or 'tab' (default: worked out from the first lines)",
+    )
+    group.add_argument(
+        "--no-header",
+        action="store_false",
+        dest="header",
+        help="the first line is a row; the columns are column1, column2 and so on",
+    )
+    group.add_argument(
+        "--quotes",
+        action=argparse.BooleanOptionalAction,
+        help="whether double quotes enclose cells (default: yes, unless a tab file misuses them)",
+    )
+
+
+class Assignments(argparse.Action):
+    """Collect LABEL=P options in a dictionary."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, option: str | None = None) -> None:
+        label, equals, number = text.rpartition("=")
+        try:
+            pair = {label: float(number if equals else "")}
+        except ValueError:
+            parser.error(f"{option} takes LABEL=P, such as spam=0.2, not {text!r}")
+        setattr(namespace, self.dest, getattr(namespace, self.dest) | pair)
+
+
+def fields_of(options: Any, arguments: argparse.Namespace) -> dict[str, Any]:
+    """Pick the arguments that are fields of a dataclass."""
+    names = {field.name for field in dataclasses.fields(options)}
+    return {name: value for name, value in vars(arguments).items() if name in names}

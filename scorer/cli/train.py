@@ -1,0 +1,70 @@
+"""Train a model, and write it as one ONNX file."""
+
+import argparse
+import json
+from pathlib import Path
+
+from scorer.cli import options
+from scorer.train.recipe import load_recipe, shipped_recipes
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, metavar="DATA", help="a file of texts and labels")
+    parser.add_argument(
+        "--text", action="append", required=True, metavar="COLUMN", help="the text column"
+    )
+    parser.add_argument("--label", required=True, metavar="COLUMN", help="the label column")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="MODEL.onnx",
+        help="the checkpoint goes beside it, as MODEL.pt",
+    )
+    parser.add_argument(
+        "--recipe",
+        metavar="NAME|FILE.toml",
+        help=f"a file of settings, or one of: {', '.join(shipped_recipes())}",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="KEY=VALUE",
+        help="change one of the recipe's settings",
+    )
+    held_out = parser.add_mutually_exclusive_group()
+    held_out.add_argument(
+        "--validation", type=Path, metavar="FILE", help="validate on these rows, not on a split"
+    )
+    held_out.add_argument(
+        "--group", metavar="COLUMN", help="keep rows that share a value on one side of the split"
+    )
+    parser.add_argument("--weight", metavar="COLUMN", help="how many rows each row counts as")
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    options.add_json(parser)
+    options.add_reading(parser)
+
+
+def execute(arguments: argparse.Namespace) -> None:
+    recipe = load_recipe(arguments.recipe or "default", arguments.settings)
+
+    from scorer.export.build import train_and_export
+    from scorer.tables.reader import Reading
+    from scorer.train.dataset import Sources
+
+    reading = Reading(**options.fields_of(Reading, arguments))
+    sources = Sources(**options.fields_of(Sources, arguments), reading=reading)
+    manifest = train_and_export(sources, recipe, arguments.output, arguments.device)
+    figures = manifest.validation
+    if arguments.json:
+        report = {"model": str(arguments.output), "training": manifest.training}
+        print(json.dumps(report | {"validation": figures}, indent=2))
+    else:
+        print(
+            f"Wrote {arguments.output}. On {figures['rows']:,} validation rows: accuracy "
+            f"{figures['accuracy']:.4f}, macro F1 {figures['macro_f1']:.4f}, calibration error "
+            f"{figures['calibration_error']:.4f}."
+        )

@@ -1,0 +1,83 @@
+"""Score labelled rows and measure the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.arrays import Array, to_arrow
+from scorer.columns import find_texts, name_key
+from scorer.decision import Decision, Scores
+from scorer.errors import ScoreError, listing
+from scorer.labelled import read_labelled
+from scorer.labels import label_key, spelling
+from scorer.metrics import measure
+from scorer.model import Model
+from scorer.tables.formats import open_reader
+from scorer.tables.reader import Reading
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    texts: list[pa.Array]
+    names: list[str]  # the model's classes, then labels that it never saw
+    truth: Array
+    predicted: Array
+    scores: Scores
+    figures: dict[str, Any]
+
+
+def evaluate(
+    model: Model,
+    path: Path,
+    text: Sequence[str],
+    label: str | None,
+    decision: Decision,
+    reading: Reading,
+) -> Evaluation:
+    manifest, label = model.manifest, label or model.manifest.label_column
+    with open_reader(path, reading, [*(text or manifest.columns), label]) as reader:
+
+        def strings() -> list[str]:
+            return [name for name in reader.strings() if name_key(name) != name_key(label)]
+
+        data = read_labelled(
+            reader, find_texts(reader.names, text, manifest, str(path), strings), label
+        )
+    rows = np.flatnonzero(data.codes >= 0)
+    if not len(rows):
+        raise ScoreError(f"No row of {path} has a label in {label!r}; check --label.")
+    used = np.unique(data.codes[rows])
+    values = [data.values[code] for code in used]
+    matches = manifest.labels.match(values)
+    if all(match is None for match in matches):
+        raise ScoreError(
+            f"The labels in {path} ({listing(values)}) are not the model's "
+            f"({listing(manifest.labels.names)}); check --label and -m."
+        )
+    names, unseen = list(manifest.labels.names), {}
+    classes = np.zeros(len(data.values), np.int64)
+    for code, value, match in zip(used, values, matches, strict=True):
+        if match is None and label_key(value) not in unseen:
+            unseen[label_key(value)] = len(names)
+            names.append(spelling(value))
+        classes[code] = unseen[label_key(value)] if match is None else match
+
+    texts = data.texts
+    if len(rows) < len(data.codes):
+        texts = [column.take(to_arrow(rows)) for column in texts]
+    scores = Scores.join(model.map_parts(model.scores, texts))
+    if scores.blank.all():
+        raise ScoreError(f"No labelled row of {path} has any text; check --text.")
+    truth, predicted = classes[data.codes[rows]], decision.choose(scores, manifest.labels)[0]
+    figures = {
+        "model": model.file.name,
+        "device": model.device,
+        **measure(truth, predicted, scores.probabilities, names),
+        "unlabelled": len(data.codes) - len(rows),
+        "unknown_labels": names[len(manifest.labels) :],
+    }
+    return Evaluation(texts, names, truth, predicted, scores, figures)

@@ -1,0 +1,54 @@
+"""Text columns from the lists, pandas objects and Arrow data that callers hold."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from scorer.columns import as_text, find_texts, string_columns
+from scorer.errors import ScoreError
+from scorer.manifest import Manifest
+
+SOURCE = "The table"
+
+
+def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa.Array]:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(data, pandas.DataFrame):
+        frame = data.rename(columns=str)
+        kind = pandas.api.types.infer_dtype
+
+        def strings() -> list[str]:
+            return [name for name in frame if kind(frame[name]) in ("string", "categorical")]
+
+        names = find_texts(list(frame), asked, manifest, SOURCE, strings)
+        return [_column(frame[name], name) for name in names]
+    if isinstance(data, dict) or hasattr(data, "schema"):
+        table = pa.table(data)
+        names = find_texts(
+            table.column_names, asked, manifest, SOURCE, lambda: string_columns(table.schema)
+        )
+        return [as_text(table[name], name) for name in names]
+    return [_column([data] if isinstance(data, str) else data, "data")]
+
+
+def _column(values: Any, name: str) -> pa.Array:
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        values = values if hasattr(values, "__len__") else list(values)
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, UnicodeEncodeError, OverflowError):
+            values = pa.array([_bytes(value, name) for value in values], pa.large_binary())
+    return as_text(values, name)
+
+
+def _bytes(value: Any, name: str) -> bytes | None:
+    """Read one of a mix of values, as a spreadsheet's column of texts and numbers has."""
+    if isinstance(value, str | int | float) and value == value:
+        return str(value).encode(errors="surrogatepass")
+    if isinstance(value, bytes):
+        return value
+    if pa.scalar(value, from_pandas=True).is_valid:
+        raise ScoreError(f"{name!r} holds a {type(value).__name__}; give texts as str.")
+    return None

@@ -1,0 +1,27 @@
+"""Compiling loops over Arrow's buffers."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compile a function to run without the GIL, caching the code where a folder is writable.
+
+    Reference counting is off, as it costs more than a short text does, so a kernel cannot
+    allocate: callers size the outputs, and nothing checks bounds. Hot loops index with
+    `np.uintp(...)`, which spares Numba's check for a negative index.
+    """
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(F, compiled)
+
+
+def inlined(function: F) -> F:
+    """Compile a step of a kernel into its caller, so that passing arrays to it costs nothing."""
+    return cast(F, numba.njit(inline="always")(function))

@@ -1,0 +1,54 @@
+"""Everything besides the graph that scoring needs. docs/model-file.md specifies it."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from scorer.labels import Labels
+from scorer.text.encoded import Encoder
+from scorer.text.ngrams import NgramEncoder
+
+FORMAT_VERSION = 1
+ENCODERS = {"ngrams": NgramEncoder.from_json}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One `ids_k` input of the graph."""
+
+    columns: list[int]  # positions in `Manifest.columns`
+    encoder: Encoder
+    max_length: int
+    pad_id: int = 0
+
+
+@dataclass(frozen=True)
+class Manifest:
+    labels: Labels
+    columns: list[str]  # the text columns that the model was trained on
+    label_column: str
+    streams: list[Stream]
+    batch_ids: int  # how many ids a CPU takes best in one call
+    prefers_gpu: bool
+    any_column: bool = False  # without its own text column, the model takes the only one there is
+    recipe: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+    validation: dict[str, Any] = field(default_factory=dict)
+    probes: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        stored = {item.name: getattr(self, item.name) for item in fields(self)}
+        stored["labels"] = asdict(self.labels)
+        stored["streams"] = [
+            vars(stream) | {"encoder": stream.encoder.to_json()} for stream in self.streams
+        ]
+        return {"format_version": FORMAT_VERSION, **stored}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        values = {item.name: stored[item.name] for item in fields(cls)}
+        values["labels"] = Labels(**stored["labels"])
+        values["streams"] = [
+            Stream(**stream | {"encoder": ENCODERS[stream["encoder"]["type"]](stream["encoder"])})
+            for stream in stored["streams"]
+        ]
+        return cls(**values)

@@ -1,0 +1,49 @@
+"""Overlap reading, working and writing, in order and in bounded memory."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may use, under its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):  # no control group, or no quota
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores or 1, math.ceil(int(quota) / int(period)))
+    return cores or 1
+
+
+def ordered_map(
+    work: Callable[[T], R], items: Iterable[T], threads: int
+) -> Generator[R, None, None]:
+    """Map on `threads` workers while one more thread draws the items and the caller consumes."""
+    if threads == 1:
+        yield from map(work, items)
+        return
+    source = ([item] for item in items)  # an empty list marks the end
+
+    def finish(drawn: Future[list[T]]) -> list[R]:
+        return [work(item) for item in drawn.result()]
+
+    reader, workers = ThreadPoolExecutor(1), ThreadPoolExecutor(threads)
+    pending: deque[Future[list[R]]] = deque()
+    try:
+        while True:
+            while len(pending) < 2 * threads + 1:
+                pending.append(workers.submit(finish, reader.submit(lambda: next(source, []))))
+            if not (result := pending.popleft().result()):
+                return
+            yield result[0]
+    finally:
+        reader.shutdown(wait=False, cancel_futures=True)
+        workers.shutdown(cancel_futures=True)
+        reader.shutdown()

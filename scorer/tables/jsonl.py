@@ -1,0 +1,196 @@
+"""JSON Lines in and out."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from scorer.arrays import Array, read_only
+from scorer.columns import matching
+from scorer.errors import ScoreError
+from scorer.kernels import kernel
+from scorer.overlap import ordered_map, usable_cores
+from scorer.tables import jsontypes
+from scorer.tables.cells import json_values
+from scorer.tables.lines import TOO_LONG, LineReader, cut_out, joined_bytes, literal
+from scorer.tables.reader import UNTYPED, Batch, Chunk, Reading
+from scorer.tables.records import NONE, OVERSIZE, scan
+from scorer.tables.writer import Layout, Writer
+
+SAMPLE_ROWS = 200
+OPEN, CLOSE, SPACE = b"{} "
+ARROW_KINDS = {
+    "null": set(),
+    "bool": {jsontypes.BOOLEAN},
+    "int64": {jsontypes.INTEGER},
+    "double": {jsontypes.FLOAT},
+    "string": {jsontypes.STRING},
+    "timestamp[s]": {jsontypes.STRING},
+}
+
+
+class Block(NamedTuple):
+    data: bytes
+    bounds: Array
+    lines: Array
+    progress: float
+
+
+class JsonReader(LineReader):
+    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+        super().__init__(path, reading, expected)
+        self._sample: dict[str, set[int]] = {}
+        for block in self._blocks():
+            first = block._replace(
+                bounds=block.bounds[:SAMPLE_ROWS], lines=block.lines[:SAMPLE_ROWS]
+            )
+            self._sample = self._exact_kinds(first)
+            break
+        # A file with no rows has whichever columns are asked of it.
+        self.names = list(self._sample or dict.fromkeys(expected))
+        if self._sample and not all(matching(self.names, name) for name in expected):
+            self.names = self.schema.names
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """Every key's type, which takes a pass over the whole file."""
+        kinds: dict[str, set[int]] = {name: set() for name in self.names}
+        for found in ordered_map(self._kinds, self._blocks(), usable_cores()):
+            for name, more in found.items():
+                kinds.setdefault(name, set()).update(more)
+        return pa.schema([jsontypes.field_for(name, found) for name, found in kinds.items()])
+
+    def text_schema(self, names: Sequence[str]) -> pa.Schema:
+        return pa.schema([(name, pa.string()) for name in dict.fromkeys(names)])
+
+    def chunks(self, wanted: pa.Schema) -> Iterator[Chunk]:
+        for block in self._blocks():
+            yield partial(self._parse, block, wanted)
+
+    def _blocks(self) -> Iterator[Block]:
+        for data, bounds, widths, lines, progress in scan(self.blocks(), NONE, NONE, 1):
+            if (widths == OVERSIZE).any():
+                line = lines[widths == OVERSIZE][0]
+                raise ScoreError(f"{self.path}, line {line}: the row {TOO_LONG}; shorten it.")
+            bounds = bounds.copy()
+            wrong = _trim(read_only(data), bounds)
+            if wrong >= 0:
+                self.checked(cut_out(data, bounds))
+                raise self._not_an_object(lines[wrong])
+            filled = bounds[:, 0] < bounds[:, 1]
+            if filled.any():
+                yield Block(data, bounds[filled], lines[filled], progress)
+
+    def _parse(self, block: Block, wanted: pa.Schema) -> Batch:
+        lines = self.checked(cut_out(block.data, block.bounds))
+        table = None if pa.json_() in wanted.types else _parse_quickly(block, wanted)
+        if table is None:
+            rows = self._objects(block)
+            columns = [jsontypes.column((r.get(f.name) for r in rows), f) for f in wanted]
+            table = pa.Table.from_arrays(columns, schema=wanted)
+        return Batch(table, block.progress, lines)
+
+    def _kinds(self, block: Block) -> dict[str, set[int]]:
+        table = _parse_quickly(block, None)
+        if table is None or any(map(_may_be_rounded, table.columns)):
+            return self._exact_kinds(block)
+        return {f.name: ARROW_KINDS.get(str(f.type), {jsontypes.NESTED}) for f in table.schema}
+
+    def _exact_kinds(self, block: Block) -> dict[str, set[int]]:
+        kinds: dict[str, set[int]] = defaultdict(set)
+        for row in self._objects(block):
+            for name, value in row.items():
+                kinds[name].update(() if value is None else [jsontypes.kind_of(value)])
+        return kinds
+
+    def _objects(self, block: Block) -> list[dict[str, Any]]:
+        rows = []
+        for (start, stop), line in zip(block.bounds.tolist(), block.lines, strict=True):
+            try:
+                rows.append(jsontypes.parse(block.data[start:stop].decode()))
+            except UnicodeError:
+                raise self.wrong_encoding() from None
+            except (ValueError, RecursionError):
+                raise self._not_an_object(line) from None
+        return rows
+
+    def _not_an_object(self, line: int) -> ScoreError:
+        return ScoreError(
+            f"{self.path}, line {line}: the row is not a JSON object; "
+            "JSON Lines needs one whole object on each line."
+        )
+
+
+def _parse_quickly(block: Block, wanted: pa.Schema | None) -> pa.Table | None:
+    """Parse with Arrow, or return None if the block is beyond it."""
+    text = pa.py_buffer(block.data)[block.bounds[0, 0] : block.bounds[-1, 1]]
+    with suppress(pa.ArrowException):
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(
+                explicit_schema=wanted,
+                unexpected_field_behavior="infer" if wanted is None else "ignore",
+            ),
+        )
+        if len(table) == len(block.bounds):
+            return table
+    return None
+
+
+def _may_be_rounded(column: pa.ChunkedArray) -> bool:
+    if column.type not in (pa.int64(), pa.float64()):
+        return False
+    return any(abs(end or 0) >= 2**53 for end in pc.min_max(column).as_py().values())
+
+
+@kernel
+def _trim(data: Array, bounds: Array) -> int:
+    """Trim white space from rows. Return the first that is neither empty nor in braces, or -1."""
+    for row in range(len(bounds)):
+        start, stop = bounds[row, 0], bounds[row, 1]
+        while start < stop and data[start] <= SPACE:
+            start += 1
+        while start < stop and data[stop - 1] <= SPACE:
+            stop -= 1
+        if start < stop and (data[start] != OPEN or data[stop - 1] != CLOSE):
+            return row
+        bounds[row, 0], bounds[row, 1] = start, stop
+    return -1
+
+
+class JsonWriter(Writer):
+    """From JSON Lines, each row is written as it was, with the results added."""
+
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        super().__init__(file, layout)
+        self._appends = isinstance(layout.reader, JsonReader) and layout.keep is None
+        if self._appends:  # reading the results' names finds a clash in any row
+            self.needs = layout.reader.text_schema(layout.results.names)
+        else:
+            exact = isinstance(layout.reader, JsonReader)  # a key of mixed types keeps them
+            self.needs = pa.schema(
+                field.with_type(pa.json_()) if exact and field.metadata == UNTYPED else field
+                for field in layout.kept()
+            )
+
+    def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
+        kept = batch.table.select(self.needs.names)
+        parts: list[Any] = []
+        for table in [results] if self._appends else [kept, results]:
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                parts += [f",{json.dumps(name, ensure_ascii=False)}:", json_values(column, name)]
+        parts[0] = parts[0][1:]
+        if not self._appends:
+            return joined_bytes("{", *parts, "}\n")
+        self.layout.check_clash([n for n in kept.column_names if kept[n].null_count < len(kept)])
+        opened = pc.binary_slice(batch.lines.view(pa.large_binary()), 0, -1).view(pa.large_string())
+        empty = pc.equal(pc.ascii_rtrim_whitespace(opened), literal("{"))
+        return joined_bytes(opened, pc.if_else(empty, literal(""), literal(",")), *parts, "}\n")

@@ -1,0 +1,74 @@
+"""What every format's reader offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+
+import pyarrow as pa
+
+from scorer.columns import string_columns
+
+BATCH_BYTES = 2**21
+BATCH_ROWS = 2**15
+UNTYPED = {b"untyped": b"true"}  # marks a string field whose values may stand for numbers
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What a text file cannot say of itself."""
+
+    encoding: str = "utf-8"
+    header: bool = True
+    delimiter: str | None = None
+    quotes: bool | None = None
+
+
+class Batch(NamedTuple):
+    table: pa.Table
+    progress: float  # the share of the file read so far
+    lines: pa.Array | None = None  # a text file's rows as they were written, without line ends
+
+
+# Reading is serial and parsing need not be, so a reader leaves the parsing to the caller's workers.
+Chunk: TypeAlias = Callable[[], Batch]
+
+
+class Reader(ABC):
+    """An open file. `expected` names columns that the caller will ask for, to find a header by."""
+
+    names: list[str]
+
+    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+        self.path, self.reading = path, reading
+        self.file = pa.OSFile(str(path))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.file.close()
+
+    @property
+    @abstractmethod
+    def schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def chunks(self, wanted: pa.Schema) -> Iterator[Chunk]:
+        """Read every row of some columns, which come from `schema` or `text_schema`."""
+
+    def text_schema(self, names: Sequence[str]) -> pa.Schema:
+        """Describe columns that are needed only as text."""
+        return self.select(names)
+
+    def select(self, names: Sequence[str]) -> pa.Schema:
+        return pa.schema([self.schema.field(name) for name in dict.fromkeys(names)])
+
+    def strings(self) -> list[str]:
+        """Return the columns that could hold text."""
+        return string_columns(self.schema)
+
+    def read(self, wanted: pa.Schema) -> pa.Table:
+        tables = [chunk().table for chunk in self.chunks(wanted)]
+        return pa.concat_tables(tables) if tables else pa.Table.from_batches([], wanted)

@@ -1,0 +1,65 @@
+"""What every format's writer offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from scorer.errors import ScoreError, listing
+from scorer.tables.reader import Batch, Reader
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The output's columns."""
+
+    reader: Reader
+    keep: list[str] | None  # None keeps every input column
+    results: pa.Schema
+    output: Path
+
+    @property
+    def kept_names(self) -> list[str]:
+        return self.reader.names if self.keep is None else self.keep
+
+    def kept(self) -> pa.Schema:
+        names = self.reader.schema.names if self.keep is None else self.keep
+        self.check_clash(names)
+        if repeated := {name for name in names if self.reader.schema.names.count(name) > 1}:
+            raise ScoreError(
+                f"{self.reader.path} has more than one column named {listing(sorted(repeated))}; "
+                "rename them, or leave them out with --keep."
+            )
+        return self.reader.select(names)
+
+    def check_clash(self, names: list[str]) -> None:
+        """Refuse a result's name in any case, since SQL engines would take the two for one."""
+        results = {name.casefold() for name in self.results.names}
+        if clashes := [name for name in names if name.casefold() in results]:
+            raise ScoreError(
+                f"{self.reader.path} already has a column {listing(clashes)}; "
+                "name the new columns apart with --prefix."
+            )
+
+
+class Writer(ABC):
+    """Writes rows and their results. Workers call `encode`; one thread calls `write` in order."""
+
+    needs: pa.Schema  # the input columns that `encode` must be given
+
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        self.file, self.layout = file, layout
+
+    @abstractmethod
+    def encode(self, batch: Batch, results: pa.Table) -> Any: ...
+
+    def write(self, encoded: Any) -> None:
+        self.file.write(encoded)
+
+    def finish(self) -> None:  # noqa: B027
+        """Write whatever follows the last row."""
+
+    def abandon(self) -> None:  # noqa: B027
+        """Let go of the file after a failure."""

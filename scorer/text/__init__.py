@@ -1,0 +1,1 @@
+"""The one tokenizer: characters, then tokens, then a model's ids."""

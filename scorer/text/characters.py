@@ -1,0 +1,132 @@
+"""What each code point folds to, and what part it plays in a token.
+
+A model file carries its own table, so a newer Python's Unicode data cannot change its results.
+"""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from scorer.arrays import Array, offsets_of
+from scorer.packing import pack, unpack
+
+CODE_POINTS = 0x110000
+
+# A table entry is a code point (21 bits), its kind (3 bits) and its combining class (8 bits).
+POINT_MASK, KIND_SHIFT, CLASS_SHIFT = 0x1FFFFF, 21, 24
+# A kind's bits are: part of a token (1), continues a word (2), joins whatever is before it (4).
+SPACE, SYMBOL, LETTER, MARK = 0, 1, 3, 5
+# An apostrophe is a letter between letters, and otherwise a symbol.
+APOSTROPHE = 2
+# The entry holds a position in `Characters.expansions` and a count, in place of point and class.
+EXPANDS = 4
+
+APOSTROPHES = "'`\u00b4\u02bc\u2018\u2019\u201a\u201b\u2032"
+QUOTES = "\u00ab\u00bb\u201c\u201d\u201e\u201f\u2033"
+DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
+LOOKALIKES = {
+    **dict.fromkeys(APOSTROPHES, "'"),
+    **dict.fromkeys(QUOTES, '"'),
+    **dict.fromkeys(DASHES, "-"),
+    "\u0130": "i",  # Turkish dotted capital I, which would otherwise keep its dot as a mark
+    "\u200b": " ",  # zero-width space
+    "\ufffd": " ",  # what decoders leave for invalid bytes
+}
+# Variation selectors, the grapheme joiner and the Arabic tatweel change only how text looks.
+DECORATIONS = ((0x034F, 0x034F), (0x0640, 0x0640), (0xFE00, 0xFE0F), (0xE0100, 0xE01EF))
+# Scripts written without spaces, where each character is a token.
+UNSPACED = (
+    (0x0E00, 0x0EFF),  # Thai, Lao
+    (0x1000, 0x109F),  # Myanmar
+    (0x1780, 0x17FF),  # Khmer
+    (0x2E80, 0x312F),  # radicals, kana, bopomofo
+    (0x3190, 0xA4CF),  # Han, Yi
+    (0xF900, 0xFAFF),
+    (0x1AFF0, 0x1B2FF),
+    (0x20000, 0x3FFFF),
+)
+
+
+def _within(character: str, ranges: tuple[tuple[int, int], ...]) -> bool:
+    return any(first <= ord(character) <= last for first, last in ranges)
+
+
+def fold(character: str) -> str:
+    """Return a character's case-folded compatibility decomposition: empty if it is invisible."""
+    if character in LOOKALIKES:
+        return LOOKALIKES[character]
+    if unicodedata.category(character) == "Cf" or _within(character, DECORATIONS):
+        return ""
+    folded = unicodedata.normalize("NFKD", character).casefold()
+    return folded if folded == character else "".join(map(fold, folded))
+
+
+def kind_of(character: str) -> int:
+    """Return the part that a folded character plays in a token."""
+    category = unicodedata.category(character)
+    if category[0] == "Z" or category in ("Cc", "Cs"):
+        return SPACE
+    if category[0] == "M":
+        return MARK
+    if category[0] in "LN" and not _within(character, UNSPACED):
+        return LETTER
+    return APOSTROPHE if character == "'" else SYMBOL
+
+
+@dataclass(frozen=True, eq=False)
+class Characters:
+    """The character table, in the compact form that a model file stores."""
+
+    run_starts: Array  # first code point of each run with one kind and combining class
+    run_traits: Array  # kind + 8 * combining class
+    folded: Array  # the code points that do not fold to themselves
+    fold_lengths: Array
+    fold_points: Array
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: pack(getattr(self, name), "<u4") for name in self.__dataclass_fields__}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{name: unpack(stored[name], "<u4") for name in cls.__dataclass_fields__})
+
+    @cached_property
+    def lookup(self) -> tuple[Array, Array]:
+        """An entry for every code point, and the entries that those marked EXPANDS point into."""
+        entries = np.repeat(
+            self.run_traits << KIND_SHIFT, np.diff(self.run_starts, append=CODE_POINTS)
+        )
+        entries |= np.arange(CODE_POINTS, dtype=np.uint32)
+        expansions = entries[self.fold_points]
+        starts = offsets_of(self.fold_lengths)[:-1]
+        entries[self.folded] = starts | EXPANDS << KIND_SHIFT | self.fold_lengths << CLASS_SHIFT
+        single = self.fold_lengths == 1
+        entries[self.folded[single]] = expansions[starts[single]]
+        return entries, expansions
+
+
+@cache
+def current_characters() -> Characters:
+    """Build the table from this Python's Unicode data."""
+    traits = np.full(CODE_POINTS, SYMBOL, np.uint32)
+    folds = {}
+    # The other planes hold only unassigned and private code points.
+    for point in (*range(0x40000), *range(0xE0000, 0xE1000)):
+        character = chr(point)
+        category = unicodedata.category(character)
+        if category in ("Cn", "Co") or (0x3400 <= point <= 0x9FFF or 0x20000 <= point < 0x2F800):
+            continue  # symbols that fold to themselves: most of Unicode
+        traits[point] = kind_of(character) + 8 * unicodedata.combining(character)
+        if (folded := fold(character)) != character:
+            folds[point] = folded
+    run_starts = np.flatnonzero(np.diff(traits, prepend=-1)).astype(np.uint32)
+    return Characters(
+        run_starts,
+        traits[run_starts],
+        np.array(list(folds), np.uint32),
+        np.array([len(folded) for folded in folds.values()], np.uint32),
+        np.array([ord(c) for folded in folds.values() for c in folded], np.uint32),
+    )

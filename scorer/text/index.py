@@ -1,0 +1,74 @@
+"""Find a vocabulary id from a 64-bit key, with two loads and no branch.
+
+Keys fall into small buckets. Each bucket has a pilot: a number, found by trial, that sends its
+keys to slots that no other key uses. A slot holds 40 bits of its key and a 24-bit id.
+"""
+
+import numpy as np
+
+from scorer.arrays import Array, offsets_of
+from scorer.kernels import inlined, kernel
+
+MAX_KEYS = 2**24 - 1
+ID_BITS, KEY_BITS, HALF, ONE = np.uint64(24), np.uint64(40), np.uint64(32), np.uint64(1)
+SLOT_FACTOR = np.uint64(0x94D049BB133111EB)
+
+
+class Index:
+    """Distinct keys. The first has id 1, because 0 means unknown."""
+
+    def __init__(self, keys: Array) -> None:
+        self._pilots = np.zeros(1 << (len(keys) // 4).bit_length(), np.uint16)
+        self._slots = np.zeros(len(keys) * 4 // 3 + 16, np.uint64)
+        buckets = (keys >> ID_BITS).astype(np.int64) & len(self._pilots) - 1
+        sizes = np.bincount(buckets, minlength=len(self._pilots))
+        members = np.sort(buckets << 32 | np.arange(len(keys))).astype(np.uint32)
+        fullest_first = np.argsort(-sizes.astype(np.int16), kind="stable")
+        if len(keys) > MAX_KEYS or not _place(
+            keys[members], members, offsets_of(sizes), fullest_first, self._pilots, self._slots
+        ):
+            raise ValueError("the vocabulary has repeated entries, or too many")
+
+    def find(self, keys: Array) -> Array:
+        """Return each key's id."""
+        ids = np.empty(len(keys), np.int32)
+        _find(keys, self._pilots, self._slots, ids)
+        return ids
+
+
+@inlined
+def _slot(key: np.uint64, pilot: int, size: int) -> np.uint64:
+    return ((key ^ np.uint64(pilot)) * SLOT_FACTOR >> HALF) * np.uint64(size) >> HALF
+
+
+@kernel
+def _find(keys: Array, pilots: Array, slots: Array, ids: Array) -> None:
+    mask = np.uint64(len(pilots) - 1)
+    # In two short loops the processor keeps more cache misses in flight than in one long one.
+    for at in range(len(keys)):
+        ids[at] = _slot(keys[at], pilots[keys[at] >> ID_BITS & mask], len(slots))
+    for at in range(len(keys)):
+        rest = slots[np.uint32(ids[at])] ^ keys[at] << ID_BITS
+        # A comparison here would be compiled to a branch that is often guessed wrong.
+        ids[at] = rest & ((rest >> ID_BITS) - ONE) >> KEY_BITS
+
+
+@kernel
+def _place(
+    keys: Array, members: Array, bounds: Array, order: Array, pilots: Array, slots: Array
+) -> bool:
+    for bucket in order:
+        first = at = bounds[bucket]
+        while at < bounds[bucket + 1]:
+            slot = _slot(keys[at], pilots[bucket], len(slots))
+            if not slots[slot]:
+                slots[slot] = keys[at] << ID_BITS | np.uint64(members[at] + 1)
+                at += 1
+                continue
+            while at > first:
+                at -= 1
+                slots[_slot(keys[at], pilots[bucket], len(slots))] = 0
+            if pilots[bucket] == 0xFFFF:
+                return False
+            pilots[bucket] += 1
+    return True

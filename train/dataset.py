@@ -1,0 +1,161 @@
+"""Read the training rows, settle their classes, and set some aside for validation."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scorer.train.recipe import Recipe
+from scorer.train.splitting import hold_out
+
+from scorer.arrays import Array, to_arrow
+from scorer.columns import find_column
+from scorer.errors import ScoreError, UsageError, listing
+from scorer.labelled import Labelled, identities, read_labelled
+from scorer.labels import Label, Labels, label_key
+from scorer.tables.formats import open_reader
+from scorer.tables.reader import Reading
+from scorer.text.characters import current_characters
+from scorer.text.tokens import split
+
+log = logging.getLogger(__name__)
+
+MAX_CLASSES = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    data: Path
+    text: Sequence[str]
+    label: str
+    validation: Path | None = None
+    group: str | None = None
+    weight: str | None = None
+    reading: Reading = field(default_factory=Reading)
+
+
+@dataclass(frozen=True)
+class Rows:
+    texts: list[pa.Array]
+    classes: Array
+    weights: Array
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def take(self, rows: Array) -> "Rows":
+        texts = [column.take(to_arrow(rows)) for column in self.texts]
+        return Rows(texts, self.classes[rows], self.weights[rows])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    columns: list[str]
+    label_column: str
+    labels: Labels
+    everything: Rows  # all usable rows of the training file
+    training: Rows
+    validation: Rows
+    left_out: dict[str, int]
+
+
+def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
+    if len(sources.text) != 1:
+        raise UsageError("Give --text once.")
+    extras = {"group": sources.group, "weight": sources.weight}
+    data, usable, left_out = _read(sources.data, sources, **{k: v for k, v in extras.items() if v})
+    labels = _settle_labels(data, usable)
+    everything = _classified(data, usable, labels, sources.data)
+    if sources.validation:
+        training = everything
+        validation = _classified(
+            *_read(sources.validation, sources)[:2], labels, sources.validation
+        )
+    else:
+        groups = identities(data.extras.get("group", data.texts[0]))[usable]
+        held = hold_out(everything.classes, groups, recipe.validation_share, recipe.seed)
+        if not held.any():
+            raise ScoreError(
+                f"{sources.data} has too few different {'groups' if sources.group else 'texts'} "
+                "for each label to set any aside; add rows, or give --validation."
+            )
+        training, validation = (everything.take(np.flatnonzero(side)) for side in (~held, held))
+    return Dataset(
+        data.columns, data.label_column, labels, everything, training, validation, left_out
+    )
+
+
+def _read(path: Path, sources: Sources, **extras: str) -> tuple[Labelled, Array, dict[str, int]]:
+    """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
+    with open_reader(path, sources.reading, [*sources.text, sources.label]) as reader:
+        texts = [find_column(reader.names, name, "--text", str(path)) for name in sources.text]
+        data = read_labelled(reader, texts, sources.label, **extras)
+    blank = np.logical_and.reduce([_blank(column) for column in data.texts])
+    left_out = {"no_text": int(blank.sum()), "no_label": int((~blank & (data.codes < 0)).sum())}
+    if any(left_out.values()):
+        log.warning(
+            "%s: left out %d rows with no text and %d with no label.", path, *left_out.values()
+        )
+    usable = np.flatnonzero(~blank & (data.codes >= 0))
+    if not len(usable):
+        raise ScoreError(f"No row of {path} has both text and a label; check --text and --label.")
+    return data, usable, left_out
+
+
+def _blank(texts: pa.Array) -> Array:
+    parts = (texts.slice(start, 1024) for start in range(0, len(texts) + 1, 1024))
+    return np.concatenate([split(part, current_characters()).blank for part in parts])
+
+
+def _settle_labels(data: Labelled, usable: Array) -> Labels:
+    """Make one class of labels that differ only in how they were typed, spelled the usual way."""
+    counts = np.bincount(data.codes[usable], minlength=len(data.values))
+    spellings: dict[str, list[Any]] = defaultdict(list)
+    for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        spellings[label_key(data.values[code])].append(data.values[code])
+    if len(spellings) < 2:
+        raise ScoreError(
+            f"Every row has the label {listing(spellings)}; training needs at least two classes."
+        )
+    if len(spellings) > MAX_CLASSES or (len(usable) > 100 and len(spellings) > 0.9 * len(usable)):
+        raise ScoreError(
+            f"The column {data.label_column!r} has {len(spellings):,} different values, too many "
+            "for classes; check --label."
+        )
+    for group in spellings.values():
+        if len(group) > 1:
+            log.warning("Read the labels %s as one class.", listing(group))
+    values: list[Label] = [group[0] for group in spellings.values()]
+    if data.type is None and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in spellings):
+        return Labels(sorted(map(int, spellings)), "int64")
+    if data.type in (None, pa.string()):
+        return Labels(sorted(str(value).strip() for value in values), "string")
+    return Labels(sorted(values), str(data.type))
+
+
+def _classified(data: Labelled, usable: Array, labels: Labels, path: Path) -> Rows:
+    matches = np.array([-1 if k is None else k for k in labels.match(data.values)])
+    rows = Rows(data.texts, matches[data.codes], _weights(data, usable, path)).take(usable)
+    if (rows.classes < 0).any():
+        unknown = [data.values[code] for code in np.unique(data.codes[usable][rows.classes < 0])]
+        raise ScoreError(
+            f"{path} has labels that no training row has ({listing(unknown)}); "
+            "remove those rows, or train on some of them."
+        )
+    return rows
+
+
+def _weights(data: Labelled, usable: Array, path: Path) -> Array:
+    if "weight" not in data.extras:
+        return np.ones(len(data.codes), np.float32)
+    with suppress(pa.ArrowInvalid):
+        weights: Array = data.extras["weight"].cast(pa.float32()).to_numpy(zero_copy_only=False)
+        if (np.isfinite(weights) & (weights > 0))[usable].all():
+            return weights
+    raise ScoreError(f"The --weight column of {path} must hold a number above 0 in every row.")

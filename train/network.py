@@ -1,0 +1,54 @@
+"""What the training loop and the exporter need of a model."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from scorer.arrays import Array
+from scorer.batching import Inputs
+
+
+class Examples(NamedTuple):
+    inputs: Inputs
+    classes: Array
+    weights: Array  # how many rows each counts as
+
+
+class Network(nn.Module):
+    """Gives a score for each class. By default it trains on the inputs that its graph takes."""
+
+    batch_ids: int  # see `Manifest`
+    prefers_gpu: bool
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def prepare(self, training: Examples, whole: Sequence[Any] | None) -> None:
+        """Take statistics from the training rows. `whole` is their batch, if they make one."""
+
+    def batch(self, inputs: Inputs, rows: Array) -> Sequence[Any]:
+        """Return the arguments of `forward` for some rows."""
+        return [torch.from_numpy(array).to(self.device) for array in inputs.feed(rows).values()]
+
+    def penalty(self) -> Tensor | float:
+        """Return the sum of squares that the `l2` setting restrains."""
+        return 0.0
+
+    def exportable(self) -> nn.Module:
+        """Return a module with the same scores that takes the graph's inputs."""
+        return self
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        """Score every row, without training on it."""
+        self.eval()
+        batches = list(self.inference_batches(inputs))
+        with torch.no_grad():
+            found: Tensor = torch.cat([self(*self.batch(inputs, rows)) for rows in batches]).cpu()
+        return found[np.argsort(np.concatenate(batches))]
+
+    def inference_batches(self, inputs: Inputs) -> Iterable[Array]:
+        return inputs.batches(np.arange(len(inputs)), 8 * self.batch_ids)
