@@ -11,7 +11,6 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-
 from scorer.export.build import export
 from scorer.train.dataset import Sources, load_dataset
 from scorer.train.recipe import Recipe

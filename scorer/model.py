@@ -1,15 +1,14 @@
 """A loaded model: text in, probabilities out."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, from_strings, offsets_of
-from scorer.batching import Inputs
+from scorer.arrays import Array, from_strings
+from scorer.batching import SLICE_BYTES, Inputs, slices
 from scorer.decision import Decision, Scores
 from scorer.errors import ScoreError, UsageError
 from scorer.inmemory import text_columns
@@ -21,8 +20,6 @@ from scorer.tables.reader import BATCH_BYTES
 R = TypeVar("R")
 
 PARITY = 1e-5
-SLICE_BYTES = 2**19  # of text tokenized at once: its working memory should stay in the cache
-ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
 GPU_BATCH_FACTOR = 32
 
 
@@ -71,14 +68,15 @@ class Model:
 
     def map_parts(self, work: Callable[[list[pa.Array]], R], columns: list[pa.Array]) -> list[R]:
         """Share out runs of rows among the model's threads."""
-        parts = list(_slices(columns, BATCH_BYTES))
+        parts = list(slices(columns, BATCH_BYTES))
         return list(ordered_map(work, parts, min(self.threads, len(parts))))
 
     def scores(self, columns: list[pa.Array]) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns, on the calling thread."""
+        size = SLICE_BYTES * (1 if self.device == "cpu" else GPU_BATCH_FACTOR)
         parts = [
             self._run(self._session, Inputs(self.manifest.streams, part))
-            for part in _slices(columns, SLICE_BYTES)
+            for part in slices(columns, size)
         ]
         return Scores.join(parts)
 
@@ -117,17 +115,3 @@ def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
         if len(rows) == 1:
             raise
         return np.concatenate([_run_in_halves(session, inputs, h) for h in np.array_split(rows, 2)])
-
-
-def _slices(columns: list[pa.Array], size: int) -> Iterator[list[pa.Array]]:
-    """Cut columns into runs of rows that each hold about `size` bytes."""
-    rows = len(columns[0])
-    if sum(column.nbytes for column in columns) + rows * ROW_BYTES <= size:
-        yield columns
-        return
-    costs = sum(stops - starts for _, starts, stops in map(byte_ranges, columns))
-    before = offsets_of(np.add(costs, ROW_BYTES))
-    marks = np.linspace(0, before[-1], before[-1] // size + 2)
-    bounds = sorted(set(before.searchsorted(marks).tolist()))
-    for start, stop in pairwise(bounds):
-        yield [column.slice(start, stop - start) for column in columns]

@@ -15,6 +15,7 @@ from scorer.train.recipe import Recipe
 from scorer.train.splitting import hold_out
 
 from scorer.arrays import Array, to_arrow
+from scorer.batching import SLICE_BYTES, slices
 from scorer.columns import find_column
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.labelled import Labelled, identities, read_labelled
@@ -109,8 +110,8 @@ def _read(path: Path, sources: Sources, **extras: str) -> tuple[Labelled, Array,
 
 
 def _blank(texts: pa.Array) -> Array:
-    parts = (texts.slice(start, 1024) for start in range(0, len(texts) + 1, 1024))
-    return np.concatenate([split(part, current_characters()).blank for part in parts])
+    parts = slices([texts], SLICE_BYTES)
+    return np.concatenate([split(part, current_characters()).blank for [part] in parts])
 
 
 def _settle_labels(data: Labelled, usable: Array) -> Labels:

@@ -4,7 +4,7 @@
 classes, the size of its naive Bayes log ratio. A known word also stands for its pieces.
 """
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,8 +30,11 @@ def outputs_for(classes: int) -> int:
 
 
 def _finish(sums: Tensor, squares: Tensor, bias: Tensor) -> Tensor:
-    scores = sums / (squares + TINY).sqrt() + bias
-    return torch.cat([-scores, scores], dim=1) if len(bias) == 1 else scores
+    lengths = (squares.flatten() + TINY).sqrt()
+    if len(bias) > 1:
+        return sums / lengths[:, None] + bias
+    scores = sums.flatten() / lengths + bias  # ONNX Runtime is slow on a matrix one column wide
+    return torch.stack([-scores, scores], dim=1)
 
 
 class Linear(Network):
@@ -64,10 +67,13 @@ class Linear(Network):
         return pieces, TYPICAL_PIECES / pieces.lengths.clamp(min=1).unsqueeze(1)
 
     @torch.no_grad()
-    def prepare(self, training: Examples, whole: Sequence[Bags] | None) -> None:
+    def prepare(
+        self,
+        training: Examples,
+    ) -> list[Any]:
         inputs, classes, _ = training
         weights = torch.from_numpy(training.weights).to(self.device).unsqueeze(1)
-        [bags] = whole or self.batch(inputs, np.arange(len(inputs)))
+        bags, _ = self.batch(inputs, np.arange(len(inputs)))
         pieces, shares = self._pieces()
         sides = torch.eye(2)[classes] if self.classes == 2 else torch.ones(len(classes), 1)
         counts = bags.transposed @ (sides.to(self.device) * weights)
@@ -82,44 +88,47 @@ class Linear(Network):
         self.scale[self._first_piece :] *= self.piece_weight * shortness**0.5
 
         # Strides that even out the loss's curvature let L-BFGS finish in a third of the steps.
-        reach = bags.transposed @ (weights / (bags @ self._tables()[1] + TINY))
+        squares = bags @ self._squares()
+        reach = bags.transposed @ (weights / (squares + TINY))
         reach += pieces.transposed @ (shares * reach[: len(shares)])
         curvature = self.scale**2 * reach
         curvature[0] = weights.sum()
         self.stride[:] = (len(classes) / (1 + curvature * ACTIVE_ROWS / self.classes)).sqrt()
         self.steps[0] = (2 / self.classes - 1) / self.stride[0]
+        return [bags, squares]
 
-    def batch(self, inputs: Inputs, rows: Array) -> Sequence[Bags]:
+    def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
+        """Return the rows' ids, and their sums of squares, which training does not change."""
         ids, lengths = (torch.from_numpy(a).to(self.device) for a in inputs.encoded.selected(rows))
-        return [Bags(ids, lengths, len(self.steps))]
+        bags = Bags(ids, lengths, len(self.steps))
+        return [bags, bags @ self._squares()]
 
     def inference_batches(self, inputs: Inputs) -> list[Array]:
         return [np.arange(len(inputs))]  # nothing is padded
 
-    def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Return what each id adds to the sums and to the squares, and the bias."""
+    def _with_pieces(self, table: Tensor, power: float) -> Tensor:
         pieces, shares = self._pieces()
+        words = torch.arange(len(shares), device=self.device)
+        return table.index_add(0, words, shares**power * (pieces @ table))
 
-        def with_pieces(table: Tensor, factor: Tensor) -> Tensor:
-            words = torch.arange(len(factor), device=self.device)
-            return table.index_add(0, words, factor * (pieces @ table))
+    def _sums(self) -> Tensor:
+        return self._with_pieces(self.steps * (self.scale * self.stride), 0.5)
 
-        return (
-            with_pieces(self.steps * (self.scale * self.stride), shares.sqrt()),
-            with_pieces(self.scale**2, shares),
-            self.steps[0] * self.stride[0],
-        )
+    def _squares(self) -> Tensor:
+        return self._with_pieces(self.scale**2, 1)
 
-    def forward(self, bags: Bags) -> Tensor:
-        sums, squares, bias = self._tables()
-        return _finish(bags @ sums, bags @ squares, bias)
+    def _bias(self) -> Tensor:
+        return self.steps[0] * self.stride[0]
+
+    def forward(self, bags: Bags, squares: Tensor) -> Tensor:
+        return _finish(bags @ self._sums(), squares, self._bias())
 
     def penalty(self) -> Tensor:
         return (self.steps * self.stride).square().sum()
 
     @torch.no_grad()
     def exportable(self) -> nn.Module:
-        return _Folded(*self._tables())
+        return _Folded(self._sums(), self._squares(), self._bias())
 
 
 class _Folded(nn.Module):
@@ -144,4 +153,4 @@ def _total(table: Tensor, ids: Tensor) -> Tensor:
     values = torch.onnx.ops.symbolic(
         "GatherElements", [table, flat], dtype=table.dtype, shape=flat.shape
     )
-    return values.reshape(ids.shape).sum(1, keepdim=True)
+    return values.reshape(ids.shape).sum(1)

@@ -61,8 +61,9 @@ def fit(
         .to(network.device)
     )
     random = np.random.default_rng(recipe.seed)
-    whole = None if recipe.batch_size else network.batch(training.inputs, np.arange(len(classes)))
-    network.prepare(training, whole)
+    whole = network.prepare(training)
+    if recipe.batch_size:
+        whole = None
 
     def objective(rows: Array, batch: Sequence[Any]) -> float:
         optimizer.zero_grad()

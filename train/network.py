@@ -27,8 +27,9 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def prepare(self, training: Examples, whole: Sequence[Any] | None) -> None:
-        """Take statistics from the training rows. `whole` is their batch, if they make one."""
+    def prepare(self, training: Examples) -> Sequence[Any] | None:
+        """Take statistics from the training rows. Return their batch, if that made one."""
+        return None
 
     def batch(self, inputs: Inputs, rows: Array) -> Sequence[Any]:
         """Return the arguments of `forward` for some rows."""

@@ -18,6 +18,7 @@ from scorer.batching import Inputs
 from scorer.errors import ScoreError
 from scorer.manifest import Manifest, Stream
 from scorer.metrics import measure
+from scorer.overlap import ordered_map
 from scorer.runtime import check_device_name
 
 log = logging.getLogger(__name__)
@@ -36,27 +37,28 @@ def train(data: Dataset, recipe: Recipe, device: torch.device) -> Checkpoint:
     )
     weights = _class_weights(data, recipe)
 
-    def learn(
-        rows: Rows, held: Rows | None, recipe: Recipe
-    ) -> tuple[list[Stream], Network, list[dict[str, float]]]:
-        torch.manual_seed(recipe.seed)
+    def encode(rows: Rows) -> tuple[list[Stream], Examples]:
         streams = build_streams(rows.texts, len(data.labels), recipe)
-        network = build_network(streams, len(data.labels), recipe).to(device)
-        validation = _examples(streams, held) if held else None
-        return streams, network, fit(network, _examples(streams, rows), validation, weights, recipe)
+        return streams, _examples(streams, rows)
 
-    used = data.training
-    streams, network, history = learn(used, data.validation, recipe)
-    held = _examples(streams, data.validation)
+    def new_network(streams: list[Stream]) -> Network:
+        torch.manual_seed(recipe.seed)
+        return build_network(streams, len(data.labels), recipe).to(device)
+
+    refits = recipe.refit and len(data.everything) > len(data.training)
+    stages = list(ordered_map(encode, [data.training, data.everything][: 1 + refits], 2))
+    streams, used = stages.pop(0)
+    network, held = new_network(streams), _examples(streams, data.validation)
+    history = fit(network, used, held, weights, recipe)
     scores = network.scores(held.inputs)
     sharpness, _ = calibrate(scores, torch.from_numpy(held.classes))
     probabilities = (scores * sharpness).softmax(1).numpy()
     figures = measure(held.classes, probabilities.argmax(1), probabilities, data.labels.names)
 
-    if recipe.refit and len(data.everything) > len(used):
-        used = data.everything
-        log.info("Training again on all %s rows.", f"{len(used):,}")
-        streams, network, _ = learn(used, None, replace(recipe, epochs=best_epoch(history)))
+    for streams, used in stages:
+        log.info("Training again on all %s rows.", f"{len(used.classes):,}")
+        network = new_network(streams)
+        fit(network, used, None, weights, replace(recipe, epochs=best_epoch(history)))
 
     manifest = Manifest(
         labels=data.labels,
@@ -67,7 +69,7 @@ def train(data: Dataset, recipe: Recipe, device: torch.device) -> Checkpoint:
         prefers_gpu=network.prefers_gpu,
         recipe=asdict(recipe),
         training={
-            "rows": len(used),
+            "rows": len(used.classes),
             **data.left_out,
             "class_rows": np.bincount(used.classes).tolist(),
             "best_epoch": best_epoch(history),

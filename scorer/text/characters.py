@@ -19,8 +19,6 @@ CODE_POINTS = 0x110000
 POINT_MASK, KIND_SHIFT, CLASS_SHIFT = 0x1FFFFF, 21, 24
 # A kind's bits are: part of a token (1), continues a word (2), joins whatever is before it (4).
 SPACE, SYMBOL, LETTER, MARK = 0, 1, 3, 5
-# An apostrophe is a letter between letters, and otherwise a symbol.
-APOSTROPHE = 2
 # The entry holds a position in `Characters.expansions` and a count, in place of point and class.
 EXPANDS = 4
 
@@ -73,7 +71,7 @@ def kind_of(character: str) -> int:
         return MARK
     if category[0] in "LN" and not _within(character, UNSPACED):
         return LETTER
-    return APOSTROPHE if character == "'" else SYMBOL
+    return SYMBOL
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +98,9 @@ class Characters:
             self.run_traits << KIND_SHIFT, np.diff(self.run_starts, append=CODE_POINTS)
         )
         entries |= np.arange(CODE_POINTS, dtype=np.uint32)
+        entries[entries < 1 << KIND_SHIFT] = (
+            SPACE  # a space is all zeros, and adds nothing to a hash
+        )
         expansions = entries[self.fold_points]
         starts = offsets_of(self.fold_lengths)[:-1]
         entries[self.folded] = starts | EXPANDS << KIND_SHIFT | self.fold_lengths << CLASS_SHIFT

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, to_arrow
+from scorer.arrays import Array, offsets_of, to_arrow
 from scorer.kernels import kernel
 
 
@@ -16,6 +16,14 @@ class Encoded(NamedTuple):
     offsets: Array  # each text's first id, then the number of ids
     blank: Array  # per text: null, or nothing but white space
     cut: Array  # per text: the model sees only part of it
+
+    @staticmethod
+    def join(parts: list["Encoded"]) -> "Encoded":
+        if len(parts) == 1:
+            return parts[0]
+        fields = ((part.ids, part.lengths, part.blank, part.cut) for part in parts)
+        ids, lengths, blank, cut = map(np.concatenate, zip(*fields, strict=True))
+        return Encoded(ids, offsets_of(lengths), blank, cut)
 
     @property
     def lengths(self) -> Array:

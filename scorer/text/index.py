@@ -10,7 +10,8 @@ from scorer.arrays import Array, offsets_of
 from scorer.kernels import inlined, kernel
 
 MAX_KEYS = 2**24 - 1
-ID_BITS, KEY_BITS, HALF, ONE = np.uint64(24), np.uint64(40), np.uint64(32), np.uint64(1)
+BLOCK = 1024
+ID_BITS, HALF = np.uint64(24), np.uint64(32)
 SLOT_FACTOR = np.uint64(0x94D049BB133111EB)
 
 
@@ -32,7 +33,7 @@ class Index:
     def find(self, keys: Array) -> Array:
         """Return each key's id."""
         ids = np.empty(len(keys), np.int32)
-        _find(keys, self._pilots, self._slots, ids)
+        _find(keys, self._pilots, self._slots, ids, np.empty(BLOCK, np.uint64))
         return ids
 
 
@@ -42,15 +43,22 @@ def _slot(key: np.uint64, pilot: int, size: int) -> np.uint64:
 
 
 @kernel
-def _find(keys: Array, pilots: Array, slots: Array, ids: Array) -> None:
+def _find(keys: Array, pilots: Array, slots: Array, ids: Array, scratch: Array) -> None:
+    """Arithmetic and loads have loops of their own: the one vectorizes, the other overlaps."""
     mask = np.uint64(len(pilots) - 1)
-    # In two short loops the processor keeps more cache misses in flight than in one long one.
-    for at in range(len(keys)):
-        ids[at] = _slot(keys[at], pilots[keys[at] >> ID_BITS & mask], len(slots))
-    for at in range(len(keys)):
-        rest = slots[np.uint32(ids[at])] ^ keys[at] << ID_BITS
-        # A comparison here would be compiled to a branch that is often guessed wrong.
-        ids[at] = rest & ((rest >> ID_BITS) - ONE) >> KEY_BITS
+    for start in range(0, len(keys), BLOCK):
+        block, found = keys[start : start + BLOCK], ids[start : start + BLOCK]
+        for at in range(len(block)):
+            scratch[at] = block[at] >> ID_BITS & mask
+        for at in range(len(block)):
+            scratch[at] = pilots[scratch[at]]
+        for at in range(len(block)):
+            scratch[at] = _slot(block[at], scratch[at], len(slots))
+        for at in range(len(block)):
+            scratch[at] = slots[scratch[at]]
+        for at in range(len(block)):
+            rest = scratch[at] ^ block[at] << ID_BITS
+            found[at] = rest * np.uint64(rest >> ID_BITS == 0)
 
 
 @kernel

@@ -18,7 +18,7 @@ from scorer.packing import pack, unpack
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.index import Index
-from scorer.text.tokens import Tokens, scramble, split, token_start
+from scorer.text.tokens import Tokens, ranks, scramble, split, token_start
 
 EDGE = np.uint64(0xD6E8FEB86659FD93)
 PHRASE_FACTOR = np.uint64(0xFF51AFD7ED558CCD)
@@ -61,7 +61,7 @@ class NgramEncoder:
         offsets, cut = np.zeros(len(texts) + 1, np.int64), tokens.cut
         _merge_distinct(
             (words, self.index.find(pieces), self.index.find(phrases)),
-            (tokens.offsets, piece_offsets[unknown.searchsorted(tokens.offsets)], phrase_offsets),
+            (tokens.offsets, piece_offsets[ranks(unknown, tokens.offsets)], phrase_offsets),
             max_length,
             np.zeros(self.size, np.uint8),
             ids,
@@ -192,20 +192,17 @@ def _merge_distinct(
 ) -> None:
     used = 0
     for row in range(len(cut)):
-        start = used
+        start, stamp = used, row % 255 + 1
+        if row and stamp == 1:
+            for entry in range(len(seen)):
+                seen[entry] = 0
+        seen[0] = stamp
         for part in range(len(parts)):
             found = parts[part]
             for at in range(bounds[part][row], bounds[part][row + 1]):
                 ids[np.uintp(used)] = entry = found[np.uintp(at)]
-                used += entry != 0
-        stop, used, stamp = used, start, row % 255 + 1
-        if row and stamp == 1:
-            for entry in range(len(seen)):
-                seen[entry] = 0
-        for at in range(start, stop):
-            ids[np.uintp(used)] = entry = ids[np.uintp(at)]
-            used += seen[np.uint32(entry)] != stamp
-            seen[np.uint32(entry)] = stamp
+                used += seen[np.uint32(entry)] != stamp
+                seen[np.uint32(entry)] = stamp
         if used > start + max_length:
             used, cut[row] = start + max_length, True
         offsets[row + 1] = used
