@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 from scorer.export.build import export
-from scorer.train.dataset import Sources, load_dataset
+from scorer.train.dataset import Sources
+from scorer.train.preparation import prepare
 from scorer.train.recipe import Recipe
 from scorer.train.training import choose_device, train
 
@@ -45,11 +46,11 @@ def main() -> None:
         path = Path(scratch, "sentiment.parquet")
         pq.write_table(combined(arguments.folder), path)
         sources = Sources(data=path, text=["text"], label="label", weight="weight")
-        data = load_dataset(sources, RECIPE)
-    checkpoint = train(data, RECIPE, choose_device("cpu"))
+        prepared = prepare(sources, RECIPE)
+    checkpoint = train(prepared, choose_device("cpu"))
     labels = replace(checkpoint.manifest.labels, aliases=ALIASES)
     manifest = replace(checkpoint.manifest, labels=labels, any_column=True)
-    export(checkpoint._replace(manifest=manifest), arguments.output, data.validation.texts)
+    export(checkpoint._replace(manifest=manifest), arguments.output, prepared.data.validation.texts)
     print(f"Wrote {arguments.output}: {manifest.validation}")
 
 

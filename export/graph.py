@@ -5,7 +5,9 @@ import logging
 import warnings
 
 import onnx
+import onnxscript.function_libs.torch_lib.ops  # noqa: F401  (early, while rows are prepared)
 import torch
+import torch._dynamo
 from scorer.train.classifier import Classifier
 
 from scorer import __version__
@@ -43,6 +45,15 @@ def seal(model: onnx.ModelProto, manifest: Manifest) -> bytes:
     onnx.helper.set_model_props(model, {MANIFEST_KEY: text, CHECKSUM_KEY: digest})
     content: bytes = model.SerializeToString()
     return content
+
+
+def embedding_names(model: onnx.ModelProto) -> list[str]:
+    """Name the table that each stream's ids are first looked up in."""
+    tables: dict[str, str] = {}
+    for node in model.graph.node:
+        if node.op_type == "Gather" and node.input[1].startswith("ids_"):
+            tables.setdefault(node.input[1], node.input[0])
+    return [tables[name] for name in sorted(tables)]
 
 
 def _axes(name: str) -> list[str]:

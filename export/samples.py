@@ -15,7 +15,7 @@ PROBES = [
 def invented(manifest: Manifest, lengths: list[int]) -> list[list[str]]:
     """For each column, return the fixed probes and then random known words in the given numbers."""
     chance = random.Random(0)
-    words = manifest.streams[0].encoder.words[:2000] or ["a"]
+    words = manifest.tokenizer.streams[0].encoder.words[:2000] or ["a"]
     columns = []
     for turn in range(len(manifest.columns)):
         texts = PROBES + [" ".join(chance.choices(words, k=length)) for length in lengths]

@@ -54,3 +54,8 @@ def offsets_of(lengths: Array) -> Array:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def codes_of(column: pa.DictionaryArray) -> Array:
+    """Return each row's position in the dictionary, or -1 for a null."""
+    return np.from_dlpack(column.indices.cast(pa.int64()).fill_null(to_arrow(np.array([-1]))[0]))

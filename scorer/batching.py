@@ -1,61 +1,152 @@
 """From text columns to the graph's inputs, in batches of which little is padding."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, offsets_of
-from scorer.manifest import Stream
+from scorer.arrays import Array, byte_ranges, codes_of, offsets_of, to_arrow
+from scorer.manifest import Stream, Tokenizer
 from scorer.text.encoded import Encoded
+from scorer.text.overlap import FEATURES
 
 SLICE_BYTES = 2**18  # of text tokenized at once: its working memory should stay in the cache
+PAIR_BYTES = 2**21  # pairs come in larger parts, in which more texts repeat
 ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
 
 
-class Inputs:
-    """Rows of text, encoded for a model. Training and scoring both feed from it."""
+class Distinct(NamedTuple):
+    texts: pa.Array
+    rows: Array  # each row's text
 
-    def __init__(self, streams: list[Stream], columns: list[pa.Array]) -> None:
-        [self.stream], [texts] = streams, columns
-        self.encoded = Encoded.join(
-            [
-                self.stream.encoder.encode(part, self.stream.max_length)
-                for [part] in slices([texts], 2 * SLICE_BYTES)
-            ]
-        )
-        self.lengths = self.encoded.lengths
-        self.blank, self.cut = self.encoded.blank, self.encoded.cut
+
+class Inputs:
+    """Rows of text, encoded for a model. Training and scoring both feed from it.
+
+    The texts of pairs repeat, so each is encoded once, and the graph is told which rows have it.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
+        self.streams = tokenizer.streams
+        self.features: Array | None = None
+        self.text_rows: list[Array] = []  # for pairs: each row's text in each stream
+        if len(columns) == 2:
+            sides = [distinct(column) for column in columns]
+            columns, self.text_rows = [side.texts for side in sides], [side.rows for side in sides]
+            if tokenizer.overlap:
+                self.features = _compared(tokenizer, sides)
+        self.encoded = [_encode(stream, columns[stream.columns[0]]) for stream in self.streams]
+        self.lengths = self._per_row("lengths")
+        self.blank = np.logical_and.reduce(self._per_row("blank"))
+        self.cut = np.logical_or.reduce(self._per_row("cut"))
+        self.words, self.unknown = (np.add.reduce(self._per_row(n)) for n in ("words", "unknown"))
+        self._longer = int(np.argmax([n.sum() for n in self.lengths])) if self.text_rows else 0
 
     def __len__(self) -> int:
         return len(self.blank)
 
-    def batches(self, rows: Array, budget: int) -> Iterator[Array]:
-        """Group rows so that each group, once padded, has at most `budget` ids or is one row."""
+    def _per_row(self, name: str) -> list[Array]:
+        values = [getattr(texts, name) for texts in self.encoded]
+        return [v[rows] for v, rows in zip(values, self.text_rows, strict=False)] or values
+
+    def by_length(self, rows: Array) -> Array:
+        """Sort rows by length. Pairs go by their longer side, with the rows of a text together."""
+        if self.text_rows:
+            rows = rows[self.text_rows[self._longer][rows].argsort(kind="stable")]
         # Lengths fit 16 bits, which NumPy sorts by radix.
-        order = rows[self.lengths[rows].astype(np.uint16).argsort(kind="stable")]
+        return rows[self.lengths[self._longer][rows].astype(np.uint16).argsort(kind="stable")]
+
+    def batches(self, rows: Array, budget: int) -> Iterator[Array]:
+        """Group rows so that each group, once padded, has about `budget` ids or is one row."""
+        order = self.by_length(rows)
         stop = len(order)
         while stop:
-            start = max(0, stop - max(1, budget // max(1, self.lengths[order[stop - 1]])))
-            yield order[start:stop]
-            stop = start
+            most = max(1, budget // max(1, self.lengths[self._longer][order[stop - 1]]))
+            if self.text_rows:
+                most = self._fitting_pairs(order[max(0, stop - budget) : stop][::-1], most, budget)
+            yield order[max(0, stop - most) : stop]
+            stop = max(0, stop - most)
+
+    def _fitting_pairs(self, rows: Array, texts: int, budget: int) -> int:
+        """Count the leading rows that have `texts` longer texts, and shorter ones that fit too."""
+        distinct_so_far = np.cumsum(np.diff(self.text_rows[self._longer][rows], prepend=-1) != 0)
+        widths = np.maximum.accumulate(self.lengths[1 - self._longer][rows])
+        fits = (distinct_so_far <= texts) & (widths * np.arange(len(rows)) <= 4 * budget)
+        return int(fits.sum())
+
+    def texts_of(self, stream: int, rows: Array) -> tuple[Array, Array | None]:
+        """Return the texts that rows have in a stream and, for pairs, which of them each has."""
+        if not self.text_rows:
+            return rows, None
+        texts, places = np.unique(self.text_rows[stream][rows], return_inverse=True)
+        return texts, places.astype(np.int32)
 
     def feed(self, rows: Array) -> dict[str, Array]:
         """Return the graph's inputs for some rows."""
-        ids, lengths = self.encoded.padded(rows, self.stream.pad_id)
-        return {"ids_0": ids, "lengths_0": lengths}
+        feed = {}
+        for k, (stream, encoded) in enumerate(zip(self.streams, self.encoded, strict=True)):
+            texts, places = self.texts_of(k, rows)
+            feed[f"ids_{k}"], feed[f"lengths_{k}"] = encoded.padded(texts, stream.pad_id)
+            if places is not None:
+                feed[f"rows_{k}"] = places
+        if self.features is not None:
+            feed["features"] = self.features[rows]
+        return feed
 
 
-def slices(columns: list[pa.Array], size: int) -> Iterator[list[pa.Array]]:
-    """Cut columns into runs of rows that each hold about `size` bytes."""
-    rows = len(columns[0])
-    if sum(column.nbytes for column in columns) + rows * ROW_BYTES <= size:
-        yield columns
+def distinct(column: pa.Array) -> Distinct:
+    coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    used, rows = np.unique(codes_of(coded), return_inverse=True)
+    return Distinct(coded.dictionary.take(to_arrow(used, used >= 0)), rows)
+
+
+def slices(texts: pa.Array, size: int) -> Iterator[pa.Array]:
+    """Cut a column into runs of rows that each hold about `size` bytes."""
+    if texts.nbytes + len(texts) * ROW_BYTES <= size:
+        yield texts
         return
-    costs = sum(stops - starts for _, starts, stops in map(byte_ranges, columns))
-    before = offsets_of(np.add(costs, ROW_BYTES))
+    for start, stop in _even_runs(_sizes(texts), size):
+        yield texts.slice(start, stop - start)
+
+
+def pair_groups(sides: list[Distinct], size: int) -> Iterator[Array]:
+    """Group rows by their longer side, charging for each of its texts once."""
+    sizes = [_sizes(side.texts)[side.rows] for side in sides]
+    longer = int(sizes[1].sum() > sizes[0].sum())
+    order = sides[longer].rows.argsort(kind="stable")
+    first = np.diff(sides[longer].rows[order], prepend=-1) != 0
+    for start, stop in _even_runs(sizes[longer][order] * first + sizes[1 - longer][order], size):
+        yield order[start:stop]
+
+
+def taken(side: Distinct, rows: Array) -> pa.Array:
+    """Return some rows of a side, without repeating their texts."""
+    return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)
+
+
+def _sizes(texts: pa.Array) -> Array:
+    _, starts, stops = byte_ranges(texts)
+    sizes: Array = stops - starts
+    return sizes
+
+
+def _even_runs(sizes: Array, size: int) -> list[tuple[int, int]]:
+    before = offsets_of(sizes + ROW_BYTES)
     marks = np.linspace(0, before[-1], before[-1] // size + 2)
-    bounds = sorted(set(before.searchsorted(marks).tolist()))
-    for start, stop in pairwise(bounds):
-        yield [column.slice(start, stop - start) for column in columns]
+    return list(pairwise(sorted(set(before.searchsorted(marks).tolist())))) or [(0, 0)]
+
+
+def _encode(stream: Stream, texts: pa.Array) -> Encoded:
+    parts = slices(texts, 2 * SLICE_BYTES)
+    return Encoded.join([stream.encoder.encode(part, stream.max_length) for part in parts])
+
+
+def _compared(tokenizer: Tokenizer, sides: list[Distinct]) -> Array:
+    assert tokenizer.overlap
+    features = np.empty((len(sides[0].rows), FEATURES), np.float32)
+    for rows in pair_groups(sides, 2 * SLICE_BYTES):
+        parts = [distinct(taken(side, rows)) for side in sides]
+        features[rows] = tokenizer.overlap.features(*map(list, zip(*parts, strict=True)))
+    return features

@@ -20,6 +20,11 @@ class Scores(NamedTuple):
     probabilities: Array  # [rows, classes]; zeros for a blank row
     blank: Array
     cut: Array
+    words: Array
+    unknown: Array  # words
+
+    def take(self, rows: Array) -> "Scores":
+        return Scores(*(values[rows] for values in self))
 
     @staticmethod
     def join(parts: list["Scores"]) -> "Scores":

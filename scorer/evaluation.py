@@ -9,14 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.arrays import Array, to_arrow
-from scorer.columns import find_texts, name_key
 from scorer.decision import Decision, Scores
 from scorer.errors import ScoreError, listing
 from scorer.labelled import read_labelled
 from scorer.labels import label_key, spelling
 from scorer.metrics import measure
 from scorer.model import Model
-from scorer.tables.formats import open_reader
 from scorer.tables.reader import Reading
 
 
@@ -38,18 +36,11 @@ def evaluate(
     decision: Decision,
     reading: Reading,
 ) -> Evaluation:
-    manifest, label = model.manifest, label or model.manifest.label_column
-    with open_reader(path, reading, [*(text or manifest.columns), label]) as reader:
-
-        def strings() -> list[str]:
-            return [name for name in reader.strings() if name_key(name) != name_key(label)]
-
-        data = read_labelled(
-            reader, find_texts(reader.names, text, manifest, str(path), strings), label
-        )
+    manifest = model.manifest
+    data = read_labelled(path, reading, text, label, manifest)
     rows = np.flatnonzero(data.codes >= 0)
     if not len(rows):
-        raise ScoreError(f"No row of {path} has a label in {label!r}; check --label.")
+        raise ScoreError(f"No row of {path} has a label in {data.label_column!r}; check --label.")
     used = np.unique(data.codes[rows])
     values = [data.values[code] for code in used]
     matches = manifest.labels.match(values)
@@ -69,7 +60,7 @@ def evaluate(
     texts = data.texts
     if len(rows) < len(data.codes):
         texts = [column.take(to_arrow(rows)) for column in texts]
-    scores = Scores.join(model.map_parts(model.scores, texts))
+    scores = model.scores(texts, model.threads)
     if scores.blank.all():
         raise ScoreError(f"No labelled row of {path} has any text; check --text.")
     truth, predicted = classes[data.codes[rows]], decision.choose(scores, manifest.labels)[0]

@@ -15,7 +15,7 @@ from scorer.columns import as_text, find_column, find_texts
 from scorer.decision import Decision
 from scorer.errors import ScoreError, listing
 from scorer.model import Model, load
-from scorer.overlap import ordered_map
+from scorer.parallel import ordered_map
 from scorer.progress import progress_bar
 from scorer.publish import check_output, published
 from scorer.summary import Counts, Summary

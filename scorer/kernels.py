@@ -9,17 +9,22 @@ import numba
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a function to run without the GIL, caching the code where a folder is writable.
 
     Reference counting is off, as it costs more than a short text does, so a kernel cannot
     allocate: callers size the outputs, and nothing checks bounds. Hot loops index with
     `np.uintp(...)`, which spares Numba's check for a negative index.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, **options)(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(F, compiled)
+
+
+def reordering_kernel(function: F) -> F:
+    """Compile a kernel that may add floats in any order, which lets its sums vectorize."""
+    return kernel(function, fastmath={"reassoc", "contract", "nsz"})
 
 
 def inlined(function: F) -> F:

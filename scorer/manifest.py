@@ -1,14 +1,20 @@
 """Everything besides the graph that scoring needs. docs/model-file.md specifies it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from scorer.labels import Labels
 from scorer.text.encoded import Encoder
 from scorer.text.ngrams import NgramEncoder
+from scorer.text.overlap import Overlap
+from scorer.text.words import WordEncoder
 
 FORMAT_VERSION = 1
-ENCODERS = {"ngrams": NgramEncoder.from_json}
+ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
+    "ngrams": NgramEncoder.from_json,
+    "words": WordEncoder.from_json,
+}
 
 
 @dataclass(frozen=True)
@@ -22,14 +28,37 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Tokenizer:
+    """All that turns text columns into the graph's inputs."""
+
+    streams: list[Stream]
+    overlap: Overlap | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "streams": [vars(s) | {"encoder": s.encoder.to_json()} for s in self.streams],
+            "overlap": self.overlap and self.overlap.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        streams = [
+            Stream(**stream | {"encoder": ENCODERS[stream["encoder"]["type"]](stream["encoder"])})
+            for stream in stored["streams"]
+        ]
+        return cls(streams, stored["overlap"] and Overlap.from_json(stored["overlap"]))
+
+
+@dataclass(frozen=True)
 class Manifest:
     labels: Labels
     columns: list[str]  # the text columns that the model was trained on
     label_column: str
-    streams: list[Stream]
+    tokenizer: Tokenizer
     batch_ids: int  # how many ids a CPU takes best in one call
     prefers_gpu: bool
     any_column: bool = False  # without its own text column, the model takes the only one there is
+    embeddings: list[str] = field(default_factory=list)  # each stream's table in the graph
     recipe: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
@@ -38,17 +67,12 @@ class Manifest:
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
         stored["labels"] = asdict(self.labels)
-        stored["streams"] = [
-            vars(stream) | {"encoder": stream.encoder.to_json()} for stream in self.streams
-        ]
+        stored["tokenizer"] = self.tokenizer.to_json()
         return {"format_version": FORMAT_VERSION, **stored}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         values = {item.name: stored[item.name] for item in fields(cls)}
         values["labels"] = Labels(**stored["labels"])
-        values["streams"] = [
-            Stream(**stream | {"encoder": ENCODERS[stream["encoder"]["type"]](stream["encoder"])})
-            for stream in stored["streams"]
-        ]
+        values["tokenizer"] = Tokenizer.from_json(stored["tokenizer"])
         return cls(**values)

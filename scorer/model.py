@@ -1,23 +1,21 @@
 """A loaded model: text in, probabilities out."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+import threading
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.arrays import Array, from_strings
-from scorer.batching import SLICE_BYTES, Inputs, slices
+from scorer.batching import PAIR_BYTES, SLICE_BYTES, Inputs, distinct, pair_groups, slices, taken
 from scorer.decision import Decision, Scores
 from scorer.errors import ScoreError, UsageError
 from scorer.inmemory import text_columns
 from scorer.modelfile import ModelFile, open_model, parse_model
-from scorer.overlap import ordered_map, usable_cores
+from scorer.parallel import ordered_map, usable_cores
 from scorer.runtime import Session, open_session
-from scorer.tables.reader import BATCH_BYTES
-
-R = TypeVar("R")
 
 PARITY = 1e-5
 GPU_BATCH_FACTOR = 32
@@ -32,6 +30,7 @@ class Model:
         self.file, self.manifest = file, file.manifest
         self._asked = device, threads
         self.threads = threads or usable_cores()
+        self._turns = threading.Semaphore(self.threads)
         self._session = open_session(file.content, device, self.manifest.prefers_gpu, self._probe)
 
     @classmethod
@@ -59,38 +58,44 @@ class Model:
         `min_confidence` and `prefix`.
         """
         chosen = Decision(**decision)
-
-        def work(part: list[pa.Array]) -> pa.Table:
-            return chosen.table(self.scores(part), self.manifest.labels)[0]
-
         columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
-        return pa.concat_tables(self.map_parts(work, columns))
+        return chosen.table(self.scores(columns, self.threads), self.manifest.labels)[0]
 
-    def map_parts(self, work: Callable[[list[pa.Array]], R], columns: list[pa.Array]) -> list[R]:
-        """Share out runs of rows among the model's threads."""
-        parts = list(slices(columns, BATCH_BYTES))
-        return list(ordered_map(work, parts, min(self.threads, len(parts))))
+    def scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
+        """Score Arrow string arrays, one for each of the model's columns."""
+        factor = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
 
-    def scores(self, columns: list[pa.Array]) -> Scores:
-        """Score Arrow string arrays, one for each of the model's columns, on the calling thread."""
-        size = SLICE_BYTES * (1 if self.device == "cpu" else GPU_BATCH_FACTOR)
-        parts = [
-            self._run(self._session, Inputs(self.manifest.streams, part))
-            for part in slices(columns, size)
-        ]
-        return Scores.join(parts)
+        def work(part: list[pa.Array]) -> Scores:
+            return self._run(self._session, Inputs(self.manifest.tokenizer, part))
+
+        def all_of(parts: list[list[pa.Array]]) -> Scores:
+            return Scores.join(list(ordered_map(work, parts, min(threads, len(parts)))))
+
+        if len(columns) == 1:
+            return all_of([[part] for part in slices(columns[0], SLICE_BYTES * factor)])
+        sides = [distinct(column) for column in columns]
+        groups = list(pair_groups(sides, PAIR_BYTES * factor))
+        scores = all_of([[taken(side, rows) for side in sides] for rows in groups])
+        return scores.take(np.concatenate(groups).argsort())
 
     def _run(self, session: Session, inputs: Inputs) -> Scores:
         probabilities = np.zeros((len(inputs), len(self.manifest.labels)), np.float32)
         budget = self.manifest.batch_ids * (1 if session.device == "cpu" else GPU_BATCH_FACTOR)
-        for rows in inputs.batches((~inputs.blank).nonzero()[0], budget):
-            probabilities[rows] = _run_in_halves(session, inputs, rows)
-        return Scores(probabilities, inputs.blank, inputs.cut)
+        batches = list(inputs.batches((~inputs.blank).nonzero()[0], budget))
+
+        def work(rows: Array) -> None:
+            with self._turns:
+                probabilities[rows] = _run_in_halves(session, inputs, rows)
+
+        # With a heavy model, even a small file is worth every core.
+        spread = min(self.threads, len(batches)) if self.manifest.prefers_gpu else 1
+        list(ordered_map(work, batches, max(1, spread)))
+        return Scores(probabilities, inputs.blank, inputs.cut, inputs.words, inputs.unknown)
 
     def _probe(self, session: Session) -> None:
         """Warm a session up on the file's invented texts. On a CPU, check the results too."""
         probes = self.manifest.probes
-        inputs = Inputs(self.manifest.streams, [from_strings(texts) for texts in probes["texts"]])
+        inputs = Inputs(self.manifest.tokenizer, [from_strings(texts) for texts in probes["texts"]])
         found = self._run(session, inputs).probabilities
         if session.device == "cpu" and not np.allclose(
             found, probes["probabilities"], rtol=0, atol=10 * PARITY

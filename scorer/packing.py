@@ -14,3 +14,8 @@ def pack(values: Array, dtype: str) -> str:
 
 def unpack(text: str, dtype: str) -> Array:
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype)
+
+
+def unpack_words(text: str) -> list[str]:
+    """Split words that were joined by spaces, which no token holds."""
+    return text.split(" ") if text else []

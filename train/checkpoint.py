@@ -44,8 +44,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         check_version(str(path), fields)
         manifest = Manifest.from_json(fields)
         recipe = make_recipe(manifest.recipe)
-        network = build_network(manifest.streams, len(manifest.labels), recipe)
-        classifier = Classifier(network, stored["sharpness"])
+        members = [
+            build_network(manifest.tokenizer, len(manifest.labels), recipe)
+            for _ in range(recipe.ensemble)
+        ]
+        classifier = Classifier(members, stored["sharpness"])
         classifier.load_state_dict(stored["weights"])
     except (zipfile.BadZipFile, pickle.PickleError, ValueError, LookupError, RuntimeError) as error:
         raise ScoreError(

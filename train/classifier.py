@@ -1,46 +1,54 @@
-"""A trained model: networks chosen by a recipe, and the calibration of their scores."""
+"""A trained model: the networks that a recipe describes, and the calibration of their scores."""
 
 from collections.abc import Sequence
 
-import pyarrow as pa
 import torch
-from scorer.train.linear import MAX_WEIGHTS, Linear, outputs_for
+from scorer.train.linear import Linear
+from scorer.train.linear_pair import LinearPair
 from scorer.train.network import Network
+from scorer.train.neural import Neural
 from scorer.train.recipe import Recipe
-from scorer.train.vocabulary import build_ngrams
 from torch import Tensor, nn
 
 from scorer.batching import Inputs
-from scorer.manifest import Stream
-from scorer.text.ngrams import NgramEncoder
+from scorer.manifest import Tokenizer
 
 
-def build_streams(texts: list[pa.Array], classes: int, recipe: Recipe) -> list[Stream]:
-    size = min(recipe.vocabulary_size, MAX_WEIGHTS // outputs_for(classes))
-    return [Stream([0], build_ngrams(texts[0], recipe, size), recipe.max_length)]
+def build_network(tokenizer: Tokenizer, classes: int, recipe: Recipe) -> Network:
+    if recipe.model != "linear":
+        return Neural(tokenizer, classes, recipe)
+    if len(tokenizer.streams) == 2:
+        return LinearPair(tokenizer, classes, recipe)
+    return Linear(tokenizer.streams[0].encoder, classes, recipe)
 
 
-def build_network(streams: list[Stream], classes: int, recipe: Recipe) -> Network:
-    assert isinstance(streams[0].encoder, NgramEncoder)
-    return Linear(streams[0].encoder, classes, recipe)
+def _combined(scores: list[Tensor]) -> Tensor:
+    """Return scores whose softmax is the mean of the members' probabilities."""
+    if len(scores) == 1:
+        return scores[0]
+    return (torch.stack(scores).softmax(2).mean(0) + 1e-30).log()
 
 
 class Classifier(nn.Module):
-    def __init__(self, network: Network, sharpness: float = 1.0) -> None:
+    def __init__(self, members: Sequence[Network], sharpness: float = 1.0) -> None:
         super().__init__()
-        self.network, self.sharpness = network, sharpness
+        self.networks, self.sharpness = list(members), sharpness
+        self.members = nn.ModuleList(members)
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        return _combined([network.scores(inputs) for network in self.networks])
 
     def probabilities(self, inputs: Inputs) -> Tensor:
-        return (self.network.scores(inputs) * self.sharpness).softmax(1)
+        return (self.scores(inputs) * self.sharpness).softmax(1)
 
     def exportable(self) -> nn.Module:
-        return _Graph(self.network.exportable(), self.sharpness).eval()
+        return _Graph([network.exportable() for network in self.networks], self.sharpness).eval()
 
 
 class _Graph(nn.Module):
-    def __init__(self, network: nn.Module, sharpness: float) -> None:
+    def __init__(self, members: Sequence[nn.Module], sharpness: float) -> None:
         super().__init__()
-        self.network, self.sharpness = network, sharpness
+        self.members, self.sharpness = nn.ModuleList(members), sharpness
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        return torch.softmax(self.network(*inputs) * self.sharpness, 1)
+        return (_combined([member(*inputs) for member in self.members]) * self.sharpness).softmax(1)

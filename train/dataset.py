@@ -12,15 +12,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from scorer.train.recipe import Recipe
-from scorer.train.splitting import hold_out
+from scorer.train.splitting import split_rows
 
 from scorer.arrays import Array, to_arrow
-from scorer.batching import SLICE_BYTES, slices
-from scorer.columns import find_column
+from scorer.batching import SLICE_BYTES, distinct, slices
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.labelled import Labelled, identities, read_labelled
+from scorer.labelled import Labelled, read_labelled
 from scorer.labels import Label, Labels, label_key
-from scorer.tables.formats import open_reader
 from scorer.tables.reader import Reading
 from scorer.text.characters import current_characters
 from scorer.text.tokens import split
@@ -33,8 +31,9 @@ MAX_CLASSES = 5000
 @dataclass(frozen=True, kw_only=True)
 class Sources:
     data: Path
-    text: Sequence[str]
-    label: str
+    text: Sequence[str] = ()
+    label: str | None = None
+    vectors: Sequence[str] = ()
     validation: Path | None = None
     group: str | None = None
     weight: str | None = None
@@ -63,55 +62,79 @@ class Dataset:
     everything: Rows  # all usable rows of the training file
     training: Rows
     validation: Rows
+    unused: int  # rows of `everything` on neither side
     left_out: dict[str, int]
 
 
 def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
-    if len(sources.text) != 1:
-        raise UsageError("Give --text once.")
+    if len(sources.text) > 2:
+        raise UsageError("Give --text once, or twice for pairs.")
     extras = {"group": sources.group, "weight": sources.weight}
     data, usable, left_out = _read(sources.data, sources, **{k: v for k, v in extras.items() if v})
     labels = _settle_labels(data, usable)
-    everything = _classified(data, usable, labels, sources.data)
-    if sources.validation:
-        training = everything
-        validation = _classified(
-            *_read(sources.validation, sources)[:2], labels, sources.validation
-        )
+    everything = training = _classified(data, usable, labels, sources.data)
+    if path := sources.validation:
+        validation, unused = _classified(*_read(path, sources)[:2], labels, path), 0
     else:
-        groups = identities(data.extras.get("group", data.texts[0]))[usable]
-        held = hold_out(everything.classes, groups, recipe.validation_share, recipe.seed)
-        if not held.any():
+        links = _links(data)[usable]
+        sides = split_rows(everything.classes, links, recipe.validation_share, recipe.seed)
+        training, validation = map(everything.take, sides)
+        if not len(validation):
             raise ScoreError(
                 f"{sources.data} has too few different {'groups' if sources.group else 'texts'} "
                 "for each label to set any aside; add rows, or give --validation."
             )
-        training, validation = (everything.take(np.flatnonzero(side)) for side in (~held, held))
+        if unused := len(everything) - len(training) - len(validation):
+            log.info(
+                "%s rows have a text on each side of the split, and join neither.", f"{unused:,}"
+            )
     return Dataset(
-        data.columns, data.label_column, labels, everything, training, validation, left_out
+        data.columns, data.label_column, labels, everything, training, validation, unused, left_out
     )
+
+
+def _links(data: Labelled) -> Array:
+    """Number each row's texts and group, so that equal ones share a number. A blank is alone."""
+
+    def numbered(columns: list[pa.Array], start: int) -> Array:
+        values = pa.concat_arrays([column.cast(pa.large_binary()) for column in columns])
+        coded = distinct(values)
+        alone = len(coded.texts) + np.arange(len(values))
+        numbers = np.where(_blank(coded.texts)[coded.rows], alone, coded.rows)
+        return start + numbers.reshape(len(columns), -1).T
+
+    if "group" in data.extras and len(data.texts) == 1:
+        return numbered([data.extras["group"]], 0)
+    links = numbered(data.texts, 0)
+    if "group" in data.extras:
+        links = np.hstack([links, numbered([data.extras["group"]], links.max() + 1)])
+    return links
 
 
 def _read(path: Path, sources: Sources, **extras: str) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
-    with open_reader(path, sources.reading, [*sources.text, sources.label]) as reader:
-        texts = [find_column(reader.names, name, "--text", str(path)) for name in sources.text]
-        data = read_labelled(reader, texts, sources.label, **extras)
+    data = read_labelled(path, sources.reading, sources.text, sources.label, None, **extras)
     blank = np.logical_and.reduce([_blank(column) for column in data.texts])
-    left_out = {"no_text": int(blank.sum()), "no_label": int((~blank & (data.codes < 0)).sum())}
-    if any(left_out.values()):
-        log.warning(
-            "%s: left out %d rows with no text and %d with no label.", path, *left_out.values()
-        )
+    left_out = {
+        "no_text": int((blank & ~data.unmatched).sum()),
+        "no_label": int((~blank & (data.codes < 0)).sum()),
+        "no_match": int(data.unmatched.sum()),
+    }
+    for cause, count in left_out.items():
+        if count:
+            log.warning(
+                "%s: rows left out for %s: %s.", path, cause.replace("_", " "), f"{count:,}"
+            )
     usable = np.flatnonzero(~blank & (data.codes >= 0))
     if not len(usable):
-        raise ScoreError(f"No row of {path} has both text and a label; check --text and --label.")
+        options = "--on" if data.unmatched.any() else "--text and --label"
+        raise ScoreError(f"No row of {path} has both text and a label; check {options}.")
     return data, usable, left_out
 
 
 def _blank(texts: pa.Array) -> Array:
-    parts = slices([texts], SLICE_BYTES)
-    return np.concatenate([split(part, current_characters()).blank for [part] in parts])
+    parts = slices(texts, SLICE_BYTES)
+    return np.concatenate([split(part, current_characters()).blank for part in parts])
 
 
 def _settle_labels(data: Labelled, usable: Array) -> Labels:

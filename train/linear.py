@@ -8,25 +8,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from scorer.train.network import Examples, Network
+from scorer.train.network import Network
+from scorer.train.preparation import Examples
 from scorer.train.recipe import Recipe
 from scorer.train.sparse import Bags
 from torch import Tensor, nn
 
 from scorer.arrays import Array
 from scorer.batching import Inputs
+from scorer.text.encoded import Encoded, Encoder
 from scorer.text.ngrams import NgramEncoder, piece_keys
 
-MAX_WEIGHTS = 2**24  # with many classes, the vocabulary shrinks to keep the file near 64 MB
 TYPICAL_PIECES = 12  # a word with more shares the same say among them
 SHORT_TEXT = 20  # ids; pieces count for less in longer texts, which have enough whole words
 RATIO_FLOOR = 0.2
 ACTIVE_ROWS = 0.5  # over the number of classes: roughly the share of rows inside a margin
 TINY = 1e-6  # keeps a text with no known id at the bias
-
-
-def outputs_for(classes: int) -> int:
-    return 1 if classes == 2 else classes
 
 
 def _finish(sums: Tensor, squares: Tensor, bias: Tensor) -> Tensor:
@@ -42,10 +39,11 @@ class Linear(Network):
     scale: Tensor
     stride: Tensor
 
-    def __init__(self, encoder: NgramEncoder, classes: int, recipe: Recipe) -> None:
+    def __init__(self, encoder: Encoder, classes: int, recipe: Recipe) -> None:
         super().__init__()
+        assert isinstance(encoder, NgramEncoder)
         self.piece_weight = recipe.piece_weight
-        self.classes, outputs = classes, outputs_for(classes)
+        self.classes, outputs = classes, 1 if classes == 2 else classes
         self.batch_ids = max(2**15 if outputs == 1 else 2**18 // outputs, 256)
         # Id 0 is padding, so row 0 is free to hold the bias. A weight is `steps` times `stride`.
         self.steps = nn.Parameter(torch.zeros(encoder.size, outputs))
@@ -66,17 +64,18 @@ class Linear(Network):
         pieces = self._word_pieces = self._word_pieces.to(self.device)
         return pieces, TYPICAL_PIECES / pieces.lengths.clamp(min=1).unsqueeze(1)
 
+    def prepare(self, training: Examples) -> list[Any]:
+        inputs, classes, weights = training
+        votes = np.stack([1 - classes, classes], 1) if self.classes == 2 else np.ones((1, 1))
+        return self.learn_scales(inputs.encoded[0], (votes * weights[:, None]).astype(np.float32))
+
     @torch.no_grad()
-    def prepare(
-        self,
-        training: Examples,
-    ) -> list[Any]:
-        inputs, classes, _ = training
-        weights = torch.from_numpy(training.weights).to(self.device).unsqueeze(1)
-        bags, _ = self.batch(inputs, np.arange(len(inputs)))
+    def learn_scales(self, texts: Encoded, votes: Array) -> list[Any]:
+        """Set scales and strides from each text's weight, by class if there are two classes."""
+        bags, _ = self.bags(texts, np.arange(len(votes)))
         pieces, shares = self._pieces()
-        sides = torch.eye(2)[classes] if self.classes == 2 else torch.ones(len(classes), 1)
-        counts = bags.transposed @ (sides.to(self.device) * weights)
+        by_class = torch.from_numpy(votes).to(self.device)
+        weights, counts = by_class.sum(1, keepdim=True), bags.transposed @ by_class
         counts += pieces.transposed @ counts[: len(shares)]
         rarity = (weights.sum() + 1) / (counts.sum(1, keepdim=True) + 1)
         self.scale[1:] = rarity[1:].log().clamp(min=0) + 1
@@ -84,7 +83,7 @@ class Linear(Network):
             for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
                 rates = (counts[kind] + 1) / (counts[kind] + 1).sum(0)
                 self.scale[kind] *= (rates[:, :1] / rates[:, 1:]).log().abs() + RATIO_FLOOR
-        shortness = SHORT_TEXT / max(SHORT_TEXT, inputs.lengths.mean())
+        shortness = SHORT_TEXT / max(SHORT_TEXT, texts.lengths.mean())
         self.scale[self._first_piece :] *= self.piece_weight * shortness**0.5
 
         # Strides that even out the loss's curvature let L-BFGS finish in a third of the steps.
@@ -93,13 +92,16 @@ class Linear(Network):
         reach += pieces.transposed @ (shares * reach[: len(shares)])
         curvature = self.scale**2 * reach
         curvature[0] = weights.sum()
-        self.stride[:] = (len(classes) / (1 + curvature * ACTIVE_ROWS / self.classes)).sqrt()
+        self.stride[:] = (len(votes) / (1 + curvature * ACTIVE_ROWS / self.classes)).sqrt()
         self.steps[0] = (2 / self.classes - 1) / self.stride[0]
         return [bags, squares]
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
+        return self.bags(inputs.encoded[0], rows)
+
+    def bags(self, texts: Encoded, rows: Array) -> list[Any]:
         """Return the rows' ids, and their sums of squares, which training does not change."""
-        ids, lengths = (torch.from_numpy(a).to(self.device) for a in inputs.encoded.selected(rows))
+        ids, lengths = (torch.from_numpy(a).to(self.device) for a in texts.selected(rows))
         bags = Bags(ids, lengths, len(self.steps))
         return [bags, bags @ self._squares()]
 

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from scorer.train.calibration import calibrate
-from scorer.train.network import Examples, Network
+from scorer.train.network import Network
+from scorer.train.preparation import Examples
 from scorer.train.recipe import Recipe
 from torch import Tensor
 
 from scorer.arrays import Array
+from scorer.batching import Inputs
 from scorer.errors import ScoreError
 from scorer.progress import progress_bar
 
@@ -22,7 +24,10 @@ log = logging.getLogger(__name__)
 
 LBFGS_STEPS = 20  # in one epoch
 MIN_GAIN = 0.002  # the share by which the validation loss must fall for an epoch to count
+MAX_GRADIENT = 1.0
 SORTED_BATCHES = 50  # rows are sorted by length within runs of this many batches
+
+History = list[dict[str, float]]
 
 
 def squared_hinge(scores: Tensor, classes: Tensor) -> Tensor:
@@ -51,54 +56,78 @@ def fit(
     validation: Examples | None,
     class_weights: Array,
     recipe: Recipe,
-) -> list[dict[str, float]]:
+) -> History:
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
-    optimizer = OPTIMIZERS[recipe.optimizer](network.parameters(), lr=recipe.learning_rate)
-    classes = torch.from_numpy(training.classes).to(network.device)
-    weights = (
-        torch.from_numpy(class_weights[training.classes] * training.weights)
-        .float()
-        .to(network.device)
-    )
+    steps = _Steps(network, training, class_weights, recipe)
     random = np.random.default_rng(recipe.seed)
-    whole = network.prepare(training)
-    if recipe.batch_size:
-        whole = None
-
-    def objective(rows: Array, batch: Sequence[Any]) -> float:
-        optimizer.zero_grad()
-        loss = (LOSSES[recipe.loss](network(*batch), classes[rows]) * weights[rows]).mean()
-        loss = loss + recipe.l2 / (2 * len(classes)) * network.penalty()
-        loss.backward()  # type: ignore[no-untyped-call]
-        return loss.item()
-
-    history: list[dict[str, float]] = []
-    best = None
+    history: History = []
     for epoch in range(1, recipe.epochs + 1):
-        network.train()
-        batches, losses = _shuffled(training.inputs.lengths, recipe.batch_size, random), []
+        batches, losses = _shuffled(training.inputs, recipe.batch_size, random), []
         with progress_bar(f"Epoch {epoch}") as show:
             for rows in batches:
-                batch = whole or network.batch(training.inputs, rows)
-                losses.append(optimizer.step(partial(objective, rows, batch)))
+                losses.append(steps.take(rows))
                 show(len(losses) / len(batches), f"loss {losses[-1]:.4f}")
         figures = {"training_loss": float(np.mean(losses))}
-        if not math.isfinite(figures["training_loss"]):
-            raise ScoreError("Training diverged; lower it with --set learning_rate=VALUE.")
-        history.append(figures)
         if validation:
-            figures |= _validate(network, validation)
-            log.info("Epoch %d: %s", epoch, _in_words(figures.items()))
-            if best_epoch(history) == epoch:
-                best = copy.deepcopy(network.state_dict())
-            elif epoch - best_epoch(history) >= recipe.patience:
-                break
-    if best:
-        network.load_state_dict(best)
+            figures |= _validate(steps.result, validation)
+        if not all(map(math.isfinite, figures.values())):
+            raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
+        log.info("Epoch %d: %s", epoch, _in_words(figures.items()))
+        history.append(figures)
+        if not validation or best_epoch(history) == epoch:
+            best = copy.deepcopy(steps.result.state_dict())
+        elif epoch - best_epoch(history) >= recipe.patience:
+            break
+    network.load_state_dict(best)
     return history
 
 
-def best_epoch(history: list[dict[str, float]]) -> int:
+class _Steps:
+    """The optimizer's steps. `result` is the network, or a moving average of its weights."""
+
+    def __init__(
+        self, network: Network, training: Examples, class_weights: Array, recipe: Recipe
+    ) -> None:
+        self.network, self.inputs, self.recipe = network, training.inputs, recipe
+        self.whole = network.prepare(training)
+        self.parameters = [values for values in network.parameters() if values.requires_grad]
+        self.optimizer = OPTIMIZERS[recipe.optimizer](self.parameters, lr=recipe.learning_rate)
+        self.classes = torch.from_numpy(training.classes).to(network.device)
+        weights = class_weights[training.classes] * training.weights
+        self.weights = torch.from_numpy(weights).float().to(network.device)
+        self.result = copy.deepcopy(network) if recipe.averaging else network
+        self.taken = 0
+
+    def take(self, rows: Array) -> float:
+        self.network.train()
+        if self.recipe.batch_size:
+            batch = self.network.batch(self.inputs, rows)
+        else:
+            batch = self.whole = self.whole or self.network.batch(self.inputs, rows)
+        loss: float = self.optimizer.step(partial(self._objective, rows, batch))
+        self.taken += 1
+        if self.recipe.averaging:
+            span = self.recipe.averaging * len(self.classes) / len(rows)
+            rate = min(1, max(1 / span, 3 / self.taken))  # the first steps are soon forgotten
+            pairs = self.result.state_dict().values(), self.network.state_dict().values()
+            for average, latest in zip(*pairs, strict=True):
+                if average.is_floating_point():
+                    average.lerp_(latest, rate)
+        return loss
+
+    def _objective(self, rows: Array, batch: Sequence[Any]) -> float:
+        self.optimizer.zero_grad()
+        losses = LOSSES[self.recipe.loss](self.network(*batch), self.classes[rows])
+        loss = (losses * self.weights[rows]).mean()
+        if self.recipe.l2:
+            loss = loss + self.recipe.l2 / (2 * len(self.classes)) * self.network.penalty()
+        loss.backward()  # type: ignore[no-untyped-call]
+        if self.recipe.optimizer != "lbfgs":  # whose line search needs the true gradient
+            torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT)
+        return loss.item()
+
+
+def best_epoch(history: History) -> int:
     best, lowest = 0, math.inf
     for epoch, figures in enumerate(history, 1):
         if figures["validation_loss"] < lowest * (1 - MIN_GAIN):
@@ -106,22 +135,23 @@ def best_epoch(history: list[dict[str, float]]) -> int:
     return best
 
 
-def _shuffled(lengths: Array, size: int, random: np.random.Generator) -> list[Array]:
+def _shuffled(inputs: Inputs, size: int, random: np.random.Generator) -> list[Array]:
     """Deal rows into batches of similar lengths, which need little padding."""
     if not size:
-        return [np.arange(len(lengths))]
-    rows, batches = random.permutation(len(lengths)), []
+        return [np.arange(len(inputs))]
+    rows, batches = random.permutation(len(inputs)), []
     for run in np.array_split(rows, math.ceil(len(rows) / (size * SORTED_BATCHES))):
-        batches += np.array_split(run[np.argsort(lengths[run])], math.ceil(len(run) / size))
+        batches += np.array_split(inputs.by_length(run), math.ceil(len(run) / size))
     return [batches[at] for at in random.permutation(len(batches))]
 
 
 def _validate(network: Network, validation: Examples) -> dict[str, float]:
     """Measure the loss after calibration, which does not punish a model for growing confident."""
-    scores, classes = network.scores(validation.inputs), torch.from_numpy(validation.classes)
+    scores = network.scores(validation.inputs)
+    right = scores.argmax(1).numpy() == validation.classes
     return {
-        "validation_loss": calibrate(scores, classes)[1],
-        "validation_accuracy": float((scores.argmax(1) == classes).float().mean()),
+        "validation_loss": calibrate(scores, validation)[1],
+        "validation_accuracy": float(np.average(right, weights=validation.weights)),
     }
 
 

@@ -1,20 +1,15 @@
 """What the training loop and the exporter need of a model."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
+from scorer.train.preparation import Examples
 from torch import Tensor, nn
 
 from scorer.arrays import Array
 from scorer.batching import Inputs
-
-
-class Examples(NamedTuple):
-    inputs: Inputs
-    classes: Array
-    weights: Array  # how many rows each counts as
 
 
 class Network(nn.Module):
@@ -26,6 +21,9 @@ class Network(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def start_from(self, vectors: Sequence[Array]) -> None:
+        """Take pretrained word vectors, a table for each stream, if there are any."""
 
     def prepare(self, training: Examples) -> Sequence[Any] | None:
         """Take statistics from the training rows. Return their batch, if that made one."""

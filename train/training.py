@@ -1,24 +1,24 @@
-"""From a data set to a calibrated checkpoint."""
+"""From prepared rows to a calibrated checkpoint."""
 
 import logging
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 import torch
 from scorer.train.calibration import calibrate
 from scorer.train.checkpoint import Checkpoint
-from scorer.train.classifier import Classifier, build_network, build_streams
-from scorer.train.dataset import Dataset, Rows
-from scorer.train.loop import best_epoch, fit
-from scorer.train.network import Examples, Network
+from scorer.train.classifier import Classifier, build_network
+from scorer.train.dataset import Dataset
+from scorer.train.loop import History, best_epoch, fit
+from scorer.train.network import Network
+from scorer.train.preparation import Examples, Prepared, Stage
 from scorer.train.recipe import Recipe
 
 from scorer.arrays import Array
-from scorer.batching import Inputs
 from scorer.errors import ScoreError
-from scorer.manifest import Manifest, Stream
+from scorer.manifest import Manifest
 from scorer.metrics import measure
-from scorer.overlap import ordered_map
 from scorer.runtime import check_device_name
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,9 @@ log = logging.getLogger(__name__)
 SUMMARY_FIGURES = ("rows", "accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
 
 
-def train(data: Dataset, recipe: Recipe, device: torch.device) -> Checkpoint:
+def train(prepared: Prepared, device: torch.device) -> Checkpoint:
     """Fit on the training rows and calibrate on the others. Then, with `refit`, fit on both."""
+    data, recipe, stage, held, refit = prepared
     log.info(
         "Training on %s: %s rows of %d classes, and %s for validation.",
         device,
@@ -37,47 +38,46 @@ def train(data: Dataset, recipe: Recipe, device: torch.device) -> Checkpoint:
     )
     weights = _class_weights(data, recipe)
 
-    def encode(rows: Rows) -> tuple[list[Stream], Examples]:
-        streams = build_streams(rows.texts, len(data.labels), recipe)
-        return streams, _examples(streams, rows)
+    def learn(
+        stage: Stage, held: Examples | None, member: int, epochs: int
+    ) -> tuple[Network, History]:
+        if recipe.ensemble > 1:
+            log.info("Member %d of %d.", member + 1, recipe.ensemble)
+        settings = replace(recipe, seed=recipe.seed + member, epochs=epochs)
+        torch.manual_seed(settings.seed)
+        network = build_network(stage.tokenizer, len(data.labels), settings)
+        network.start_from(stage.vectors)
+        return network, fit(network.to(device), stage.examples, held, weights, settings)
 
-    def new_network(streams: list[Stream]) -> Network:
-        torch.manual_seed(recipe.seed)
-        return build_network(streams, len(data.labels), recipe).to(device)
-
-    refits = recipe.refit and len(data.everything) > len(data.training)
-    stages = list(ordered_map(encode, [data.training, data.everything][: 1 + refits], 2))
-    streams, used = stages.pop(0)
-    network, held = new_network(streams), _examples(streams, data.validation)
-    history = fit(network, used, held, weights, recipe)
-    scores = network.scores(held.inputs)
-    sharpness, _ = calibrate(scores, torch.from_numpy(held.classes))
+    learned = [learn(stage, held, member, recipe.epochs) for member in range(recipe.ensemble)]
+    members, histories = map(list, zip(*learned, strict=True))
+    scores = Classifier(members).scores(held.inputs)
+    sharpness, _ = calibrate(scores, held)
     probabilities = (scores * sharpness).softmax(1).numpy()
     figures = measure(held.classes, probabilities.argmax(1), probabilities, data.labels.names)
 
-    for streams, used in stages:
-        log.info("Training again on all %s rows.", f"{len(used.classes):,}")
-        network = new_network(streams)
-        fit(network, used, None, weights, replace(recipe, epochs=best_epoch(history)))
+    if refit:
+        stage = refit
+        log.info("Training again on all %s rows.", f"{len(data.everything):,}")
+        members = [learn(stage, None, k, best_epoch(h))[0] for k, h in enumerate(histories)]
 
     manifest = Manifest(
         labels=data.labels,
         columns=data.columns,
         label_column=data.label_column,
-        streams=streams,
-        batch_ids=network.batch_ids,
-        prefers_gpu=network.prefers_gpu,
+        tokenizer=stage.tokenizer,
+        batch_ids=members[0].batch_ids,
+        prefers_gpu=members[0].prefers_gpu,
         recipe=asdict(recipe),
         training={
-            "rows": len(used.classes),
+            **_statistics(stage.examples, held),
             **data.left_out,
-            "class_rows": np.bincount(used.classes).tolist(),
-            "best_epoch": best_epoch(history),
-            "history": history,
+            "best_epoch": best_epoch(histories[0]),
+            "history": histories[0],
         },
         validation={name: figures[name] for name in SUMMARY_FIGURES},
     )
-    return Checkpoint(manifest, Classifier(network.cpu(), sharpness))
+    return Checkpoint(manifest, Classifier(members, sharpness).cpu())
 
 
 def choose_device(name: str) -> torch.device:
@@ -93,16 +93,24 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def _examples(streams: list[Stream], rows: Rows) -> Examples:
-    return Examples(Inputs(streams, rows.texts), rows.classes, rows.weights)
+def _statistics(used: Examples, held: Examples) -> dict[str, Any]:
+    """Unknown words are counted in validation rows, which the vocabulary did not see."""
+    return {
+        "rows": len(used.classes),
+        "class_rows": np.bincount(used.classes).tolist(),
+        "mean_words": float(used.inputs.words.mean()),
+        "unknown_word_rate": float(held.inputs.unknown.sum() / max(1, held.inputs.words.sum())),
+    }
 
 
 def _class_weights(data: Dataset, recipe: Recipe) -> Array:
     """Return a weight for each class, such that the mean row has weight 1."""
-    counts = np.bincount(data.training.classes)
-    weights = 1 / counts if recipe.class_weights == "balanced" else np.ones(len(counts))
+    counts = np.bincount(data.everything.classes)
+    weights = np.ones(len(counts))
     if isinstance(recipe.class_weights, dict):
         for label, weight in recipe.class_weights.items():
             weights[data.labels.number(label, "class_weights")] = weight
+    else:
+        weights /= counts ** {"none": 0, "sqrt": 0.5, "balanced": 1}[recipe.class_weights]
     scaled: Array = weights / np.average(weights, weights=counts)
     return scaled

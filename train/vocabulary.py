@@ -1,17 +1,28 @@
 """Choose what a model knows, from its training rows."""
 
+import string
+import unicodedata
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scorer.train.recipe import Recipe
+from scorer.train.recipe import Recipe, of_column
 
 from scorer.arrays import Array, to_arrow
-from scorer.text.characters import current_characters
+from scorer.batching import distinct
+from scorer.manifest import Stream, Tokenizer
+from scorer.text.characters import current_characters, fold
 from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
+from scorer.text.overlap import Overlap, distinct_terms, term_keys
+from scorer.text.sentences import Windows
 from scorer.text.tokens import Tokens, split
+from scorer.text.words import DROPPED, Rules, WordEncoder
 
 SAMPLE_BYTES = 2**27  # counting in more text than this costs memory and changes little
+MAX_WEIGHTS = 2**24  # of a linear model: with many classes, its file stays near 64 MB
+RARE_ONE_IN = 200
+MAX_FORMS = 2**19
 MAX_SPELLED = 200  # characters of a word; a longer one is not a word, and could be a whole text
 
 
@@ -21,11 +32,26 @@ class WordCounts(NamedTuple):
     counts: Array
 
 
-def count_words(texts: pa.Array) -> WordCounts:
-    if texts.nbytes > SAMPLE_BYTES:
-        kept = max(1, len(texts) * SAMPLE_BYTES // texts.nbytes)
-        texts = texts.take(to_arrow(np.random.default_rng(0).permutation(len(texts))[:kept]))
-    tokens = split(texts, current_characters())
+def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> Tokenizer:
+    pairs = len(columns) == 2
+    columns = [_sample(distinct(texts).texts if pairs else texts) for texts in columns]
+    size = min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(columns)))
+    streams = []
+    for k, texts in enumerate(columns):
+        linear = recipe.model == "linear"
+        encoder = build_ngrams(texts, recipe, size) if linear else build_words(texts, recipe, k)
+        streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
+    return Tokenizer(streams, build_overlap(columns) if pairs and recipe.overlap else None)
+
+
+def _sample(texts: pa.Array) -> pa.Array:
+    if texts.nbytes <= SAMPLE_BYTES:
+        return texts
+    kept = max(1, len(texts) * SAMPLE_BYTES // texts.nbytes)
+    return texts.take(to_arrow(np.random.default_rng(0).permutation(len(texts))[:kept]))
+
+
+def count_words(tokens: Tokens) -> WordCounts:
     words = np.from_dlpack(to_arrow(tokens.keys).dictionary_encode().indices)
     counts = np.bincount(words)
     examples = np.empty(len(counts), np.int64)
@@ -43,7 +69,7 @@ def commonest(counts: Array, min_count: int, most: int) -> Array:
 
 def build_ngrams(texts: pa.Array, recipe: Recipe, size: int) -> NgramEncoder:
     """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
-    tokens, examples, counts = count_words(texts)
+    tokens, examples, counts = count_words(split(texts, current_characters()))
     spelled = map(tokens.spell, examples[commonest(counts, recipe.min_count, size // 2)])
     words = [word for word in spelled if len(word) <= MAX_SPELLED]
 
@@ -71,3 +97,57 @@ def _count_repeats(keys: Array, min_count: int) -> tuple[Array, Array]:
     later = keys[extra:]
     repeats, counts = np.unique(later[later == keys[: len(later)]], return_counts=True)
     return repeats, counts + extra
+
+
+def build_words(texts: pa.Array, recipe: Recipe, column: int) -> WordEncoder:
+    """Keep the commonest words. The padding and unknown-word ids count toward the size."""
+    rules = _rules(texts, recipe, column)
+    tokens, examples, counts = count_words(rules.tokens(texts, current_characters())[0])
+    meanings: dict[str, str | None] = {}
+    totals: Counter[str] = Counter()
+    for at in commonest(counts, 1, MAX_FORMS):
+        if len(form := tokens.spell(examples[at])) <= MAX_SPELLED:
+            if word := meanings.setdefault(form, rules.word(form)):
+                totals[word] += counts[at]
+    ranked = totals.most_common(recipe.vocabulary_size - 2)
+    words = [word for word, count in ranked if count >= recipe.min_count]
+
+    ids = {None: DROPPED} | {word: at for at, word in enumerate(words, 1)}
+    forms = {form: ids[word] for form, word in meanings.items() if word in ids and word}
+    forms |= dict.fromkeys(rules.dropped, DROPPED)
+    form_ids = np.array(list(forms.values()), np.int32)
+    return WordEncoder(current_characters(), rules, words, list(forms), form_ids)
+
+
+def _rules(texts: pa.Array, recipe: Recipe, column: int) -> Rules:
+    categories = "PS" if recipe.letters_only else "P"
+    everything = (c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] in categories)
+    marks = sorted({*everything, *string.punctuation} - set(recipe.kept_punctuation))
+    punctuation = "".join(mark for mark in marks if fold(mark) == mark)
+    sentences = of_column(recipe.sentences, column)
+    return Rules(
+        remove_urls=recipe.remove_urls,
+        deleted=punctuation if recipe.punctuation == "delete" else "",
+        dropped=punctuation if recipe.punctuation == "split" or recipe.letters_only else "",
+        letters_only=recipe.letters_only,
+        stem=recipe.stem,
+        keep_unknown=recipe.unknown == "keep",
+        keep_end=recipe.truncate == "start",
+        distinct=recipe.model == "multihot",
+        windows=Windows.fitted(texts, sentences, recipe.sentence_length) if sentences else None,
+    )
+
+
+def build_overlap(columns: list[pa.Array]) -> Overlap:
+    """Weigh each term by its inverse document frequency."""
+    texts = pa.concat_arrays([column.cast(pa.large_binary()) for column in columns])
+    tokens = split(texts, current_characters())
+    kinds = [distinct_terms(keys, tokens.offsets) for keys in term_keys(tokens)]
+    keys = np.concatenate([keys for keys, _ in kinds])
+    counts = np.concatenate([np.bincount(terms.ids) for _, terms in kinds])
+    # Terms in very few texts weigh as much as unknown ones. Otherwise the training texts, whose
+    # terms are all known, would look different from any others.
+    floor = max(2, len(texts) // RARE_ONE_IN)
+    kept = commonest(counts, floor + 1, 2**17)
+    rarity = np.log((len(texts) + floor) / np.append(floor, counts[kept]))
+    return Overlap(current_characters(), keys[kept], rarity.astype(np.float32))

@@ -22,7 +22,7 @@ COMMANDS = {
     "info": info,
 }
 INTERRUPTED = 130
-TRAINING_PACKAGES = ("torch", "onnx", "onnxscript")
+EXTRAS = {"torch": "train", "onnx": "train", "onnxscript": "train", "nltk": "nltk"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -51,9 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ScoreError as error:
         return _fail(str(error), error.exit_code)
     except ModuleNotFoundError as error:
-        if error.name not in TRAINING_PACKAGES:
+        if not (extra := EXTRAS.get(error.name or "")):
             raise
-        return _fail(f"This needs {error.name}; in score's folder, run: pip install '.[train]'")
+        return _fail(f"This needs {error.name}; in score's folder, run: pip install '.[{extra}]'")
     except BrokenPipeError:  # the reader has all it wants, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -10,7 +10,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "checkpoint", type=Path, metavar="CHECKPOINT", help="the .pt file that `score train` wrote"
     )
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL.onnx")
+    parser.add_argument(
+        "-o", "--output", type=options.model_path, required=True, metavar="MODEL.onnx"
+    )
     parser.add_argument(
         "--sample", type=Path, metavar="FILE", help="check on these rows as well as generated ones"
     )

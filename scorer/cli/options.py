@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 
@@ -52,6 +53,8 @@ def add_probabilities(parser: argparse.ArgumentParser) -> None:
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--join", metavar="FILE", help="take further columns from this file")
+    parser.add_argument("--on", metavar="KEY", help="the column that both files have")
     group = parser.add_argument_group("text files")
     group.add_argument("--encoding", default="utf-8", help="such as cp1252 (default: utf-8)")
     group.add_argument(
@@ -70,6 +73,12 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether double quotes enclose cells (default: yes, unless a tab file misuses them)",
     )
+
+
+def model_path(text: str) -> Path:
+    if not text.lower().endswith(".onnx") or Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"name a file that ends in .onnx, not {text!r}")
+    return Path(text)
 
 
 class Assignments(argparse.Action):

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scorer.cli import options
@@ -9,15 +10,24 @@ from scorer.train.recipe import load_recipe, shipped_recipes
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="a file of texts and labels")
     parser.add_argument(
-        "--text", action="append", required=True, metavar="COLUMN", help="the text column"
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a file of texts and labels, or a folder with a subfolder of text files for each label",
     )
-    parser.add_argument("--label", required=True, metavar="COLUMN", help="the label column")
+    parser.add_argument(
+        "--text",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="the text column; twice for pairs",
+    )
+    parser.add_argument("--label", metavar="COLUMN", help="the label column")
     parser.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=options.model_path,
         required=True,
         metavar="MODEL.onnx",
         help="the checkpoint goes beside it, as MODEL.pt",
@@ -43,21 +53,35 @@ def describe(parser: argparse.ArgumentParser) -> None:
         "--group", metavar="COLUMN", help="keep rows that share a value on one side of the split"
     )
     parser.add_argument("--weight", metavar="COLUMN", help="how many rows each row counts as")
+    parser.add_argument(
+        "--vectors",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="word vectors: GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER; several are averaged",
+    )
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     options.add_json(parser)
     options.add_reading(parser)
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    recipe = load_recipe(arguments.recipe or "default", arguments.settings)
+    default = "pair" if len(arguments.text) == 2 else "default"
+    name = default if arguments.recipe in (None, "default") else arguments.recipe
+    recipe = load_recipe(name, arguments.settings)
 
-    from scorer.export.build import train_and_export
     from scorer.tables.reader import Reading
     from scorer.train.dataset import Sources
+    from scorer.train.preparation import prepare
 
     reading = Reading(**options.fields_of(Reading, arguments))
     sources = Sources(**options.fields_of(Sources, arguments), reading=reading)
-    manifest = train_and_export(sources, recipe, arguments.output, arguments.device)
+    # Importing PyTorch and its exporter takes as long as preparing the rows, so do both at once.
+    with ThreadPoolExecutor(1) as background:
+        prepared = background.submit(prepare, sources, recipe)
+        from scorer.export.build import train_and_export
+
+    manifest = train_and_export(prepared.result(), arguments.output, arguments.device)
     figures = manifest.validation
     if arguments.json:
         report = {"model": str(arguments.output), "training": manifest.training}

@@ -16,7 +16,7 @@ from scorer.arrays import Array, read_only
 from scorer.columns import matching
 from scorer.errors import ScoreError
 from scorer.kernels import kernel
-from scorer.overlap import ordered_map, usable_cores
+from scorer.parallel import ordered_map, usable_cores
 from scorer.tables import jsontypes
 from scorer.tables.cells import json_values
 from scorer.tables.lines import TOO_LONG, LineReader, cut_out, joined_bytes, literal

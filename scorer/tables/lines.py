@@ -20,12 +20,7 @@ TOO_LONG = f"is over the limit of {MAX_ROW_BYTES // 2**20} MiB"
 class LineReader(Reader):
     def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
-        try:
-            self.encoding = codecs.lookup(reading.encoding).name
-        except LookupError:
-            raise UsageError(
-                f"There is no encoding {reading.encoding!r}; try cp1252, utf-16 or shift-jis."
-            ) from None
+        self.encoding = codec_name(reading.encoding)
         self.has_mark = self.file.read_at(3, 0) == codecs.BOM_UTF8
 
     def blocks(self) -> Iterator[tuple[bytes, float]]:
@@ -48,10 +43,23 @@ class LineReader(Reader):
         return lines
 
     def wrong_encoding(self) -> ScoreError:
-        return ScoreError(
-            f"{self.path} is not {self.encoding} text; name its encoding with --encoding, "
-            "such as cp1252 or utf-16."
-        )
+        return wrong_encoding(self.path, self.encoding)
+
+
+def codec_name(encoding: str) -> str:
+    try:
+        return codecs.lookup(encoding).name
+    except LookupError:
+        raise UsageError(
+            f"There is no encoding {encoding!r}; try cp1252, utf-16 or shift-jis."
+        ) from None
+
+
+def wrong_encoding(path: object, encoding: str) -> ScoreError:
+    return ScoreError(
+        f"{path} is not {encoding} text; name its encoding with --encoding, "
+        "such as cp1252 or utf-16."
+    )
 
 
 def cut_out(data: bytes, bounds: Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """What every format's reader offers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,8 +18,10 @@ UNTYPED = {b"untyped": b"true"}  # marks a string field whose values may stand f
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """What a text file cannot say of itself."""
+    """The file to join, and what a text file cannot say of itself."""
 
+    join: str | os.PathLike[str] | None = None
+    on: str | None = None
     encoding: str = "utf-8"
     header: bool = True
     delimiter: str | None = None

@@ -16,14 +16,16 @@ class Encoded(NamedTuple):
     offsets: Array  # each text's first id, then the number of ids
     blank: Array  # per text: null, or nothing but white space
     cut: Array  # per text: the model sees only part of it
+    words: Array  # per text: how many it has, before any are cut
+    unknown: Array  # per text: how many of those the vocabulary lacks
 
     @staticmethod
     def join(parts: list["Encoded"]) -> "Encoded":
         if len(parts) == 1:
             return parts[0]
-        fields = ((part.ids, part.lengths, part.blank, part.cut) for part in parts)
-        ids, lengths, blank, cut = map(np.concatenate, zip(*fields, strict=True))
-        return Encoded(ids, offsets_of(lengths), blank, cut)
+        fields = (part._replace(offsets=part.lengths) for part in parts)
+        ids, lengths, *rest = map(np.concatenate, zip(*fields, strict=True))
+        return Encoded(ids, offsets_of(lengths), *rest)
 
     @property
     def lengths(self) -> Array:
@@ -57,6 +59,45 @@ class Encoder(Protocol):
     def encode(self, texts: pa.Array, max_length: int) -> Encoded: ...
 
     def to_json(self) -> dict[str, Any]: ...
+
+
+def merge_distinct(
+    parts: list[tuple[Array, Array]], size: int, max_length: int, cut: Array
+) -> tuple[Array, Array]:
+    """Merge lists of ids and their offsets, text by text, leaving out 0 and repeats."""
+    ids = np.empty(sum(len(part) for part, _ in parts) + 1, np.int32)
+    offsets = np.zeros(len(cut) + 1, np.int64)
+    seen = np.zeros(size, np.uint8)
+    _merge_distinct(*zip(*parts, strict=True), max_length, seen, ids, offsets, cut)
+    return ids[: offsets[-1]], offsets
+
+
+@kernel
+def _merge_distinct(
+    parts: tuple[Array, ...],
+    bounds: tuple[Array, ...],
+    max_length: int,
+    seen: Array,
+    ids: Array,
+    offsets: Array,
+    cut: Array,
+) -> None:
+    used = 0
+    for row in range(len(cut)):
+        start, stamp = used, row % 255 + 1
+        if row and stamp == 1:
+            for entry in range(len(seen)):
+                seen[entry] = 0
+        seen[0] = stamp
+        for part in range(len(parts)):
+            found = parts[part]
+            for at in range(bounds[part][row], bounds[part][row + 1]):
+                ids[np.uintp(used)] = entry = found[np.uintp(at)]
+                used += seen[np.uint32(entry)] != stamp
+                seen[np.uint32(entry)] = stamp
+        if used > start + max_length:
+            used, cut[row] = start + max_length, True
+        offsets[row + 1] = used
 
 
 @kernel

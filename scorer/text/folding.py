@@ -30,10 +30,13 @@ class Folded(NamedTuple):
     cut: Array  # per text: it is longer than MAX_BYTES
 
 
-def fold_texts(texts: pa.Array, characters: Characters) -> Folded:
+def fold_texts(texts: pa.Array, characters: Characters, keep_end: bool = False) -> Folded:
     data, starts, stops = byte_ranges(texts)
     cut = stops - starts > MAX_BYTES
-    stops = np.minimum(stops, starts + MAX_BYTES)
+    if keep_end:
+        starts = np.maximum(starts, stops - MAX_BYTES)
+    else:
+        stops = np.minimum(stops, starts + MAX_BYTES)
     size = int((stops - starts).sum()) + len(starts) + 2
     offsets = np.zeros(len(starts) + 1, np.int64)
     for room in (size + 256, size * MAX_GROWTH):

@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from scorer.arrays import Array, from_strings
 from scorer.kernels import inlined, kernel
-from scorer.packing import pack, unpack
+from scorer.packing import pack, unpack, unpack_words
 from scorer.text.characters import Characters
-from scorer.text.encoded import Encoded
+from scorer.text.encoded import Encoded, merge_distinct
 from scorer.text.index import Index
 from scorer.text.tokens import Tokens, ranks, scramble, split, token_start
 
@@ -57,18 +57,15 @@ class NgramEncoder:
         pieces, piece_offsets = piece_keys(tokens, unknown, self.max_piece)
         phrases, phrase_offsets = phrase_keys(tokens, self.max_phrase)
 
-        ids = np.empty(len(words) + len(pieces) + len(phrases) + 1, np.int32)
-        offsets, cut = np.zeros(len(texts) + 1, np.int64), tokens.cut
-        _merge_distinct(
-            (words, self.index.find(pieces), self.index.find(phrases)),
-            (tokens.offsets, piece_offsets[ranks(unknown, tokens.offsets)], phrase_offsets),
-            max_length,
-            np.zeros(self.size, np.uint8),
-            ids,
-            offsets,
-            cut,
-        )
-        return Encoded(ids[: offsets[-1]], offsets, tokens.blank, cut)
+        unknown_offsets = ranks(unknown, tokens.offsets)
+        parts = [
+            (words, tokens.offsets),
+            (self.index.find(pieces), piece_offsets[unknown_offsets]),
+            (self.index.find(phrases), phrase_offsets),
+        ]
+        ids, offsets = merge_distinct(parts, self.size, max_length, tokens.cut)
+        counts = (bounds[1:] - bounds[:-1] for bounds in (tokens.offsets, unknown_offsets))
+        return Encoded(ids, offsets, tokens.blank, tokens.cut, *counts)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -85,7 +82,7 @@ class NgramEncoder:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         return cls(
             Characters.from_json(stored["characters"]),
-            stored["words"].split(" ") if stored["words"] else [],
+            unpack_words(stored["words"]),
             unpack(stored["phrases"], "<u8"),
             unpack(stored["pieces"], "<u8"),
             stored["max_phrase"],
@@ -178,31 +175,3 @@ def _piece_keys(
                 word[step] = scramble(characters[start + step])
             used = _write_runs(word, 0, count, EDGE, PIECE_FACTOR, longest, keys, used)
         offsets[at + 1] = used
-
-
-@kernel
-def _merge_distinct(
-    parts: tuple[Array, ...],
-    bounds: tuple[Array, ...],
-    max_length: int,
-    seen: Array,
-    ids: Array,
-    offsets: Array,
-    cut: Array,
-) -> None:
-    used = 0
-    for row in range(len(cut)):
-        start, stamp = used, row % 255 + 1
-        if row and stamp == 1:
-            for entry in range(len(seen)):
-                seen[entry] = 0
-        seen[0] = stamp
-        for part in range(len(parts)):
-            found = parts[part]
-            for at in range(bounds[part][row], bounds[part][row + 1]):
-                ids[np.uintp(used)] = entry = found[np.uintp(at)]
-                used += seen[np.uint32(entry)] != stamp
-                seen[np.uint32(entry)] = stamp
-        if used > start + max_length:
-            used, cut[row] = start + max_length, True
-        offsets[row + 1] = used

@@ -1,5 +1,6 @@
 """Split texts into tokens, and hash them."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from scorer.arrays import Array
 from scorer.kernels import inlined, kernel
-from scorer.text.characters import KIND_SHIFT, POINT_MASK, SPACE, SYMBOL, Characters
+from scorer.text.characters import CODE_POINTS, KIND_SHIFT, POINT_MASK, SPACE, SYMBOL, Characters
 from scorer.text.folding import fold_texts
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -36,12 +37,24 @@ class Tokens(NamedTuple):
         return points.astype("<u4").tobytes().decode("utf-32-le")
 
 
-def split(texts: pa.Array, characters: Characters) -> Tokens:
+def split(
+    texts: pa.Array, characters: Characters, deleted: str = "", keep_end: bool = False
+) -> Tokens:
     """Tokenize an Arrow array of strings. A null or blank text has no tokens."""
-    folded, bounds, cut = fold_texts(texts, characters)
+    folded, bounds, cut = fold_texts(texts, characters, keep_end)
+    if deleted:
+        gone = _marked(deleted).take(folded & POINT_MASK)
+        folded, bounds = folded[~gone], bounds - ranks(gone.nonzero()[0], bounds)
     ends, keys = np.empty(len(folded), np.uint32), np.empty(len(folded), np.uint64)
     count = _hash_tokens(folded, ends, keys, np.empty((2, BLOCK), np.uint64))
     return Tokens(folded, ends[:count], keys[:count], ranks(ends[:count], bounds + 1), cut)
+
+
+@cache
+def _marked(characters: str) -> Array:
+    marks = np.zeros(CODE_POINTS, bool)
+    marks[list(map(ord, characters))] = True
+    return marks
 
 
 def ranks(values: Array, limits: Array) -> Array:

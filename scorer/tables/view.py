@@ -1,0 +1,82 @@
+"""A file's columns together with those of the file joined to it, if there is one."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.arrays import Array, to_arrow
+from scorer.columns import as_text, find_column, find_texts, matching
+from scorer.errors import UsageError
+from scorer.manifest import Manifest
+from scorer.tables.reader import Reader, Reading
+
+if TYPE_CHECKING:
+    from scorer.tables.join import Join
+
+
+class Rows(NamedTuple):
+    texts: list[pa.Array]  # null in a row that has no match
+    joined: pa.Table  # other columns asked of the joined file
+    unmatched: Array
+
+
+def open_join(reading: Reading) -> "Join | None":
+    if bool(reading.join) != bool(reading.on):
+        raise UsageError("--join and --on go together; give both.")
+    if not (reading.join and reading.on):
+        return None
+    from scorer.tables.join import Join
+
+    return Join(reading.join, reading.on, reading)
+
+
+class View:
+    """Where both files have a name, it means the first file's column."""
+
+    def __init__(self, reader: Reader, join: "Join | None") -> None:
+        self.reader, self.join = reader, join
+        self.names, self.source = list(reader.names), str(reader.path)
+        if join:
+            self._key = find_column(reader.names, join.on, "--on", self.source)
+            self.names += [n for n in join.table.column_names if not matching(reader.names, n)]
+            self.source += f" joined to {join.path}"
+
+    def find(self, name: str, option: str) -> str:
+        return find_column(self.names, name, option, self.source)
+
+    def find_texts(self, asked: Sequence[str], manifest: Manifest, label: str = "") -> list[str]:
+        def strings() -> list[str]:
+            found = self.reader.strings() + (self.join.strings if self.join else [])
+            others = matching(found, label) + ([self._key] if self.join else [])
+            return [name for name in self.names if name in found and name not in others]
+
+        return find_texts(self.names, asked, manifest, self.source, strings)
+
+    def is_joined(self, name: str) -> bool:
+        return name not in self.reader.names
+
+    def wanted(self, typed: Sequence[pa.Field], texts: Sequence[str]) -> pa.Schema:
+        """Describe what to read from the first file to have these columns."""
+        names = [*texts, *([self._key] if self.join else [])]
+        have = {field.name for field in typed}
+        extra = [name for name in names if name not in have and not self.is_joined(name)]
+        return pa.schema([*typed, *self.reader.text_schema(extra)])
+
+    def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> Rows:
+        """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""
+        if not self.join:
+            columns = [as_text(table[name], name) for name in texts]
+            return Rows(columns, pa.table({}), np.zeros(len(table), bool))
+        matches, unmatched = self.join.rows_for(table[self._key])
+        own = to_arrow(np.arange(len(table)), ~unmatched)
+        columns = [
+            self.join.text(name, matches)
+            if self.is_joined(name)
+            else as_text(table[name], name).take(own)
+            for name in texts
+        ]
+        if len(texts) == 1:
+            columns = [as_text(columns[0], texts[0])]
+        return Rows(columns, self.join.table.select(joined).take(matches), unmatched)

@@ -1,0 +1,177 @@
+"""How much two texts have in common: the graph's `features` input.
+
+It counts shared terms whether or not the model has met them, so it carries over to new topics.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.arrays import Array, to_arrow
+from scorer.kernels import kernel
+from scorer.packing import pack, unpack
+from scorer.text.characters import Characters
+from scorer.text.index import Index
+from scorer.text.ngrams import PHRASE_FACTOR, PIECE_FACTOR
+from scorer.text.tokens import Tokens, scramble, split, token_start
+
+STEM = 5  # a word's first characters stand in for its stem, in any language
+KINDS = 3  # of term: stems, words, and pairs of stems
+LEADS = (20, 75, 300)  # tokens; a match near the start of a text says more
+PER_KIND = 2 * (len(LEADS) + 1) + 3
+FEATURES = KINDS * PER_KIND + 4
+
+
+class Terms(NamedTuple):
+    """The distinct terms of one kind in each text."""
+
+    ids: Array
+    positions: Array  # of the first use
+    weights: Array
+    counts: Array
+    offsets: Array
+
+
+def term_keys(tokens: Tokens) -> list[Array]:
+    """Return, for each kind, the key of the term that ends at each token."""
+    stems = np.empty(len(tokens.keys), np.uint64)
+    _stem_keys(tokens.characters, tokens.ends, stems)
+    before = np.roll(stems, 1)
+    before[tokens.offsets[:-1][~tokens.blank]] = 1
+    return [stems, tokens.keys, before * PHRASE_FACTOR + stems]
+
+
+def distinct_terms(keys: Array, bounds: Array) -> tuple[Array, Terms]:
+    """Return the different keys, and each text's terms as positions in them, with weight 1."""
+    coded = to_arrow(keys).dictionary_encode()
+    ids, positions, counts = (np.empty(len(keys), np.int32) for _ in range(3))
+    offsets, places = np.zeros(len(bounds), np.int64), np.full(len(coded.dictionary), -1)
+    _collect(np.from_dlpack(coded.indices), bounds, places, ids, positions, counts, offsets)
+    used = offsets[-1]
+    terms = Terms(ids[:used], positions[:used], np.ones(used, np.float32), counts[:used], offsets)
+    return np.from_dlpack(coded.dictionary).copy(), terms
+
+
+@dataclass(frozen=True, eq=False)
+class Overlap:
+    characters: Characters
+    keys: Array  # of the commonest terms
+    rarity: Array  # an unknown term's weight, then each key's
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.keys)
+
+    def features(self, texts: list[pa.Array], rows: list[Array]) -> Array:
+        """Compare pairs. `texts` are each side's distinct texts, and `rows` the ones of each row."""
+        tokens = split(
+            pa.concat_arrays([t.cast(pa.large_binary()) for t in texts]), self.characters
+        )
+        first, second = rows[0].astype(np.int64), rows[1] + np.int64(len(texts[0]))
+        counts = np.diff(tokens.offsets)
+        found = np.zeros((len(first), FEATURES), np.float32)
+        found[:, -4], found[:, -3] = np.log1p(counts[first]) / 5, np.log1p(counts[second]) / 5
+        found[:, -2], found[:, -1] = counts[first] == 0, counts[second] == 0
+
+        # The longer text of a pair is laid out once for all its rows, and the shorter looked up.
+        swapped = counts[first] > counts[second]
+        short, long = np.where(swapped, second, first), np.where(swapped, first, second)
+        order = long.argsort()
+        for kind, all_keys in enumerate(term_keys(tokens)):
+            keys, terms = distinct_terms(all_keys, tokens.offsets)
+            terms = terms._replace(weights=self.rarity[self._index.find(keys)][terms.ids])
+            sums = np.zeros((len(first), PER_KIND), np.float64)
+            _compare(*terms, short, long, swapped, order, np.full(len(keys), -1), sums)
+            found[:, kind * PER_KIND : (kind + 1) * PER_KIND] = sums
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "characters": self.characters.to_json(),
+            "keys": pack(self.keys, "<u8"),
+            "rarity": pack(self.rarity, "<f4"),
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        characters = Characters.from_json(stored["characters"])
+        return cls(characters, unpack(stored["keys"], "<u8"), unpack(stored["rarity"], "<f4"))
+
+
+@kernel
+def _stem_keys(characters: Array, ends: Array, keys: Array) -> None:
+    for token in range(len(ends)):
+        start, key = token_start(characters, ends, token), np.uint64(1)
+        for at in range(start, min(start + STEM, np.int64(ends[token]))):
+            key = key * PIECE_FACTOR + scramble(characters[at])
+        keys[token] = key
+
+
+@kernel
+def _collect(
+    codes: Array,
+    bounds: Array,
+    places: Array,
+    ids: Array,
+    positions: Array,
+    counts: Array,
+    offsets: Array,
+) -> None:
+    used = 0
+    for text in range(len(bounds) - 1):
+        for at in range(bounds[text], bounds[text + 1]):
+            code = codes[at]
+            if places[code] < offsets[text]:
+                places[code], ids[used] = used, code
+                positions[used], counts[used] = at - bounds[text], 0
+                used += 1
+            counts[places[code]] += 1
+        offsets[text + 1] = used
+
+
+@kernel
+def _compare(
+    ids: Array,
+    positions: Array,
+    weights: Array,
+    counts: Array,
+    offsets: Array,
+    short: Array,
+    long: Array,
+    swapped: Array,
+    order: Array,
+    places: Array,
+    sums: Array,
+) -> None:
+    """Write, for each row: the share of each text's weight that the other has, within each lead
+    and anywhere; the cosine; the log of the weight shared; and the heaviest term shared."""
+    step, current, long_weight, long_square = len(LEADS) + 1, -1, 0.0, 0.0
+    for row in order:
+        if long[row] != current:
+            current, long_weight, long_square = long[row], 1e-9, 1e-9
+            for at in range(offsets[current], offsets[current + 1]):
+                places[ids[at]] = at
+                long_weight += weights[at]
+                long_square += weights[at] ** 2 * counts[at]
+        out, short_weight, short_square = sums[row], 1e-9, 1e-9
+        mine, theirs = (step, 0) if swapped[row] else (0, step)
+        for at in range(offsets[short[row]], offsets[short[row] + 1]):
+            weight, other = weights[at], places[ids[at]]
+            short_weight += weight
+            short_square += weight**2 * counts[at]
+            if offsets[current] <= other < offsets[current + 1]:
+                for lead in range(step):
+                    anywhere = lead == len(LEADS)
+                    out[mine + lead] += weight * (anywhere or positions[other] < LEADS[lead])
+                    out[theirs + lead] += weight * (anywhere or positions[at] < LEADS[lead])
+                out[-3] += weight**2 * np.sqrt(np.float64(counts[at]) * counts[other])
+                out[-2] += weight
+                out[-1] = max(out[-1], weight / 10)
+        for lead in range(step):
+            out[mine + lead] /= short_weight
+            out[theirs + lead] /= long_weight
+        out[-3] /= np.sqrt(short_square * long_square)
+        out[-2] = np.log1p(out[-2]) / 5

@@ -1,0 +1,76 @@
+"""Cut texts into sentences with NLTK's Punkt, whose parameters the model file holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.arrays import Array, from_strings, offsets_of
+from scorer.text.characters import LOOKALIKES
+from scorer.text.folding import MAX_BYTES
+
+FIT_CHARACTERS = 4_000_000
+PLAIN = str.maketrans({odd: plain for odd, plain in LOOKALIKES.items() if not plain.isalpha()})
+
+
+def _strings(texts: pa.Array) -> list[str]:
+    values = texts.cast(pa.large_binary()).to_pylist()
+    decoded = ((value or b"")[:MAX_BYTES].decode(errors="replace") for value in values)
+    return [text if text.isascii() else text.translate(PLAIN) for text in decoded]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The first `length` words of each of a text's first `count` sentences."""
+
+    count: int
+    length: int
+    abbreviations: list[str]
+    collocations: list[list[str]]
+    starters: list[str]
+    orthography: dict[str, int]
+
+    @classmethod
+    def fitted(cls, texts: pa.Array, count: int, length: int) -> Self:
+        from nltk.tokenize.punkt import PunktTrainer
+
+        found = PunktTrainer("\n\n".join(_strings(texts[:20_000]))[:FIT_CHARACTERS]).get_params()
+        return cls(
+            count,
+            length,
+            sorted(found.abbrev_types),
+            sorted(map(list, found.collocations)),
+            sorted(found.sent_starters),
+            {word: uses for word, uses in sorted(found.ortho_context.items()) if uses},
+        )
+
+    @cached_property
+    def _punkt(self) -> Any:
+        from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
+
+        parameters = PunktParameters()
+        parameters.abbrev_types = set(self.abbreviations)
+        parameters.collocations = set(map(tuple, self.collocations))
+        parameters.sent_starters = set(self.starters)
+        parameters.ortho_context = _Orthography(self.orthography)
+        return PunktSentenceTokenizer(parameters)
+
+    def sentences(self, texts: pa.Array) -> tuple[pa.Array, Array, Array]:
+        """Return the kept sentences, where each text's begin, and which texts have more."""
+        sentences, counts = [], []
+        for text in _strings(texts):
+            spans = list(islice(self._punkt.span_tokenize(text), self.count + 1))
+            sentences += [text[start:stop] for start, stop in spans[: self.count]]
+            counts.append(len(spans))
+        found = np.array(counts, np.int64)
+        return from_strings(sentences), offsets_of(found.clip(max=self.count)), found > self.count
+
+
+class _Orthography(dict[str, int]):
+    """Punkt's own defaultdict would grow with every new word that is looked up."""
+
+    def __missing__(self, word: str) -> int:
+        return 0

@@ -1,0 +1,81 @@
+"""The default model for pairs: a linear model of each text, and a comparison of the two."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scorer.train.comparison import Comparison
+from scorer.train.linear import Linear
+from scorer.train.network import Network
+from scorer.train.preparation import Examples
+from scorer.train.recipe import Recipe
+from torch import Tensor, nn
+
+from scorer.arrays import Array
+from scorer.batching import Inputs
+from scorer.manifest import Tokenizer
+
+
+class LinearPair(Network):
+    prefers_gpu = False
+
+    def __init__(self, tokenizer: Tokenizer, classes: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.linears = [Linear(stream.encoder, classes, recipe) for stream in tokenizer.streams]
+        self.joined = _Joined(self.linears, Comparison(0, classes) if tokenizer.overlap else None)
+        self.batch_ids = self.linears[0].batch_ids
+        self.repeats = [1.0, 1.0]
+
+    def prepare(self, training: Examples) -> None:
+        inputs, classes, weights = training
+        for k, side in enumerate(self.linears):
+            # A text with many rows is still one piece of evidence about its words.
+            texts = inputs.text_rows[k]
+            uses = np.bincount(texts)
+            votes = np.zeros((len(uses), side.classes), np.float32)
+            np.add.at(votes, (texts, classes), weights / uses[texts])
+            side.learn_scales(inputs.encoded[k], votes)
+            self.repeats[k] = float(len(texts) / len(uses))
+
+    def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
+        arguments: list[Any] = []
+        for k, side in enumerate(self.linears):
+            texts, places = inputs.texts_of(k, rows)
+            arguments += [
+                *side.bags(inputs.encoded[k], texts),
+                torch.tensor(places).to(self.device),
+            ]
+        if inputs.features is not None:
+            arguments.append(torch.from_numpy(inputs.features[rows]).to(self.device))
+        return arguments
+
+    def inference_batches(self, inputs: Inputs) -> list[Array]:
+        return self.linears[0].inference_batches(inputs)
+
+    def forward(self, *inputs: Any) -> Tensor:
+        scores: Tensor = self.joined(*inputs)
+        return scores
+
+    def penalty(self) -> Tensor:
+        terms = [side.penalty() * n for side, n in zip(self.linears, self.repeats, strict=True)]
+        if self.joined.comparison:
+            terms += [values.square().sum() for values in self.joined.comparison.parameters()]
+        return torch.stack(terms).sum()
+
+    def exportable(self) -> nn.Module:
+        return _Joined([side.exportable() for side in self.linears], self.joined.comparison)
+
+
+class _Joined(nn.Module):
+    def __init__(self, sides: Sequence[nn.Module], comparison: Comparison | None) -> None:
+        super().__init__()
+        self.sides, self.comparison = nn.ModuleList(sides), comparison
+
+    def forward(self, *inputs: Any) -> Tensor:
+        first, second = (
+            side(inputs[3 * k], inputs[3 * k + 1]).index_select(0, inputs[3 * k + 2])
+            for k, side in enumerate(self.sides)
+        )
+        scores: Tensor = first + second
+        return scores + self.comparison(inputs[-1]) if self.comparison else scores

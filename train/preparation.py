@@ -1,0 +1,85 @@
+"""Everything before the first step of training. None of it needs PyTorch."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scorer.train.dataset import Dataset, Rows, Sources, load_dataset
+from scorer.train.recipe import Recipe
+from scorer.train.vectors import embedding_table, read_vectors
+from scorer.train.vocabulary import build_tokenizer
+
+from scorer.arrays import Array
+from scorer.batching import Inputs
+from scorer.errors import UsageError
+from scorer.manifest import Tokenizer
+from scorer.parallel import ordered_map
+from scorer.text.words import WordEncoder
+
+log = logging.getLogger(__name__)
+
+
+class Examples(NamedTuple):
+    inputs: Inputs
+    classes: Array
+    weights: Array  # how many rows each counts as
+
+
+class Stage(NamedTuple):
+    """Rows to train on, with the vocabulary made from them."""
+
+    tokenizer: Tokenizer
+    examples: Examples
+    vectors: Sequence[Array] = ()  # a table for each stream
+
+
+class Prepared(NamedTuple):
+    data: Dataset
+    recipe: Recipe
+    first: Stage
+    validation: Examples
+    refit: Stage | None  # the training and validation rows together
+
+
+def prepare(sources: Sources, recipe: Recipe) -> Prepared:
+    if sources.vectors and recipe.model == "linear":
+        raise UsageError("A linear model has no use for --vectors; choose another --recipe.")
+    data = load_dataset(sources, recipe)
+
+    def stage(rows: Rows) -> Stage:
+        tokenizer = build_tokenizer(rows.texts, len(data.labels), recipe)
+        return Stage(tokenizer, Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights))
+
+    refits = recipe.refit and len(data.everything) > len(data.training)
+    stages = list(ordered_map(stage, [data.training, data.everything][: 1 + refits], 2))
+    if sources.vectors:
+        stages = _with_vectors(stages, sources.vectors, recipe.seed)
+        recipe = replace(recipe, embedding=stages[0].vectors[0].shape[1])
+
+    held = data.validation
+    weights = held.weights
+    if data.unused:  # the split took more of some classes than of others, so restore their mix
+        counts = np.bincount(held.classes, minlength=len(data.labels))
+        weights = weights * (np.bincount(data.everything.classes) / counts.clip(1))[held.classes]
+    inputs = Inputs(stages[0].tokenizer, held.texts)
+    validation = Examples(inputs, held.classes, (weights / weights.mean()).astype(np.float32))
+    return Prepared(data, recipe, stages[0], validation, stages[1] if refits else None)
+
+
+def _with_vectors(stages: list[Stage], names: Sequence[str], seed: int) -> list[Stage]:
+    def encoders(stage: Stage) -> list[WordEncoder]:
+        return [s.encoder for s in stage.tokenizer.streams if isinstance(s.encoder, WordEncoder)]
+
+    files = read_vectors(names, [encoder for stage in stages for encoder in encoders(stage)])
+    for at, stage in enumerate(stages):
+        tables, counts = zip(
+            *(embedding_table(files, e, seed) for e in encoders(stage)), strict=True
+        )
+        stages[at] = stage._replace(vectors=tables)
+    found, words = sum(counts), sum(len(encoder.words) for encoder in encoders(stages[-1]))
+    log.info(
+        "Vectors cover %s of %s words (%.1f%%).", f"{found:,}", f"{words:,}", 100 * found / words
+    )
+    return stages
