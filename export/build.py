@@ -16,7 +16,7 @@ from scorer.arrays import from_strings, to_arrow
 from scorer.batching import Inputs
 from scorer.errors import ScoreError
 from scorer.manifest import Manifest
-from scorer.model import PARITY, Model
+from scorer.model import AGREEMENT, Model
 from scorer.modelfile import parse_model
 from scorer.publish import check_output, published
 from scorer.tables.formats import open_reader
@@ -70,9 +70,9 @@ def export(checkpoint: Checkpoint, output: Path, sample: list[pa.Array] | None =
         checks.append([column.take(rows) for column in sample])
     model = Model(parse_model(str(output), content), "cpu")
     difference = float(np.max([_difference(model, checkpoint, columns) for columns in checks]))
-    if not difference <= PARITY:
+    if not difference <= AGREEMENT:
         raise ScoreError(
-            f"The ONNX graph differs from PyTorch by {difference:.1e}, over the limit of {PARITY}, "
+            f"The ONNX graph differs from PyTorch by {difference:.1e}, over the limit of {AGREEMENT}, "
             "so it was not written; export the checkpoint with the versions in constraints.txt."
         )
     log.info("ONNX and PyTorch agree to %.1e.", difference)

@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from scorer.cli import main
+from scorer.cli import INTERRUPTED, main
 
 
 class _Unneeded:
@@ -26,6 +26,8 @@ def start() -> NoReturn:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     code = main()
+    if code == INTERRUPTED:  # everything is tidied, so do not wait for the workers
+        os._exit(code)
     gc.freeze()
     sys.exit(code)
 

@@ -1,5 +1,6 @@
 """Views between Arrow and NumPy. Arrow's own conversions import pandas, which takes 0.3 s."""
 
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,3 +60,10 @@ def offsets_of(lengths: Array) -> Array:
 def codes_of(column: pa.DictionaryArray) -> Array:
     """Return each row's position in the dictionary, or -1 for a null."""
     return np.from_dlpack(column.indices.cast(pa.int64()).fill_null(to_arrow(np.array([-1]))[0]))
+
+
+def even_runs(sizes: Array, size: int) -> list[tuple[int, int]]:
+    """Cut items into runs whose sizes add up to about `size`. No item may have size 0."""
+    before = offsets_of(sizes)
+    marks = np.linspace(0, before[-1], before[-1] // size + 2)
+    return list(pairwise(sorted(set(before.searchsorted(marks).tolist())))) or [(0, 0)]

@@ -1,13 +1,12 @@
 """From text columns to the graph's inputs, in batches of which little is padding."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, codes_of, offsets_of, to_arrow
+from scorer.arrays import Array, byte_ranges, codes_of, even_runs, to_arrow
 from scorer.manifest import Stream, Tokenizer
 from scorer.text.encoded import Encoded
 from scorer.text.overlap import FEATURES
@@ -107,7 +106,7 @@ def slices(texts: pa.Array, size: int) -> Iterator[pa.Array]:
     if texts.nbytes + len(texts) * ROW_BYTES <= size:
         yield texts
         return
-    for start, stop in _even_runs(_sizes(texts), size):
+    for start, stop in even_runs(_sizes(texts) + ROW_BYTES, size):
         yield texts.slice(start, stop - start)
 
 
@@ -117,7 +116,8 @@ def pair_groups(sides: list[Distinct], size: int) -> Iterator[Array]:
     longer = int(sizes[1].sum() > sizes[0].sum())
     order = sides[longer].rows.argsort(kind="stable")
     first = np.diff(sides[longer].rows[order], prepend=-1) != 0
-    for start, stop in _even_runs(sizes[longer][order] * first + sizes[1 - longer][order], size):
+    costs = sizes[longer][order] * first + sizes[1 - longer][order] + ROW_BYTES
+    for start, stop in even_runs(costs, size):
         yield order[start:stop]
 
 
@@ -130,12 +130,6 @@ def _sizes(texts: pa.Array) -> Array:
     _, starts, stops = byte_ranges(texts)
     sizes: Array = stops - starts
     return sizes
-
-
-def _even_runs(sizes: Array, size: int) -> list[tuple[int, int]]:
-    before = offsets_of(sizes + ROW_BYTES)
-    marks = np.linspace(0, before[-1], before[-1] // size + 2)
-    return list(pairwise(sorted(set(before.searchsorted(marks).tolist())))) or [(0, 0)]
 
 
 def _encode(stream: Stream, texts: pa.Array) -> Encoded:

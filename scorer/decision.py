@@ -33,6 +33,15 @@ class Scores(NamedTuple):
         return Scores(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+class Outcome(NamedTuple):
+    """What is reported of each row."""
+
+    classes: Array  # NO_CLASS for a blank row, or where the model abstains
+    confidence: Array  # the probability of the best candidate
+    blank: Array
+    probabilities: Array  # [rows, classes] if they are reported, else [rows, 0]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     """How a class is chosen, and what is reported of it."""
@@ -53,12 +62,8 @@ class Decision:
         extra = [f"prob_{name}" for name in labels.names] if self.probabilities else []
         return [self.prefix + name for name in ("prediction", "confidence", *extra)]
 
-    def choose(self, scores: Scores, labels: Labels) -> tuple[Array, Array]:
-        """Return each row's class or NO_CLASS, and the probability of its best candidate.
-
-        A label with a threshold wins when its probability reaches the threshold, and otherwise
-        cannot win.
-        """
+    def choose(self, scores: Scores, labels: Labels) -> Outcome:
+        """A label with a threshold wins if its probability reaches it, and otherwise cannot."""
         merit = scores.probabilities
         if self.thresholds:
             merit = merit.copy()
@@ -72,13 +77,15 @@ class Decision:
         if self.thresholds:
             none |= merit[rows, best] < 0
         best[none] = NO_CLASS
-        return best, confidence
+        reported = scores.probabilities[:, : None if self.probabilities else 0]
+        return Outcome(best.astype(np.int16), confidence, scores.blank, reported)
 
-    def table(self, scores: Scores, labels: Labels) -> tuple[pa.Table, Array]:
-        """Return the result columns, and each row's class."""
-        classes, confidence = self.choose(scores, labels)
-        numbers = [confidence, *(scores.probabilities.T if self.probabilities else ())]
-        scored = ~scores.blank
+    def schema(self, labels: Labels) -> pa.Schema:
+        types = [pa.type_for_alias(labels.type), *[pa.float32()] * (1 + len(labels))]
+        return pa.schema(zip(self.names(labels), types, strict=False))
+
+    def table(self, outcome: Outcome, labels: Labels) -> pa.Table:
+        classes, confidence, blank, probabilities = outcome
         columns = [labels.array.take(to_arrow(classes, classes != NO_CLASS))]
-        columns += [to_arrow(values, scored) for values in numbers]
-        return pa.Table.from_arrays(columns, self.names(labels)), classes
+        columns += [to_arrow(values, ~blank) for values in (confidence, *probabilities.T)]
+        return pa.Table.from_arrays(columns, self.names(labels))

@@ -17,6 +17,16 @@ from scorer.metrics import measure
 from scorer.model import Model
 from scorer.tables.reader import Reading
 
+CLASS_FIGURES = ("precision", "recall", "f1", "support")
+TITLES = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
+    "fnc_score": "FNC score (%)",
+    "roc_auc": "ROC AUC",
+    "pr_auc": "Precision-recall AUC",
+    "calibration_error": "Calibration error",
+}
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -30,7 +40,7 @@ class Evaluation:
 
 def evaluate(
     model: Model,
-    path: Path,
+    path: str | Path,
     text: Sequence[str],
     label: str | None,
     decision: Decision,
@@ -63,7 +73,7 @@ def evaluate(
     scores = model.scores(texts, model.threads)
     if scores.blank.all():
         raise ScoreError(f"No labelled row of {path} has any text; check --text.")
-    truth, predicted = classes[data.codes[rows]], decision.choose(scores, manifest.labels)[0]
+    truth, predicted = classes[data.codes[rows]], decision.choose(scores, manifest.labels).classes
     figures = {
         "model": model.file.name,
         "device": model.device,
@@ -72,3 +82,25 @@ def evaluate(
         "unknown_labels": names[len(manifest.labels) :],
     }
     return Evaluation(texts, names, truth, predicted, scores, figures)
+
+
+def notes(figures: dict[str, Any]) -> list[str]:
+    lines = [f"{figures['rows']:,} rows, with model {figures['model']} on {figures['device']}."]
+    if figures["unscored"]:
+        lines.append(f"No prediction, counted as wrong: {figures['unscored']:,}.")
+    if figures["unlabelled"]:
+        lines.append(f"No label, left out: {figures['unlabelled']:,}.")
+    if figures["unknown_labels"]:
+        lines.append(f"Labels that the model never saw: {listing(figures['unknown_labels'])}.")
+    return lines
+
+
+def commonest_mistakes(names: list[str], matrix: list[list[int]]) -> list[list[Any]]:
+    """List each label, what it was mistaken for, and how often."""
+    mistakes: list[list[Any]] = [
+        [names[truth], names[guess], count]
+        for truth, row in enumerate(matrix)
+        for guess, count in enumerate(row)
+        if count and truth != guess
+    ]
+    return sorted(mistakes, key=lambda mistake: -mistake[2])

@@ -30,6 +30,11 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
             table.column_names, asked, manifest, SOURCE, lambda: string_columns(table.schema)
         )
         return [as_text(table[name], name) for name in names]
+    if len(manifest.columns) == 2:
+        pairs = list(data)
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise ScoreError("This model scores pairs; give a list of (text, text), or a table.")
+        return [_column([pair[k] for pair in pairs], "data") for k in range(2)]
     return [_column([data] if isinstance(data, str) else data, "data")]
 
 

@@ -31,7 +31,7 @@ class Labelled:
 
 
 def read_labelled(
-    path: Path,
+    path: str | Path,
     reading: Reading,
     text: Sequence[str],
     label: str | None,
@@ -39,12 +39,12 @@ def read_labelled(
     **extras: str,
 ) -> Labelled:
     """Read a file or a folder. A manifest supplies the columns that are not named."""
-    if path.is_dir():
+    if Path(path).is_dir():
         if extras or reading.join or len(manifest.columns if manifest else text) > 1:
             raise UsageError(
                 f"The folder {path} has one text and a label for each row; use a file."
             )
-        table = read_folder(path, reading.encoding)
+        table = read_folder(Path(path), reading.encoding)
         rows = [as_text(table["text"], "text")], np.zeros(len(table), bool)
         return Labelled(
             list(text or ["text"]), label or "label", *rows, *_labels(table, "label"), {}

@@ -54,6 +54,14 @@ def measure(
     }
 
 
+def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
+    """Return the Fake News Challenge score, in percent of the best possible."""
+    related, right = truth != unrelated, truth == predicted
+    side = related & (predicted != unrelated) & (predicted != NO_CLASS)
+    earned = 0.25 * right + 0.25 * side + 0.5 * (right & related)
+    return float(100 * earned.sum() / np.where(related, 1, 0.25).sum())
+
+
 def curve(positive: Array, scores: Array) -> tuple[Array, Array]:
     """Count true and false positives at each distinct threshold, from the strictest down."""
     order = np.argsort(-scores)

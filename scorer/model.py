@@ -1,8 +1,9 @@
 """A loaded model: text in, probabilities out."""
 
+import math
 import os
-import threading
 from collections.abc import Sequence
+from queue import SimpleQueue
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +16,12 @@ from scorer.errors import ScoreError, UsageError
 from scorer.inmemory import text_columns
 from scorer.modelfile import ModelFile, open_model, parse_model
 from scorer.parallel import ordered_map, usable_cores
-from scorer.runtime import Session, open_session
+from scorer.runtime import Session, open_sessions
+from scorer.tables.reader import BATCH_BYTES
 
-PARITY = 1e-5
+AGREEMENT = 1e-4  # between the graph and PyTorch, whose sums round differently
 GPU_BATCH_FACTOR = 32
+BYTES_PER_BATCH_ID = 512
 
 
 class Model:
@@ -30,8 +33,14 @@ class Model:
         self.file, self.manifest = file, file.manifest
         self._asked = device, threads
         self.threads = threads or usable_cores()
-        self._turns = threading.Semaphore(self.threads)
-        self._session = open_session(file.content, device, self.manifest.prefers_gpu, self._probe)
+        sessions = open_sessions(file.content, device, self.manifest.prefers_gpu, self._probe)
+        self.device = ", ".join(session.device for session in sessions)
+        self._scale = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
+        # One turn for each call that may be under way. The device that is free first gets the work.
+        self._turns: SimpleQueue[Session] = SimpleQueue()
+        for session in sessions * math.ceil(self.threads / len(sessions)):
+            self._turns.put(session)
+        self._callers = self._turns.qsize()
 
     @classmethod
     def _restore(cls, name: str, content: bytes, device: str, threads: int | None) -> Self:
@@ -44,8 +53,12 @@ class Model:
         return f"<scorer.Model {self.file.name} on {self.device}>"
 
     @property
-    def device(self) -> str:
-        return self._session.device
+    def batch_bytes(self) -> int:
+        """How much of a file to take at once. A heavy model takes less, so a crash loses little."""
+        if len(self.manifest.columns) == 2:  # more of a large batch is repeats
+            return BATCH_BYTES
+        share = self.manifest.batch_ids * self._scale * BYTES_PER_BATCH_ID
+        return min(BATCH_BYTES, share // int(self.manifest.recipe["ensemble"]))
 
     @property
     def labels(self) -> list[Any]:
@@ -59,36 +72,39 @@ class Model:
         """
         chosen = Decision(**decision)
         columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
-        return chosen.table(self.scores(columns, self.threads), self.manifest.labels)[0]
+        labels = self.manifest.labels
+        return chosen.table(chosen.choose(self.scores(columns, self.threads), labels), labels)
 
     def scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns."""
-        factor = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
 
         def work(part: list[pa.Array]) -> Scores:
-            return self._run(self._session, Inputs(self.manifest.tokenizer, part))
+            return self._run(Inputs(self.manifest.tokenizer, part))
 
         def all_of(parts: list[list[pa.Array]]) -> Scores:
             return Scores.join(list(ordered_map(work, parts, min(threads, len(parts)))))
 
         if len(columns) == 1:
-            return all_of([[part] for part in slices(columns[0], SLICE_BYTES * factor)])
+            return all_of([[part] for part in slices(columns[0], SLICE_BYTES * self._scale)])
         sides = [distinct(column) for column in columns]
-        groups = list(pair_groups(sides, PAIR_BYTES * factor))
+        groups = list(pair_groups(sides, PAIR_BYTES * self._scale))
         scores = all_of([[taken(side, rows) for side in sides] for rows in groups])
         return scores.take(np.concatenate(groups).argsort())
 
-    def _run(self, session: Session, inputs: Inputs) -> Scores:
+    def _run(self, inputs: Inputs) -> Scores:
         probabilities = np.zeros((len(inputs), len(self.manifest.labels)), np.float32)
-        budget = self.manifest.batch_ids * (1 if session.device == "cpu" else GPU_BATCH_FACTOR)
+        budget = self.manifest.batch_ids * self._scale
         batches = list(inputs.batches((~inputs.blank).nonzero()[0], budget))
 
         def work(rows: Array) -> None:
-            with self._turns:
+            session = self._turns.get()
+            try:
                 probabilities[rows] = _run_in_halves(session, inputs, rows)
+            finally:
+                self._turns.put(session)
 
         # With a heavy model, even a small file is worth every core.
-        spread = min(self.threads, len(batches)) if self.manifest.prefers_gpu else 1
+        spread = min(self._callers, len(batches)) if self.manifest.prefers_gpu else 1
         list(ordered_map(work, batches, max(1, spread)))
         return Scores(probabilities, inputs.blank, inputs.cut, inputs.words, inputs.unknown)
 
@@ -96,9 +112,9 @@ class Model:
         """Warm a session up on the file's invented texts. On a CPU, check the results too."""
         probes = self.manifest.probes
         inputs = Inputs(self.manifest.tokenizer, [from_strings(texts) for texts in probes["texts"]])
-        found = self._run(session, inputs).probabilities
+        found = session.run(inputs.feed(np.arange(len(inputs))))
         if session.device == "cpu" and not np.allclose(
-            found, probes["probabilities"], rtol=0, atol=10 * PARITY
+            found, probes["probabilities"], rtol=0, atol=AGREEMENT
         ):
             raise ScoreError(
                 f"{self.file.name} does not give the results that it was exported with; "

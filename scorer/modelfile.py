@@ -15,6 +15,7 @@ from scorer.varints import read_varint
 BUILT_IN = "sentiment"
 MANIFEST_KEY, CHECKSUM_KEY = "score.manifest", "score.sha256"
 GRAPH_FIELD, METADATA_FIELD = 7, 14  # of ONNX's ModelProto
+INITIALIZER_FIELD, NAME_FIELD, RAW_DATA_FIELD = 5, 8, 9  # of its GraphProto and TensorProto
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,12 @@ def parse_model(name: str, content: bytes) -> ModelFile:
             f"{name} is damaged or is not a model file; copy it again, or make it again with "
             "`score export`."
         ) from error
+
+
+def stored_weights(file: ModelFile, name: str) -> memoryview:
+    graph = dict(_fields(memoryview(file.content)))[GRAPH_FIELD]
+    tensors = (dict(_fields(part)) for field, part in _fields(graph) if field == INITIALIZER_FIELD)
+    return next(tensor[RAW_DATA_FIELD] for tensor in tensors if tensor[NAME_FIELD] == name.encode())
 
 
 def check_version(name: str, stored: dict[str, Any]) -> None:

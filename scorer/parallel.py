@@ -27,7 +27,7 @@ def ordered_map(
 ) -> Generator[R, None, None]:
     """Map on `threads` workers while one more thread draws the items and the caller consumes."""
     if threads == 1:
-        yield from map(work, items)
+        yield from (work(item) for item in items)  # `map` would take a StopIteration for the end
         return
     source = ([item] for item in items)  # an empty list marks the end
 
@@ -43,7 +43,6 @@ def ordered_map(
             if not (result := pending.popleft().result()):
                 return
             yield result[0]
-    finally:
-        reader.shutdown(wait=False, cancel_futures=True)
-        workers.shutdown(cancel_futures=True)
-        reader.shutdown()
+    finally:  # after a failure or Ctrl-C, work in hand finishes by itself and is dropped
+        workers.shutdown(wait=False, cancel_futures=True)
+        reader.shutdown(cancel_futures=True)

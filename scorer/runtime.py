@@ -48,31 +48,36 @@ class Session:
         return probabilities
 
 
-def open_session(
+def open_sessions(
     content: bytes, device: str, prefers_gpu: bool, warm_up: Callable[[Session], object]
-) -> Session:
-    """Load and try a graph. Only `auto` may settle for the CPU, and then it says why."""
+) -> list[Session]:
+    """Load and try a graph on each device. Only `auto` may settle for the CPU, and it says why."""
+
+    def tried(name: str) -> Session:
+        session = Session(content, name)
+        warm_up(session)  # cuDNN loads late
+        return session
+
     check_device_name(device)
-    if device.startswith("cuda") or (device == "auto" and prefers_gpu and count_gpus()):
-        number = int(device.partition(":")[2] or 0)
-        if number >= count_gpus():
-            raise ScoreError(
-                f"Cannot use {device}, because NVIDIA's driver shows {count_gpus()} GPUs; "
-                "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
-            )
+    visible = count_gpus() if device.startswith("cuda") or (device == "auto" and prefers_gpu) else 0
+    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= visible:
+        raise ScoreError(
+            f"Cannot use {device}, because NVIDIA's driver shows {visible} GPUs; "
+            "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
+        )
+    if visible:
+        names = [device] if ":" in device else [f"cuda:{number}" for number in range(visible)]
         try:
-            session = Session(content, f"cuda:{number}")
-            warm_up(session)  # cuDNN loads late
-            return session
+            return [tried(name) for name in names]
+        except ImportError:  # of the tokenizer's, which the CPU would meet too
+            raise
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:200]
             problem = f"There is a GPU, but CUDA did not start ({cause}); install the 'cuda' extra"
             if device != "auto":
                 raise ScoreError(f"{problem}, or use --device cpu.") from error
             log.warning("%s. Using the CPU.", problem)
-    session = Session(content, "cpu")
-    warm_up(session)
-    return session
+    return [tried("cpu")]
 
 
 def check_device_name(device: str) -> None:

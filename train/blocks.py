@@ -1,6 +1,7 @@
 """The parts of a neural model. Each masks padding, so no row depends on its batch.
 
 A block between the embedding and the pooling maps states [texts, length, width] to states.
+Attention adds to the states that it reads, so that pooling still sees each position's own.
 """
 
 from typing import NamedTuple
@@ -43,7 +44,7 @@ class SelfAttention(nn.Module):
         scores = additive_scores(
             self.query(states).mT, self.key(states).mT, self.mix, extent.lengths
         )
-        return (scores + extent.penalty.mT).softmax(2) @ states
+        return states + (scores + extent.penalty.mT).softmax(2) @ states
 
 
 class MultiHeadAttention(nn.Module):
@@ -65,7 +66,7 @@ class MultiHeadAttention(nn.Module):
         else:
             mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, penalty)
         output: Tensor = self.output(mixed.transpose(1, 2).flatten(2))
-        return output
+        return states + output
 
 
 class NoAttention(nn.Module):

@@ -30,11 +30,11 @@ MAX_CLASSES = 5000
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
-    data: Path
+    data: str | Path
     text: Sequence[str] = ()
     label: str | None = None
     vectors: Sequence[str] = ()
-    validation: Path | None = None
+    validation: str | Path | None = None
     group: str | None = None
     weight: str | None = None
     reading: Reading = field(default_factory=Reading)
@@ -111,7 +111,9 @@ def _links(data: Labelled) -> Array:
     return links
 
 
-def _read(path: Path, sources: Sources, **extras: str) -> tuple[Labelled, Array, dict[str, int]]:
+def _read(
+    path: str | Path, sources: Sources, **extras: str
+) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
     data = read_labelled(path, sources.reading, sources.text, sources.label, None, **extras)
     blank = np.logical_and.reduce([_blank(column) for column in data.texts])
@@ -163,7 +165,7 @@ def _settle_labels(data: Labelled, usable: Array) -> Labels:
     return Labels(sorted(values), str(data.type))
 
 
-def _classified(data: Labelled, usable: Array, labels: Labels, path: Path) -> Rows:
+def _classified(data: Labelled, usable: Array, labels: Labels, path: str | Path) -> Rows:
     matches = np.array([-1 if k is None else k for k in labels.match(data.values)])
     rows = Rows(data.texts, matches[data.codes], _weights(data, usable, path)).take(usable)
     if (rows.classes < 0).any():
@@ -175,7 +177,7 @@ def _classified(data: Labelled, usable: Array, labels: Labels, path: Path) -> Ro
     return rows
 
 
-def _weights(data: Labelled, usable: Array, path: Path) -> Array:
+def _weights(data: Labelled, usable: Array, path: str | Path) -> Array:
     if "weight" not in data.extras:
         return np.ones(len(data.codes), np.float32)
     with suppress(pa.ArrowInvalid):

@@ -13,7 +13,7 @@ from scorer.train.calibration import calibrate
 from scorer.train.network import Network
 from scorer.train.preparation import Examples
 from scorer.train.recipe import Recipe
-from torch import Tensor
+from torch import Tensor, nn
 
 from scorer.arrays import Array
 from scorer.batching import Inputs
@@ -41,13 +41,16 @@ LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "squared_hinge": squared_hinge,
     "cross_entropy": partial(torch.nn.functional.cross_entropy, reduction="none"),
 }
-OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
-    "lbfgs": partial(
-        torch.optim.LBFGS, max_iter=LBFGS_STEPS, history_size=5, line_search_fn="strong_wolfe"
-    ),
-    "adam": partial(torch.optim.Adam, fused=True),
-    "rmsprop": partial(torch.optim.RMSprop, alpha=0.9),
-}
+
+
+def _optimizer(parameters: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    rate, epsilon = recipe.learning_rate, recipe.epsilon
+    if recipe.optimizer == "adam":
+        return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
+    if recipe.optimizer == "rmsprop":
+        return torch.optim.RMSprop(parameters, rate, alpha=0.9, eps=epsilon)
+    search = "strong_wolfe"
+    return torch.optim.LBFGS(parameters, rate, LBFGS_STEPS, history_size=5, line_search_fn=search)
 
 
 def fit(
@@ -60,6 +63,9 @@ def fit(
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
     steps = _Steps(network, training, class_weights, recipe)
     random = np.random.default_rng(recipe.seed)
+    if validation:  # judge each epoch by what training aims at
+        weights = class_weights[validation.classes].astype(np.float32) * validation.weights
+        validation = validation._replace(weights=weights / weights.mean())
     history: History = []
     for epoch in range(1, recipe.epochs + 1):
         batches, losses = _shuffled(training.inputs, recipe.batch_size, random), []
@@ -91,7 +97,7 @@ class _Steps:
         self.network, self.inputs, self.recipe = network, training.inputs, recipe
         self.whole = network.prepare(training)
         self.parameters = [values for values in network.parameters() if values.requires_grad]
-        self.optimizer = OPTIMIZERS[recipe.optimizer](self.parameters, lr=recipe.learning_rate)
+        self.optimizer = _optimizer(self.parameters, recipe)
         self.classes = torch.from_numpy(training.classes).to(network.device)
         weights = class_weights[training.classes] * training.weights
         self.weights = torch.from_numpy(weights).float().to(network.device)
@@ -117,11 +123,12 @@ class _Steps:
 
     def _objective(self, rows: Array, batch: Sequence[Any]) -> float:
         self.optimizer.zero_grad()
-        losses = LOSSES[self.recipe.loss](self.network(*batch), self.classes[rows])
-        loss = (losses * self.weights[rows]).mean()
-        if self.recipe.l2:
-            loss = loss + self.recipe.l2 / (2 * len(self.classes)) * self.network.penalty()
-        loss.backward()  # type: ignore[no-untyped-call]
+        for _ in range(2 if self.recipe.adversarial else 1):  # see `Embedding`
+            losses = LOSSES[self.recipe.loss](self.network(*batch), self.classes[rows])
+            loss = (losses * self.weights[rows]).mean()
+            if self.recipe.l2:
+                loss = loss + self.recipe.l2 / (2 * len(self.classes)) * self.network.penalty()
+            loss.backward()  # type: ignore[no-untyped-call]
         if self.recipe.optimizer != "lbfgs":  # whose line search needs the true gradient
             torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT)
         return loss.item()

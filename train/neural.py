@@ -20,15 +20,30 @@ class Embedding(nn.Embedding):
         super().__init__(size, recipe.embedding, padding_idx=0)
         self.recipe = recipe
         self.weight.data[1:].uniform_(-0.05, 0.05)
+        self._probe: Tensor | None = None
+        self._spread = 0.1  # the size of a typical entry, which `adversarial` is measured in
 
     def start_from(self, vectors: Array) -> None:
         self.weight.data[1:] = torch.from_numpy(vectors[1:])
         self.weight.requires_grad = self.recipe.tune_vectors
+        self._spread = float(vectors.std())
+
+    def _nudge(self, states: Tensor) -> Tensor:
+        """On a batch's first pass, return zeros that collect a gradient. On its second, return a
+        step of a set length along that gradient: the small change that hurts the most."""
+        probe, self._probe = self._probe, None
+        if probe is None or probe.grad is None:
+            self._probe = torch.zeros_like(states, requires_grad=True)
+            return self._probe
+        direction = nn.functional.normalize(probe.grad.flatten(1), eps=1e-20).view_as(states)
+        return direction * self.recipe.adversarial * self._spread
 
     def forward(self, input: Tensor) -> Tensor:
         states = super().forward(input)
         if not self.training:
             return states
+        if self.recipe.adversarial:
+            states = states + self._nudge(states)
         texts, length, width = states.shape
         for rate, shape in (
             (self.recipe.word_dropout, (texts, length, 1)),

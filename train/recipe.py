@@ -63,11 +63,13 @@ class Recipe:
     word_dropout: float = within(0.0, 0, 0.95)
     spatial_dropout: float = within(0.0, 0, 0.95)
     input_dropout: float = within(0.0, 0, 0.95)
+    adversarial: float = within(0.0, 0)
 
     # Training.
     loss: Literal["squared_hinge", "cross_entropy"] = "squared_hinge"
     optimizer: Literal["lbfgs", "adam", "rmsprop"] = "lbfgs"
     learning_rate: float = within(1.0, 1e-9)
+    epsilon: float = within(1e-8, 1e-12)
     l2: float = within(1.0, 0)
     batch_size: int = within(0, 0)
     averaging: float = within(0.0, 0)

@@ -53,8 +53,12 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
     members, histories = map(list, zip(*learned, strict=True))
     scores = Classifier(members).scores(held.inputs)
     sharpness, _ = calibrate(scores, held)
-    probabilities = (scores * sharpness).softmax(1).numpy()
-    figures = measure(held.classes, probabilities.argmax(1), probabilities, data.labels.names)
+    rows = np.arange(len(scores))
+    if data.unused:  # the weights restore the mix of classes, so the figures follow them too
+        rows = rows.repeat(np.rint(4 * held.weights).astype(int).clip(1))
+    probabilities = (scores * sharpness).softmax(1).numpy()[rows]
+    figures = measure(held.classes[rows], probabilities.argmax(1), probabilities, data.labels.names)
+    figures["rows"] = len(scores)
 
     if refit:
         stage = refit

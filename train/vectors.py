@@ -96,9 +96,7 @@ def _opened(name: str) -> Iterator[tuple[IO[bytes] | gzip.GzipFile, bool]]:
             members = [item.filename for item in archive.infolist() if not item.is_dir()]
             member = zipped[2] or (members[0] if len(members) == 1 else "")
             if member not in members:
-                raise ScoreError(
-                    f"Name one member of {zipped[1]} as {zipped[1]}:MEMBER; it has {listing(members)}."
-                )
+                raise ScoreError(f"Name one of {listing(members)} as {zipped[1]}:MEMBER.")
             with archive.open(member) as file:
                 yield file, member.endswith(".bin")
     else:

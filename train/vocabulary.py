@@ -3,6 +3,7 @@
 import string
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from scorer.arrays import Array, to_arrow
 from scorer.batching import distinct
 from scorer.manifest import Stream, Tokenizer
 from scorer.text.characters import current_characters, fold
+from scorer.text.encoded import Encoder
 from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
 from scorer.text.sentences import Windows
@@ -21,6 +23,7 @@ from scorer.text.words import DROPPED, Rules, WordEncoder
 
 SAMPLE_BYTES = 2**27  # counting in more text than this costs memory and changes little
 MAX_WEIGHTS = 2**24  # of a linear model: with many classes, its file stays near 64 MB
+MANY_REPEATS = 10
 RARE_ONE_IN = 200
 MAX_FORMS = 2**19
 MAX_SPELLED = 200  # characters of a word; a longer one is not a word, and could be a whole text
@@ -34,14 +37,25 @@ class WordCounts(NamedTuple):
 
 def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> Tokenizer:
     pairs = len(columns) == 2
-    columns = [_sample(distinct(texts).texts if pairs else texts) for texts in columns]
-    size = min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(columns)))
+    rows = len(columns[0])
+    columns = [distinct(texts).texts if pairs else texts for texts in columns]
+    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(columns))))
     streams = []
     for k, texts in enumerate(columns):
-        linear = recipe.model == "linear"
-        encoder = build_ngrams(texts, recipe, size) if linear else build_words(texts, recipe, k)
+        encoder: Encoder
+        if recipe.model == "linear":
+            encoder = build_ngrams(_sample(texts), _for_repeats(recipe, rows / len(texts)), size)
+        else:
+            encoder = build_words(_sample(texts), recipe, k)
         streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
     return Tokenizer(streams, build_overlap(columns) if pairs and recipe.overlap else None)
+
+
+def _for_repeats(recipe: Recipe, repeats: float) -> Recipe:
+    """Texts that are each paired with many others come in topics, and rare terms name the topic."""
+    if repeats < MANY_REPEATS:
+        return recipe
+    return replace(recipe, min_count=recipe.min_count * 5, max_piece=1)
 
 
 def _sample(texts: pa.Array) -> pa.Array:
@@ -103,17 +117,18 @@ def build_words(texts: pa.Array, recipe: Recipe, column: int) -> WordEncoder:
     """Keep the commonest words. The padding and unknown-word ids count toward the size."""
     rules = _rules(texts, recipe, column)
     tokens, examples, counts = count_words(rules.tokens(texts, current_characters())[0])
-    meanings: dict[str, str | None] = {}
+    meanings: dict[str, str] = {}
     totals: Counter[str] = Counter()
     for at in commonest(counts, 1, MAX_FORMS):
-        if len(form := tokens.spell(examples[at])) <= MAX_SPELLED:
-            if word := meanings.setdefault(form, rules.word(form)):
-                totals[word] += counts[at]
+        form = tokens.spell(examples[at])
+        if len(form) <= MAX_SPELLED and (word := rules.word(form)):
+            meanings[form] = word
+            totals[word] += counts[at]
     ranked = totals.most_common(recipe.vocabulary_size - 2)
     words = [word for word, count in ranked if count >= recipe.min_count]
 
-    ids = {None: DROPPED} | {word: at for at, word in enumerate(words, 1)}
-    forms = {form: ids[word] for form, word in meanings.items() if word in ids and word}
+    ids = {word: at for at, word in enumerate(words, 1)}
+    forms = {form: ids[word] for form, word in meanings.items() if word in ids}
     forms |= dict.fromkeys(rules.dropped, DROPPED)
     form_ids = np.array(list(forms.values()), np.int32)
     return WordEncoder(current_characters(), rules, words, list(forms), form_ids)
@@ -140,7 +155,7 @@ def _rules(texts: pa.Array, recipe: Recipe, column: int) -> Rules:
 
 def build_overlap(columns: list[pa.Array]) -> Overlap:
     """Weigh each term by its inverse document frequency."""
-    texts = pa.concat_arrays([column.cast(pa.large_binary()) for column in columns])
+    texts = pa.concat_arrays([_sample(column).cast(pa.large_binary()) for column in columns])
     tokens = split(texts, current_characters())
     kinds = [distinct_terms(keys, tokens.offsets) for keys in term_keys(tokens)]
     keys = np.concatenate([keys for keys, _ in kinds])

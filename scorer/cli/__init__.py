@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 
 from scorer import __version__
-from scorer.cli import evaluate, export, info, predict, run, train
-from scorer.errors import ScoreError
+from scorer.cli import embeddings, evaluate, export, info, predict, run, train
+from scorer.errors import ScoreError, explain_os_error
 
 COMMANDS = {
     "run": run,
@@ -19,10 +19,18 @@ COMMANDS = {
     "export": export,
     "eval": evaluate,
     "predict": predict,
+    "embeddings": embeddings,
     "info": info,
 }
 INTERRUPTED = 130
-EXTRAS = {"torch": "train", "onnx": "train", "onnxscript": "train", "nltk": "nltk"}
+EXTRAS = {
+    "ray": "ray",
+    "xlsxwriter": "xlsx",
+    "torch": "train",
+    "onnx": "train",
+    "onnxscript": "train",
+    "nltk": "nltk",
+}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -58,8 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        return _fail(f"{place}{error.strerror or error}; put that right and run it again.")
+        return _fail(explain_os_error(error))
     except MemoryError as error:
         return _fail(f"Out of memory ({error}); free some, or use fewer --threads.")
     except KeyboardInterrupt:
@@ -68,5 +75,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int = 1) -> int:
-    print(f"score: {message}", file=sys.stderr)
+    for line in message.split("\n"):
+        print(f"score: {line}", file=sys.stderr)
     return code

@@ -3,7 +3,6 @@
 import argparse
 import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from scorer.cli import options
 from scorer.train.recipe import load_recipe, shipped_recipes
@@ -12,9 +11,8 @@ from scorer.train.recipe import load_recipe, shipped_recipes
 def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "data",
-        type=Path,
         metavar="DATA",
-        help="a file of texts and labels, or a folder with a subfolder of text files for each label",
+        help="a labelled file, or a folder with a subfolder of text files for each label",
     )
     parser.add_argument(
         "--text",
@@ -47,7 +45,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
     held_out = parser.add_mutually_exclusive_group()
     held_out.add_argument(
-        "--validation", type=Path, metavar="FILE", help="validate on these rows, not on a split"
+        "--validation", metavar="FILE", help="validate on these rows, not on a split"
     )
     held_out.add_argument(
         "--group", metavar="COLUMN", help="keep rows that share a value on one side of the split"
@@ -58,7 +56,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="FILE",
-        help="word vectors: GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER; several are averaged",
+        help="GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER; several are averaged",
     )
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     options.add_json(parser)

@@ -40,6 +40,15 @@ def json_values(column: pa.ChunkedArray, name: str) -> pa.Array:
     return pc.coalesce(pc.if_else(present, texts, literal("null")), literal("null"))
 
 
+def plain_values(column: pa.ChunkedArray, name: str) -> list[Any]:
+    """Return numbers and booleans as they are, and anything else as text."""
+    values = _plain(column)
+    if values.type == pa.float32():  # so that 0.1 does not become 0.10000000149
+        values = values.cast(pa.string()).cast(pa.float64())
+    bare = _is_bare(values.type) and not pa.types.is_decimal(values.type)
+    return list((values if bare else _texts(values, name)).to_pylist())
+
+
 def _json_strings(texts: pa.Array) -> pa.Array:
     if contains_any(texts, JSON_SPECIAL):
         if contains_any(texts, RARE_CONTROLS):

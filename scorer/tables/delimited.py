@@ -5,8 +5,6 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from itertools import chain
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -16,11 +14,12 @@ import pyarrow.csv
 
 from scorer.arrays import Array, from_strings
 from scorer.errors import ScoreError
+from scorer.places import Place
 from scorer.tables.cells import csv_cells
 from scorer.tables.dialect import LINE, sniff
-from scorer.tables.lines import TOO_LONG, LineReader, cut_out, joined_bytes
-from scorer.tables.reader import UNTYPED, Batch, Chunk, Reading
-from scorer.tables.records import BAD_QUOTE, NONE, OVERSIZE, QUOTE, Records, scan
+from scorer.tables.lines import LineReader, cut_out, joined_bytes
+from scorer.tables.reader import BATCH_BYTES, UNTYPED, Batch, Chunk, Reading
+from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
 from scorer.tables.writer import Layout, Writer
 
 log = logging.getLogger(__name__)
@@ -29,20 +28,16 @@ SNIFF_BYTES = 2**18
 NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
-def usual_delimiter(path: Path) -> str:
-    return "\t" if {".tsv", ".tab"} & {suffix.lower() for suffix in path.suffixes} else ","
-
-
 class CsvReader(LineReader):
-    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         try:
-            head = codecs.utf_8_decode(next(self.blocks())[0][:SNIFF_BYTES])[0]
+            head = codecs.utf_8_decode(next(self.blocks(SNIFF_BYTES))[0])[0]
         except UnicodeError:
             raise self.wrong_encoding() from None
         if "\0" in head[:4]:
             raise self.wrong_encoding()
-        self.dialect = sniff(head, reading, expected, usual_delimiter(path))
+        self.dialect = sniff(head, reading, expected, self.name.delimiter)
         self.names = self.dialect.names
         if not self.names:
             raise ScoreError(f"{path} is empty; it needs at least a header line.")
@@ -61,49 +56,50 @@ class CsvReader(LineReader):
             if len(self.names) == 1 or not all(NUMBER.fullmatch(row[at].strip()) for row in cells)
         ]
 
-    def chunks(self, wanted: pa.Schema) -> Iterator[Chunk]:
-        dialect, blocks = self.dialect, self.blocks()
-        above = dialect.titles + dialect.header
-        block, progress = next(blocks)
-        rest = block[len(above.encode()) :]
-        # With one column, a comma is part of the text.
-        delimiter = ord(dialect.delimiter) if len(self.names) > 1 else NONE
+    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+        dialect, above = self.dialect, self.dialect.titles + self.dialect.header
         for records in scan(
-            chain([(rest, progress)] if rest else [], blocks),
-            delimiter,
+            _after(self.blocks(size), len(above.encode())),
+            ord(dialect.delimiter) if len(self.names) > 1 else NONE,  # one column may hold commas
             QUOTE if dialect.quotes else NONE,
             len(LINE.findall(above)) + 1,
         ):
+            self.check_sizes(records.widths, records.lines)
             good = records.widths == len(self.names)
             for row in np.flatnonzero(~good):
-                self._check_blank(records, row)
+                self._reject(records, row)
+            if dialect.delimiter == "\t" and self.reading.quotes is None and len(self.names) > 1:
+                for row in np.flatnonzero(good & (records.breaks > 0)):
+                    self._check_not_merged(records, row)
             if good.any():
-                yield partial(
-                    self._parse, records.data, records.bounds[good], wanted, records.progress
-                )
+                bounds = records.bounds[good]
+                yield partial(self._parse, records.data, bounds, wanted, records.progress)
 
-    def _check_blank(self, records: Records, row: int) -> None:
-        """Refuse a malformed row, unless there is nothing in it."""
-        (start, stop), width = records.bounds[row], records.widths[row]
-        if not records.data[start:stop].strip(f" \t{self.dialect.delimiter}".encode()):
+    def _reject(self, records: Records, row: int) -> None:
+        text, width = records.data[slice(*records.bounds[row])], records.widths[row]
+        if not text.strip(f" \t{self.dialect.delimiter}".encode()):
             return
-        if width == OVERSIZE:
-            problem = f"{TOO_LONG}; look for a quote that is never closed"
-        elif width == BAD_QUOTE:
+        problem = (
+            f"has {width} cell(s), not {len(self.names)}; quote any text that holds "
+            f"{self.dialect.delimiter!r}, name the right --delimiter"
+        )
+        if width == BAD_QUOTE:
             problem = (
-                "has a quote that does not close at the end of its cell; repair it, or pass "
-                "--no-quotes if quotes are ordinary characters in this file"
+                "has a quote that does not close at the end of its cell; repair it, pass "
+                "--no-quotes if quotes are ordinary characters here"
             )
-        else:
-            problem = (
-                f"has {width} cells, not {len(self.names)}; quote any text that holds "
-                f"{self.dialect.delimiter!r}, or name the right --delimiter"
+        self.malformed(records.lines[row], text, problem)
+
+    def _check_not_merged(self, records: Records, row: int) -> None:
+        lines = records.data[slice(*records.bounds[row])].split(b"\n")
+        if all(line.count(b"\t") == len(self.names) - 1 for line in lines):
+            raise ScoreError(
+                f"{self.path}, line {records.lines[row]}: quotes join {len(lines)} lines that could "
+                "each be a row; pass --quotes if they are one, or --no-quotes if not."
             )
-        raise ScoreError(f"{self.path}, line {records.lines[row]}: the row {problem}.")
 
     def _parse(self, data: bytes, bounds: Array, wanted: pa.Schema, progress: float) -> Batch:
         lines = self.checked(cut_out(data, bounds))
-        # Arrow takes no delimiter past ASCII, and a file of one column needs one that never occurs.
         if len(self.names) == 1:
             return Batch(pa.table([self._unquoted(lines)], self.names), progress, lines)
         # The leading line end keeps Arrow from taking a cell's U+FEFF for a byte order mark.
@@ -139,18 +135,25 @@ class CsvReader(LineReader):
         return pc.if_else(filled, texts, pa.nulls(len(lines), texts.type)).cast(pa.string())
 
 
+def _after(blocks: Iterator[tuple[bytes, float]], skipped: int) -> Iterator[tuple[bytes, float]]:
+    for block, progress in blocks:
+        if len(block) > skipped or not block:
+            yield block[skipped:], progress
+        skipped = max(0, skipped - len(block))
+
+
 class CsvWriter(Writer):
     """From CSV with the same delimiter, each row is written as it was, with the results added."""
 
     def __init__(self, file: BinaryIO, layout: Layout) -> None:
         super().__init__(file, layout)
         reader = layout.reader
-        self._delimiter, self._newline = usual_delimiter(layout.output), "\n"
+        self._delimiter, self._newline = layout.output.delimiter, "\n"
         self._appends, header = False, ""
         if isinstance(reader, CsvReader):
             file.write(codecs.BOM_UTF8 * reader.has_mark)  # Excel needs it to read UTF-8
             self._newline = reader.dialect.newline
-            if reader.path.suffix.lower() == layout.output.suffix.lower():
+            if reader.name.kind == layout.output.kind:
                 self._delimiter = reader.dialect.delimiter
                 self._appends = (
                     layout.keep is None and reader.dialect.quotes and len(reader.names) > 1

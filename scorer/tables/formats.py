@@ -2,35 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import BinaryIO
 
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError
+from scorer.places import Place, place_of
+from scorer.tables.extensions import Compressing, parse_name
 from scorer.tables.reader import Reader, Reading
 from scorer.tables.writer import Layout, Writer
 
-FORMATS = {
-    **dict.fromkeys([".parquet", ".pq"], "parquet"),
-    **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "csv"),
-    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
-}
-
-
-def format_of(path: Path) -> str:
-    if path.suffix.lower() not in FORMATS:
-        raise UsageError(
-            f"The name {path} does not tell its format; end it in .parquet, .csv, .tsv or .jsonl."
-        )
-    return FORMATS[path.suffix.lower()]
-
 
 def open_reader(
-    name: str | os.PathLike[str], reading: Reading, expected: Sequence[str] = ()
+    name: str | os.PathLike[str] | Place, reading: Reading, expected: Sequence[str] = ()
 ) -> Reader:
-    path = Path(name)
-    if not path.is_file():
+    path = place_of(name) if isinstance(name, str | os.PathLike) else name
+    if path.signature() is None:
         raise ScoreError(f"There is no file {path}; check the name.")
-    match format_of(path):
+    match parse_name(path.name).format:
         case "parquet":
             from scorer.tables.parquet import ParquetReader
 
@@ -39,15 +26,18 @@ def open_reader(
             from scorer.tables.delimited import CsvReader
 
             return CsvReader(path, reading, expected)
-        case _:
+        case "jsonl":
             from scorer.tables.jsonl import JsonReader
 
             return JsonReader(path, reading, expected)
+    raise ScoreError(f"{path} is a workbook, which score only writes; save it as CSV in UTF-8.")
 
 
 def open_writer(file: BinaryIO, layout: Layout) -> Writer:
     layout.check_clash(layout.kept_names)
-    match format_of(layout.output):
+    if layout.output.compression:
+        file = Compressing(file, layout.output.compression)  # type: ignore[assignment]
+    match layout.output.format:
         case "parquet":
             from scorer.tables.parquet import ParquetWriter
             from scorer.tables.splice import SpliceWriter, can_splice
@@ -57,7 +47,11 @@ def open_writer(file: BinaryIO, layout: Layout) -> Writer:
             from scorer.tables.delimited import CsvWriter
 
             return CsvWriter(file, layout)
-        case _:
+        case "jsonl":
             from scorer.tables.jsonl import JsonWriter
 
             return JsonWriter(file, layout)
+        case _:
+            from scorer.tables.workbook import WorkbookWriter
+
+            return WorkbookWriter(file, layout)

@@ -5,26 +5,28 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from pathlib import Path
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from scorer.arrays import Array, read_only
+from scorer.arrays import Array, read_only, to_arrow
 from scorer.columns import matching
-from scorer.errors import ScoreError
 from scorer.kernels import kernel
 from scorer.parallel import ordered_map, usable_cores
+from scorer.places import Place
 from scorer.tables import jsontypes
 from scorer.tables.cells import json_values
-from scorer.tables.lines import TOO_LONG, LineReader, cut_out, joined_bytes, literal
-from scorer.tables.reader import UNTYPED, Batch, Chunk, Reading
-from scorer.tables.records import NONE, OVERSIZE, scan
+from scorer.tables.lines import LineReader, cut_out, joined_bytes, literal
+from scorer.tables.reader import BATCH_BYTES, UNTYPED, Batch, Chunk, Reading
+from scorer.tables.records import NONE, scan
 from scorer.tables.writer import Layout, Writer
 
-SAMPLE_ROWS = 200
+SAMPLE_BYTES = 2**14
+NOT_AN_OBJECT = "is not a JSON object; put one whole object on each line"
 OPEN, CLOSE, SPACE = b"{} "
 ARROW_KINDS = {
     "null": set(),
@@ -44,19 +46,17 @@ class Block(NamedTuple):
 
 
 class JsonReader(LineReader):
-    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
-        self._sample: dict[str, set[int]] = {}
-        for block in self._blocks():
-            first = block._replace(
-                bounds=block.bounds[:SAMPLE_ROWS], lines=block.lines[:SAMPLE_ROWS]
-            )
-            self._sample = self._exact_kinds(first)
-            break
+        self.bad_rows = {}  # here they only have no keys; the caller says what becomes of them
+        sample: dict[str, set[int]] = {}
+        for block in islice(self._blocks(SAMPLE_BYTES), 1):
+            sample = self._exact_kinds(block)
         # A file with no rows has whichever columns are asked of it.
-        self.names = list(self._sample or dict.fromkeys(expected))
-        if self._sample and not all(matching(self.names, name) for name in expected):
+        self.names = list(sample or dict.fromkeys(expected))
+        if sample and not all(matching(self.names, name) for name in expected):
             self.names = self.schema.names
+        self.bad_rows = None
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -70,31 +70,29 @@ class JsonReader(LineReader):
     def text_schema(self, names: Sequence[str]) -> pa.Schema:
         return pa.schema([(name, pa.string()) for name in dict.fromkeys(names)])
 
-    def chunks(self, wanted: pa.Schema) -> Iterator[Chunk]:
-        for block in self._blocks():
+    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+        for block in self._blocks(size):
             yield partial(self._parse, block, wanted)
 
-    def _blocks(self) -> Iterator[Block]:
-        for data, bounds, widths, lines, progress in scan(self.blocks(), NONE, NONE, 1):
-            if (widths == OVERSIZE).any():
-                line = lines[widths == OVERSIZE][0]
-                raise ScoreError(f"{self.path}, line {line}: the row {TOO_LONG}; shorten it.")
-            bounds = bounds.copy()
-            wrong = _trim(read_only(data), bounds)
-            if wrong >= 0:
-                self.checked(cut_out(data, bounds))
-                raise self._not_an_object(lines[wrong])
-            filled = bounds[:, 0] < bounds[:, 1]
-            if filled.any():
-                yield Block(data, bounds[filled], lines[filled], progress)
+    def _blocks(self, size: int = BATCH_BYTES) -> Iterator[Block]:
+        for data, bounds, widths, lines, _, progress in scan(self.blocks(size), NONE, NONE, 1):
+            self.check_sizes(widths, lines)
+            bounds, braced = bounds.copy(), np.empty(len(bounds), bool)
+            _trim(read_only(data), bounds, braced)
+            for row in np.flatnonzero(~braced & (bounds[:, 0] < bounds[:, 1])):
+                self.checked(cut_out(data, bounds[row : row + 1]))
+                self.malformed(lines[row], data[slice(*bounds[row])], NOT_AN_OBJECT)
+            if braced.any():
+                yield Block(data, bounds[braced], lines[braced], progress)
 
     def _parse(self, block: Block, wanted: pa.Schema) -> Batch:
         lines = self.checked(cut_out(block.data, block.bounds))
         table = None if pa.json_() in wanted.types else _parse_quickly(block, wanted)
         if table is None:
             rows = self._objects(block)
-            columns = [jsontypes.column((r.get(f.name) for r in rows), f) for f in wanted]
+            columns = [jsontypes.column((r.get(f.name) for r in rows.values()), f) for f in wanted]
             table = pa.Table.from_arrays(columns, schema=wanted)
+            lines = lines.take(to_arrow(np.array(list(rows), np.int64)))
         return Batch(table, block.progress, lines)
 
     def _kinds(self, block: Block) -> dict[str, set[int]]:
@@ -105,27 +103,22 @@ class JsonReader(LineReader):
 
     def _exact_kinds(self, block: Block) -> dict[str, set[int]]:
         kinds: dict[str, set[int]] = defaultdict(set)
-        for row in self._objects(block):
+        for row in self._objects(block).values():
             for name, value in row.items():
                 kinds[name].update(() if value is None else [jsontypes.kind_of(value)])
         return kinds
 
-    def _objects(self, block: Block) -> list[dict[str, Any]]:
-        rows = []
-        for (start, stop), line in zip(block.bounds.tolist(), block.lines, strict=True):
+    def _objects(self, block: Block) -> dict[int, dict[str, Any]]:
+        """Return the well-formed rows by their position in the block."""
+        rows = {}
+        for at, (start, stop) in enumerate(block.bounds.tolist()):
             try:
-                rows.append(jsontypes.parse(block.data[start:stop].decode()))
+                rows[at] = jsontypes.parse(block.data[start:stop].decode())
             except UnicodeError:
                 raise self.wrong_encoding() from None
             except (ValueError, RecursionError):
-                raise self._not_an_object(line) from None
+                self.malformed(block.lines[at], block.data[start:stop], NOT_AN_OBJECT)
         return rows
-
-    def _not_an_object(self, line: int) -> ScoreError:
-        return ScoreError(
-            f"{self.path}, line {line}: the row is not a JSON object; "
-            "JSON Lines needs one whole object on each line."
-        )
 
 
 def _parse_quickly(block: Block, wanted: pa.Schema | None) -> pa.Table | None:
@@ -152,18 +145,16 @@ def _may_be_rounded(column: pa.ChunkedArray) -> bool:
 
 
 @kernel
-def _trim(data: Array, bounds: Array) -> int:
-    """Trim white space from rows. Return the first that is neither empty nor in braces, or -1."""
+def _trim(data: Array, bounds: Array, braced: Array) -> None:
+    """Trim white space from rows, and mark those that are in braces."""
     for row in range(len(bounds)):
         start, stop = bounds[row, 0], bounds[row, 1]
         while start < stop and data[start] <= SPACE:
             start += 1
         while start < stop and data[stop - 1] <= SPACE:
             stop -= 1
-        if start < stop and (data[start] != OPEN or data[stop - 1] != CLOSE):
-            return row
+        braced[row] = start < stop and data[start] == OPEN and data[stop - 1] == CLOSE
         bounds[row, 0], bounds[row, 1] = start, stop
-    return -1
 
 
 class JsonWriter(Writer):

@@ -2,38 +2,65 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from scorer.arrays import Array, from_strings, read_only, string_array, to_arrow
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError, UsageError, explain_os_error
 from scorer.kernels import kernel
-from scorer.tables.reader import BATCH_BYTES, Reader, Reading
+from scorer.places import Place
+from scorer.tables.extensions import DECOMPRESSORS, parse_name
+from scorer.tables.reader import TOO_LONG, Reader, Reading
+from scorer.tables.records import OVERSIZE
 
-MAX_ROW_BYTES = 2**26
-TOO_LONG = f"is over the limit of {MAX_ROW_BYTES // 2**20} MiB"
+MAX_BAD_BYTES = 2**28
 
 
 class LineReader(Reader):
-    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         self.encoding = codec_name(reading.encoding)
-        self.has_mark = self.file.read_at(3, 0) == codecs.BOM_UTF8
+        self.name = parse_name(path.name)
+        self.has_mark = False
+        self._bad_bytes = 0
 
-    def blocks(self) -> Iterator[tuple[bytes, float]]:
+    def blocks(self, size: int) -> Iterator[tuple[bytes, float]]:
         """Yield the file as UTF-8, with the share read so far. The last block is empty."""
-        with pa.OSFile(str(self.path)) as raw:
-            raw.seek(3 * self.has_mark)
-            stream = pa.transcoding_input_stream(raw, self.encoding, "utf-8")
+        with self.path.open() as raw:
+            stream = DECOMPRESSORS[self.name.compression](raw) if self.name.compression else raw
+            stream = pa.transcoding_input_stream(pa.input_stream(stream, None), self.encoding, "utf-8")
             try:
-                while block := stream.read(BATCH_BYTES):
+                block = stream.read(size)
+                self.has_mark = block.startswith(codecs.BOM_UTF8)
+                block = block.removeprefix(codecs.BOM_UTF8)
+                while block:
                     yield block, raw.tell() / raw.size()
+                    block = stream.read(size)
             except UnicodeError:
                 raise self.wrong_encoding() from None
+            except (OSError, EOFError) as error:
+                raise ScoreError(
+                    f"{self.path} cannot be read: {explain_os_error(error)}"
+                ) from error
         yield b"", 1.0
+
+    def malformed(self, line: int, row: bytes, problem: str) -> None:
+        """Stop, unless malformed rows are being collected."""
+        if self.bad_rows is None:
+            raise ScoreError(
+                f"{self.path}, line {line}: the row {problem}, or collect such rows with "
+                "`score run --bad-rows FILE`."
+            )
+        self._bad_bytes += 0 if line in self.bad_rows else len(row) + 100
+        self.bad_rows[int(line)] = row
+        if self._bad_bytes > MAX_BAD_BYTES:
+            raise ScoreError(f"{self.path} has too many malformed rows; line {line} {problem}.")
+
+    def check_sizes(self, widths: Array, lines: Array) -> None:
+        for line in lines[widths == OVERSIZE]:
+            raise ScoreError(f"{self.path}, line {line}: the row {TOO_LONG}; shorten it.")
 
     def checked(self, lines: pa.Array) -> pa.Array:
         try:

@@ -3,30 +3,31 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from scorer.arrays import byte_ranges, codes_of, even_runs
+from scorer.columns import as_text, is_string
 from scorer.errors import ScoreError
+from scorer.places import Place
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, UNTYPED, Batch, Chunk, Reader, Reading
 from scorer.tables.writer import Layout, Writer
 
 FIRST_BATCH_ROWS = 8
+LARGE_DICTIONARY = 2**12  # bytes; with less, no cell can be long enough to matter
 ROW_GROUP_BYTES = 2**25
 # Readers that find these keys take the columns from them, and would not see the new ones.
 SCHEMA_KEYS = (b"org.apache.spark.sql.parquet.row.metadata", b"avro.schema", b"iceberg.schema")
 
 
 class ParquetReader(Reader):
-    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         with self._explained():
-            # With pre_buffer, memory grows with the file.
-            self.parquet = pq.ParquetFile(
-                self.file, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
-            )
+            self.parquet = self._open()
             self._schema = self.parquet.schema_arrow
         self.names = self._schema.names
 
@@ -34,23 +35,53 @@ class ParquetReader(Reader):
     def schema(self) -> pa.Schema:
         return self._schema
 
-    def chunks(self, wanted: pa.Schema) -> Iterator[Chunk]:
-        """Size each batch by the one before: the footer understates dictionary-encoded text."""
-        reader, metadata = self.parquet.reader, self.parquet.metadata
-        names = set(wanted.names)
-        leaves = [at for at, path in enumerate(reader.column_paths) if path[0] in names]
-        rows, done = FIRST_BATCH_ROWS, 0
+    def _open(self, **settings: Any) -> pq.ParquetFile:
+        # With pre_buffer, memory grows with the file.
+        settings |= {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
+        return pq.ParquetFile(self.file, **settings)
+
+    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+        total, done = self.parquet.metadata.num_rows, 0
         with self._explained():
-            for group in range(metadata.num_row_groups):
-                for batch in reader.iter_batches(rows, [group], leaves, use_threads=False):
-                    done += len(batch)
-                    table = pa.Table.from_batches([batch])
-                    yield partial(Batch, table, done / max(done, metadata.num_rows))
-                    fitting = len(batch) * BATCH_BYTES // max(1, _decoded_size(batch))
-                    rows = max(1, min(fitting, 4 * rows, BATCH_ROWS))
-                    reader.set_batch_size(rows)
-            if done != metadata.num_rows:
-                raise pa.ArrowInvalid(f"it promises {metadata.num_rows} rows and holds {done}")
+            for group in range(self.parquet.num_row_groups):
+                for batch in self._batches(group, wanted, size):
+                    for part in _split_by_size(batch, size):
+                        done += len(part)
+                        yield partial(self._decode, part, done / max(done, total))
+            if done != total:
+                raise pa.ArrowInvalid(f"it promises {total} rows and holds {done}")
+
+    def _batches(self, group: int, wanted: pa.Schema, size: int) -> Iterator[pa.RecordBatch]:
+        """Size each batch by the one before it.
+
+        Long texts that the file holds only in a dictionary stay encoded for now: a small file of
+        repeated cells could otherwise fill the memory in one batch.
+        """
+        metadata, paths = self.parquet.metadata, self.parquet.reader.column_paths
+        names, stored = set(wanted.names), metadata.row_group(group)
+        leaves = [at for at, path in enumerate(paths) if path[0] in names]
+        chunks = {at: stored.column(at) for at in leaves}
+        coded = [at for at in leaves if len(paths[at]) == 1 and _only_in_dictionary(chunks[at])]
+        reader = (
+            self._open(metadata=metadata, read_dictionary=coded) if coded else self.parquet
+        ).reader
+        stored_size = sum(chunk.total_uncompressed_size for chunk in chunks.values())
+        most = max(1, min(BATCH_ROWS, 2 * size * stored.num_rows // max(1, stored_size)))
+        rows = most if stored_size < size // 8 else min(most, FIRST_BATCH_ROWS)
+        for batch in reader.iter_batches(rows, [group], leaves, use_threads=False):
+            yield batch
+            plain = [c for c in batch.columns if not pa.types.is_dictionary(c.type)]
+            fitting = len(batch) * size // max(1, sum(column.nbytes for column in plain))
+            rows = max(1, min(fitting, 8 * rows, most))
+            reader.set_batch_size(rows)
+
+    def _decode(self, batch: pa.RecordBatch, progress: float) -> Batch:
+        fields = [self._schema.field(name) for name in batch.schema.names]
+        columns = [
+            column if column.type == field.type else column.dictionary_decode().cast(field.type)
+            for column, field in zip(batch.columns, fields, strict=True)
+        ]
+        return Batch(pa.Table.from_arrays(columns, schema=pa.schema(fields)), progress)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -63,22 +94,33 @@ class ParquetReader(Reader):
             ) from error
 
 
-def _decoded_size(batch: pa.RecordBatch) -> int:
-    """Count a dictionary column by its rows, since every batch carries the whole dictionary."""
-    size = 0
+def _only_in_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Tell by the sizes: a row's place in a dictionary takes at most three bytes."""
+    if chunk.physical_type != "BYTE_ARRAY" or not chunk.dictionary_page_offset:
+        return False
+    rest = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
+    large = chunk.total_uncompressed_size - rest > LARGE_DICTIONARY
+    return bool(large and rest <= 3 * chunk.num_values + 2**14)
+
+
+def _split_by_size(batch: pa.RecordBatch, size: int) -> list[pa.RecordBatch]:
+    """Cut a batch whose dictionary columns hold more than `size` bytes once they are decoded."""
+    sizes = np.ones(len(batch), np.int64)
     for column in batch.columns:
-        if pa.types.is_dictionary(column.type):
-            size += len(column) * (4 + column.dictionary.nbytes // max(1, len(column.dictionary)))
-        else:
-            size += column.nbytes
-    return size
+        if pa.types.is_dictionary(column.type) and is_string(column.type):
+            _, starts, stops = byte_ranges(as_text(column.dictionary, ""))
+            sizes += np.append(stops - starts, 0)[codes_of(column)]
+    if sizes.sum() <= 2 * size:
+        return [batch]
+    return [batch[start:stop] for start, stop in even_runs(sizes, size)]
 
 
 def output_schema(layout: Layout) -> pa.Schema:
     metadata = layout.reader.schema.metadata or {}
     kept = {key: value for key, value in metadata.items() if not key.endswith(SCHEMA_KEYS)}
-    fields = [f.remove_metadata() if f.metadata == UNTYPED else f for f in layout.kept()]
-    return pa.schema([*fields, *layout.results], kept)
+    fields = [*layout.kept(), *layout.results]
+    fields = [field.remove_metadata() if field.metadata == UNTYPED else field for field in fields]
+    return pa.schema(fields, kept | layout.metadata)
 
 
 class ParquetWriter(Writer):

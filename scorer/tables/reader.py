@@ -4,15 +4,17 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
 from scorer.columns import string_columns
+from scorer.places import Place
 
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15
+MAX_BYTES = 2**26  # of a row in a text file, and of a text in Parquet
+TOO_LONG = f"is over the limit of {MAX_BYTES // 2**20} MiB"
 UNTYPED = {b"untyped": b"true"}  # marks a string field whose values may stand for numbers
 
 
@@ -42,10 +44,11 @@ class Reader(ABC):
     """An open file. `expected` names columns that the caller will ask for, to find a header by."""
 
     names: list[str]
+    bad_rows: dict[int, bytes] | None = None  # set it, and malformed rows go there by line
 
-    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
         self.path, self.reading = path, reading
-        self.file = pa.OSFile(str(path))
+        self.file = path.open()
 
     def __enter__(self) -> Self:
         return self
@@ -58,8 +61,8 @@ class Reader(ABC):
     def schema(self) -> pa.Schema: ...
 
     @abstractmethod
-    def chunks(self, wanted: pa.Schema) -> Iterator[Chunk]:
-        """Read every row of some columns, which come from `schema` or `text_schema`."""
+    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+        """Read columns from `schema` or `text_schema`, in batches of about `size` bytes."""
 
     def text_schema(self, names: Sequence[str]) -> pa.Schema:
         """Describe columns that are needed only as text."""

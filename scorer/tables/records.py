@@ -7,8 +7,7 @@ import numpy as np
 
 from scorer.arrays import Array, read_only
 from scorer.kernels import inlined, kernel
-from scorer.tables.lines import MAX_ROW_BYTES
-from scorer.tables.reader import BATCH_ROWS
+from scorer.tables.reader import BATCH_ROWS, MAX_BYTES
 
 LF, CR, QUOTE = b'\n\r"'
 NONE = 256  # in place of a delimiter or quote: no byte equals it
@@ -21,6 +20,7 @@ class Records(NamedTuple):
     bounds: Array  # [rows, 2]: each row's start, and its stop before the line end
     widths: Array
     lines: Array  # where each row starts, counting from 1
+    breaks: Array  # line ends inside each row
     progress: float
 
 
@@ -36,14 +36,15 @@ def scan(
             continue
         at, count = 0, BATCH_ROWS
         while count == BATCH_ROWS:
-            found = np.empty((BATCH_ROWS, 4), np.int64)
+            found = np.empty((BATCH_ROWS, 5), np.int64)
             count, at, line = _scan(
                 read_only(data), at, not block, delimiter, quote, stoppers, line, found
             )
             if count:
-                yield Records(data, found[:count, :2], found[:count, 2], found[:count, 3], progress)
+                widths, lines, breaks = found[:count, 2:].T
+                yield Records(data, found[:count, :2], widths, lines, breaks, progress)
         data = data[at:]
-        wait = min(2 * len(data), MAX_ROW_BYTES)  # so that a long row is scanned in linear time
+        wait = min(2 * len(data), MAX_BYTES)  # so that a long row is scanned in linear time
 
 
 @inlined
@@ -87,15 +88,18 @@ def _scan(
     count = 0
     while at < len(data) and count < len(found):
         stop, width, breaks = _read_row(data, at, final, delimiter, quote, stoppers)
-        if stop - at > MAX_ROW_BYTES:
-            width, breaks = OVERSIZE, 0
+        if stop - at > MAX_BYTES:
+            width, breaks = BAD_QUOTE, 0  # unless its first line is too long by itself
         if width < 0:  # a malformed row is one line, so that it cannot swallow the next
             stop = at
             while stop < len(data) and data[stop] != LF and data[stop] != CR:
                 stop += 1
-            if width == UNFINISHED or (width == BAD_QUOTE and stop + 1 >= len(data) and not final):
+            if stop - at > MAX_BYTES:
+                width = OVERSIZE
+            elif width == UNFINISHED or (stop + 1 >= len(data) and not final):
                 break
         found[count, 0], found[count, 1], found[count, 2], found[count, 3] = at, stop, width, line
+        found[count, 4] = breaks
         count, line = count + 1, line + 1 + breaks
         at = stop + 1 + (stop + 1 < len(data) and data[stop] == CR and data[stop + 1] == LF)
     return count, min(at, len(data)), line

@@ -32,6 +32,8 @@ BLOOM_OFFSET, BLOOM_SIZE = 14, 15
 def can_splice(layout: Layout) -> bool:
     if not isinstance(layout.reader, ParquetReader):
         return False
+    if layout.results.types[1:].count(pa.float32()) < len(layout.results) - 1:
+        return False  # a joined file's columns could be too large to hold
     metadata = layout.reader.parquet.metadata
     sizes = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
     return max(sizes, default=0) * len(layout.results) <= MAX_HELD_VALUES

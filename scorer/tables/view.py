@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, to_arrow
+from scorer.arrays import Array, byte_ranges, to_arrow
 from scorer.columns import as_text, find_column, find_texts, matching
-from scorer.errors import UsageError
+from scorer.errors import ScoreError, UsageError
 from scorer.manifest import Manifest
-from scorer.tables.reader import Reader, Reading
+from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Reading
 
 if TYPE_CHECKING:
     from scorer.tables.join import Join
@@ -67,16 +67,24 @@ class View:
     def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> Rows:
         """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""
         if not self.join:
-            columns = [as_text(table[name], name) for name in texts]
+            columns = [self._text(table, name) for name in texts]
             return Rows(columns, pa.table({}), np.zeros(len(table), bool))
         matches, unmatched = self.join.rows_for(table[self._key])
         own = to_arrow(np.arange(len(table)), ~unmatched)
         columns = [
             self.join.text(name, matches)
             if self.is_joined(name)
-            else as_text(table[name], name).take(own)
+            else self._text(table, name).take(own)
             for name in texts
         ]
         if len(texts) == 1:
             columns = [as_text(columns[0], texts[0])]
         return Rows(columns, self.join.table.select(joined).take(matches), unmatched)
+
+    def _text(self, table: pa.Table, name: str) -> pa.Array:
+        column = as_text(table[name], name)
+        if column.nbytes > MAX_BYTES:
+            _, starts, stops = byte_ranges(column)
+            if (stops - starts).max() > MAX_BYTES:
+                raise ScoreError(f"{self.source}: a cell of {name!r} {TOO_LONG}; shorten it.")
+        return column

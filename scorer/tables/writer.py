@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from scorer.errors import ScoreError, listing
+from scorer.tables.extensions import FileName
 from scorer.tables.reader import Batch, Reader
 
 
@@ -17,8 +17,9 @@ class Layout:
 
     reader: Reader
     keep: list[str] | None  # None keeps every input column
-    results: pa.Schema
-    output: Path
+    results: pa.Schema  # with any columns of a joined file before them
+    output: FileName
+    metadata: dict[bytes, bytes]  # for a format that can hold it
 
     @property
     def kept_names(self) -> list[str]:

@@ -66,7 +66,7 @@ class Overlap:
         return Index(self.keys)
 
     def features(self, texts: list[pa.Array], rows: list[Array]) -> Array:
-        """Compare pairs. `texts` are each side's distinct texts, and `rows` the ones of each row."""
+        """Compare pairs. Each side has distinct `texts`, and `rows` that point into them."""
         tokens = split(
             pa.concat_arrays([t.cast(pa.large_binary()) for t in texts]), self.characters
         )

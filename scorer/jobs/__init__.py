@@ -1,0 +1,1 @@
+"""`score run`: plan the files, score each so that it can resume, and report."""

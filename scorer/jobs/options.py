@@ -1,0 +1,55 @@
+"""The options of `score run` and `scorer.run`."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+from scorer.decision import Decision
+from scorer.errors import ScoreError, UsageError
+from scorer.labels import label_key
+from scorer.places import place_of
+from scorer.tables.reader import Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Decision, Reading):
+    text: Sequence[str] = ()
+    keep: Sequence[str] | None = None
+    format: str | None = None  # an extension, for outputs that are not named one by one
+    bad_rows: str | os.PathLike[str] | None = None
+    max_unscored: float | None = None
+    max_drift: float | None = None
+    overwrite: bool = False
+    prune: bool = False
+    dry_run: bool = False
+    device: str = "auto"
+    threads: int | None = None
+    ray: str | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("text", "keep"):
+            if isinstance(getattr(self, name), str):
+                object.__setattr__(self, name, [getattr(self, name)])
+        for limit in (self.max_unscored, self.max_drift):
+            if limit is not None and not 0 <= limit <= 1:
+                raise UsageError(f"--max-unscored and --max-drift go from 0 to 1, not to {limit}.")
+
+    def fingerprint(self) -> str:
+        """Hash all that shapes an output besides its input and the model."""
+        shaping = {
+            item.name: getattr(self, item.name) for item in fields(Decision) + fields(Reading)
+        }
+        shaping |= {
+            "thresholds": {label_key(label): float(p) for label, p in self.thresholds.items()},
+            "min_confidence": float(self.min_confidence),
+            "text": list(self.text),
+            "keep": self.keep and list(self.keep),
+            "join": self.join and place_of(self.join).signature(),
+        }
+        if self.join and not shaping["join"]:
+            raise ScoreError(f"There is no file {self.join}; check --join.")
+        return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,174 @@
+"""A run from start to end."""
+
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from scorer.errors import GateError, ScoreError, UsageError
+from scorer.jobs.bad_rows import BadRows
+from scorer.jobs.counts import Counts
+from scorer.jobs.options import Options
+from scorer.jobs.plan import Plan, find_inputs, is_many, lies_in, make_plan
+from scorer.jobs.review import Pending, review
+from scorer.jobs.state import Ledger, State
+from scorer.jobs.stream import Show
+from scorer.jobs.summary import Summary
+from scorer.jobs.worker import Result, Worker, check_something_scored
+from scorer.model import Model
+from scorer.modelfile import ModelFile, open_model
+from scorer.parallel import ordered_map
+from scorer.places import Local, PipedIn, PipedOut, place_of
+from scorer.progress import progress_bar
+
+log = logging.getLogger(__name__)
+
+Name = str | os.PathLike[str]
+SMALL_FILE = 2**21  # bytes; such files are shared out among the threads whole
+
+
+def run(
+    source: Name | Sequence[Name],
+    output: Name | None = None,
+    *,
+    model: Model | Name | None = None,
+    **options: Any,
+) -> Summary:
+    """Score files, folders or globs. The keywords are those of `score run`: see `Options`.
+
+    A failure raises `ScoreError`, with a `summary` if the run got as far as its files.
+    """
+    started, chosen = time.perf_counter(), Options(**options)
+    sources = [source] if isinstance(source, str | os.PathLike) else source
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = find_inputs([os.fspath(name) for name in sources], Path(scratch))
+        if is_many(inputs) and model is None and "SCORE_MODEL" not in os.environ:
+            raise UsageError(
+                "Many files need a named model; give -m (-m sentiment for the built-in one) or "
+                "set SCORE_MODEL."
+            )
+        plan = make_plan(inputs, None if output is None else os.fspath(output), chosen.format)
+        piped = isinstance(plan.output, PipedOut)
+        if chosen.ray and (piped or isinstance(plan.tasks[0].source, PipedIn)):
+            raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
+        file = model.file if isinstance(model, Model) else open_model(model)
+        state = State(Local(Path(scratch, "out")) if piped else plan.output, plan.is_folder)
+        with nullcontext() if chosen.dry_run else state.locked():
+            job = _Job(plan, state, file, model if isinstance(model, Model) else None, chosen)
+            results, pending, orphans = job.carry_out()
+    summary = Summary.of(
+        results,
+        file,
+        time.perf_counter() - started,
+        output=str(plan.output),
+        orphans=[str(plan.output / ledger.name) for ledger in orphans],
+        pending=[{"input": str(p.ledger.task.source), "reason": p.reason} for p in pending],
+    )
+    if summary.problems:
+        raise _failure(summary, len(plan.tasks))
+    return summary
+
+
+class _Job:
+    def __init__(
+        self, plan: Plan, state: State, file: ModelFile, model: Model | None, options: Options
+    ) -> None:
+        self.plan, self.file, self.model, self.options = plan, file, model, options
+        self.state, self.ledgers = state, [state.ledger(task) for task in plan.tasks]
+        self.success = plan.output / "_SUCCESS" if plan.is_folder else None
+
+    def carry_out(self) -> tuple[list[Result], list[Pending], list[Ledger]]:
+        """Return each file's result, what a dry run would score, and outputs without an input."""
+        options = self.options
+        bad_rows = options.bad_rows and BadRows(
+            place_of(options.bad_rows), self.plan, options.overwrite
+        )
+        results, pending = review(self.ledgers, self.file, options)
+        orphans = self._orphans()
+        if options.dry_run:
+            return results, pending, orphans
+
+        unsettled = pending or any(result.problem for result in results)
+        if self.success and (unsettled or (orphans and options.prune)):
+            self.success.delete()
+        results += self._score(pending) if pending else []
+        for ledger in orphans if options.prune else []:
+            ledger.task.output.delete()
+            ledger.forget()
+        if isinstance(bad_rows, BadRows):
+            bad_rows.gather(results)
+        if not any(result.problem for result in results):
+            counts = Counts.total([result.counts for result in results])
+            check_something_scored(counts, sum(r.bad_rows for r in results), "the input")
+            if self.success and self.success.signature() is None:
+                with self.success.published():
+                    pass
+        return results, [], orphans
+
+    def _orphans(self) -> list[Ledger]:
+        orphans = [
+            ledger
+            for ledger in (self.state.other_ledgers(self.ledgers) if self.plan.roots else [])
+            if any(lies_in(ledger.task.source, root) for root in self.plan.roots)
+            and ledger.task.source.signature() is None
+            and ledger.receipt()
+        ]
+        deletes = self.options.prune and not self.options.dry_run
+        for ledger in orphans:
+            action = "deleting it" if deletes else "--prune deletes it"
+            log.warning("The input of %s is gone; %s.", self.plan.output / ledger.name, action)
+        return orphans
+
+    def _score(self, pending: list[Pending]) -> Iterator[Result]:
+        options, alone = self.options, len(self.ledgers) == 1
+        sizes = {item.ledger.name: item.size + 1 for item in pending}
+        done, rows = 0, 0
+        with progress_bar("Scoring", options.progress) as bar:
+
+            def show(size: float, more_rows: int) -> None:
+                bar((done + size) / total, f"{rows + more_rows:,} rows")
+
+            total = sum(sizes.values())
+            if options.ray:
+                from scorer.jobs.cluster import score_on_cluster
+
+                largest_first = [item.ledger for item in sorted(pending, key=lambda p: -p.size)]
+                results = score_on_cluster(largest_first, self.file, options, alone)
+            else:
+                model = self.model or Model(self.file, options.device, options.threads)
+                results = _score_here(pending, Worker(model, options, alone), show)
+            for result in results:
+                done, rows = done + sizes[result.ledger.name], rows + result.counts.rows
+                show(0, 0)
+                yield result
+
+
+def _score_here(pending: list[Pending], worker: Worker, show: Show) -> Iterator[Result]:
+    threads = worker.options.threads or worker.model.threads
+    small = [item for item in pending if item.size < SMALL_FILE and len(pending) >= 2 * threads]
+    yield from ordered_map(
+        lambda item: worker.score(item.ledger, 1), small, threads if small else 1
+    )
+
+    def scaled(size: int, share: float, rows: int) -> None:
+        show(share * size, rows)
+
+    for ledger, _, size in pending:
+        if not small or size >= SMALL_FILE:
+            yield worker.score(ledger, threads, partial(scaled, size))
+
+
+def _failure(summary: Summary, files: int) -> ScoreError:
+    problems = [item["problem"] for item in summary.problems]
+    if files > 1:
+        problems.append(
+            f"{len(problems):,} of {files:,} files are not up to date, so there is no _SUCCESS."
+        )
+    error = (ScoreError if summary.files["failed"] else GateError)("\n".join(problems))
+    error.summary = summary
+    return error

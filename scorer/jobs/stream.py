@@ -1,0 +1,81 @@
+"""The path of a batch: read, score and write, all overlapped."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from scorer.jobs.counts import Counts
+from scorer.jobs.journal import Journal, Record, hash_texts
+from scorer.jobs.options import Options
+from scorer.model import Model
+from scorer.parallel import ordered_map
+from scorer.tables.extensions import FileName
+from scorer.tables.formats import open_writer
+from scorer.tables.reader import Chunk
+from scorer.tables.view import View
+from scorer.tables.writer import Layout
+
+Show = Callable[[float, int], None]  # takes the share of the file done, and its rows so far
+
+
+def score_stream(
+    view: View,
+    model: Model,
+    options: Options,
+    journal: Journal,
+    target: tuple[BinaryIO, FileName],
+    threads: int,
+    show: Show,
+) -> tuple[Counts, int]:
+    """Write every row with its results. Return the counts, and the rows that the journal had."""
+    labels, texts = model.manifest.labels, view.find_texts(options.text, model.manifest)
+    layout, joined = _layout(view, model, options, target[1])
+    writer = open_writer(target[0], layout)
+
+    def work(numbered: tuple[int, Chunk]) -> tuple[Any, Record, bool, float]:
+        batch = numbered[1]()
+        rows = view.rows(batch.table, texts, joined)
+        digest = hash_texts(rows.texts)
+        record = known = journal.find(numbered[0], digest)
+        if record is None:
+            scores = model.scores(rows.texts)
+            outcome = options.choose(scores, labels)
+            record = Record(digest, outcome, Counts.of(scores, outcome, rows.unmatched))
+        columns = [*rows.joined.columns, *options.table(record.outcome, labels).columns]
+        results = pa.Table.from_arrays(columns, schema=layout.results)
+        return writer.encode(batch, results), record, known is not None, batch.progress
+
+    total, resumed = Counts(), 0
+    chunks = view.reader.chunks(view.wanted(list(writer.needs), texts), model.batch_bytes)
+    try:
+        with closing(ordered_map(work, enumerate(chunks), threads)) as finished:
+            for number, (encoded, record, known, progress) in enumerate(finished):
+                if known:
+                    resumed += record.counts.rows
+                else:
+                    journal.add(number, record)
+                writer.write(encoded)
+                total = Counts.total([total, record.counts])
+                show(progress, total.rows)
+        writer.finish()
+    except BaseException:
+        writer.abandon()
+        raise
+    return total, resumed
+
+
+def _layout(view: View, model: Model, options: Options, name: FileName) -> tuple[Layout, list[str]]:
+    """Return the output's columns, and the names of those that come from the joined file."""
+    asked = list(dict.fromkeys(view.find(column, "--keep") for column in options.keep or ()))
+    joined = [column for column in asked if view.is_joined(column)]
+    keep = None if options.keep is None else [column for column in asked if column not in joined]
+    results = options.schema(model.manifest.labels)
+    Layout(view.reader, keep, results, name, {}).check_clash(joined)
+    fields = [view.join.table.field(column) for column in joined] if view.join else []
+    made_by = json.dumps({"name": Path(model.file.name).name, "sha256": model.file.sha256})
+    metadata = {b"score.model": made_by.encode()}
+    return Layout(view.reader, keep, pa.schema([*fields, *results]), name, metadata), joined

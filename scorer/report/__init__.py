@@ -1,0 +1,1 @@
+"""Looking inside a model: the evaluation page, explanations and word vectors."""

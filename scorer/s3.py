@@ -1,0 +1,98 @@
+"""Places in S3, through pyarrow. It reads the usual AWS_ variables."""
+
+import fnmatch
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import BinaryIO, Self
+
+import pyarrow as pa
+import pyarrow.fs as fs
+
+
+@cache
+def _connect(bucket: str, endpoint: str | None, region: str | None) -> fs.S3FileSystem:
+    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+
+
+def _setting(*names: str) -> str | None:
+    return next(filter(None, map(os.environ.get, names)), None)
+
+
+@dataclass(frozen=True)
+class Remote:
+    key: str  # with the bucket
+
+    @property
+    def _store(self) -> fs.S3FileSystem:
+        return _connect(
+            self.key.partition("/")[0],
+            _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+            _setting("AWS_REGION", "AWS_DEFAULT_REGION"),
+        )
+
+    def __str__(self) -> str:
+        return self.address
+
+    @property
+    def address(self) -> str:
+        return f"s3://{self.key}"
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.key.rpartition("/")[0] or self.key)
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.key}/{name}")
+
+    def is_folder(self) -> bool:
+        return bool(self._store.get_file_info(self.key).type == fs.FileType.Directory)
+
+    def signature(self) -> list[int | str] | None:
+        try:
+            with self.open() as file:
+                return [file.size(), file.metadata()["ETag"].decode()]
+        except FileNotFoundError:
+            return None
+
+    def files(self, pattern: str = "**") -> list[str]:
+        found = self._store.get_file_info(fs.FileSelector(self.key, True, recursive=True))
+        names = (item.path[len(self.key) + 1 :] for item in found if item.is_file)
+        return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))
+
+    def open(self) -> pa.NativeFile:
+        return self._store.open_input_file(self.key)
+
+    @contextmanager
+    def published(self) -> Iterator[BinaryIO]:
+        """Upload from a whole local file: pyarrow would complete an upload that was cut short."""
+        with tempfile.NamedTemporaryFile() as file:
+            yield file  # type: ignore[misc]
+            file.flush()
+            fs.copy_files(file.name, self.key, fs.LocalFileSystem(), self._store)
+
+    def remove_drafts(self) -> None:
+        pass
+
+    def delete(self) -> None:
+        kind = self._store.get_file_info(self.key).type
+        if kind != fs.FileType.NotFound:
+            remove = self._store.delete_file if kind == fs.FileType.File else self._store.delete_dir
+            remove(self.key)
+
+
+def _matches(parts: list[str], pattern: list[str]) -> bool:
+    """Match a path, or a folder above it, one segment at a time."""
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])

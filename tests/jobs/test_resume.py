@@ -1,0 +1,155 @@
+import json
+import os
+import random
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import scorer
+from scorer.jobs import journal
+from scorer.jobs.state import Ledger
+from scorer.model import Model
+
+# Runs `score`, in small batches that are all journalled, and signals itself at its Nth disk sync.
+DOOMED = """
+import itertools, os, sys
+import scorer.jobs.journal, scorer.model
+from scorer.__main__ import start
+scorer.jobs.journal.SEGMENT_SECONDS, scorer.model.BATCH_BYTES = 0, 2**15
+signal, last, count, sync = int(sys.argv.pop()), int(sys.argv.pop()), itertools.count(), os.fsync
+os.fsync = lambda file: os.kill(os.getpid(), signal) if next(count) == last else sync(file)
+start()
+"""
+
+
+def doomed(arguments, syncs, number):
+    command = [sys.executable, "-c", DOOMED, "run", *arguments, str(syncs), str(int(number))]
+    return subprocess.run(command, capture_output=True, text=True, timeout=100)
+
+
+@pytest.fixture
+def small_batches(monkeypatch, data, in_scratch_folder):
+    monkeypatch.setattr(scorer.model, "BATCH_BYTES", 2**15)
+    pq.write_table(data.invent(6000), "in.parquet", row_group_size=2500)
+
+
+def interrupted(monkeypatch, after=5, **options):
+    calls, real = iter(range(after)), Model.scores
+
+    def failing(model, columns):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return real(model, columns)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Model, "scores", failing)
+        scorer.run("in.parquet", "out.parquet", threads=1, **options)
+    assert not Path("out.parquet").exists()
+
+
+def resumed_rows(**options):
+    """Finish the run, and check it against one that was never interrupted."""
+    summary = scorer.run("in.parquet", "out.parquet", **options)
+    whole = scorer.run("in.parquet", "whole.parquet", **options)
+    assert pq.read_table("out.parquet") == pq.read_table("whole.parquet")
+    assert (summary.classes, summary.drift) == (whole.classes, whole.drift)
+    assert list(Path().glob(".*/*.journal")) == []
+    return summary.resumed_rows
+
+
+@pytest.mark.usefixtures("small_batches")
+class TestOneFile:
+    def test_a_rerun_takes_up_the_finished_batches(self, monkeypatch):
+        interrupted(monkeypatch, probabilities=True, min_confidence=0.9)
+        assert 1000 < resumed_rows(probabilities=True, min_confidence=0.9) < 6000
+
+    def test_other_options_or_another_model_reuse_nothing(self, monkeypatch, trained):
+        interrupted(monkeypatch, thresholds={"pos": 0.01})
+        interrupted(monkeypatch, model=trained())
+        assert resumed_rows() == 0
+
+    def test_changed_text_reuses_nothing(self, monkeypatch):
+        interrupted(monkeypatch)
+        table = pq.read_table("in.parquet")
+        reversed_texts = pa.array([text[::-1] for text in table["text"].to_pylist()])
+        pq.write_table(
+            table.set_column(1, "text", reversed_texts), "in.parquet", row_group_size=2500
+        )
+        assert resumed_rows() == 0
+
+    def test_a_damaged_segment_is_scored_again(self, monkeypatch):
+        monkeypatch.setattr(journal, "SEGMENT_SECONDS", 0)
+        interrupted(monkeypatch)
+        *_, torn, flipped = sorted(Path().glob(".*/*.journal/*"))
+        torn.write_bytes(torn.read_bytes()[:-50])
+        content = bytearray(flipped.read_bytes())
+        content[len(content) // 2] ^= 1
+        flipped.write_bytes(content)
+        assert 0 < resumed_rows() < 1000
+
+    def test_a_crash_between_receipt_and_rename_leaves_the_old_output_ours(self, monkeypatch):
+        scorer.run("in.parquet", "out.parquet")
+        real = Ledger.record
+
+        def record_and_crash(ledger, receipt):
+            real(ledger, receipt)
+            raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Ledger, "record", record_and_crash)
+            scorer.run("in.parquet", "out.parquet", probabilities=True)
+        assert scorer.run("in.parquet", "out.parquet", dry_run=True).files["skipped"] == 1
+        assert resumed_rows(probabilities=True) == 6000
+
+    def test_an_input_that_changes_during_the_run_is_not_published(self, monkeypatch):
+        real = Model.scores
+        monkeypatch.setattr(Model, "scores", lambda *a: os.utime("in.parquet", (1, 1)) or real(*a))
+        with pytest.raises(scorer.ScoreError, match="changed while it was read"):
+            scorer.run("in.parquet", "out.parquet")
+        assert not Path("out.parquet").exists()
+
+    def test_a_full_disk_is_a_clear_error_and_a_rerun_resumes(self, program):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+        done = program("run", "in.parquet", "-o", "out.csv", code=1, preexec_fn=limit)
+        assert b"File too large" in done.stderr
+        assert sorted(p.name for p in Path().iterdir() if p.is_file()) == ["in.parquet"]
+        summary = json.loads(program("run", "in.parquet", "-o", "out.csv", "--json").stdout)
+        assert summary["resumed_rows"] > 0
+        program("run", "in.parquet", "-o", "whole.csv")
+        assert Path("out.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+    @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+    def test_a_signal_stops_the_run_and_leaves_no_draft(self, number):
+        done = doomed(["in.parquet", "-o", "out.parquet"], 4, number)
+        assert (done.returncode, done.stderr) == (130, "score: Stopped before the end.\n")
+        assert sorted(p.name for p in Path().iterdir() if p.is_file()) == ["in.parquet"]
+        assert resumed_rows() > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_after_kills_a_rerun_equals_an_uninterrupted_run(seed, data, small_batches):
+    Path("in").mkdir()
+    Path("in.parquet").rename("in/a.parquet")
+    table = data.invent(2000, seed=seed).to_pandas()
+    table.to_csv("in/b.csv")
+    table.to_json("in/c.jsonl", orient="records", lines=True)
+    scorer.run("in", "whole", model="sentiment")
+    chance, arguments = random.Random(seed), ["in", "-m", "sentiment", "-o", "out"]
+    for _ in range(3):
+        assert doomed(arguments, chance.randrange(2, 11), signal.SIGKILL).returncode == -9
+        for path in Path("out").glob("[!.]*"):
+            assert path.read_bytes() == Path("whole", path.name).read_bytes()
+        assert not Path("out/_SUCCESS").exists()
+    scorer.run("in", "out", model="sentiment")
+    found, expected = (
+        {p.name: p.read_bytes() for p in Path(d).iterdir()} for d in ("out", "whole")
+    )
+    assert found == expected

@@ -1,0 +1,97 @@
+import csv
+import datetime
+import json
+from decimal import Decimal
+from pathlib import Path
+
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import scorer
+from scorer.tables import workbook
+
+CELLS = st.one_of(st.none(), st.text(max_size=9), st.text('a,;"\\\n\r\t \ufeff', max_size=9))
+EXTENSIONS = ["parquet", "csv", "tsv", "jsonl", "csv.gz", "jsonl.zst", "csv.bz2"]
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+@settings(max_examples=15)
+@given(rows=st.lists(st.tuples(CELLS, CELLS), max_size=8))
+def test_generated_tables_round_trip_and_score_the_same(sentiment, extension, rows):
+    columns = zip(("note", "text"), zip(("x", "fine"), *rows, strict=True), strict=True)
+    table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns})
+    pq.write_table(table, "in.parquet")
+    common = {"model": sentiment, "overwrite": True, "quotes": True}
+    scorer.run("in.parquet", f"a.{extension}", prefix="a_", **common)
+    scorer.run(f"a.{extension}", f"b.{extension}", prefix="b_", **common)
+    scorer.run(f"b.{extension}", "out.parquet", **common)
+    after = pq.read_table("out.parquet")
+    assert after.select(["note", "text"]) == table
+    assert after["a_prediction"] == after["b_prediction"] == after["prediction"]
+    assert after["confidence"] == sentiment.score(table)["confidence"]
+    assert after["a_confidence"].cast(pa.float32()) == after["confidence"]
+
+
+def test_typed_values_are_written_as_text_exactly(score):
+    row = {
+        "text": "fine",
+        "id": 2**63 - 1,
+        "ratio": 0.1,
+        "nan": float("nan"),
+        "flag": True,
+        "price": Decimal("1.10"),
+        "day": datetime.date(2027, 1, 2),
+        "tags": ["a", 'b"'],
+    }
+    pq.write_table(pa.Table.from_pylist([row]), "in.parquet")
+    for output in ("out.csv", "out.jsonl", "out.csv.gz"):
+        score("run", "in.parquet", "-o", output)
+    _, cells = csv.reader(Path("out.csv").read_text().splitlines())
+    assert cells[1:8] == [
+        str(2**63 - 1),
+        "0.1",
+        "nan",
+        "true",
+        "1.10",
+        "2027-01-02",
+        '["a","b\\""]',
+    ]
+    found = json.loads(Path("out.jsonl").read_text())
+    assert (
+        found.items() >= {"id": 2**63 - 1, "nan": None, "day": "2027-01-02", "flag": True}.items()
+    )
+    assert (found["tags"], found["price"]) == (row["tags"], 1.1)
+    assert pd.read_csv("out.csv.gz").equals(pd.read_csv("out.csv"))
+
+
+def test_a_workbook_holds_text_as_text(score):
+    texts = ["=1+1", "{=SUM(A1)}", "http://a.b", "007", "<r><t>x</t></r>", "+great"]
+    pq.write_table(pa.table({"=text": texts, "id": [2**60, 1, 2, 3, 4, 5]}), "in.parquet")
+    score("run", "in.parquet", "-o", "out.xlsx")
+    first, ids, _, confidence = openpyxl.load_workbook("out.xlsx").active.columns
+    assert [(cell.value, cell.data_type) for cell in first] == [(t, "s") for t in ["=text", *texts]]
+    assert [cell.value for cell in ids[1:3]] == [str(2**60), 1]
+    assert 0.5 <= confidence[1].value <= 1
+
+
+def test_a_workbook_refuses_what_excel_cannot_hold(score, monkeypatch):
+    pq.write_table(pa.table({"id": [1, 2], "text": ["fine", "long " * 7000]}), "in.parquet")
+    assert "Row 2 of 'text'" in score("run", "in.parquet", "-o", "out.xlsx", code=1).err
+    monkeypatch.setattr(workbook, "MAX_ROWS", 2)
+    assert "rows" in score("run", "in.parquet", "-o", "out.xlsx", "--keep", "id", code=1).err
+    assert not Path("out.xlsx").exists()
+
+
+def test_a_pipe_in_and_out(program):
+    done = program("run", "-", input=b"id,text\n1,great\n")
+    assert done.stdout.startswith(b"id,text,prediction,confidence\n1,great,pos,")
+    assert b"Scored 1 row" in done.stderr
+    done = program("run", "-", "--format", "parquet", input=b'{"text": "awful"}\n')
+    done = program("run", "-", "--format", "jsonl", "--prefix", "x", input=done.stdout)
+    assert json.loads(done.stdout)["xprediction"] == "neg"
+    assert list(Path().iterdir()) == []

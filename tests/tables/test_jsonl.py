@@ -1,0 +1,63 @@
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+EARLY = '{"id": 1, "text": "great", "day": "2027-01-02", "size": 1}'
+LATE = [
+    '{"text": "awful", "id": 12345678901234567890123, "size": 1.5, "tags": ["a", 1.10]}',
+    '{"id": "A7", "text": 42, "day": null, "flag": true}',
+    "{ }",
+    '{"text": "half \\ud83d pair"}',
+]
+
+
+@pytest.fixture(autouse=True)
+def changing_file(in_scratch_folder):
+    Path("in.jsonl").write_bytes(
+        "\r\n".join(["\ufeff" + EARLY] + [EARLY] * 39_999 + ["", *LATE]).encode()
+    )
+
+
+def test_each_line_comes_out_as_it_went_in_with_the_results_added(score):
+    score("run", "in.jsonl")
+    lines = Path("in.scored.jsonl").read_text().splitlines()
+    assert len(lines) == 40_004
+    for line, original in zip(lines[-5:], [EARLY, *LATE], strict=True):
+        assert line.startswith(original[:-1])
+        assert list(json.loads(line)) == [*json.loads(original), "prediction", "confidence"]
+    assert [json.loads(line)["prediction"] for line in lines[-5:-3]] == ["pos", "neg"]
+
+
+def test_keys_and_types_that_change_late_lose_nothing(score):
+    score("run", "in.jsonl", "-o", "out.parquet")
+    table = pq.read_table("out.parquet")[-5:]
+    assert table["id"].to_pylist() == ["1", "12345678901234567890123", "A7", None, None]
+    assert table["day"].to_pylist() == ["2027-01-02", None, None, None, None]
+    assert (table["size"].type, table["flag"].type) == (pa.float64(), pa.bool_())
+    assert table["tags"][1].as_py() == '["a",1.10]'
+    score("run", "in.jsonl", "-o", "out.jsonl", "--keep", "id", "--keep", "tags")
+    rows = map(json.loads, Path("out.jsonl").read_text().splitlines()[-5:-2])
+    expected = [(1, None), (12345678901234567890123, ["a", 1.1]), ("A7", None)]
+    assert [(row["id"], row["tags"]) for row in rows] == expected
+
+
+@pytest.mark.parametrize("bad", ['{"text": "cut', "[1]", '{"a": 1} {"b": 2}', '{"text": oops}'])
+def test_a_malformed_line_stops_the_run_or_is_collected(score, bad):
+    Path("in.jsonl").write_text(f"{EARLY}\n\n{bad}\n{EARLY}\n")
+    assert "line 3: the row is not a JSON object" in score("run", "in.jsonl", code=1).err
+    for output in ("out.jsonl", "out.csv"):
+        assert (
+            score("run", "in.jsonl", "-o", output, "--bad-rows", "bad", "--json").json["rows"] == 2
+        )
+        assert Path("bad").read_text() == bad + "\n"
+
+
+def test_a_name_clash_is_found_in_any_row(score):
+    with Path("in.jsonl").open("a") as file:
+        file.write('\n{"text": "fine", "confidence": 0.5}')
+    assert "--prefix" in score("run", "in.jsonl", code=1).err
+    assert "--prefix" in score("run", "in.jsonl", "-o", "out.csv", code=1).err
+    score("run", "in.jsonl", "--prefix", "model_")
