@@ -72,7 +72,7 @@ def export(checkpoint: Checkpoint, output: Path, sample: list[pa.Array] | None =
     difference = float(np.max([_difference(model, checkpoint, columns) for columns in checks]))
     if not difference <= AGREEMENT:
         raise ScoreError(
-            f"The ONNX graph differs from PyTorch by {difference:.1e}, over the limit of {AGREEMENT}, "
+            f"The graph differs from PyTorch by {difference:.1e}, over the limit of {AGREEMENT}, "
             "so it was not written; export the checkpoint with the versions in constraints.txt."
         )
     log.info("ONNX and PyTorch agree to %.1e.", difference)

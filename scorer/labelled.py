@@ -45,9 +45,9 @@ def read_labelled(
                 f"The folder {path} has one text and a label for each row; use a file."
             )
         table = read_folder(Path(path), reading.encoding)
-        rows = [as_text(table["text"], "text")], np.zeros(len(table), bool)
+        texts, unmatched = [as_text(table["text"], "text")], np.zeros(len(table), bool)
         return Labelled(
-            list(text or ["text"]), label or "label", *rows, *_labels(table, "label"), {}
+            list(text or ["text"]), label or "label", texts, unmatched, *_labels(table, "label"), {}
         )
 
     label = label or (manifest.label_column if manifest else None)

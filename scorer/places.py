@@ -98,10 +98,7 @@ class Local:
             raise error
 
         found = set()
-        matches = (
-            glob.glob(pattern, root_dir=self.path, recursive=True) if pattern != "**" else ["."]
-        )
-        for match in map(Path, matches):
+        for match in map(Path, ["."] if pattern == "**" else self._matches(pattern)):
             if not (self.path / match).is_dir():
                 found.add(match)
                 continue
@@ -111,6 +108,9 @@ class Local:
                 folders[:] = [name for name in folders if not is_hidden(name)]
                 found.update(Path(folder, name).relative_to(self.path) for name in names)
         return sorted(path.as_posix() for path in found)
+
+    def _matches(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207 (as a shell does)
 
     def open(self) -> pa.NativeFile:
         return pa.OSFile(str(self.path))

@@ -6,8 +6,9 @@ import sys
 import zipfile
 from pathlib import Path
 
-from scorer.cli import COMMANDS
 from scorer.train.recipe import NAMES
+
+from scorer.cli import COMMANDS
 
 HEAVY = ("torch", "onnx", "onnxscript", "nltk", "pandas", "scipy", "ray", "xlsxwriter")
 

@@ -27,8 +27,8 @@ def additive_scores(queries: Tensor, keys: Tensor, mix: Tensor, lengths: Tensor)
 
 
 def plain_scores(queries: Tensor, keys: Tensor, mix: Tensor) -> Tensor:
-    terms = (queries.unsqueeze(3) + keys.unsqueeze(2)).tanh()
-    return (mix[None] @ terms.flatten(2)).reshape(terms.shape[0], *terms.shape[2:])
+    terms = (queries.mT.unsqueeze(3) + keys.unsqueeze(1)).tanh()
+    return (mix[None] @ terms).squeeze(2)
 
 
 class _Fused(torch.autograd.Function):

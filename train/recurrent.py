@@ -34,7 +34,7 @@ class Recurrent(nn.Module):
         )
         self.width = recipe.hidden * len(self.directions)
         for name, values in self.directions.named_parameters():
-            gates = values.data.split(self.hidden)
+            gates = torch.split(values.data, self.hidden)
             for gate in gates:
                 if "bias" in name:
                     gate.zero_()

@@ -55,7 +55,7 @@ def embedding_table(files: list[Vectors], encoder: WordEncoder, seed: int) -> tu
     mean, deviation = np.mean([(file.mean, file.deviation) for file in files], axis=0)
     drawn = np.random.default_rng(seed).normal(mean, deviation, sums.shape)
     table = np.where(counts > 0, sums / np.maximum(counts, 1), drawn).astype(np.float32)
-    return table, np.count_nonzero(counts)
+    return table, int(np.count_nonzero(counts))
 
 
 def _read(name: str, wanted: set[str]) -> Vectors:

@@ -66,7 +66,7 @@ def _sample(texts: pa.Array) -> pa.Array:
 
 
 def count_words(tokens: Tokens) -> WordCounts:
-    words = np.from_dlpack(to_arrow(tokens.keys).dictionary_encode().indices)
+    words: Array = np.from_dlpack(to_arrow(tokens.keys).dictionary_encode().indices)
     counts = np.bincount(words)
     examples = np.empty(len(counts), np.int64)
     examples[words] = np.arange(len(words))

@@ -50,8 +50,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
-    log = logging.getLogger("scorer")
-    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log, handler = logging.getLogger("scorer"), logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
         arguments.execute(arguments)
@@ -71,6 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"Out of memory ({error}); free some, or use fewer --threads.")
     except KeyboardInterrupt:
         return _fail("Stopped before the end.", INTERRUPTED)
+    finally:
+        log.removeHandler(handler)
     return 0
 
 

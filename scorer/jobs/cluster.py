@@ -3,8 +3,9 @@
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -25,11 +26,14 @@ ACTOR_THREADS = 4
 
 
 class Actor:
-    """Holds one model. A restarted actor finds the file's journal, and resumes."""
+    """Holds one model. One that replaces a dead one finds the file's journal, and resumes."""
 
     def __init__(self, name: str, content: bytes, options: Options, alone: bool) -> None:
         self._arguments = name, content, options, alone
         self._worker: Worker | None = None
+
+    def ready(self) -> None:
+        pass
 
     def score(self, ledger: Ledger) -> Result:
         name, content, options, alone = self._arguments
@@ -47,17 +51,27 @@ def score_on_cluster(
     connected = ray.is_initialized()
     try:
         if not connected:
-            ray.init(options.ray, logging_level=logging.ERROR)
-        yield from _dispatch(ledgers, _actors(len(ledgers), file, options, alone))
-    except ConnectionError as error:
-        raise ScoreError(f"No Ray cluster answers at {options.ray}; check --ray.") from error
+            _connect(options.ray)
+        yield from _dispatch(ledgers, *_actors(len(ledgers), file, options, alone))
     finally:
         if not connected:
             ray.shutdown()
 
 
-def _actors(most: int, file: ModelFile, options: Options, alone: bool) -> list[Any]:
-    """Start an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
+def _connect(address: str | None) -> None:
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise ScoreError(
+            f"Cannot join a Ray cluster at {address} ({cause}); check --ray and its token."
+        ) from error
+
+
+def _actors(
+    most: int, file: ModelFile, options: Options, alone: bool
+) -> tuple[Callable[[], Any], int]:
+    """Plan an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     wanted = options.device.startswith("cuda")
     gpus = wanted or (options.device == "auto" and file.manifest.prefers_gpu)
@@ -78,17 +92,21 @@ def _actors(most: int, file: ModelFile, options: Options, alone: bool) -> list[A
     options = replace(
         options, threads=threads, join=options.join and place_of(options.join).address
     )
-    build = ray.remote(num_cpus=threads, num_gpus=int(gpus), max_restarts=-1)(Actor)
-    content = ray.put(file.content)
-    return [build.remote(file.name, content, options, alone) for _ in range(min(room, most))]
+    build = ray.remote(num_cpus=threads, num_gpus=int(gpus))(Actor)
+    return partial(build.remote, file.name, ray.put(file.content), options, alone), min(room, most)
 
 
-def _dispatch(ledgers: list[Ledger], actors: list[Any]) -> Iterator[Result]:
+def _dispatch(ledgers: list[Ledger], new_actor: Callable[[], Any], actors: int) -> Iterator[Result]:
     waiting, attempts = deque(ledgers), Counter[str]()
-    # An actor gets a file only once it has answered: a busy cluster may never find room for it.
-    running: dict[Any, tuple[Any, Ledger | None]] = {
-        _ready(actor): (actor, None) for actor in actors
-    }
+    running: dict[Any, tuple[Any, Ledger | None]] = {}
+
+    def start() -> None:
+        """An actor gets a file only once it answers: a busy cluster may never find room for it."""
+        actor = new_actor()
+        running[actor.ready.remote()] = actor, None
+
+    for _ in range(actors):
+        start()
     while waiting or any(ledger for _, ledger in running.values()):
         [call], _ = ray.wait(list(running))
         actor, ledger = running.pop(call)
@@ -96,19 +114,21 @@ def _dispatch(ledgers: list[Ledger], actors: list[Any]) -> Iterator[Result]:
             result = ray.get(call)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
-        except ray.exceptions.RayActorError as error:
-            if not ledger:
+        except ray.exceptions.RayError as error:
+            name = ledger.name if ledger else ""
+            attempts[name] += 1
+            if not ledger and attempts[name] >= ATTEMPTS * actors:
                 raise ScoreError(
-                    "A Ray worker did not start; install the same score on every node."
+                    "Ray's workers do not start; install the same score on every node."
                 ) from error
-            attempts[ledger.name] += 1
-            if attempts[ledger.name] < ATTEMPTS:
+            if ledger and attempts[name] < ATTEMPTS:
                 log.warning("The worker on %s died; resuming it.", ledger.task.source)
                 waiting.appendleft(ledger)
-            else:
+            elif ledger:
                 problem = f"{ledger.task.source} was not scored: {ATTEMPTS} workers died on it."
                 yield Result(ledger, "failed", problem=problem)
-            running[_ready(actor)] = actor, None
+            ray.kill(actor)  # it may only be out of reach, and must not go on writing
+            start()
             continue
         if ledger:
             yield result._replace(ledger=ledger)
@@ -116,7 +136,3 @@ def _dispatch(ledgers: list[Ledger], actors: list[Any]) -> Iterator[Result]:
             ledger = waiting.popleft()
             task = Task(*(place_of(place.address) for place in ledger.task))
             running[actor.score.remote(replace(ledger, task=task))] = actor, ledger
-
-
-def _ready(actor: Any) -> Any:
-    return actor.__ray_ready__.options(max_task_retries=ATTEMPTS).remote()

@@ -35,11 +35,11 @@ def hash_texts(columns: Sequence[pa.Array]) -> str:
     digest = xxhash.xxh3_128()
     for column in columns:
         if pa.types.is_dictionary(column.type):  # of a joined file, which the fingerprint covers
-            digest.update(codes_of(column))
+            digest.update(codes_of(column).data)
         elif len(column):
             data, starts, stops = byte_ranges(column)
-            digest.update(stops - starts)
-            digest.update(data[starts[0] : stops[-1]])
+            digest.update((stops - starts).data)
+            digest.update(data[starts[0] : stops[-1]].data)
     return digest.hexdigest()
 
 

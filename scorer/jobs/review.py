@@ -60,8 +60,8 @@ def _judge(ledger: Ledger, file: ModelFile, options: Options, fingerprint: str) 
         reason = "it has malformed rows"
     else:
         counts = Counts(*receipt.counts)
-        if problem := counts.tripped_gate(file.manifest, options):
-            problem = f"{source} was published before, but {problem}."
+        if gate := counts.tripped_gate(file.manifest, options):
+            problem = f"{source} was published before, but {gate}."
             return Result(ledger, "gated", counts, problem=problem)
         return Result(ledger, "skipped", counts, receipt.bad_rows)
     return Pending(ledger, reason, int(signature[0]) if signature else 0)

@@ -92,7 +92,8 @@ class Summary:
         if self.drift:
             length, unknown, mix = self.drift.values()
             lines.append(
-                f"Against training: {length['input']:,.0f} words a row ({length['training']:,.0f}), "
+                f"Against training: {length['input']:,.0f} words a row "
+                f"({length['training']:,.0f}), "
                 f"{unknown['input']:.1%} unknown ({unknown['training']:.1%}), "
                 f"class mix {mix['drift']:.1%} apart"
             )

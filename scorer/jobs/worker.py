@@ -55,7 +55,11 @@ class Worker:
         (source, output), model, options = ledger.task, self.model, self.options
         signature = source.signature()
         piped = isinstance(source, PipedIn) or isinstance(output, PipedOut)
-        expected = [*(options.text or model.manifest.columns), *(options.keep or ()), *filter(None, [options.on])]
+        expected = [
+            *(options.text or model.manifest.columns),
+            *(options.keep or ()),
+            *filter(None, [options.on]),
+        ]
         output.remove_drafts()
         with (
             Journal(

@@ -66,10 +66,10 @@ class CsvReader(LineReader):
         ):
             self.check_sizes(records.widths, records.lines)
             good = records.widths == len(self.names)
-            for row in np.flatnonzero(~good):
+            for row in np.flatnonzero(~good).tolist():
                 self._reject(records, row)
             if dialect.delimiter == "\t" and self.reading.quotes is None and len(self.names) > 1:
-                for row in np.flatnonzero(good & (records.breaks > 0)):
+                for row in np.flatnonzero(good & (records.breaks > 0)).tolist():
                     self._check_not_merged(records, row)
             if good.any():
                 bounds = records.bounds[good]
@@ -94,8 +94,8 @@ class CsvReader(LineReader):
         lines = records.data[slice(*records.bounds[row])].split(b"\n")
         if all(line.count(b"\t") == len(self.names) - 1 for line in lines):
             raise ScoreError(
-                f"{self.path}, line {records.lines[row]}: quotes join {len(lines)} lines that could "
-                "each be a row; pass --quotes if they are one, or --no-quotes if not."
+                f"{self.path}, line {records.lines[row]}: quotes join lines that could each be a "
+                "row; pass --quotes if they are one, or --no-quotes if not."
             )
 
     def _parse(self, data: bytes, bounds: Array, wanted: pa.Schema, progress: float) -> Batch:

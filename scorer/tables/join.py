@@ -17,8 +17,9 @@ class Join:
     def __init__(self, path: str | os.PathLike[str], on: str, reading: Reading) -> None:
         with open_reader(path, reading, [on]) as reader:
             key = find_column(reader.names, on, "--on", str(path))
+            names = reader.schema.names
             self.strings = [name for name in reader.strings() if name != key]
-            table = reader.read(reader.schema)
+            table = reader.read(reader.select([n for n in names if names.count(n) == 1]))
         self.path, self.on = reader.path, on
         self.table, self._keys = table.drop_columns(key), _comparable(table[key])
         self._texts: dict[str, pa.Array] = {}

@@ -182,6 +182,7 @@ class JsonWriter(Writer):
         if not self._appends:
             return joined_bytes("{", *parts, "}\n")
         self.layout.check_clash([n for n in kept.column_names if kept[n].null_count < len(kept)])
+        assert batch.lines is not None
         opened = pc.binary_slice(batch.lines.view(pa.large_binary()), 0, -1).view(pa.large_string())
         empty = pc.equal(pc.ascii_rtrim_whitespace(opened), literal("{"))
         return joined_bytes(opened, pc.if_else(empty, literal(""), literal(",")), *parts, "}\n")

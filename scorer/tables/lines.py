@@ -30,7 +30,9 @@ class LineReader(Reader):
         """Yield the file as UTF-8, with the share read so far. The last block is empty."""
         with self.path.open() as raw:
             stream = DECOMPRESSORS[self.name.compression](raw) if self.name.compression else raw
-            stream = pa.transcoding_input_stream(pa.input_stream(stream, None), self.encoding, "utf-8")
+            stream = pa.transcoding_input_stream(
+                pa.input_stream(stream, None), self.encoding, "utf-8"
+            )
             try:
                 block = stream.read(size)
                 self.has_mark = block.startswith(codecs.BOM_UTF8)

@@ -76,5 +76,7 @@ class Reader(ABC):
         return string_columns(self.schema)
 
     def read(self, wanted: pa.Schema) -> pa.Table:
-        tables = [chunk().table for chunk in self.chunks(wanted)]
-        return pa.concat_tables(tables) if tables else pa.Table.from_batches([], wanted)
+        tables = [chunk().table.select(wanted.names) for chunk in self.chunks(wanted)]
+        if not tables:
+            return pa.Table.from_batches([], wanted)
+        return pa.Table.from_arrays(pa.concat_tables(tables).columns, schema=wanted)

@@ -67,7 +67,7 @@ def _read_row(
                 return at, BAD_QUOTE, 0
         while at < size and not stoppers[data[np.uintp(at)]]:
             at += 1
-        if at + 1 >= size and not final:
+        if not final and (at == size or (at == size - 1 and data[at] == CR)):  # LF may follow
             return at, UNFINISHED, 0
         if at == size or data[at] != delimiter:
             return at, width, breaks

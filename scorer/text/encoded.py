@@ -68,7 +68,8 @@ def merge_distinct(
     ids = np.empty(sum(len(part) for part, _ in parts) + 1, np.int32)
     offsets = np.zeros(len(cut) + 1, np.int64)
     seen = np.zeros(size, np.uint8)
-    _merge_distinct(*zip(*parts, strict=True), max_length, seen, ids, offsets, cut)
+    lists, bounds = zip(*parts, strict=True)
+    _merge_distinct(lists, bounds, max_length, seen, ids, offsets, cut)
     return ids[: offsets[-1]], offsets
 
 

@@ -103,7 +103,7 @@ def _fold(
             break
         point, size = _decode(data, at, stop)
         at += size
-        entry = np.int64(entries[np.uintp(point)])
+        entry = int(np.int64(entries[np.uintp(point)]))
         if not entry & EXPANDS << KIND_SHIFT:
             folded[np.uintp(used)] = entry
             used += 1
@@ -113,7 +113,7 @@ def _fold(
             return -1
         else:
             for step in range(entry >> CLASS_SHIFT):
-                part = np.int64(expansions[(entry & POINT_MASK) + step])
+                part = int(np.int64(expansions[(entry & POINT_MASK) + step]))
                 used = _append(folded, used, part)
     return used
 

@@ -169,7 +169,7 @@ def _piece_keys(
     used = 0
     for at in range(len(chosen)):
         start = token_start(characters, ends, chosen[at])
-        count = np.int64(ends[chosen[at]]) - start
+        count = int(np.int64(ends[chosen[at]])) - start
         if 1 < count <= MAX_WORD:
             for step in range(count):
                 word[step] = scramble(characters[start + step])

@@ -105,7 +105,7 @@ class Overlap:
 def _stem_keys(characters: Array, ends: Array, keys: Array) -> None:
     for token in range(len(ends)):
         start, key = token_start(characters, ends, token), np.uint64(1)
-        for at in range(start, min(start + STEM, np.int64(ends[token]))):
+        for at in range(start, min(start + STEM, int(np.int64(ends[token])))):
             key = key * PIECE_FACTOR + scramble(characters[at])
         keys[token] = key
 

@@ -34,7 +34,7 @@ class Tokens(NamedTuple):
         """Return a token's folded text."""
         entries = self.characters[self.ends[token - 1] if token else 0 : self.ends[token]]
         points = entries[entries != SPACE] & POINT_MASK
-        return points.astype("<u4").tobytes().decode("utf-32-le")
+        return str(points.astype("<u4").tobytes(), "utf-32-le")
 
 
 def split(
@@ -108,7 +108,7 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
         for at in range(len(block) - 3):
             running ^= terms[at]
             keys[np.uintp(count)], ends[np.uintp(count)] = running, start + at + 1
-            count += np.int64(endings[at])
+            count += int(np.int64(endings[at]))
     running = np.uint64(0)
     for token in range(count):
         keys[token], running = _rotate(keys[token] ^ running, ends[token] - 1), keys[token]

@@ -41,6 +41,7 @@ def main(model, kills):
         os.environ.update(
             HOME=home, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
         )
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=os.urandom(16).hex())
         start = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", "--port=6399"]
         start += ["--num-cpus=2", "--include-dashboard=false", f"--temp-dir={home}/ray"]
         start.append(f"--object-store-memory={2**28}")

@@ -84,7 +84,7 @@ def test_a_rerun_loads_no_model_and_reads_no_rows(nightly, monkeypatch):
 
 def test_only_what_changed_is_scored_and_a_dry_run_says_why(nightly, data, trained):
     assert set(reasons(nightly("--dry-run")).values()) == {"new"}
-    assert sorted(os.listdir()) == ["in"]
+    assert list(Path().iterdir()) == [Path("in")]
     nightly()
     # The same size and modification time, as after `cp -p` of an edited file.
     path, status = Path("in/dt=1/a.parquet"), Path("in/dt=1/a.parquet").stat()

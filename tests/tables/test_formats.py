@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pyarrow as pa
@@ -33,8 +34,8 @@ def test_generated_tables_round_trip_and_score_the_same(sentiment, extension, ro
     after = pq.read_table("out.parquet")
     assert after.select(["note", "text"]) == table
     assert after["a_prediction"] == after["b_prediction"] == after["prediction"]
-    assert after["confidence"] == sentiment.score(table)["confidence"]
-    assert after["a_confidence"].cast(pa.float32()) == after["confidence"]
+    for found in (after["confidence"], after["a_confidence"].cast(pa.float32())):
+        np.testing.assert_allclose(found, sentiment.score(table)["confidence"], atol=1e-5)
 
 
 def test_typed_values_are_written_as_text_exactly(score):

@@ -2,11 +2,11 @@ import json
 
 import pyarrow as pa
 import pytest
+from scorer.train.recipe import make_recipe
+from scorer.train.vocabulary import build_words
 
 from scorer.text import words as module
 from scorer.text.words import WordEncoder
-from scorer.train.recipe import make_recipe
-from scorer.train.vocabulary import build_words
 
 TRAINING = "The dogs ran. It isn't well-known, running in 1999 is fun! See http://x.org/a now."
 

@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import pytest
-
 from scorer.train.recipe import load_recipe, shipped_recipes
 
 

@@ -6,10 +6,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-
-import scorer
-from scorer.batching import Inputs
-from scorer.errors import ScoreError
 from scorer.train.additive import additive_scores, plain_scores
 from scorer.train.calibration import calibrate
 from scorer.train.dataset import Sources, load_dataset
@@ -18,6 +14,10 @@ from scorer.train.preparation import Examples, prepare
 from scorer.train.recipe import Recipe, load_recipe, make_recipe
 from scorer.train.splitting import split_rows
 from scorer.train.training import train
+
+import scorer
+from scorer.batching import Inputs
+from scorer.errors import ScoreError
 
 TRAIN = ["--text", "text", "--label", "label", "-o", "model.onnx"]
 SMALL = {"model": "sequence", "embedding": 8, "hidden": 8, "learning_rate": 0.02}

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-
-from scorer.errors import ScoreError
 from scorer.train.recipe import make_recipe
 from scorer.train.vectors import embedding_table, read_vectors
 from scorer.train.vocabulary import build_words
+
+from scorer.errors import ScoreError
 
 ROWS = {"Film": [9, 9], ". . .": [8, 8], "film": [1, 2], "Café": [3, 4], "running": [5, 10]}
 TEXT = "".join(f"{word} {a} {b} \n" for word, (a, b) in ROWS.items()).encode()
@@ -85,7 +85,7 @@ def test_a_bad_file_gets_a_clear_error(name, content, message):
 def test_vectors_are_frozen_or_tuned(score, data, tuned):
     Path("glove.txt").write_bytes(TEXT)
     pq.write_table(data.invent(60), "in.parquet")
-    settings = [f"--set={s}" for s in ("model=sequence", "cell=none", f"tune_vectors={tuned}")]
+    settings = [f"--set={s}" for s in ("model=sequence", "pooling=mean", f"tune_vectors={tuned}")]
     arguments = ["--text=text", "--label=label", "-o", "m.onnx", "--vectors=glove.txt", *settings]
     assert "Vectors cover 3 of 31 words" in score("train", "in.parquet", *arguments).err
     assert score("embeddings", "m.onnx", "--word=film").out.startswith("film 1 2\n") == (
