@@ -35,7 +35,7 @@ def model(args: Namespace, name: str) -> Path:
 
 
 def scorers(args: Namespace, source: Path) -> dict[str, Command]:
-    output = args.work / "out.parquet"
+    output = args.work / "out" / "out.parquet"
     return {
         "score": [*SCORE, "run", source, "-m", model(args, "score"), "--device=cpu", "-o", output],
         "fastText": [*PEERS, "run_fasttext", source, args.work / "out", model(args, "fastText")],
@@ -47,8 +47,8 @@ def scorers(args: Namespace, source: Path) -> dict[str, Command]:
 def training(args: Namespace) -> None:
     header("Training on IMDB", "Seconds", "Test accuracy")
     for name, timing in side_by_side(trainers(args), args.runs).items():
-        output_of(scorers(args, args.data / "imdb" / "test.parquet")[name])
-        table = pq.read_table(args.work / ("out.parquet" if name == "score" else "out"))
+        once(scorers(args, args.data / "imdb" / "test.parquet")[name], args.work / "out")
+        table = pq.read_table(args.work / "out")
         right = pc.mean(pc.equal(table["prediction"], table["label"])).as_py()
         row(name, timing, f"{100 * right:.2f}")
 
@@ -57,7 +57,8 @@ def scoring(args: Namespace) -> None:
     for kind, rows in SIZES.items():
         commands = scorers(args, made(kind, rows, args.data, args.work))
         slow = {"TF-IDF": commands.pop("TF-IDF")}
-        timings = side_by_side(commands, args.runs) | side_by_side(slow, 1)
+        timings = side_by_side(commands, args.runs, args.work / "out")
+        timings |= side_by_side(slow, 1, args.work / "out")
         header(f"{rows:,} {kind}", "Seconds", "Rows/s", "Time against score")
         for name, timing in timings.items():
             ratio = timing.seconds / timings["score"].seconds
@@ -69,7 +70,7 @@ def memory(args: Namespace) -> None:
     for kind, rows in SIZES.items():
         source = made(kind, rows, args.data, args.work)
         (short, small), (long, large) = (
-            once([*scorers(args, path)["score"], "--threads=2"])
+            once([*scorers(args, path)["score"], "--threads=2"], args.work / "out")
             for path in (source, repeated(source, 10))
         )
         row(kind, f"{small:.0f}", f"{large:.0f}", f"{long / short:.1f}")
@@ -80,9 +81,9 @@ def start(args: Namespace) -> None:
         "score run, 10 rows": scorers(args, made("reviews", 10, args.data, args.work))["score"],
         "import torch": [sys.executable, "-c", "import torch"],
     }
-    side_by_side(commands, 1)
+    side_by_side(commands, 1, args.work / "out")
     header("Start to exit", "Seconds")
-    for name, timing in side_by_side(commands, 3 * args.runs).items():
+    for name, timing in side_by_side(commands, 3 * args.runs, args.work / "out").items():
         row(name, timing)
 
 
@@ -92,7 +93,8 @@ def main() -> None:
     for name, command in trainers(args).items():
         if not model(args, name).exists():
             output_of(command)
-    output_of(scorers(args, made("reviews", 10, args.data, args.work))["score"])  # compiles
+    warm_up = scorers(args, made("reviews", 10, args.data, args.work))["score"]
+    once(warm_up, args.work / "out")
     for name in args.only:
         parts[name](args)
 

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -37,8 +38,11 @@ def arguments(description: str, parts: list[str]) -> argparse.Namespace:
     return parsed
 
 
-def once(command: Command) -> tuple[float, float]:
-    """Return the wall time and the peak memory in MiB."""
+def once(command: Command, fresh: Path | None = None) -> tuple[float, float]:
+    """Return the wall time and the peak memory in MiB. `fresh` is a folder to empty first."""
+    if fresh:
+        shutil.rmtree(fresh, ignore_errors=True)
+        fresh.mkdir()
     os.sync()  # so that nobody waits for the writes of the process before
     # A child's peak starts at its parent's size, so a small process stands between the two.
     watcher = (
@@ -58,9 +62,13 @@ def output_of(command: Command) -> str:
     return done.stdout
 
 
-def side_by_side(commands: dict[str, Command], runs: int) -> dict[str, Timing]:
+def side_by_side(
+    commands: dict[str, Command], runs: int, fresh: Path | None = None
+) -> dict[str, Timing]:
     """Run the commands in turn, several times over."""
-    rounds = [{name: once(command) for name, command in commands.items()} for _ in range(runs)]
+    rounds = [
+        {name: once(command, fresh) for name, command in commands.items()} for _ in range(runs)
+    ]
     return {
         name: Timing([r[name][0] for r in rounds], max(r[name][1] for r in rounds))
         for name in commands

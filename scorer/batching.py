@@ -33,10 +33,12 @@ class Inputs:
         self.text_rows: list[Array] = []  # for pairs: each row's text in each stream
         if len(columns) == 2:
             sides = [distinct(column) for column in columns]
-            columns, self.text_rows = [side.texts for side in sides], [side.rows for side in sides]
+            columns = [side.texts for side in sides]
+            self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
             if tokenizer.overlap:
                 self.features = _compared(tokenizer, sides)
         self.encoded = [_encode(stream, columns[stream.columns[0]]) for stream in self.streams]
+        self._main = len(columns)  # each column's own stream comes before any further ones
         self.lengths = self._per_row("lengths")
         self.blank = np.logical_and.reduce(self._per_row("blank"))
         self.cut = np.logical_or.reduce(self._per_row("cut"))
@@ -47,7 +49,7 @@ class Inputs:
         return len(self.blank)
 
     def _per_row(self, name: str) -> list[Array]:
-        values = [getattr(texts, name) for texts in self.encoded]
+        values = [getattr(texts, name) for texts in self.encoded[: self._main]]
         return [v[rows] for v, rows in zip(values, self.text_rows, strict=False)] or values
 
     def by_length(self, rows: Array) -> Array:

@@ -17,7 +17,7 @@ from scorer.manifest import Tokenizer
 def build_network(tokenizer: Tokenizer, classes: int, recipe: Recipe) -> Network:
     if recipe.model != "linear":
         return Neural(tokenizer, classes, recipe)
-    if len(tokenizer.streams) == 2:
+    if len(tokenizer.streams) > 1:
         return LinearPair(tokenizer, classes, recipe)
     return Linear(tokenizer.streams[0].encoder, classes, recipe)
 

@@ -73,6 +73,8 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     data, usable, left_out = _read(sources.data, sources, **{k: v for k, v in extras.items() if v})
     labels = _settle_labels(data, usable)
     everything = training = _classified(data, usable, labels, sources.data)
+    if lonely := [labels.names[k] for k in np.flatnonzero(np.bincount(everything.classes) == 1)]:
+        log.warning("Only one row has each of the labels %s; are they typos?", listing(lonely))
     if path := sources.validation:
         validation, unused = _classified(*_read(path, sources)[:2], labels, path), 0
     else:

@@ -1,4 +1,4 @@
-"""The default model for pairs: a linear model of each text, and a comparison of the two."""
+"""The default model for pairs: linear models of each text and its lead, and a comparison."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,7 @@ class LinearPair(Network):
         self.linears = [Linear(stream.encoder, classes, recipe) for stream in tokenizer.streams]
         self.joined = _Joined(self.linears, Comparison(0, classes) if tokenizer.overlap else None)
         self.batch_ids = self.linears[0].batch_ids
-        self.repeats = [1.0, 1.0]
+        self.restraints = [1.0] * len(self.linears)
 
     def prepare(self, training: Examples) -> None:
         inputs, classes, weights = training
@@ -36,7 +36,8 @@ class LinearPair(Network):
             votes = np.zeros((len(uses), side.classes), np.float32)
             np.add.at(votes, (texts, classes), weights / uses[texts])
             side.learn_scales(inputs.encoded[k], votes)
-            self.repeats[k] = float(len(texts) / len(uses))
+            # The more rows share a text, the more its words must be held back from naming it.
+            self.restraints[k] = float(len(texts) / len(uses)) ** 1.5
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         arguments: list[Any] = []
@@ -58,7 +59,7 @@ class LinearPair(Network):
         return scores
 
     def penalty(self) -> Tensor:
-        terms = [side.penalty() * n for side, n in zip(self.linears, self.repeats, strict=True)]
+        terms = [side.penalty() * n for side, n in zip(self.linears, self.restraints, strict=True)]
         if self.joined.comparison:
             terms += [values.square().sum() for values in self.joined.comparison.parameters()]
         return torch.stack(terms).sum()
@@ -73,9 +74,9 @@ class _Joined(nn.Module):
         self.sides, self.comparison = nn.ModuleList(sides), comparison
 
     def forward(self, *inputs: Any) -> Tensor:
-        first, second = (
+        parts = [
             side(inputs[3 * k], inputs[3 * k + 1]).index_select(0, inputs[3 * k + 2])
             for k, side in enumerate(self.sides)
-        )
-        scores: Tensor = first + second
+        ]
+        scores: Tensor = sum(parts[1:], parts[0])
         return scores + self.comparison(inputs[-1]) if self.comparison else scores

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 LBFGS_STEPS = 20  # in one epoch
 MIN_GAIN = 0.002  # the share by which the validation loss must fall for an epoch to count
+MIN_STEPS = 400
 MAX_GRADIENT = 1.0
 SORTED_BATCHES = 50  # rows are sorted by length within runs of this many batches
 
@@ -82,7 +83,7 @@ def fit(
         history.append(figures)
         if not validation or best_epoch(history) == epoch:
             best = copy.deepcopy(steps.result.state_dict())
-        elif epoch - best_epoch(history) >= recipe.patience:
+        elif epoch - best_epoch(history) >= recipe.patience and steps.have_had_a_chance():
             break
     network.load_state_dict(best)
     return history
@@ -120,6 +121,10 @@ class _Steps:
                 if average.is_floating_point():
                     average.lerp_(latest, rate)
         return loss
+
+    def have_had_a_chance(self) -> bool:
+        """A network can idle for a few hundred steps before it starts to learn."""
+        return self.recipe.optimizer == "lbfgs" or self.taken >= MIN_STEPS
 
     def _objective(self, rows: Array, batch: Sequence[Any]) -> float:
         self.optimizer.zero_grad()

@@ -50,7 +50,8 @@ def prepare(sources: Sources, recipe: Recipe) -> Prepared:
 
     def stage(rows: Rows) -> Stage:
         tokenizer = build_tokenizer(rows.texts, len(data.labels), recipe)
-        return Stage(tokenizer, Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights))
+        examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights)
+        return Stage(tokenizer, _evened(examples) if len(rows.texts) == 2 else examples)
 
     refits = recipe.refit and len(data.everything) > len(data.training)
     stages = list(ordered_map(stage, [data.training, data.everything][: 1 + refits], 2))
@@ -66,6 +67,20 @@ def prepare(sources: Sources, recipe: Recipe) -> Prepared:
     inputs = Inputs(stages[0].tokenizer, held.texts)
     validation = Examples(inputs, held.classes, (weights / weights.mean()).astype(np.float32))
     return Prepared(data, recipe, stages[0], validation, stages[1] if refits else None)
+
+
+def _evened(pairs: Examples) -> Examples:
+    """Weigh down large topics, where every text is paired with every other in the same way.
+
+    Such a topic has the square of its texts in rows. Each class keeps its total weight.
+    """
+    inputs, classes, weights = pairs
+    evened = weights.astype(np.float64)
+    for texts in inputs.text_rows[:2]:
+        _, places, uses = np.unique(texts * (classes.max() + 1) + classes, False, True, True)
+        evened /= np.sqrt(uses[places])
+    evened *= (np.bincount(classes, weights) / np.bincount(classes, evened))[classes]
+    return Examples(inputs, classes, evened.astype(np.float32))
 
 
 def _with_vectors(stages: list[Stage], names: Sequence[str], seed: int) -> list[Stage]:

@@ -33,6 +33,7 @@ class Recipe:
     max_phrase: int = within(3, 1, 8)
     max_piece: int = within(5, 1, 8)
     piece_weight: float = within(1.0, 0)
+    lead: int = within(70, 0)
 
     # Text, for the neural models.
     unknown: Literal["keep", "drop"] = "keep"
@@ -75,7 +76,7 @@ class Recipe:
     averaging: float = within(0.0, 0)
     epochs: int = within(10, 1)
     patience: int = within(1, 1)
-    class_weights: Literal["none", "balanced", "sqrt"] | dict[str, float] = "none"
+    class_weights: Literal["none", "balanced"] | float | dict[str, float] = "none"
     validation_share: float = within(0.1, 0.001, 0.9)
     refit: bool = True
     seed: int = within(0, 0, 2**31)
@@ -96,6 +97,12 @@ NEURAL = {
 NAMES = [item.name for item in fields(Recipe)]
 LINEAR_ONLY = NAMES[NAMES.index("max_phrase") : NAMES.index("unknown")]
 NEURAL_ONLY = NAMES[NAMES.index("unknown") : NAMES.index("loss")]
+
+
+def applicable(recipe: Recipe) -> dict[str, Any]:
+    """Return the settings that have an effect on the recipe's kind of model."""
+    idle = NEURAL_ONLY if recipe.model == "linear" else LINEAR_ONLY
+    return {name: getattr(recipe, name) for name in NAMES if name not in idle}
 
 
 def of_column(setting: int | list[int], column: int) -> int:
@@ -129,8 +136,8 @@ def make_recipe(settings: dict[str, Any]) -> Recipe:
     checked = {key: _checked(key, value) for key, value in settings.items()}
     linear = checked.get("model", "linear") == "linear"
     recipe = replace(Recipe(), **(checked if linear else NEURAL | checked))
-    for key in NEURAL_ONLY if linear else LINEAR_ONLY:
-        if getattr(recipe, key) != getattr(Recipe(), key):
+    for key in checked:
+        if key not in applicable(recipe) and checked[key] != getattr(Recipe(), key):
             raise UsageError(
                 f"The setting {key!r} does nothing in a {recipe.model} model; "
                 "leave it out, or choose another --recipe."

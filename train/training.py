@@ -1,7 +1,7 @@
 """From prepared rows to a calibrated checkpoint."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scorer.train.dataset import Dataset
 from scorer.train.loop import History, best_epoch, fit
 from scorer.train.network import Network
 from scorer.train.preparation import Examples, Prepared, Stage
-from scorer.train.recipe import Recipe
+from scorer.train.recipe import Recipe, applicable
 
 from scorer.arrays import Array
 from scorer.errors import ScoreError
@@ -72,7 +72,7 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
         tokenizer=stage.tokenizer,
         batch_ids=members[0].batch_ids,
         prefers_gpu=members[0].prefers_gpu,
-        recipe=asdict(recipe),
+        recipe=applicable(recipe),
         training={
             **_statistics(stage.examples, held),
             **data.left_out,
@@ -115,6 +115,7 @@ def _class_weights(data: Dataset, recipe: Recipe) -> Array:
         for label, weight in recipe.class_weights.items():
             weights[data.labels.number(label, "class_weights")] = weight
     else:
-        weights /= counts ** {"none": 0, "sqrt": 0.5, "balanced": 1}[recipe.class_weights]
+        power = recipe.class_weights
+        weights /= counts ** float(power == "balanced" if isinstance(power, str) else power)
     scaled: Array = weights / np.average(weights, weights=counts)
     return scaled

@@ -23,6 +23,7 @@ from scorer.text.words import DROPPED, Rules, WordEncoder
 
 SAMPLE_BYTES = 2**27  # counting in more text than this costs memory and changes little
 MAX_WEIGHTS = 2**24  # of a linear model: with many classes, its file stays near 64 MB
+LONG_TEXT = 12  # bytes for each token of the lead: a shorter text is mostly its lead
 MANY_REPEATS = 10
 RARE_ONE_IN = 200
 MAX_FORMS = 2**19
@@ -48,6 +49,13 @@ def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> To
         else:
             encoder = build_words(_sample(texts), recipe, k)
         streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
+    for k, texts in enumerate(
+        columns if pairs and recipe.model == "linear" and recipe.lead else []
+    ):
+        if texts.nbytes > LONG_TEXT * recipe.lead * len(texts):
+            settings = _for_repeats(recipe, rows / len(texts))
+            encoder = build_ngrams(_sample(texts), settings, size // 4, recipe.lead)
+            streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
     return Tokenizer(streams, build_overlap(columns) if pairs and recipe.overlap else None)
 
 
@@ -81,9 +89,15 @@ def commonest(counts: Array, min_count: int, most: int) -> Array:
     return enough[np.argsort(-counts[enough], kind="stable")[:most]]
 
 
-def build_ngrams(texts: pa.Array, recipe: Recipe, size: int) -> NgramEncoder:
+def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> NgramEncoder:
     """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
     tokens, examples, counts = count_words(split(texts, current_characters()))
+    if lead:
+        leading = tokens.leading(lead)
+        keys, uses = np.unique(leading.keys, return_counts=True)
+        counts = np.zeros_like(counts)
+        counts[tokens.keys[examples].searchsorted(keys)] = uses
+        recipe = replace(recipe, max_piece=1)
     spelled = map(tokens.spell, examples[commonest(counts, recipe.min_count, size // 2)])
     words = [word for word in spelled if len(word) <= MAX_SPELLED]
 
@@ -92,7 +106,9 @@ def build_ngrams(texts: pa.Array, recipe: Recipe, size: int) -> NgramEncoder:
     piece_counts = np.bincount(places, np.repeat(counts, np.diff(offsets)))
     pieces = pieces[commonest(piece_counts, recipe.min_count, size // 4)]
 
-    phrases, counts = _count_repeats(phrase_keys(tokens, recipe.max_phrase)[0], recipe.min_count)
+    phrases, counts = _count_repeats(
+        phrase_keys(leading if lead else tokens, recipe.max_phrase)[0], recipe.min_count
+    )
     phrases = phrases[commonest(counts, recipe.min_count, size - 1 - len(words) - len(pieces))]
     return NgramEncoder(
         current_characters(),
@@ -101,6 +117,7 @@ def build_ngrams(texts: pa.Array, recipe: Recipe, size: int) -> NgramEncoder:
         pieces,
         recipe.max_phrase,
         recipe.max_piece,
+        lead,
     )
 
 

@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 from scorer.cli import options
@@ -67,10 +68,12 @@ def execute(arguments: argparse.Namespace) -> None:
 
     chosen = options.fields_of(Options, arguments)
     try:
-        report(
-            run(arguments.inputs, arguments.output, model=arguments.model, progress=True, **chosen)
-        )
+        with redirect_stdout(sys.stderr) if arguments.ray else nullcontext():  # Ray prints notices
+            summary = run(
+                arguments.inputs, arguments.output, model=arguments.model, progress=True, **chosen
+            )
     except ScoreError as error:
         if error.summary and (arguments.json or error.summary.device):
             report(error.summary)
         raise
+    report(summary)

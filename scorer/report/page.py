@@ -150,7 +150,7 @@ def _training(manifest: Manifest) -> list[str]:
 
 def _lengths(result: Evaluation, manifest: Manifest) -> list[str]:
     plots = []
-    for stream in manifest.tokenizer.streams:
+    for stream in manifest.tokenizer.streams[: len(manifest.columns)]:
         texts = result.texts[stream.columns[0]]
         texts = texts.take(
             np.linspace(0, len(texts) - 1, min(len(texts), LENGTH_SAMPLE), dtype=int)

@@ -36,6 +36,7 @@ class NgramEncoder:
     pieces: Array
     max_phrase: int  # in tokens
     max_piece: int  # in characters
+    lead: int = 0  # if not 0, only so many tokens are read, and they give no pieces
 
     @property
     def size(self) -> int:
@@ -52,9 +53,11 @@ class NgramEncoder:
     def encode(self, texts: pa.Array, max_length: int) -> Encoded:
         """Give each text's distinct ids: words, then pieces, then phrases."""
         tokens = split(texts, self.characters)
+        if self.lead:
+            tokens = tokens.leading(self.lead)
         words = self.index.find(tokens.keys)
         unknown = np.flatnonzero(words == 0)
-        pieces, piece_offsets = piece_keys(tokens, unknown, self.max_piece)
+        pieces, piece_offsets = piece_keys(tokens, unknown, 1 if self.lead else self.max_piece)
         phrases, phrase_offsets = phrase_keys(tokens, self.max_phrase)
 
         unknown_offsets = ranks(unknown, tokens.offsets)
@@ -72,6 +75,7 @@ class NgramEncoder:
             "type": "ngrams",
             "max_phrase": self.max_phrase,
             "max_piece": self.max_piece,
+            "lead": self.lead,
             "words": " ".join(self.words),
             "phrases": pack(self.phrases, "<u8"),
             "pieces": pack(self.pieces, "<u8"),
@@ -87,6 +91,7 @@ class NgramEncoder:
             unpack(stored["pieces"], "<u8"),
             stored["max_phrase"],
             stored["max_piece"],
+            stored["lead"],
         )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array
+from scorer.arrays import Array, offsets_of
 from scorer.kernels import inlined, kernel
 from scorer.text.characters import CODE_POINTS, KIND_SHIFT, POINT_MASK, SPACE, SYMBOL, Characters
 from scorer.text.folding import fold_texts
@@ -29,6 +29,13 @@ class Tokens(NamedTuple):
     def blank(self) -> Array:
         blank: Array = self.offsets[1:] == self.offsets[:-1]
         return blank
+
+    def leading(self, count: int) -> "Tokens":
+        """Keep the keys of each text's first tokens. The result cannot be spelled."""
+        counts = np.diff(self.offsets).clip(max=count)
+        offsets = offsets_of(counts)
+        kept = np.arange(offsets[-1]) + np.repeat(self.offsets[:-1] - offsets[:-1], counts)
+        return Tokens(self.characters[:0], self.ends[:0], self.keys[kept], offsets, self.cut)
 
     def spell(self, token: int) -> str:
         """Return a token's folded text."""

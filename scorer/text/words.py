@@ -47,8 +47,10 @@ class Rules:
         """Return the word that a folded token counts as, if any."""
         if len(token) == 1 and token in self.dropped:
             return None
-        if self.letters_only and any(c == "'" or c.isnumeric() for c in token if c < "\u2e80"):
-            return None
+        if self.letters_only:
+            token = token.partition("'")[0]
+            if any(c.isdecimal() for c in token):
+                return None
         stems = self.stem and token.isascii() and len(token) <= MAX_STEMMED
         return str(_stemmer().stem(token)) if stems else token
 

@@ -35,7 +35,7 @@ def read(encoder, text, max_length=99):
             "Isn't well-known.",
             "isnt wellknown .",
         ),
-        ({"letters_only": True}, "fun 1999 b2b cat's ! 👍 cats", "fun ?"),
+        ({"letters_only": True}, "fun 1999 b2b dogs's ! 👍 cats", "fun dogs ?"),
         ({"remove_urls": True}, "see HTTPS://y.com/the?a=1 www.z.io now", "see now"),
         ({"stem": True}, "dogs dog runs running cats", "dog dog run run ?"),
         ({"model": "multihot"}, "fun the fun the", "fun the"),

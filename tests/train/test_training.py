@@ -144,10 +144,10 @@ def test_weights_tip_a_text_that_both_classes_share(options):
 
 def test_training_stops_early_on_noise_and_keeps_the_best_epoch(data):
     noise = pa.array(np.random.default_rng(0).choice(["a", "b"], 300))
-    recipe = make_recipe(SMALL | {"epochs": 60})
+    recipe = make_recipe(SMALL | {"epochs": 90, "batch_size": 16})
     manifest = fitted(data.invent(300).set_column(2, "label", noise), recipe).manifest
     history, kept = manifest.training["history"], manifest.training["best_epoch"]
-    assert len(history) == kept + recipe.patience < 60
+    assert kept + recipe.patience <= len(history) < 40
     assert kept == best_epoch(history)
     assert manifest.validation["accuracy"] == pytest.approx(
         history[kept - 1]["validation_accuracy"]

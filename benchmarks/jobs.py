@@ -1,0 +1,195 @@
+"""Measure what a nightly job relies on: formats, reruns, bookkeeping, and recovery from crashes."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+from inputs import made
+from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
+
+SIZES = {"reviews": 500_000, "headlines": 5_000_000}
+READERS = {
+    ".parquet": pd.read_parquet,
+    ".csv": pd.read_csv,
+    ".jsonl": lambda p: pd.read_json(p, lines=True),
+}
+UNJOURNALLED = "stream.hash_texts = lambda _: ''; journal.Journal.add = lambda *_: None"
+EAGER = "journal.SEGMENT_SECONDS = 0.1"  # so that a short run has something to resume from
+
+
+def altered(change: str, command: Command) -> Command:
+    """Run `score` with a statement run first."""
+    script = (
+        "import os, sys, scorer.__main__ as program; os.environ['OPENBLAS_NUM_THREADS'] = '1';"
+        "sys.meta_path.insert(0, program._Unneeded()); from scorer.jobs import journal, stream;"
+        f"{change}; program.start()"
+    )
+    return [sys.executable, "-c", script, *command[1:]]
+
+
+def run(source: Path, output: Path, *options: str) -> Command:
+    return [*SCORE, "run", source, "-m", "sentiment", "-o", output, *options]
+
+
+def converted(source: Path, extension: str) -> Path:
+    path = source.with_suffix(extension)
+    if not path.exists() and extension == ".csv":
+        pyarrow.csv.write_csv(pq.read_table(source), path)
+    elif not path.exists():
+        pd.read_parquet(source).to_json(path, orient="records", lines=True, force_ascii=False)
+    return path
+
+
+def formats(args: Namespace) -> None:
+    header("Rows", "Format", "Seconds", "Share of Parquet's rows/s")
+    for kind, rows in SIZES.items():
+        source, out = made(kind, rows, args.data, args.work), args.work / "out"
+        commands = {e: run(converted(source, e), out / f"out{e}") for e in READERS}
+        timings = side_by_side(commands, args.runs, out)
+        for name, timing in timings.items():
+            row(
+                f"{rows:,} {kind}",
+                name,
+                timing,
+                f"{timings['.parquet'].seconds / timing.seconds:.0%}",
+            )
+
+
+def bookkeeping(args: Namespace) -> None:
+    header("Rows", "With the journal, s", "Without, s")
+    for kind, rows in SIZES.items():
+        command = run(made(kind, rows, args.data, args.work), args.work / "out" / "out.parquet")
+        commands = {change: altered(change, command) for change in ("pass", UNJOURNALLED)}
+        timings = side_by_side(commands, 2 * args.runs, args.work / "out")
+        row(f"{rows:,} {kind}", *timings.values())
+
+
+def rerun(args: Namespace) -> None:
+    table = pq.read_table(made("headlines", 200_000, args.data, args.work))
+    folder = args.work / "small"
+    folder.mkdir(exist_ok=True)
+    for at in range(1000):
+        pq.write_table(table.slice(200 * at, 200), folder / f"{at}.parquet")
+    command = run(folder, args.work / "out" / "scored", "--json")
+    header("1,000 files of 200 rows", "Seconds")
+    row("First run", f"{once(command, args.work / 'out')[0]:.2f}")
+    row("Rerun", f"{once(command)[0]:.2f}")
+    summary = json.loads(output_of(command))
+    assert (summary["files"]["skipped"], summary["device"]) == (1000, None)
+
+
+def huge(args: Namespace) -> None:
+    texts = pq.read_table(made("reviews", 500_000, args.data, args.work))["text"]
+    giants = [f"{n} " + "a fine film " * 420_000 for n in range(100)]
+    header("File", "Seconds", "Peak MiB")
+    for name, column in {
+        "One row group with 2.6 GB of text": pa.chunked_array(texts.chunks * 4).cast(
+            "large_string"
+        ),
+        "100 cells of 5 MB": pa.array(giants),
+        "One 5 MB cell, 300 times, in a dictionary": pa.DictionaryArray.from_arrays(
+            [0] * 300, giants[:1]
+        ),
+    }.items():
+        path = args.work / "huge.parquet"
+        pq.write_table(
+            pa.table({"text": column}),
+            path,
+            len(column),
+            store_schema=False,
+            write_batch_size=1 if len(column) < 999 else 1024,
+        )
+        seconds, peak = once(run(path, args.work / "out" / "out.parquet"), args.work / "out")
+        row(name, f"{seconds:.1f}", f"{peak:.0f}")
+
+
+@contextmanager
+def small_disk(folder: Path, mebibytes: int) -> Iterator[None]:
+    folder.mkdir(exist_ok=True)
+    output_of(["mount", "-t", "tmpfs", "-o", f"size={mebibytes}m", "tmpfs", folder])
+    try:
+        yield
+    finally:
+        output_of(["umount", folder])
+
+
+class Trial:
+    """A folder with a file of each format, and the result of a run that nothing disturbed."""
+
+    def __init__(self, args: Namespace) -> None:
+        self.source, self.out = args.work / "crash-input", args.work / "crash"
+        self.source.mkdir(exist_ok=True)
+        for extension in READERS:
+            shutil.copy(
+                converted(made("reviews", 30_000, args.data, args.work), extension), self.source
+            )
+        self.command = altered(EAGER, run(self.source, self.out / "o", "--json"))
+        self.seconds = once(self.command, self.out)[0]
+        self.expected = {path.name: self.read(path) for path in self.published()}
+
+    def published(self) -> list[Path]:
+        return list((self.out / "o").glob("[!._]*"))
+
+    def read(self, path: Path) -> pd.DataFrame:
+        return READERS[path.suffix](path)
+
+    def check(self) -> None:
+        for path in self.published():
+            pd.testing.assert_frame_equal(
+                self.read(path), self.expected[path.name], rtol=0, atol=1e-5
+            )
+
+    def finish(self) -> int:
+        """Check what a crash left, run again, check that, and return the rows resumed."""
+        self.check()
+        done = {path: path.stat().st_ino for path in self.published()}
+        summary = json.loads(output_of(self.command))
+        assert {p.name for p in (self.out / "o").iterdir()} == {*self.expected, "_SUCCESS"}
+        assert all(path.stat().st_ino == inode for path, inode in done.items())
+        for path in done:
+            path.unlink()  # checked already
+        self.check()
+        return summary["resumed_rows"]
+
+
+def crashes(args: Namespace) -> None:
+    """The full disk is a small tmpfs, so this needs root."""
+    trial, chance, resumed = Trial(args), random.Random(0), []
+    header("Failure", "Times", "Reruns that resumed inside a file", "Wrong or partial files")
+    while len(resumed) < 50:
+        shutil.rmtree(trial.out, ignore_errors=True)
+        try:
+            moment = chance.uniform(0.3, 1) * trial.seconds
+            subprocess.run(trial.command, capture_output=True, timeout=moment, check=True)
+        except subprocess.TimeoutExpired:  # which kills it with SIGKILL
+            resumed.append(trial.finish())
+    row("kill -9", len(resumed), sum(map(bool, resumed)), 0)
+    resumed = []
+    for size in chance.sample(range(1, 100), 10):
+        with small_disk(trial.out, size):
+            done = subprocess.run(trial.command, capture_output=True, text=True)
+            assert (done.returncode, "No space left" in done.stderr) == (1, True), done.stderr
+            output_of(["mount", "-o", "remount,size=1g", trial.out])
+            resumed.append(trial.finish())
+    row("Full disk", len(resumed), sum(map(bool, resumed)), 0)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (formats, bookkeeping, rerun, huge, crashes)}
+    args = arguments(__doc__, list(parts))
+    for name in args.only:
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    main()

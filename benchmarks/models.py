@@ -1,0 +1,60 @@
+"""The benchmarks' models: the data and the options of each."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from timing import SCORE, output_of
+
+# Paths are relative to the data folder.
+SETS = {
+    "imdb": "imdb/{}.parquet --text text --label label",
+    "sarcasm": "sarcasm/{}.jsonl --text headline --label is_sarcastic",
+    "reviews": "reviews/{}.csv --text text --label sentiment",
+    "clinc150": "clinc150/{}.csv --text text --label label",
+    "hotels-zh": "hotels-zh/{}.csv --text text --label label",
+    "fnc1": "fnc1/{0}_stances.csv --text Headline --text articleBody --label Stance "
+    "--join fnc1/{0}_bodies.csv --on BodyID",
+}
+GLOVE = "--vectors vectors/glove.6B.50d.top60k.txt.gz"
+# One pass over each batch, for four epochs: the variants are compared with each other.
+PLAIN = (
+    "--recipe imdb-attention --set attention=none --set pooling=max --set adversarial=0 "
+    "--set epsilon=0.00003 --set epochs=4"
+)
+
+DEFAULTS = {f"default-{name}": (name, "") for name in SETS if name != "fnc1"}
+RECIPES = {
+    "reviews-rnn": ("reviews", "--recipe reviews-rnn"),
+    "sarcasm-mlp": ("sarcasm", "--recipe sarcasm-mlp"),
+    "imdb-lstm": ("imdb", "--recipe imdb-lstm"),
+    "imdb-attention": ("imdb", f"--recipe imdb-attention {GLOVE}"),
+    "imdb-attention-5": ("imdb", f"--recipe imdb-attention {GLOVE} --set ensemble=5"),
+    "fnc-bilstm": ("fnc1", f"--recipe fnc-bilstm {GLOVE}"),
+    "pair": ("fnc1", ""),
+}
+VARIANTS = {
+    "variant-base": ("imdb", f"{PLAIN} {GLOVE}"),
+    "variant-lstm": ("imdb", f"{PLAIN} {GLOVE} --set cell=lstm"),
+    "variant-no-vectors": ("imdb", f"{PLAIN} --set embedding=50"),
+    "variant-frozen": ("imdb", f"{PLAIN} {GLOVE} --set tune_vectors=false"),
+    "variant-multihead": ("imdb", f"{PLAIN} {GLOVE} --set attention=multihead"),
+    "variant-max-mean": ("imdb", f"{PLAIN} {GLOVE} --set pooling=max+mean"),
+}
+MODELS = DEFAULTS | RECIPES | VARIANTS
+
+
+def located(options: str, data: Path) -> list[str | Path]:
+    return [data / word if "/" in word else word for word in options.split()]
+
+
+def test_rows(name: str, data: Path) -> list[str | Path]:
+    return located(SETS[name].format("competition_test" if name == "fnc1" else "test"), data)
+
+
+def trained(name: str, args: Namespace) -> Path:
+    """Return a model's file, training it if the work folder does not have it yet."""
+    path, (data, options) = args.work / f"{name}.onnx", MODELS[name]
+    if not path.exists():
+        arguments = located(f"{SETS[data].format('train')} {options}", args.data)
+        output_of([*SCORE, "train", *arguments, "-o", path])
+    return path
