@@ -14,6 +14,7 @@ from scorer.arrays import Array
 from scorer.kernels import reordering_kernel
 from scorer.parallel import ordered_map
 
+GROUP = 4
 LIMIT = 20.0  # keeps exp(2q) · exp(2k) within float32
 
 
@@ -27,8 +28,13 @@ def additive_scores(queries: Tensor, keys: Tensor, mix: Tensor, lengths: Tensor)
 
 
 def plain_scores(queries: Tensor, keys: Tensor, mix: Tensor) -> Tensor:
-    terms = (queries.mT.unsqueeze(3) + keys.unsqueeze(1)).tanh()
-    return (mix[None] @ terms).squeeze(2)
+    """A few hidden units at a time, so that their terms stay in the cache."""
+    groups = (torch.split(part, GROUP, 1) for part in (queries, keys, mix[None]))
+    parts: list[Tensor] = [
+        (weights @ (query.mT.unsqueeze(3) + key.unsqueeze(1)).tanh()).squeeze(2)
+        for query, key, weights in zip(*groups, strict=True)
+    ]
+    return sum(parts[1:], parts[0])
 
 
 class _Fused(torch.autograd.Function):

@@ -12,7 +12,7 @@ from scorer.train.recipe import shipped_recipes
 import scorer
 from scorer.batching import Inputs
 
-TINY = "epochs=2 embedding=6 hidden=4 attention_size=3 heads=2 learning_rate=0.05"
+TINY = "epochs=2 embedding=6 hidden=4 attention_size=6 heads=2 learning_rate=0.05"
 SEQUENCE = f"model=sequence {TINY}"
 THREE = ("good", "bad", "meh")
 MODELS = {
