@@ -18,7 +18,7 @@ from scorer.errors import ScoreError
 from scorer.manifest import Manifest
 from scorer.model import AGREEMENT, Model
 from scorer.modelfile import parse_model
-from scorer.publish import check_output, published
+from scorer.publish import published
 from scorer.tables.formats import open_reader
 from scorer.tables.reader import Reading
 from scorer.tables.view import View, open_join
@@ -38,7 +38,6 @@ def train_and_export(prepared: Prepared, output: Path, device: str) -> Manifest:
 
 
 def export_checkpoint(path: Path, output: Path, sample: Path | None, reading: Reading) -> None:
-    check_output(output, path)
     checkpoint, texts = load_checkpoint(path), None
     if sample:
         manifest = checkpoint.manifest

@@ -10,17 +10,18 @@ from scorer.cli import INTERRUPTED, main
 
 
 class _Unneeded:
-    """Hides what pyarrow and Numba import if they find it, which would add 0.3 s to every run."""
+    """Hides what pyarrow, Numba and NLTK import if they find it: up to a second of each run."""
 
     @staticmethod
     def find_spec(name: str, path: object, target: object = None) -> None:
-        if name in ("pandas", "scipy"):
+        if name in ("cffi", "pandas", "scipy", "sklearn", "yaml"):
             raise ModuleNotFoundError(name=name)
 
 
 def start() -> NoReturn:
     """Run a command, with the settings that only a process of our own may change."""
-    if sys.argv[1:2] not in (["train"], ["export"]):
+    uses_ray = any(word.startswith("--ray") for word in sys.argv)
+    if sys.argv[1:2] not in (["train"], ["export"]) and not uses_ray:
         sys.meta_path.insert(0, _Unneeded())
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(200_000)  # imports make many objects and no garbage

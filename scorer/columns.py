@@ -1,11 +1,19 @@
 """Find the columns that a user means, and turn them into text."""
 
+import logging
+import re
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pyarrow as pa
 
+from scorer.arrays import to_arrow
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.manifest import Manifest
+
+log = logging.getLogger(__name__)
+
+SENTENCE_MARKS = r"[.!]$|[\u3001\u3002\uff01\uff0c]"
 
 
 def name_key(name: str) -> str:
@@ -40,8 +48,12 @@ def find_texts(
     manifest: Manifest,
     source: str,
     strings: Callable[[], list[str]],
+    headed: bool = False,
 ) -> list[str]:
-    """Return the columns to score. `strings` lists those that could hold text."""
+    """Return the columns to score. `strings` lists those that could hold text.
+
+    `headed` says that the names are a file's first line, which might be a row instead.
+    """
     if asked and len(asked) != len(manifest.columns):
         raise UsageError(
             f"The model reads {len(manifest.columns)} text column(s), but --text names "
@@ -50,18 +62,21 @@ def find_texts(
     if asked or not manifest.any_column or all(matching(names, n) for n in manifest.columns):
         return [find_column(names, name, "--text", source) for name in asked or manifest.columns]
     candidates = strings()
-    if len(candidates) != len(manifest.columns) or _header_hint(names):
+    if len(candidates) != len(manifest.columns) or (headed and _header_hint(names)):
         raise ScoreError(
             f"{source} has no column {listing(manifest.columns)}; choose from "
             f"{listing(candidates or names)} with --text{_header_hint(names)}."
         )
+    if headed and len(names) == 1:
+        log.info("%s: took %r for the column's name, not for a row.", source, names[0])
     return candidates
 
 
 def _header_hint(names: Sequence[str]) -> str:
     """Suggest --no-header if a column's name reads like a number or a sentence."""
     for name in map(str.strip, names):
-        if name.replace(".", "").isdigit() or name.endswith((".", "!")) or len(name.split()) > 3:
+        wordy = len(name.split()) > (3 if len(names) > 1 else 1)
+        if wordy or name.replace(".", "").isdigit() or re.search(SENTENCE_MARKS, name):
             return ", or pass --no-header if that is a row of data"
     return ""
 
@@ -92,6 +107,8 @@ def as_text(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
         return column
     if pa.types.is_dictionary(column.type):
         return as_text(column.dictionary, name).cast(pa.large_binary()).take(column.indices)
+    if pa.types.is_floating(column.type):  # NaN is how pandas says that there is no text
+        column = column.take(to_arrow(np.arange(len(column)), ~np.isnan(column.to_numpy(False))))
     try:
         return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
     except pa.ArrowNotImplementedError:

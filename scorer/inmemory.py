@@ -25,7 +25,10 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
         names = find_texts(list(frame), asked, manifest, SOURCE, strings)
         return [_column(frame[name], name) for name in names]
     if isinstance(data, dict) or hasattr(data, "schema"):
-        table = pa.table(data)
+        try:
+            table = pa.table(data)
+        except (TypeError, pa.ArrowException) as error:
+            raise ScoreError(f"The data is not a table ({error}); give its text column.") from error
         names = find_texts(
             table.column_names, asked, manifest, SOURCE, lambda: string_columns(table.schema)
         )
@@ -35,7 +38,7 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise ScoreError("This model scores pairs; give a list of (text, text), or a table.")
         return [_column([pair[k] for pair in pairs], "data") for k in range(2)]
-    return [_column([data] if isinstance(data, str) else data, "data")]
+    return [_column([data] if isinstance(data, str | bytes) else data, "data")]
 
 
 def _column(values: Any, name: str) -> pa.Array:

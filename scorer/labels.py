@@ -25,7 +25,7 @@ def label_key(label: Label | None) -> str:
     if label is None or label != label:
         return ""
     key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", key)
+    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", key)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,8 +42,8 @@ class Place(Protocol):
     def published(self) -> AbstractContextManager[BinaryIO]:
         """Give a file to write and read back, which takes this name only once it is whole."""
 
-    def remove_drafts(self) -> None:
-        """Remove what a killed process left of `published`."""
+    def remove_drafts(self, names: Iterable[str]) -> None:
+        """Remove what a killed process left of these files in this folder."""
 
     def delete(self) -> None:
         """Delete a file or a folder, if it is there."""
@@ -113,13 +113,13 @@ class Local:
         return glob.glob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207 (as a shell does)
 
     def open(self) -> pa.NativeFile:
-        return pa.OSFile(str(self.path))
+        return pa.OSFile(os.fsencode(self.path))
 
     def published(self) -> AbstractContextManager[BinaryIO]:
         return published(self.path)
 
-    def remove_drafts(self) -> None:
-        remove_drafts(self.path)
+    def remove_drafts(self, names: Iterable[str]) -> None:
+        remove_drafts(self.path, names)
 
     def delete(self) -> None:
         if self.path.is_dir():

@@ -3,23 +3,13 @@
 import os
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from scorer.errors import ScoreError
-
 SYNC_SECONDS = 0.2
-
-
-def check_output(output: Path, *inputs: str | os.PathLike[str] | None) -> None:
-    if output.is_dir():
-        raise ScoreError(f"{output} is a folder; give -o the name of a file.")
-    for path in map(Path, filter(None, inputs)):
-        if output.exists() and path.exists() and output.samefile(path):
-            raise ScoreError(f"The output would replace the input {path}; choose another with -o.")
 
 
 @contextmanager
@@ -27,7 +17,7 @@ def published(output: Path) -> Iterator[BinaryIO]:
     """Give a hidden file beside `output`, and rename it once it is whole and on the disk."""
     output = output.resolve()
     output.parent.mkdir(parents=True, exist_ok=True)
-    draft = output.with_name(f"{_draft_prefix(output)}{os.urandom(6).hex()}.tmp")
+    draft = output.with_name(f"{_draft_prefix(output.name)}-{os.urandom(6).hex()}.tmp")
     try:
         with draft.open("xb+") as file:
             if output.exists():
@@ -39,18 +29,16 @@ def published(output: Path) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def remove_drafts(output: Path) -> None:
-    """Remove what a killed writer left. Only call this while no other is at work on `output`."""
-    output = output.resolve()
-    prefix = _draft_prefix(output)
-    with suppress(FileNotFoundError):
-        for name in os.listdir(output.parent):  # noqa: PTH208 (a Path for each would be slow)
-            if name.startswith(prefix):
-                output.with_name(name).unlink(missing_ok=True)
+def remove_drafts(folder: Path, names: Iterable[str]) -> None:
+    """Remove what killed writers left of some files. No other writer may be at work on them."""
+    prefixes = set(map(_draft_prefix, names))
+    for draft in folder.glob(".*.tmp"):
+        if draft.name.rpartition("-")[0] in prefixes:
+            draft.unlink(missing_ok=True)
 
 
-def _draft_prefix(output: Path) -> str:
-    return f".{output.name[:40]}.{zlib.crc32(os.fsencode(output.name)):08x}-"
+def _draft_prefix(name: str) -> str:
+    return f".{name[:40]}.{zlib.crc32(os.fsencode(name)):08x}"
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -79,7 +79,7 @@ class Remote:
             file.flush()
             fs.copy_files(file.name, self.key, fs.LocalFileSystem(), self._store)
 
-    def remove_drafts(self) -> None:
+    def remove_drafts(self, names: Iterable[str]) -> None:
         pass
 
     def delete(self) -> None:

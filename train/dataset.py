@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -159,6 +159,9 @@ def _settle_labels(data: Labelled, usable: Array) -> Labels:
     for group in spellings.values():
         if len(group) > 1:
             log.warning("Read the labels %s as one class.", listing(group))
+    numbers = Counter(float(key) for key in spellings if re.fullmatch(r"[-+]?\d*\.?\d+", key))
+    if alike := [number for number, count in numbers.items() if count > 1]:
+        log.warning("Kept differently written forms of %s as separate classes.", listing(alike))
     values: list[Label] = [group[0] for group in spellings.values()]
     if data.type is None and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in spellings):
         return Labels(sorted(map(int, spellings)), "int64")

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 from scorer.cli import options
@@ -17,7 +16,12 @@ def describe(parser: argparse.ArgumentParser) -> None:
     options.add_text(parser)
     parser.add_argument("--label", metavar="COLUMN", help="default: the model's label column")
     parser.add_argument("--metric", choices=["fnc"], help="add the Fake News Challenge score")
-    parser.add_argument("--html", type=Path, metavar="REPORT", help="also write a page with plots")
+    parser.add_argument(
+        "--html",
+        type=options.file_ending(".html", ".htm"),
+        metavar="REPORT",
+        help="also write a page with plots",
+    )
     options.add_decision(parser)
     options.add_json(parser)
     options.add_reading(parser)
@@ -28,12 +32,9 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.evaluation import evaluate
     from scorer.metrics import fnc_score
     from scorer.model import load
-    from scorer.publish import check_output
     from scorer.tables.reader import Reading
 
     model = load(arguments.model, arguments.device, arguments.threads)
-    if arguments.html:
-        check_output(arguments.html, arguments.data, model.file.name, arguments.join)
     result = evaluate(
         model,
         arguments.data,

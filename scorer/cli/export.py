@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from scorer.cli import options
+from scorer.errors import UsageError
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -11,7 +12,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         "checkpoint", type=Path, metavar="CHECKPOINT", help="the .pt file that `score train` wrote"
     )
     parser.add_argument(
-        "-o", "--output", type=options.model_path, required=True, metavar="MODEL.onnx"
+        "-o", "--output", type=options.file_ending(".onnx"), required=True, metavar="MODEL.onnx"
     )
     parser.add_argument(
         "--sample", type=Path, metavar="FILE", help="check on these rows as well as generated ones"
@@ -23,6 +24,8 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.export.build import export_checkpoint
     from scorer.tables.reader import Reading
 
+    if arguments.checkpoint.resolve() == arguments.output.resolve():
+        raise UsageError("The model would replace the checkpoint; change -o.")
     reading = Reading(**options.fields_of(Reading, arguments))
     export_checkpoint(arguments.checkpoint, arguments.output, arguments.sample, reading)
     print(f"Wrote {arguments.output}.")

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +76,17 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def model_path(text: str) -> Path:
-    if not text.lower().endswith(".onnx") or Path(text).is_dir():
-        raise argparse.ArgumentTypeError(f"name a file that ends in .onnx, not {text!r}")
-    return Path(text)
+def file_ending(*extensions: str) -> Callable[[str], Path]:
+    """Accept only an output's usual name, so that a slip cannot replace some other file."""
+
+    def path(text: str) -> Path:
+        if not text.lower().endswith(extensions) or Path(text).is_dir():
+            raise argparse.ArgumentTypeError(
+                f"name a file that ends in {extensions[0]}, not {text!r}"
+            )
+        return Path(text)
+
+    return path
 
 
 class Assignments(argparse.Action):

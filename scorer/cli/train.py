@@ -2,9 +2,13 @@
 
 import argparse
 import json
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 from scorer.cli import options
+from scorer.errors import ScoreError
 from scorer.train.recipe import load_recipe, shipped_recipes
 
 
@@ -25,7 +29,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o",
         "--output",
-        type=options.model_path,
+        type=options.file_ending(".onnx"),
         required=True,
         metavar="MODEL.onnx",
         help="the checkpoint goes beside it, as MODEL.pt",
@@ -68,6 +72,8 @@ def execute(arguments: argparse.Namespace) -> None:
     name = default if arguments.recipe in (None, "default") else arguments.recipe
     recipe = load_recipe(name, arguments.settings)
 
+    _spare_foreign_checkpoint(arguments.output.with_suffix(".pt"))
+
     from scorer.tables.reader import Reading
     from scorer.train.dataset import Sources
     from scorer.train.preparation import prepare
@@ -89,4 +95,15 @@ def execute(arguments: argparse.Namespace) -> None:
             f"Wrote {arguments.output}. On {figures['rows']:,} validation rows: accuracy "
             f"{figures['accuracy']:.4f}, macro F1 {figures['macro_f1']:.4f}, calibration error "
             f"{figures['calibration_error']:.4f}."
+        )
+
+
+def _spare_foreign_checkpoint(path: Path) -> None:
+    """The user did not type this name, and may have a PyTorch file of their own that has it."""
+    with suppress(zipfile.BadZipFile, KeyError, OSError), zipfile.ZipFile(path) as archive:
+        if b'{"format_version"' in archive.open("archive/data.pkl").read(200):
+            return
+    if path.exists():
+        raise ScoreError(
+            f"The checkpoint would replace {path}, which is not one of score's; change -o."
         )

@@ -1,10 +1,12 @@
 """The file of `--bad-rows`: every input's malformed rows, as they were written."""
 
 import shutil
+from collections.abc import Iterable
+from dataclasses import replace
 
 from scorer.errors import ScoreError, UsageError
 from scorer.jobs.plan import Plan, Task, lies_in
-from scorer.jobs.state import Receipt, State, mark_of
+from scorer.jobs.state import Ledger, Receipt, State, mark_of
 from scorer.jobs.worker import Result
 from scorer.places import Place, is_hidden
 
@@ -17,17 +19,25 @@ class BadRows:
         ):
             raise UsageError(f"{place} is among the inputs or outputs; put --bad-rows elsewhere.")
         self._ledger = State(place, False).ledger(Task(place, place))
-        signature = place.signature()
-        if signature and signature[0] and not (overwrite or self._ledger.receipt()):
+        self._owner = replace(self._ledger, task=Task(plan.output, place)).source
+        signature, receipt = place.signature(), self._ledger.receipt()
+        if (
+            signature
+            and signature[0]
+            and not (overwrite or (receipt and receipt.source == self._owner))
+        ):
             raise ScoreError(
-                f"{place} was not written by score; pass --overwrite to replace it, or change "
-                "--bad-rows."
+                f"{place} does not hold the bad rows of this output; pass --overwrite to replace "
+                "it, or change --bad-rows."
             )
 
-    def gather(self, results: list[Result]) -> None:
+    def gather(self, results: list[Result], earlier: Iterable[Ledger]) -> None:
+        """Write this run's rows, and those of files that other runs put in the same output."""
+        ledgers = [result.ledger for result in results if result.bad_rows]
+        others = [*earlier, *(result.ledger for result in results if result.problem)]
+        ledgers += [ledger for ledger in others if (r := ledger.receipt()) and r.bad_rows]
         with self._ledger.task.output.published() as file:
-            for result in sorted(results, key=lambda result: result.ledger.name):
-                if result.bad_rows:
-                    with result.ledger.bad_rows.open() as rows:
-                        shutil.copyfileobj(rows, file)
-            self._ledger.record(Receipt("", None, "", "", [], 0, mark_of(file)))
+            for ledger in sorted(ledgers, key=lambda ledger: ledger.name):
+                with ledger.bad_rows.open() as rows:
+                    shutil.copyfileobj(rows, file)
+            self._ledger.record(Receipt(self._owner, None, "", "", [], 0, mark_of(file)))

@@ -164,4 +164,6 @@ def _spooled(source: str, scratch: Path) -> Found:
         copy.seek(0)
         head = copy.read(64).lstrip(b"\xef\xbb\xbf \t\r\n")
     extension = ".parquet" if head.startswith(b"PAR1") else ".jsonl" if head[:1] == b"{" else ".csv"
+    if head.startswith((b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd")):
+        raise ScoreError("The pipe holds compressed data; decompress it first, or name the file.")
     return Found(PipedIn(scratch), [path.rename(path.with_suffix(extension)).name], None)

@@ -4,6 +4,7 @@ import logging
 import os
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -14,7 +15,7 @@ from scorer.errors import GateError, ScoreError, UsageError
 from scorer.jobs.bad_rows import BadRows
 from scorer.jobs.counts import Counts
 from scorer.jobs.options import Options
-from scorer.jobs.plan import Plan, find_inputs, is_many, lies_in, make_plan
+from scorer.jobs.plan import Plan, find_inputs, is_many, lies_in, make_plan, real_address
 from scorer.jobs.review import Pending, review
 from scorer.jobs.state import Ledger, State
 from scorer.jobs.stream import Show
@@ -23,7 +24,7 @@ from scorer.jobs.worker import Result, Worker, check_something_scored
 from scorer.model import Model
 from scorer.modelfile import ModelFile, open_model
 from scorer.parallel import ordered_map
-from scorer.places import Local, PipedIn, PipedOut, place_of
+from scorer.places import Local, PipedIn, PipedOut, Place, place_of
 from scorer.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,7 @@ def run(
         piped = isinstance(plan.output, PipedOut)
         if chosen.ray and (piped or isinstance(plan.tasks[0].source, PipedIn)):
             raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
+        _spare_inputs(plan, chosen)
         file = model.file if isinstance(model, Model) else open_model(model)
         state = State(Local(Path(scratch, "out")) if piped else plan.output, plan.is_folder)
         with nullcontext() if chosen.dry_run else state.locked():
@@ -72,6 +74,14 @@ def run(
     if summary.problems:
         raise _failure(summary, len(plan.tasks))
     return summary
+
+
+def _spare_inputs(plan: Plan, options: Options) -> None:
+    written = [task.output for task in plan.tasks] + [
+        place_of(options.bad_rows or plan.output.address)
+    ]
+    if options.join and real_address(place_of(options.join)) in map(real_address, written):
+        raise ScoreError(f"The output would replace the input {options.join}; name another.")
 
 
 class _Job:
@@ -96,12 +106,16 @@ class _Job:
         unsettled = pending or any(result.problem for result in results)
         if self.success and (unsettled or (orphans and options.prune)):
             self.success.delete()
-        results += self._score(pending) if pending else []
+        if pending:
+            _remove_drafts(pending)  # of a run that was killed
+            results += self._score(pending)
+            _remove_drafts(pending)  # of a worker that was
         for ledger in orphans if options.prune else []:
             ledger.task.output.delete()
             ledger.forget()
         if isinstance(bad_rows, BadRows):
-            bad_rows.gather(results)
+            earlier = self.state.other_ledgers(self.ledgers) if self.plan.is_folder else []
+            bad_rows.gather(results, earlier)
         if not any(result.problem for result in results):
             counts = Counts.total([result.counts for result in results])
             check_something_scored(counts, sum(r.bad_rows for r in results), "the input")
@@ -111,17 +125,26 @@ class _Job:
         return results, [], orphans
 
     def _orphans(self) -> list[Ledger]:
+        """Find outputs whose input is gone, or is now written under another name."""
+        sources = {task.source.address for task in self.plan.tasks}
+
+        def is_stale(source: Place) -> bool:
+            searched = any(lies_in(source, root) for root in self.plan.roots)
+            return source.address in sources or (searched and source.signature() is None)
+
         orphans = [
             ledger
-            for ledger in (self.state.other_ledgers(self.ledgers) if self.plan.roots else [])
-            if any(lies_in(ledger.task.source, root) for root in self.plan.roots)
-            and ledger.task.source.signature() is None
-            and ledger.receipt()
+            for ledger in (self.state.other_ledgers(self.ledgers) if self.plan.is_folder else [])
+            if is_stale(ledger.task.source) and ledger.receipt()
         ]
         deletes = self.options.prune and not self.options.dry_run
         for ledger in orphans:
             action = "deleting it" if deletes else "--prune deletes it"
-            log.warning("The input of %s is gone; %s.", self.plan.output / ledger.name, action)
+            log.warning(
+                "The input of %s is gone, or has another output now; %s.",
+                self.plan.output / ledger.name,
+                action,
+            )
         return orphans
 
     def _score(self, pending: list[Pending]) -> Iterator[Result]:
@@ -146,6 +169,14 @@ class _Job:
                 done, rows = done + sizes[result.ledger.name], rows + result.counts.rows
                 show(0, 0)
                 yield result
+
+
+def _remove_drafts(pending: list[Pending]) -> None:
+    names = defaultdict(list)
+    for item in pending:
+        names[item.ledger.task.output.parent].append(item.ledger.task.output.name)
+    for folder, inside in names.items():
+        folder.remove_drafts(inside)
 
 
 def _score_here(pending: list[Pending], worker: Worker, show: Show) -> Iterator[Result]:

@@ -57,7 +57,7 @@ class Ledger:
     @property
     def source(self) -> str:
         source, folder = self.task.source.address, self.task.output.parent.address
-        return posixpath.relpath(source, folder) if source[0] == folder[0] == "/" else source
+        return posixpath.relpath(source, folder) if source[:1] == folder[:1] == "/" else source
 
     def receipt(self) -> Receipt | None:
         """Return the receipt of the output that is there now, if score wrote it."""

@@ -47,7 +47,7 @@ class Worker:
             raise
         except ScoreError as error:
             problem = str(error)
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, UnicodeError, pa.ArrowException) as error:
             problem = f"{ledger.task.source} was not scored: {explain_os_error(error)}"
         return Result(ledger, "failed", problem=problem)
 
@@ -60,7 +60,6 @@ class Worker:
             *(options.keep or ()),
             *filter(None, [options.on]),
         ]
-        output.remove_drafts()
         with (
             Journal(
                 None if piped else ledger.journal, model.file.sha256[:16] + self.fingerprint

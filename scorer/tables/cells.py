@@ -78,12 +78,14 @@ def _texts(values: pa.Array, name: str) -> pa.Array:
             return _dumped(values)
         if values.type == pa.uuid():
             return pa.array([v and str(v) for v in values.to_pylist()], pa.large_string())
+        if pa.types.is_fixed_size_binary(values.type):
+            raise UnicodeError
         texts = getattr(values, "storage", values).cast(pa.large_string())
         if is_string(values.type):
             texts.validate(full=True)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError):
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OverflowError):
         raise ScoreError(
-            f"The column {name!r} holds {values.type} values that are not UTF-8 text; "
+            f"The column {name!r} holds {values.type} values that cannot be written as text; "
             "write Parquet, or leave the column out with --keep."
         ) from None
     return texts

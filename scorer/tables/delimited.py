@@ -18,7 +18,7 @@ from scorer.places import Place
 from scorer.tables.cells import csv_cells
 from scorer.tables.dialect import LINE, sniff
 from scorer.tables.lines import LineReader, cut_out, joined_bytes
-from scorer.tables.reader import BATCH_BYTES, UNTYPED, Batch, Chunk, Reading
+from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, Reading
 from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
 from scorer.tables.writer import Layout, Writer
 
@@ -31,18 +31,28 @@ NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 class CsvReader(LineReader):
     def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
-        try:
-            head = codecs.utf_8_decode(next(self.blocks(SNIFF_BYTES))[0])[0]
-        except UnicodeError:
-            raise self.wrong_encoding() from None
-        if "\0" in head[:4]:
-            raise self.wrong_encoding()
-        self.dialect = sniff(head, reading, expected, self.name.delimiter)
-        self.names = self.dialect.names
+        for size in (SNIFF_BYTES, MAX_BYTES):  # the second is for a file that starts with huge rows
+            head, whole = self._head(size)
+            self.dialect = sniff(head, reading, expected, self.name.delimiter)
+            if whole or len(self.dialect.sample) > 1:
+                break
+        self.names, self.headed = self.dialect.names, reading.header
         if not self.names:
             raise ScoreError(f"{path} is empty; it needs at least a header line.")
         if self.dialect.titles.strip(f"\r\n {self.dialect.delimiter}"):
             log.warning("%s: skipped a title above the header: %r", path, self.dialect.titles[:80])
+
+    def _head(self, size: int) -> tuple[str, bool]:
+        """Return the file's first lines, and whether they are all that it has."""
+        block = next(self.blocks(size))[0]
+        whole = len(block) < size - len(codecs.BOM_UTF8)
+        try:
+            head = codecs.utf_8_decode(block)[0]
+        except UnicodeError:
+            raise self.wrong_encoding() from None
+        if "\0" in head[:4]:
+            raise self.wrong_encoding()
+        return head if whole else head[: max(map(head.rfind, "\r\n")) + 1] or head, whole
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -53,7 +63,9 @@ class CsvReader(LineReader):
         return [
             name
             for at, name in enumerate(self.names)
-            if len(self.names) == 1 or not all(NUMBER.fullmatch(row[at].strip()) for row in cells)
+            if len(self.names) == 1
+            or not cells
+            or not all(NUMBER.fullmatch(row[at].strip()) for row in cells)
         ]
 
     def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
@@ -92,7 +104,7 @@ class CsvReader(LineReader):
 
     def _check_not_merged(self, records: Records, row: int) -> None:
         lines = records.data[slice(*records.bounds[row])].split(b"\n")
-        if all(line.count(b"\t") == len(self.names) - 1 for line in lines):
+        if all(line.count(b"\t") == len(self.names) - 1 for line in lines if line.strip()):
             raise ScoreError(
                 f"{self.path}, line {records.lines[row]}: quotes join lines that could each be a "
                 "row; pass --quotes if they are one, or --no-quotes if not."

@@ -2,15 +2,18 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
+from typing import NamedTuple
 
 from scorer.columns import name_key
 from scorer.errors import UsageError
 from scorer.tables.reader import Reading
 
 DELIMITERS = ",\t;|"
-MAX_TITLE_LINES = 20
+MAX_TITLES = 20
 SAMPLE_LINES = 1000
 LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
@@ -35,89 +38,78 @@ def sniff(head: str, reading: Reading, expected: Sequence[str], usual: str) -> D
         len(reading.delimiter.encode()) != 1 or reading.delimiter in '"\r\n'
     ):
         raise UsageError(f"--delimiter takes one ASCII character, not {reading.delimiter!r}.")
+    csv.field_size_limit(max(csv.field_size_limit(), len(head)))
     lines = LINE.findall(head)[:SAMPLE_LINES]
     delimiters = reading.delimiter or usual + DELIMITERS.replace(usual, "")
-    first, delimiter = (reading.header and _named_header(lines, delimiters, expected)) or _by_shape(
-        lines, delimiters, reading.header
+    tables = [_parse(lines, delimiter, reading.quotes) for delimiter in delimiters]
+    tables.sort(key=lambda table: -table.agreeing)
+    table, first = tables[0], tables[0].shaped_header() if reading.header else 0
+    for other in tables if reading.header else []:
+        if (named := other.named_header(expected)) is not None:
+            table, first = other, named
+            break
+    if not table.rows:
+        return Dialect(table.delimiter, table.quotes, [], "", "", [])
+    (start, stop), rows = table.spans[first], table.rows[first:]
+    names = [name * reading.header or f"column{at + 1}" for at, name in enumerate(rows[0])]
+    titles, header = "".join(lines[:start]), "".join(lines[start:stop]) * reading.header
+    return Dialect(table.delimiter, table.quotes, names, titles, header, rows[reading.header :])
+
+
+class _Table(NamedTuple):
+    """The first rows that are not blank, as one delimiter cuts them."""
+
+    delimiter: str
+    quotes: bool
+    rows: list[list[str]]
+    spans: list[tuple[int, int]]  # each row's lines
+    width: int  # that of most rows, or 1
+    agreeing: int  # how many rows have that width, if it is more than 1
+
+    def shaped_header(self) -> int:
+        """Skip titles: rows that are narrower than the table, or mostly empty."""
+        for at, cells in enumerate(self.rows[:MAX_TITLES] if self.width > 1 else []):
+            filled = any(cells[1:]) and 2 * sum(map(bool, cells)) >= min(self.width, 8)
+            if len(cells) >= self.width and filled:
+                return at
+        return 0
+
+    def named_header(self, expected: Sequence[str]) -> int | None:
+        """Find the row that names an expected column, going up from where the shape puts it.
+
+        Further down, a match is a cell that happens to say so. One column has no shape to go by,
+        so there the second row may be the header too.
+        """
+        wanted = set(map(name_key, expected))
+        for at in range(self.shaped_header(), -1, -1) if self.width > 1 else (0, 1):
+            if at < len(self.rows) and wanted.intersection(map(name_key, self.rows[at])):
+                return at
+        return None
+
+
+def _parse(lines: list[str], delimiter: str, quotes: bool | None) -> _Table:
+    if quotes is None:
+        quotes = delimiter != "\t" or not _misuses_quotes(lines)
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     )
-    body = lines[first:]
-    quotes = _has_quoting(body, delimiter) if reading.quotes is None else reading.quotes
-    rows, header_lines = _parse(body, delimiter, quotes)
-    names = rows[0] if rows else []
-    titles = "".join(lines[:first])
-    if not reading.header:
-        numbered = [f"column{at + 1}" for at in range(len(names))]
-        return Dialect(delimiter, quotes, numbered, titles, "", rows)
-    names = [name or f"column{at + 1}" for at, name in enumerate(names)]
-    return Dialect(delimiter, quotes, names, titles, "".join(body[:header_lines]), rows[1:])
+    rows, spans, start = [], [], 0
+    for row in reader:
+        if any(map(str.strip, row)):
+            rows.append(row)
+            spans.append((start, reader.line_num))
+        start = reader.line_num
+    widths = Counter(map(len, rows))
+    width = max(widths, key=lambda width: (widths[width], width), default=1)
+    regular = width > 1 and 2 * widths[width] >= len(rows)
+    return _Table(delimiter, quotes, rows, spans, *((width, widths[width]) if regular else (1, 0)))
 
 
-def _parse(lines: list[str], delimiter: str, quotes: bool = True) -> tuple[list[list[str]], int]:
-    """Return the rows that are not blank, and how many lines the first one takes."""
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting)  # type: ignore[arg-type]
-    rows, first_lines = [], 0
-    try:
-        for row in reader:
-            first_lines = first_lines or reader.line_num
-            if any(map(str.strip, row)):
-                rows.append(row)
-    except csv.Error:  # a cell over the module's limit ends the sample
-        pass
-    return rows, first_lines
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(iter(_parse([line[: csv.field_size_limit()]], delimiter)[0]), [])
-
-
-def _named_header(
-    lines: list[str], delimiters: str, expected: Sequence[str]
-) -> tuple[int, str] | None:
-    """Find the first line that names an expected column, and the delimiter that shows it."""
-    wanted = set(map(name_key, expected))
-    first, delimiter = _by_shape(lines, delimiters, True)
-    width = len(_cells(lines[first], delimiter)) if lines else 0
-    for number, line in enumerate(lines[:MAX_TITLE_LINES]):
-        for candidate in dict.fromkeys(delimiter + delimiters):
-            cells = _cells(line, candidate)
-            # Below a row that could be the header, a match is a cell that happens to say so.
-            possible = number <= first or (width > 1 and len(cells) > width)
-            if possible and wanted.intersection(map(name_key, cells)):
-                return number, candidate
-    return None
-
-
-def _by_shape(lines: list[str], delimiters: str, header: bool) -> tuple[int, str]:
-    """Take the delimiter that gives the most rows one width, and skip titles above the table."""
-
-    def shape(delimiter: str) -> tuple[int, int]:
-        widths = [len(row) for row in _parse(lines, delimiter, delimiter != "\t")[0]]
-        width = max(dict.fromkeys(widths), key=widths.count, default=1)
-        agreeing = widths.count(width)
-        return (agreeing, width) if width > 1 and 2 * agreeing > len(widths) else (0, 1)
-
-    shapes = {delimiter: shape(delimiter) for delimiter in delimiters}
-    delimiter = max(shapes, key=lambda d: shapes[d][0])
-    width = shapes[delimiter][1]
-    filled = [
-        (number, cells)
-        for number, line in enumerate(lines[:MAX_TITLE_LINES])
-        if (cells := _cells(line, delimiter))
-    ]
-    for number, cells in filled if header and width > 1 else []:
-        title = not any(cells[1:]) or 2 * sum(map(bool, cells)) < min(width, 8)
-        if len(cells) >= width and not title:
-            return number, delimiter
-    return filled[0][0] if filled else 0, delimiter
-
-
-def _has_quoting(lines: list[str], delimiter: str) -> bool:
+def _misuses_quotes(lines: list[str]) -> bool:
     """In many tab files a quote is only a character: every line is whole, and some misuse it."""
-    if delimiter != "\t":
-        return True
-    rows = [line.rstrip("\r\n").split("\t") for line in lines[:-1] or lines if line.strip()]
-    if len({len(row) for row in rows}) > 1:
-        return True
+    rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
+    rows = list(dropwhile(lambda row: len(row) == 1 and '"' not in row[0], rows))  # titles
+    if len({len(row) for row in rows}) > 1 or (rows and len(rows[0]) == 1):
+        return False
     quoted = [cell for row in rows for cell in row if cell.startswith('"')]
-    return all(re.fullmatch(r'"([^"]|"")*"', cell) for cell in quoted)
+    return not all(re.fullmatch(r'"([^"]|"")*+"', cell) for cell in quoted)

@@ -1,5 +1,6 @@
 """Bring columns from a second file to each row, by a key. The second file is held in memory."""
 
+import math
 import os
 
 import numpy as np
@@ -46,7 +47,10 @@ class Join:
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:
     """Write keys as text, so that 7, "7", " 7" and "7.0" match. A blank key matches nothing."""
     if pa.types.is_floating(keys.type):  # Arrow would write a large whole number as 1e+10
-        numbers = [None if v is None or v != v else f"{v:.17g}" for v in keys.to_pylist()]
+        numbers = [
+            None if v is None or not math.isfinite(v) else str(v if v % 1 else int(v))
+            for v in keys.to_pylist()
+        ]
         keys = pa.array(numbers, pa.string())
     texts = as_text(keys, "--on").cast(pa.large_binary()).view(pa.large_string())
     texts = pc.ascii_trim_whitespace(texts)

@@ -19,7 +19,11 @@ class Number(str):
     """A number as it was written."""
 
 
-parse = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=Number).decode
+def _constant(name: str) -> Number | None:
+    return None if name == "NaN" else Number(name)  # Python writes NaN for a missing text
+
+
+parse = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=_constant).decode
 
 
 def kind_of(value: Any) -> int:

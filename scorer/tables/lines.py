@@ -52,8 +52,8 @@ class LineReader(Reader):
         """Stop, unless malformed rows are being collected."""
         if self.bad_rows is None:
             raise ScoreError(
-                f"{self.path}, line {line}: the row {problem}, or collect such rows with "
-                "`score run --bad-rows FILE`."
+                f"{self.path}, line {line}: the row {problem}, or collect such rows of the input "
+                "to `score run` with --bad-rows."
             )
         self._bad_bytes += 0 if line in self.bad_rows else len(row) + 100
         self.bad_rows[int(line)] = row
@@ -77,6 +77,7 @@ class LineReader(Reader):
 
 def codec_name(encoding: str) -> str:
     try:
+        "".encode(encoding)  # refuses codecs that are not for text
         return codecs.lookup(encoding).name
     except LookupError:
         raise UsageError(

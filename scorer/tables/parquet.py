@@ -1,5 +1,6 @@
 """Parquet in, and Parquet out by encoding every column."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -38,7 +39,8 @@ class ParquetReader(Reader):
     def _open(self, **settings: Any) -> pq.ParquetFile:
         # With pre_buffer, memory grows with the file.
         settings |= {"pre_buffer": False, "buffer_size": 2**20, "page_checksum_verification": True}
-        return pq.ParquetFile(self.file, **settings)
+        # In nanoseconds, Spark's timestamps would wrap around after the year 2262.
+        return pq.ParquetFile(self.file, coerce_int96_timestamp_unit="us", **settings)
 
     def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
         total, done = self.parquet.metadata.num_rows, 0
@@ -118,6 +120,10 @@ def _split_by_size(batch: pa.RecordBatch, size: int) -> list[pa.RecordBatch]:
 def output_schema(layout: Layout) -> pa.Schema:
     metadata = layout.reader.schema.metadata or {}
     kept = {key: value for key, value in metadata.items() if not key.endswith(SCHEMA_KEYS)}
+    if b"pandas" in kept and (
+        layout.keep is not None or len(json.loads(kept[b"pandas"]).get("column_indexes", ())) > 1
+    ):
+        del kept[b"pandas"]  # it would describe columns that are gone, or names of several levels
     fields = [*layout.kept(), *layout.results]
     fields = [field.remove_metadata() if field.metadata == UNTYPED else field for field in fields]
     return pa.schema(fields, kept | layout.metadata)

@@ -44,6 +44,7 @@ class Reader(ABC):
     """An open file. `expected` names columns that the caller will ask for, to find a header by."""
 
     names: list[str]
+    headed = False  # the names come from a first line
     bad_rows: dict[int, bytes] | None = None  # set it, and malformed rows go there by line
 
     def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:

@@ -52,7 +52,7 @@ class View:
             others = matching(found, label) + ([self._key] if self.join else [])
             return [name for name in self.names if name in found and name not in others]
 
-        return find_texts(self.names, asked, manifest, self.source, strings)
+        return find_texts(self.names, asked, manifest, self.source, strings, self.reader.headed)
 
     def is_joined(self, name: str) -> bool:
         return name not in self.reader.names

@@ -200,3 +200,23 @@ def test_the_python_api_raises_with_a_summary(sentiment):
     with pytest.raises(scorer.ScoreError) as caught:
         scorer.run("in", "out", model=sentiment, keep=["id"])
     assert caught.value.summary.files["skipped"] == 3
+
+
+def test_bad_rows_of_earlier_nights_stay(nightly, score):
+    for day in "12":
+        Path(f"in/dt={day}/c.csv").write_text(f"id,text\n1,fine\n{day},too,many\n")
+        nightly("--bad-rows=bad.txt", source=f"in/dt={day}")
+    assert Path("bad.txt").read_text() == "1,too,many\n2,too,many\n"
+    assert "--overwrite" in score("run", "in/dt=1/c.csv", "--bad-rows=bad.txt", code=1).err
+
+
+def test_an_output_in_the_old_format_is_reported_and_pruned(nightly):
+    nightly("--format=csv")
+    assert len(nightly().json["orphans"]) == 3
+    nightly("--prune")
+    assert outputs() == ALL
+
+
+def test_a_name_that_is_not_utf8_is_scored(nightly):
+    Path(os.fsdecode(b"in/caf\xe9.csv")).write_text("text\nfine\n")
+    assert nightly().json["rows"] == 34

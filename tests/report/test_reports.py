@@ -37,7 +37,7 @@ def test_the_page_has_every_part_and_keeps_text_as_text(score, trained, data, op
     assert any(text.startswith("cut at") for text in page.texts)
     assert not {"script", "img", "b", "link"} & set(page.tags)
     assert not {"src", "href", "onerror"} & page.attributes
-    assert "would replace" in score("eval", "in.parquet", "--html", "in.parquet", code=1).err
+    assert ".html" in score("eval", "in.parquet", "--html", "in.parquet", code=2).err
 
 
 @pytest.mark.parametrize("options", ["", NEURAL])

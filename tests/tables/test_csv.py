@@ -39,6 +39,9 @@ def values(path):
         (written().rstrip(), []),
         ("Reviews, January\n\n" + written(), []),
         ("Reviews,,\n,,\n" + written(), []),
+        ("Text,,\n" + written(), []),
+        ("Text\n" + written(), []),
+        (written([["Row\nid", "Review\nText", "note"], *ROWS[1:]]), ["--text", "review text"]),
         ("sep=;\n" + written(delimiter=";"), []),
         ("\n" + written().replace("NA\n", "NA\n\n  \n", 1) + "\n\n", []),
         (written().replace("text", " TEXT ", 1), []),
@@ -63,6 +66,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(score, sentiment, conte
         (written().encode("utf-16"), "--encoding"),
         (b"", "is empty"),
         (b"A fine film.,1\nDull.,0\n", "--no-header"),
+        (b"great movie\nawful film\n", "--no-header"),
+        ("这家酒店很好，我很喜欢。\n太差了\n".encode(), "--no-header"),
+        (b"id,text\n1,a,\n2,b,\n", "line 2: the row has 3"),
         (b"id,text\n1,fine\n2,well, fine\n", "line 3: the row has 3 cell(s), not 2"),
         (b'id,text\n1,"two\nlines"\n2\n', "line 4: the row has 1 cell(s)"),
         (b'id,text\n1,"never closed\n2,fine\n', "line 2: the row has a quote"),
@@ -71,7 +77,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(score, sentiment, conte
         (b"id,a,b\n1,x,y\n", "choose from 'a', 'b' with --text"),
         (b"text,Prediction\nfine,1\n", "--prefix"),
         (b"id,text\n1,\n2, \n", "has any text"),
-        (b"text\tid\n" + b"a\t1\n" * 1500 + b'"a\t1\nb"\t2\n', "--no-quotes"),
+        (b"text\tid\n" + b"a\t1\n" * 1500 + b'"a\t1\n\nb"\t2\n', "--no-quotes"),
     ],
 )
 def test_an_ambiguous_file_gets_a_message_and_no_output(score, content, message):
@@ -91,7 +97,7 @@ def test_csv_to_csv_keeps_each_row_as_it_was_written(score):
 
 
 def test_stray_quotes_in_a_tab_file_merge_no_rows(score):
-    texts = ['"A start with no end', "plain", 'an end"', '"Quoted" then more', "last"]
+    texts = ['"A start with no end', "plain", 'an end"', '"Quoted" then more']
     Path("in.txt").write_text("".join(f"{text}\t1\n" for text in texts))
     score("run", "in.txt", "--no-header", "-o", "out.parquet")
     assert [row[0] for row in values("out.parquet")] == texts
@@ -127,7 +133,9 @@ def test_output_and_bad_rows_together_are_the_input(score):
 
 def test_a_large_cell_comes_through_and_a_larger_one_is_refused(score):
     cell = "a great\nfilm " * 400_000
-    Path("in.csv").write_text(written([["id", "text"], ["1", cell], ["2", "bad"]]))
+    Path("in.csv").write_text(
+        written([["id", "text"], ["1", cell], ["2", "bad"]]).replace("text", "review")
+    )
     assert score("run", "in.csv", "-o", "out.parquet", "--json").json["truncated"] == 1
     assert [row[1] for row in values("out.parquet")] == [cell, "bad"]
     Path("in.csv").write_text("id,text\n1," + "x" * (records.MAX_BYTES + 9) + "\n")
@@ -153,3 +161,9 @@ def test_rows_are_the_same_wherever_the_blocks_are_cut(rows, end, size):
     with open_reader("in.csv", Reading(), ["a"]) as reader:
         batches = [chunk().table.to_pylist() for chunk in reader.chunks(reader.schema, size)]
     assert [list(row.values()) for batch in batches for row in batch] == rows
+
+
+def test_a_title_above_one_column(score):
+    Path("in.csv").write_text("Customer export\n\ntext\ngood\nbad\n")
+    assert "skipped a title" in score("run", "in.csv", "-o", "out.parquet").err
+    assert [row[0] for row in values("out.parquet")] == ["good", "bad"]

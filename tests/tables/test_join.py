@@ -68,3 +68,12 @@ def test_a_repeated_text_is_encoded_once(model, monkeypatch):
     monkeypatch.setattr(NgramEncoder, "encode", spy)
     assert len(loaded.score([(f"a{n % 5}", f"b{n % 3} " * 300) for n in range(9000)])) == 9000
     assert encoded == [5, 3]
+
+
+@pytest.mark.parametrize("option", ["-o", "--bad-rows"])
+def test_the_joined_file_is_never_replaced(score, model, option):
+    Path("in.csv").write_text("first,key\naa,7\n")
+    done = score(
+        "run", "in.csv", "-m", model, *JOIN, option, "bodies.parquet", "--overwrite", code=1
+    )
+    assert "would replace the input" in done.err

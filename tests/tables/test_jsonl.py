@@ -53,6 +53,7 @@ def test_a_malformed_line_stops_the_run_or_is_collected(score, bad):
             score("run", "in.jsonl", "-o", output, "--bad-rows", "bad", "--json").json["rows"] == 2
         )
         assert Path("bad").read_text() == bad + "\n"
+        Path("bad").unlink()
 
 
 def test_a_name_clash_is_found_in_any_row(score):
@@ -61,3 +62,10 @@ def test_a_name_clash_is_found_in_any_row(score):
     assert "--prefix" in score("run", "in.jsonl", code=1).err
     assert "--prefix" in score("run", "in.jsonl", "-o", "out.csv", code=1).err
     score("run", "in.jsonl", "--prefix", "model_")
+
+
+def test_nan_is_no_text(score):
+    Path("in.jsonl").write_text('{"text": NaN}\n{"text": "NaN"}\n')
+    pq.write_table(pa.table({"text": [float("nan"), 1.5]}), "in.parquet")
+    for name in ("in.jsonl", "in.parquet"):
+        assert score("run", name, "--json").json["unscored"]["blank"] == 1

@@ -149,3 +149,19 @@ def test_a_footer_survives_decoding(depth):
     content = Path("in.parquet").read_bytes()
     footer = content[-8 - int.from_bytes(content[-8:-4], "little") : -8]
     assert thrift.encode(thrift.decode(footer, depth)) == footer
+
+
+def test_a_far_date_from_spark_survives(score):
+    table = pa.table({"text": ["fine"], "until": [datetime.datetime(9999, 12, 31)]})
+    pq.write_table(table, "in.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    score("run", "in.parquet", "-o", "out.csv")
+    assert "9999-12-31 00:00:00" in Path("out.csv").read_text()
+    score("run", "in.parquet")
+    assert duckdb.sql("select year(until) from 'in.scored.parquet'").fetchall() == [(9999,)]
+
+
+def test_pandas_reads_a_result_whose_name_a_dropped_column_had(score):
+    frame = pd.DataFrame({"text": ["fine"], "confidence": pd.array([1], "Int64")})
+    frame.to_parquet("in.parquet")
+    score("run", "in.parquet", "--keep", "text")
+    assert 0.5 < pd.read_parquet("in.scored.parquet").confidence[0] < 1

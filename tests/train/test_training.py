@@ -98,7 +98,7 @@ def test_labels_keep_their_values_and_type(data, typed, values, kind):
 
 @pytest.mark.parametrize(
     ("typed", "values"),
-    [("1 1.0 2 10", [1, 2, 10]), ("007 7 1.1 1.10", ["007", "1.1", "1.10", "7"])],
+    [("1 1.0 1.000 2 10", [1, 2, 10]), ("007 7 1.1 1.10", ["007", "1.1", "1.10", "7"])],
 )
 def test_labels_in_a_csv_are_numbers_only_if_nothing_is_lost(typed, values):
     rows = [f"text {n},{label}" for n, label in enumerate(typed.split() * 5)]
@@ -210,3 +210,11 @@ def test_the_fused_attention_kernel_equals_the_formula():
 def test_labels_that_cannot_be_classes_are_refused(data, labels, message):
     with pytest.raises(ScoreError, match=message):
         fitted(data.invent(200).set_column(2, "label", pa.array(labels)))
+
+
+def test_only_a_checkpoint_of_ours_is_replaced(score, data):
+    pq.write_table(data.invent(40), "in.parquet")
+    for _ in range(2):
+        score("train", "in.parquet", *TRAIN)
+    torch.save({"mine": torch.ones(1)}, "model.pt")
+    assert "not one of score's" in score("train", "in.parquet", *TRAIN, code=1).err
