@@ -24,6 +24,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.pop("SCORE_MODEL", None)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from threads that spin
 
 ROOT = Path(__file__).parents[1]
 CUES = {

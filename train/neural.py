@@ -116,9 +116,11 @@ class Neural(Network):
         self.output = nn.Linear(sides[0].width * (1 if len(sides) == 1 else 4), classes)
         self.comparison = Comparison(0, classes) if tokenizer.overlap else None
         self.prefers_gpu = recipe.model == "sequence"
-        self.batch_ids = 2**13 if not self.prefers_gpu else 2**11
+        self.batch_ids = 2**11 if self.prefers_gpu else 2**13
         if self.prefers_gpu and recipe.attention != "none":
             self.batch_ids = 2**9  # its work grows with the square of the length
+        elif len(sides) == 2:
+            self.batch_ids = 2**14  # more of a large batch is repeats
 
     def start_from(self, vectors: abc.Sequence[Array]) -> None:
         embeddings = (module for module in self.modules() if isinstance(module, Embedding))
