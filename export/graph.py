@@ -20,7 +20,8 @@ OPSET = 20
 
 def trace(classifier: Classifier, example: dict[str, Array]) -> onnx.ModelProto:
     """Export for any number of texts and any length."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         program = torch.onnx.export(

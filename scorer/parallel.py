@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from threading import Event, Lock
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,24 +26,33 @@ def usable_cores() -> int:
 def ordered_map(
     work: Callable[[T], R], items: Iterable[T], threads: int
 ) -> Generator[R, None, None]:
-    """Map on `threads` workers while one more thread draws the items and the caller consumes."""
+    """Map on `threads` workers while the caller consumes.
+
+    The workers take turns to draw their own items, which are then still in that core's cache.
+    """
     if threads == 1:
         yield from (work(item) for item in items)  # `map` would take a StopIteration for the end
         return
-    source = ([item] for item in items)  # an empty list marks the end
+    source, drawing = ([item] for item in items), Lock()  # an empty list marks the end
 
-    def finish(drawn: Future[list[T]]) -> list[R]:
-        return [work(item) for item in drawn.result()]
+    def take(turn: Event, next_turn: Event) -> list[R]:
+        turn.wait()
+        with drawing:
+            next_turn.set()
+            drawn = next(source, [])
+        return [work(item) for item in drawn]
 
-    reader, workers = ThreadPoolExecutor(1), ThreadPoolExecutor(threads)
+    workers, turn = ThreadPoolExecutor(threads), Event()
     pending: deque[Future[list[R]]] = deque()
+    turn.set()
     try:
         while True:
             while len(pending) < 2 * threads + 1:
-                pending.append(workers.submit(finish, reader.submit(lambda: next(source, []))))
+                pending.append(workers.submit(take, turn, turn := Event()))
             if not (result := pending.popleft().result()):
                 return
             yield result[0]
     finally:  # after a failure or Ctrl-C, work in hand finishes by itself and is dropped
         workers.shutdown(wait=False, cancel_futures=True)
-        reader.shutdown(cancel_futures=True)
+        with drawing:
+            source.close()
