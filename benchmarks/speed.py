@@ -58,7 +58,8 @@ def scoring(args: Namespace) -> None:
         commands = scorers(args, made(kind, rows, args.data, args.work))
         slow = {"TF-IDF": commands.pop("TF-IDF")}
         timings = side_by_side(commands, args.runs, args.work / "out")
-        timings |= side_by_side(slow, 1, args.work / "out")
+        if "tfidf" in args.only:
+            timings |= side_by_side(slow, 1, args.work / "out")
         header(f"{rows:,} {kind}", "Seconds", "Rows/s", "Time against score")
         for name, timing in timings.items():
             ratio = timing.seconds / timings["score"].seconds
@@ -89,13 +90,13 @@ def start(args: Namespace) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (training, scoring, memory, start)}
-    args = arguments(__doc__, list(parts))
+    args = arguments(__doc__, [*parts, "tfidf"])  # the last adds that slow peer to `scoring`
     for name, command in trainers(args).items():
         if not model(args, name).exists():
             output_of(command)
     warm_up = scorers(args, made("reviews", 10, args.data, args.work))["score"]
     once(warm_up, args.work / "out")
-    for name in args.only:
+    for name in filter(parts.get, args.only):
         parts[name](args)
 
 

@@ -11,7 +11,7 @@ from scorer.manifest import Stream, Tokenizer
 from scorer.text.encoded import Encoded
 from scorer.text.overlap import FEATURES
 
-SLICE_BYTES = 2**19  # of text tokenized at once: its working memory should stay in the cache
+SLICE_BYTES = 2**18  # of text tokenized at once: its working memory should stay in the cache
 PAIR_BYTES = 2**21  # pairs come in larger parts, in which more texts repeat
 ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
 

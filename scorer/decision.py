@@ -77,7 +77,10 @@ class Decision:
         if self.thresholds:
             none |= merit[rows, best] < 0
         best[none] = NO_CLASS
-        reported = scores.probabilities[:, : None if self.probabilities else 0]
+        # A copy, so that an outcome does not keep unreported probabilities in memory.
+        reported = (
+            scores.probabilities if self.probabilities else scores.probabilities[:, :0].copy()
+        )
         return Outcome(best.astype(np.int16), confidence, scores.blank, reported)
 
     def schema(self, labels: Labels) -> pa.Schema:

@@ -1,6 +1,6 @@
 """The model's work on an unfinished file, kept so that a rerun need not do it again.
 
-A journal is a folder of segments that never change. Each holds the outcome of a few seconds'
+A journal is a folder of segments that never change. Each holds the outcome of about a second's
 batches, with each batch's number and a hash of its texts. A damaged segment is ignored.
 """
 
@@ -22,7 +22,7 @@ from scorer.decision import Outcome
 from scorer.jobs.counts import Counts
 from scorer.places import Place
 
-SEGMENT_SECONDS = 2.0
+SEGMENT_SECONDS = 1.0
 
 
 class Record(NamedTuple):
