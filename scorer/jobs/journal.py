@@ -9,6 +9,7 @@ import json
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple, Self
@@ -55,15 +56,19 @@ class Journal:
                 self._segments |= dict.fromkeys(range(first, last + 1), name)
         self._pending: dict[int, Record] = {}
         self._flushed = time.monotonic()
+        # A segment waits for the disk, so it is written beside the run and not in its way.
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         self._loading, self._load = threading.Lock(), lru_cache(maxsize=2)(self._read)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
+        self._writer.shutdown()
         if failure:
             with suppress(OSError):
-                self._flush()
+                self._write(self._pending)
         elif self._folder:
             self._folder.delete()
 
@@ -77,10 +82,12 @@ class Journal:
     def add(self, batch: int, record: Record) -> None:
         self._pending[batch] = record
         if time.monotonic() - self._flushed >= SEGMENT_SECONDS:
-            self._flush()
+            if self._writing:
+                self._writing.result()
+            records, self._pending, self._flushed = self._pending, {}, time.monotonic()
+            self._writing = self._writer.submit(self._write, records)
 
-    def _flush(self) -> None:
-        records, self._pending, self._flushed = self._pending, {}, time.monotonic()
+    def _write(self, records: dict[int, Record]) -> None:
         if not (records and self._folder):
             return
         index = [(batch, record.texts, record.counts) for batch, record in records.items()]
