@@ -30,5 +30,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/development: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[train,ray,xlsx,dev]'
+	$(INSTALL) --editable '.[transformers,ray,xlsx,dev]'
 	touch $@ .venv/scoring

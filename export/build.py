@@ -1,56 +1,78 @@
-"""Make a model file, check it against PyTorch, and only then publish it."""
+"""Make a model file, check it against its original, and only then publish it."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pyarrow as pa
 from scorer.export.graph import embedding_names, seal, trace
-from scorer.export.samples import invented
-from scorer.train.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from scorer.export.precision import Precision
+from scorer.export.samples import CHECK_LENGTHS, PROBE_LENGTHS, chosen_rows, invented
+from scorer.train.checkpoint import Checkpoint, save_checkpoint
 from scorer.train.preparation import Prepared
 from scorer.train.training import choose_device, train
 
-from scorer.arrays import from_strings, to_arrow
+from scorer.arrays import Array, from_strings
 from scorer.batching import Inputs
 from scorer.errors import ScoreError
 from scorer.manifest import Manifest
 from scorer.model import AGREEMENT, Model
 from scorer.modelfile import parse_model
 from scorer.publish import published
-from scorer.tables.formats import open_reader
-from scorer.tables.reader import Reading
-from scorer.tables.view import View, open_join
 
 log = logging.getLogger(__name__)
 
-PROBE_LENGTHS = [3, 12]
-CHECK_LENGTHS = [1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 377, 987, 2584]
-CHECK_ROWS = 1000
+Columns = list[pa.Array]
+CHECK_BATCHES = 32  # of the sample's rows go through PyTorch, which is slow
+GENERATED_LENGTHS = [1 + row % 40 for row in range(400)]
 
 
-def train_and_export(prepared: Prepared, output: Path, device: str) -> Manifest:
+def train_and_export(prepared: Prepared, output: Path, device: str, target: Precision) -> Manifest:
+    target.check_suits(prepared.recipe.model)
     checkpoint = train(prepared, choose_device(device))
     save_checkpoint(checkpoint, output.with_suffix(".pt"))
-    export(checkpoint, output, prepared.data.validation.texts)
+    export(checkpoint, output, prepared.data.validation.texts, target)
     return checkpoint.manifest
 
 
-def export_checkpoint(path: Path, output: Path, sample: Path | None, reading: Reading) -> None:
-    checkpoint, texts = load_checkpoint(path), None
-    if sample:
-        manifest = checkpoint.manifest
-        with open_reader(sample, reading, manifest.columns) as reader:
-            view = View(reader, open_join(reading))
-            names = view.find_texts((), manifest)
-            texts = view.rows(reader.read(view.wanted([], names)), names).texts
-    export(checkpoint, output, texts)
+def export(
+    checkpoint: Checkpoint,
+    output: Path,
+    sample: Columns | None,
+    target: Precision,
+    original: Callable[[Columns], Array] | None = None,
+) -> None:
+    """`original` gives the probabilities to match, if they are not the checkpoint's own."""
+    target.check_suits(checkpoint.manifest.recipe["model"])
+    graph, manifest = _traced(checkpoint)
+
+    def own(columns: Columns) -> Array:
+        return checkpoint.classifier.probabilities(Inputs(manifest.tokenizer, columns)).numpy()
+
+    def loaded(device: str) -> Model:
+        return Model(parse_model(str(output), seal(graph, manifest)), device)
+
+    model, sample = loaded("cpu"), sample and chosen_rows(sample)
+    _check(model, original or own, sample)
+    content = model.file.content
+    if target.precision != "fp32":
+        rows = sample or _generated(manifest, GENERATED_LENGTHS, len(manifest.columns))
+        full, graph = model.scores(rows, model.threads), target.applied(graph)
+        on_gpu = target.precision == "fp16"
+        manifest = replace(manifest, precision=target.precision, prefers_gpu=on_gpu)
+        model = loaded("auto")
+        agreement = target.agreement(full, model.scores(rows, model.threads), not sample)
+        content = seal(graph, replace(manifest, agreement=agreement | {"device": model.device}))
+    with published(output) as file:
+        file.write(content)
 
 
-def export(checkpoint: Checkpoint, output: Path, sample: list[pa.Array] | None = None) -> None:
+def _traced(checkpoint: Checkpoint) -> tuple[onnx.ModelProto, Manifest]:
     manifest, classifier = checkpoint
-    texts = invented(manifest, PROBE_LENGTHS)
+    texts = invented(manifest, PROBE_LENGTHS, max(manifest.widths))
     inputs = Inputs(manifest.tokenizer, [from_strings(column) for column in texts])
     example = inputs.feed(np.arange(len(inputs)))
     probes = {
@@ -59,27 +81,32 @@ def export(checkpoint: Checkpoint, output: Path, sample: list[pa.Array] | None =
         "probabilities": classifier.probabilities(inputs).tolist(),
     }
     graph = trace(classifier, example)
-    embeddings = [] if manifest.recipe["model"] == "linear" else embedding_names(graph)
-    content = seal(graph, replace(manifest, probes=probes, embeddings=embeddings))
+    has_vectors = manifest.recipe["model"] in ("multihot", "sequence")
+    return graph, replace(manifest, probes=probes, embeddings=embedding_names(graph) * has_vectors)
 
-    generated = [from_strings(column) for column in invented(manifest, CHECK_LENGTHS)]
-    checks = [generated, [column[:1] for column in generated]]
-    if sample and len(sample[0]):
-        rows = to_arrow(np.random.default_rng(0).permutation(len(sample[0]))[:CHECK_ROWS])
-        checks.append([column.take(rows) for column in sample])
-    model = Model(parse_model(str(output), content), "cpu")
-    difference = float(np.max([_difference(model, checkpoint, columns) for columns in checks]))
-    if not difference <= AGREEMENT:
+
+def _generated(manifest: Manifest, lengths: list[int], width: int) -> Columns:
+    return [from_strings(column) for column in invented(manifest, lengths, width)]
+
+
+def _check(model: Model, original: Callable[[Columns], Array], sample: Columns | None) -> None:
+    manifest, checks = model.manifest, []
+    for width in manifest.widths:
+        generated = _generated(manifest, CHECK_LENGTHS, width)
+        checks += [generated, [column[:1] for column in generated]]
+    if sample:
+        ids = np.cumsum(Inputs(manifest.tokenizer, sample).lengths[0])
+        rows = 1 + ids.searchsorted(CHECK_BATCHES * manifest.batch_ids)
+        checks.append([column[:rows] for column in sample])
+
+    def difference(columns: Columns) -> float:
+        found = model.scores(columns, model.threads)
+        return float(abs(found.probabilities - original(columns))[~found.blank].max(initial=0))
+
+    largest = np.max([difference(columns) for columns in checks])
+    if not largest <= AGREEMENT:
         raise ScoreError(
-            f"The graph differs from PyTorch by {difference:.1e}, over the limit of {AGREEMENT}, "
-            "so it was not written; export the checkpoint with the versions in constraints.txt."
+            f"The graph differs from PyTorch by {largest:.1e}, over the limit of {AGREEMENT}, "
+            "so it was not written; export it with the versions in constraints.txt."
         )
-    log.info("ONNX and PyTorch agree to %.1e.", difference)
-    with published(output) as file:
-        file.write(content)
-
-
-def _difference(model: Model, checkpoint: Checkpoint, columns: list[pa.Array]) -> float:
-    found = model.scores(columns, model.threads)
-    expected = checkpoint.classifier.probabilities(Inputs(checkpoint.manifest.tokenizer, columns))
-    return float(abs(found.probabilities - expected.numpy())[~found.blank].max(initial=0))
+    log.info("ONNX and PyTorch agree to %.1e.", largest)

@@ -1,7 +1,11 @@
-"""Invented texts to trace a model with, to check it on, and to store in its file."""
+"""The texts that a model is traced with and checked on. Only invented ones go into its file."""
 
 import random
 
+import numpy as np
+import pyarrow as pa
+
+from scorer.arrays import to_arrow
 from scorer.manifest import Manifest
 
 PROBES = [
@@ -10,14 +14,22 @@ PROBES = [
     "\u041e\u0447\u0435\u043d\u044c \u043f\u043b\u043e\u0445\u043e, Stra\u00dfe 42",
     "zqxjk",
 ]
+PROBE_LENGTHS = [3, 12]
+CHECK_LENGTHS = [1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 377, 987, 2584]
+SAMPLE_ROWS = 1000
 
 
-def invented(manifest: Manifest, lengths: list[int]) -> list[list[str]]:
+def invented(manifest: Manifest, lengths: list[int], width: int) -> list[list[str]]:
     """For each column, return the fixed probes and then random known words in the given numbers."""
     chance = random.Random(0)
     words = manifest.tokenizer.streams[0].encoder.words[:2000] or ["a"]
     columns = []
-    for turn in range(len(manifest.columns)):
+    for turn in range(width):
         texts = PROBES + [" ".join(chance.choices(words, k=length)) for length in lengths]
         columns.append(texts[turn:] + texts[:turn])
     return columns
+
+
+def chosen_rows(columns: list[pa.Array]) -> list[pa.Array]:
+    rows = to_arrow(np.random.default_rng(0).permutation(len(columns[0]))[:SAMPLE_ROWS])
+    return [column.take(rows) for column in columns]

@@ -8,8 +8,11 @@ import pyarrow as pa
 
 from scorer.arrays import Array, byte_ranges, codes_of, even_runs, to_arrow
 from scorer.manifest import Stream, Tokenizer
+from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.overlap import FEATURES
+from scorer.text.subwords import SubwordEncoder
+from scorer.text.tokens import split
 
 SLICE_BYTES = 2**18  # of text tokenized at once: its working memory should stay in the cache
 PAIR_BYTES = 2**21  # pairs come in larger parts, in which more texts repeat
@@ -31,13 +34,19 @@ class Inputs:
         self.streams = tokenizer.streams
         self.features: Array | None = None
         self.text_rows: list[Array] = []  # for pairs: each row's text in each stream
-        if len(columns) == 2:
-            sides = [distinct(column) for column in columns]
-            columns = [side.texts for side in sides]
-            self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
-            if tokenizer.overlap:
-                self.features = _compared(tokenizer, sides)
-        self.encoded = [_encode(stream, columns[stream.columns[0]]) for stream in self.streams]
+        self.types: Encoded | None = None
+        first, sides = self.streams[0], [distinct(c) for c in columns] if len(columns) == 2 else []
+        if isinstance(first.encoder, SubwordEncoder) and len(first.columns) == 2:
+            sides = sides or [Distinct(columns[0], np.arange(len(columns[0])))]
+            joined, types = first.encoder.encode_joined(sides, first.max_length)
+            self.encoded = [joined]
+            self.types = joined._replace(ids=types) if first.encoder.has_types else None
+        else:
+            if sides:
+                columns = [side.texts for side in sides]
+                self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
+                self.features = _compared(tokenizer, sides) if tokenizer.overlap else None
+            self.encoded = [_encode(stream, columns[stream.columns[0]]) for stream in self.streams]
         self._main = len(columns)  # each column's own stream comes before any further ones
         self.lengths = self._per_row("lengths")
         self.blank = np.logical_and.reduce(self._per_row("blank"))
@@ -70,6 +79,13 @@ class Inputs:
             yield order[max(0, stop - most) : stop]
             stop = max(0, stop - most)
 
+    def unpadded_batches(self, rows: Array, budget: int) -> Iterator[Array]:
+        """Group only rows of one length, for a graph in which padding would change the rounding."""
+        order = self.by_length(rows)
+        changes = np.diff(self.lengths[self._longer][order]).nonzero()[0] + 1
+        for equals in reversed(np.split(order, changes)):
+            yield from self.batches(equals, budget)
+
     def _fitting_pairs(self, rows: Array, texts: int, budget: int) -> int:
         """Count the leading rows that have `texts` longer texts, and shorter ones that fit too."""
         distinct_so_far = np.cumsum(np.diff(self.text_rows[self._longer][rows], prepend=-1) != 0)
@@ -92,6 +108,8 @@ class Inputs:
             feed[f"ids_{k}"], feed[f"lengths_{k}"] = encoded.padded(texts, stream.pad_id)
             if places is not None:
                 feed[f"rows_{k}"] = places
+        if self.types:
+            feed["types_0"] = self.types.padded(rows)[0]
         if self.features is not None:
             feed["features"] = self.features[rows]
         return feed
@@ -110,6 +128,16 @@ def slices(texts: pa.Array, size: int) -> Iterator[pa.Array]:
         return
     for start, stop in even_runs(_sizes(texts) + ROW_BYTES, size):
         yield texts.slice(start, stop - start)
+
+
+def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
+    def blank(texts: pa.Array) -> Array:
+        return np.concatenate(
+            [split(part, characters).blank for part in slices(texts, SLICE_BYTES)]
+        )
+
+    found: Array = np.logical_and.reduce([blank(texts) for texts in columns])
+    return found
 
 
 def pair_groups(sides: list[Distinct], size: int) -> Iterator[Array]:

@@ -54,7 +54,7 @@ def find_texts(
 
     `headed` says that the names are a file's first line, which might be a row instead.
     """
-    if asked and len(asked) != len(manifest.columns):
+    if asked and len(asked) not in manifest.widths:
         raise UsageError(
             f"The model reads {len(manifest.columns)} text column(s), but --text names "
             f"{len(asked)}; give it once for each."

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, to_arrow
+from scorer.arrays import Array, from_strings, to_arrow
 from scorer.errors import UsageError
 from scorer.labels import Label, Labels
+from scorer.modelfile import ModelFile
 
 NO_CLASS = -1
 
@@ -22,6 +23,22 @@ class Scores(NamedTuple):
     cut: Array
     words: Array
     unknown: Array  # words
+    escalated: Array  # a cascade's second model answered
+
+    def unsure(self, below: float) -> Array:
+        """Mark the rows to escalate. Below 1 means all, though a probability can round to 1."""
+        unsure: Array = ~self.blank & ((self.probabilities.max(1) < below) | (below == 1))
+        return unsure
+
+    def overruled(self, rows: Array, second: "Scores") -> "Scores":
+        """Take a second model's word on some rows."""
+        probabilities, cut, escalated = (
+            self.probabilities.copy(),
+            self.cut.copy(),
+            self.escalated.copy(),
+        )
+        probabilities[rows], cut[rows], escalated[rows] = second.probabilities, second.cut, True
+        return self._replace(probabilities=probabilities, cut=cut, escalated=escalated)
 
     def take(self, rows: Array) -> "Scores":
         return Scores(*(values[rows] for values in self))
@@ -40,6 +57,7 @@ class Outcome(NamedTuple):
     confidence: Array  # the probability of the best candidate
     blank: Array
     probabilities: Array  # [rows, classes] if they are reported, else [rows, 0]
+    escalated: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +76,11 @@ class Decision:
                     f"--threshold and --min-confidence take a probability from 0 to 1, not {value}."
                 )
 
-    def names(self, labels: Labels) -> list[str]:
-        extra = [f"prob_{name}" for name in labels.names] if self.probabilities else []
+    def names(self, file: ModelFile) -> list[str]:
+        extra = (
+            [f"prob_{name}" for name in file.manifest.labels.names] if self.probabilities else []
+        )
+        extra += ["answered_by"] if file.escalation else []
         return [self.prefix + name for name in ("prediction", "confidence", *extra)]
 
     def choose(self, scores: Scores, labels: Labels) -> Outcome:
@@ -81,14 +102,18 @@ class Decision:
         reported = (
             scores.probabilities if self.probabilities else scores.probabilities[:, :0].copy()
         )
-        return Outcome(best.astype(np.int16), confidence, scores.blank, reported)
+        return Outcome(best.astype(np.int16), confidence, scores.blank, reported, scores.escalated)
 
-    def schema(self, labels: Labels) -> pa.Schema:
-        types = [pa.type_for_alias(labels.type), *[pa.float32()] * (1 + len(labels))]
-        return pa.schema(zip(self.names(labels), types, strict=False))
+    def schema(self, file: ModelFile) -> pa.Schema:
+        labels = file.manifest.labels
+        types = [labels.array.type, *[pa.float32()] * (1 + len(labels) * self.probabilities)]
+        return pa.schema(zip(self.names(file), [*types, pa.string()], strict=False))
 
-    def table(self, outcome: Outcome, labels: Labels) -> pa.Table:
-        classes, confidence, blank, probabilities = outcome
-        columns = [labels.array.take(to_arrow(classes, classes != NO_CLASS))]
+    def table(self, outcome: Outcome, file: ModelFile) -> pa.Table:
+        classes, confidence, blank, probabilities, escalated = outcome
+        columns = [file.manifest.labels.array.take(to_arrow(classes, classes != NO_CLASS))]
         columns += [to_arrow(values, ~blank) for values in (confidence, *probabilities.T)]
-        return pa.Table.from_arrays(columns, self.names(labels))
+        if file.escalation:
+            answerers = from_strings(file.answerers).cast(pa.string())
+            columns.append(answerers.take(to_arrow(escalated.view(np.int8), ~blank)))
+        return pa.Table.from_arrays(columns, self.names(file))

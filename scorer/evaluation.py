@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.arrays import Array, to_arrow
+from scorer.cascade import trade_off
 from scorer.decision import Decision, Scores
 from scorer.errors import ScoreError, listing
 from scorer.labelled import read_labelled
@@ -45,7 +46,9 @@ def evaluate(
     label: str | None,
     decision: Decision,
     reading: Reading,
+    below: float | None = None,
 ) -> Evaluation:
+    """A cascade is judged at `below`, or else at the threshold that these rows recommend."""
     manifest = model.manifest
     data = read_labelled(path, reading, text, label, manifest)
     rows = np.flatnonzero(data.codes >= 0)
@@ -70,16 +73,21 @@ def evaluate(
     texts = data.texts
     if len(rows) < len(data.codes):
         texts = [column.take(to_arrow(rows)) for column in texts]
-    scores = model.scores(texts, model.threads)
+    truth, cascade = classes[data.codes[rows]], None
+    if model.file.escalation:
+        scores, cascade = trade_off(model, texts, truth, decision, below)
+    else:
+        scores = model.scores(texts, model.threads)
     if scores.blank.all():
         raise ScoreError(f"No labelled row of {path} has any text; check --text.")
-    truth, predicted = classes[data.codes[rows]], decision.choose(scores, manifest.labels).classes
+    predicted = decision.choose(scores, manifest.labels).classes
     figures = {
         "model": model.file.name,
         "device": model.device,
         **measure(truth, predicted, scores.probabilities, names),
         "unlabelled": len(data.codes) - len(rows),
         "unknown_labels": names[len(manifest.labels) :],
+        **({"cascade": cascade} if cascade else {}),
     }
     return Evaluation(texts, names, truth, predicted, scores, figures)
 
@@ -92,7 +100,19 @@ def notes(figures: dict[str, Any]) -> list[str]:
         lines.append(f"No label, left out: {figures['unlabelled']:,}.")
     if figures["unknown_labels"]:
         lines.append(f"Labels that the model never saw: {listing(figures['unknown_labels'])}.")
+    if cascade := figures.get("cascade"):
+        lines.append(
+            f"Rows below a confidence of {cascade['below']:g} went to {cascade['model']}. "
+            f"Recommended: --below {cascade['recommended']:g}."
+        )
     return lines
+
+
+def cascade_table(cascade: dict[str, Any]) -> list[list[Any]]:
+    return [["below", "escalated", "accuracy", "rows/s"]] + [
+        [f"{p['below']:g}", f"{p['escalated']:.1%}", p["accuracy"], round(p["rows_per_second"])]
+        for p in cascade["curve"]
+    ]
 
 
 def commonest_mistakes(names: list[str], matrix: list[list[int]]) -> list[list[Any]]:

@@ -33,7 +33,8 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
             table.column_names, asked, manifest, SOURCE, lambda: string_columns(table.schema)
         )
         return [as_text(table[name], name) for name in names]
-    if len(manifest.columns) == 2:
+    listed_pairs = isinstance(data, list) and any(isinstance(row, tuple | list) for row in data[:1])
+    if len(manifest.columns) == 2 or (listed_pairs and 2 in manifest.widths):
         pairs = list(data)
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise ScoreError("This model scores pairs; give a list of (text, text), or a table.")

@@ -36,6 +36,14 @@ class Labels:
     type: str  # the name of an Arrow type
     aliases: dict[str, int] = field(default_factory=dict)  # other names for a class
 
+    @staticmethod
+    def of_texts(texts: list[str]) -> "Labels":
+        """Type labels that came as text: as numbers, if all are plain whole ones."""
+        keys = list(map(label_key, texts))
+        if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in keys):
+            return Labels([*map(int, keys)], "int64")
+        return Labels([text.strip() for text in texts], "string")
+
     def __len__(self) -> int:
         return len(self.values)
 
@@ -44,13 +52,17 @@ class Labels:
         return [spelling(value) for value in self.values]
 
     @cached_property
+    def keys(self) -> list[str]:
+        return [label_key(value) for value in self.values]
+
+    @cached_property
     def array(self) -> pa.Array:
         return from_strings(self.names).cast(pa.type_for_alias(self.type))
 
     def match(self, labels: Iterable[Label]) -> list[int | None]:
         """Return each label's class. Aliases count only if they account for every label."""
         keys = [label_key(label) for label in labels]
-        classes = {label_key(value): number for number, value in enumerate(self.values)}
+        classes = {key: number for number, key in enumerate(self.keys)}
         if all(key in classes or key in self.aliases for key in keys):
             classes |= self.aliases
         return [classes.get(key) for key in keys]

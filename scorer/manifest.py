@@ -8,11 +8,13 @@ from scorer.labels import Labels
 from scorer.text.encoded import Encoder
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.overlap import Overlap
+from scorer.text.subwords import SubwordEncoder
 from scorer.text.words import WordEncoder
 
 FORMAT_VERSION = 1
 ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
     "ngrams": NgramEncoder.from_json,
+    "subwords": SubwordEncoder.from_json,
     "words": WordEncoder.from_json,
 }
 
@@ -21,7 +23,7 @@ ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
 class Stream:
     """One `ids_k` input of the graph."""
 
-    columns: list[int]  # positions in `Manifest.columns`
+    columns: list[int]  # positions in `Manifest.columns`; two are joined into one sequence
     encoder: Encoder
     max_length: int
     pad_id: int = 0
@@ -59,10 +61,23 @@ class Manifest:
     prefers_gpu: bool
     any_column: bool = False  # without its own text column, the model takes the only one there is
     embeddings: list[str] = field(default_factory=list)  # each stream's table in the graph
+    precision: str = "fp32"
+    agreement: dict[str, Any] = field(default_factory=dict)  # of a lower precision with fp32
+    architecture: dict[str, Any] = field(default_factory=dict)  # of a transformer
     recipe: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
     probes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def widths(self) -> set[int]:
+        """How many texts a row may have. An imported model may take one, and also two."""
+        return {len(self.columns), 1 + max(max(s.columns) for s in self.tokenizer.streams)}
+
+    @property
+    def heavy(self) -> bool:
+        """Whether the graph takes much longer than the tokenizer."""
+        return self.prefers_gpu or self.precision == "int8"
 
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -72,7 +87,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        values = {item.name: stored[item.name] for item in fields(cls)}
+        values = {item.name: stored[item.name] for item in fields(cls) if item.name in stored}
         values["labels"] = Labels(**stored["labels"])
         values["tokenizer"] = Tokenizer.from_json(stored["tokenizer"])
         return cls(**values)

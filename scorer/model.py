@@ -1,20 +1,19 @@
 """A loaded model: text in, probabilities out."""
 
 import math
-import os
 from collections.abc import Sequence
 from queue import SimpleQueue
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, from_strings
+from scorer.arrays import Array, from_strings, to_arrow
 from scorer.batching import PAIR_BYTES, SLICE_BYTES, Inputs, distinct, pair_groups, slices, taken
 from scorer.decision import Decision, Scores
 from scorer.errors import ScoreError, UsageError
 from scorer.inmemory import text_columns
-from scorer.modelfile import ModelFile, open_model, parse_model
+from scorer.modelfile import ModelFile, Name, open_model
 from scorer.parallel import ordered_map, usable_cores
 from scorer.runtime import Session, open_sessions
 from scorer.tables.reader import BATCH_BYTES
@@ -31,8 +30,13 @@ class Model:
         if threads is not None and threads < 1:
             raise UsageError(f"--threads must be 1 or more, not {threads}.")
         self.file, self.manifest = file, file.manifest
-        self._asked = device, threads
+        self.settings = device, threads
         self.threads = threads or usable_cores()
+        if self.manifest.precision == "int8" and device.startswith("cuda"):
+            raise ScoreError(
+                f"{file.name} is an int8 model, which runs only on a CPU; use --device cpu, or "
+                "export it with --precision fp16."
+            )
         sessions = open_sessions(file.content, device, self.manifest.prefers_gpu, self._probe)
         self.device = ", ".join(session.device for session in sessions)
         self._scale = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
@@ -41,13 +45,14 @@ class Model:
         for session in sessions * math.ceil(self.threads / len(sessions)):
             self._turns.put(session)
         self._callers = self._turns.qsize()
-
-    @classmethod
-    def _restore(cls, name: str, content: bytes, device: str, threads: int | None) -> Self:
-        return cls(parse_model(name, content), device, threads)
+        # With padding, sums round differently, and a lower precision would magnify that.
+        self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
+        self.second = Model(file.escalation.file, device, threads) if file.escalation else None
+        if self.second and self.second.device != self.device:
+            self.device += f", {self.second.device}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._restore, (self.file.name, self.file.content, *self._asked)
+        return Model, (self.file, *self.settings)
 
     def __repr__(self) -> str:
         return f"<scorer.Model {self.file.name} on {self.device}>"
@@ -55,10 +60,13 @@ class Model:
     @property
     def batch_bytes(self) -> int:
         """How much of a file to take at once. A heavy model takes less, so a crash loses little."""
-        if len(self.manifest.columns) == 2:  # more of a large batch is repeats
-            return BATCH_BYTES
-        share = self.manifest.batch_ids * self._scale * BYTES_PER_BATCH_ID
-        return min(BATCH_BYTES, share // int(self.manifest.recipe["ensemble"]))
+        manifest, most = self.manifest, BATCH_BYTES
+        if self.second:
+            most = min(most, 4 * self.second.batch_bytes)
+        if len(manifest.tokenizer.streams) > 1:  # more of a large batch is repeats
+            return most
+        share = manifest.batch_ids * self._scale * BYTES_PER_BATCH_ID
+        return min(most, share // int(manifest.recipe["ensemble"]))
 
     @property
     def labels(self) -> list[Any]:
@@ -73,10 +81,31 @@ class Model:
         chosen = Decision(**decision)
         columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
         labels = self.manifest.labels
-        return chosen.table(chosen.choose(self.scores(columns, self.threads), labels), labels)
+        return chosen.table(chosen.choose(self.scores(columns, self.threads), labels), self.file)
 
     def scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns."""
+        scores = self.own_scores(columns, threads)
+        if not self.file.escalation:
+            return scores
+        rows = scores.unsure(self.file.escalation.below).nonzero()[0]
+        return self.escalated(scores, columns, rows, threads)
+
+    def escalated(
+        self, scores: Scores, columns: list[pa.Array], rows: Array, threads: int
+    ) -> Scores:
+        """Let a cascade's second model answer for some rows."""
+        assert self.second
+        if not len(rows):
+            return scores
+        if len(columns) not in self.second.manifest.widths:
+            raise UsageError(f"{self.second.file.name} does not read pairs; give --text once.")
+        found = self.second.scores([column.take(to_arrow(rows)) for column in columns], threads)
+        order = [self.second.manifest.labels.keys.index(key) for key in self.manifest.labels.keys]
+        return scores.overruled(rows, found._replace(probabilities=found.probabilities[:, order]))
+
+    def own_scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
+        """Score without escalating."""
 
         def work(part: list[pa.Array]) -> Scores:
             return self._run(Inputs(self.manifest.tokenizer, part))
@@ -94,7 +123,8 @@ class Model:
     def _run(self, inputs: Inputs) -> Scores:
         probabilities = np.zeros((len(inputs), len(self.manifest.labels)), np.float32)
         budget = self.manifest.batch_ids * self._scale
-        batches = list(inputs.batches((~inputs.blank).nonzero()[0], budget))
+        grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
+        batches = list(grouped((~inputs.blank).nonzero()[0], budget))
 
         def work(rows: Array) -> None:
             session = self._turns.get()
@@ -104,18 +134,22 @@ class Model:
                 self._turns.put(session)
 
         # With a heavy model, even a small file is worth every core.
-        spread = min(self._callers, len(batches)) if self.manifest.prefers_gpu else 1
+        spread = min(self._callers, len(batches)) if self.manifest.heavy else 1
         list(ordered_map(work, batches, max(1, spread)))
-        return Scores(probabilities, inputs.blank, inputs.cut, inputs.words, inputs.unknown)
+        if self.manifest.precision == "fp16" and not np.isfinite(probabilities).all():
+            raise ScoreError(f"{self.file.name} overflows in fp16; export it again in fp32.")
+        counts = inputs.words, inputs.unknown
+        return Scores(probabilities, inputs.blank, inputs.cut, *counts, np.zeros(len(inputs), bool))
 
     def _probe(self, session: Session) -> None:
-        """Warm a session up on the file's invented texts. On a CPU, check the results too."""
+        """Warm a session up on the file's invented texts. Check their ids, and any fp32 results."""
         probes = self.manifest.probes
         inputs = Inputs(self.manifest.tokenizer, [from_strings(texts) for texts in probes["texts"]])
-        found = session.run(inputs.feed(np.arange(len(inputs))))
-        if session.device == "cpu" and not np.allclose(
-            found, probes["probabilities"], rtol=0, atol=AGREEMENT
-        ):
+        feed = inputs.feed(np.arange(len(inputs)))
+        found, checks = session.run(feed), [(feed[k], v) for k, v in probes["inputs"].items()]
+        if session.device == "cpu" and self.manifest.precision == "fp32":
+            checks.append((found, probes["probabilities"]))
+        if not all(a.shape == np.shape(b) and abs(a - b).max() <= AGREEMENT for a, b in checks):
             raise ScoreError(
                 f"{self.file.name} does not give the results that it was exported with; "
                 "reinstall score, or make the file again with `score export`."
@@ -123,10 +157,17 @@ class Model:
 
 
 def load(
-    model: str | os.PathLike[str] | None = None, device: str = "auto", threads: int | None = None
+    model: Name | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    escalate: Name | None = None,
+    below: float | None = None,
 ) -> Model:
-    """Load a model file. The default is $SCORE_MODEL, or else the built-in sentiment model."""
-    return Model(open_model(model), device, threads)
+    """Load a model file. The default is $SCORE_MODEL, or else the built-in sentiment model.
+
+    `escalate` names a second model, for the rows whose confidence is less than `below`.
+    """
+    return Model(open_model(model).escalating(escalate, below), device, threads)
 
 
 def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:

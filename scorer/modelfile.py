@@ -4,15 +4,17 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from scorer.errors import ScoreError
+from scorer.errors import ScoreError, UsageError, listing
 from scorer.manifest import FORMAT_VERSION, Manifest
 from scorer.varints import read_varint
 
+Name = str | os.PathLike[str]
 BUILT_IN = "sentiment"
+BELOW = 0.9
 MANIFEST_KEY, CHECKSUM_KEY = "score.manifest", "score.sha256"
 GRAPH_FIELD, METADATA_FIELD = 7, 14  # of ONNX's ModelProto
 INITIALIZER_FIELD, NAME_FIELD, RAW_DATA_FIELD = 5, 8, 9  # of its GraphProto and TensorProto
@@ -24,9 +26,58 @@ class ModelFile:
     content: bytes = field(repr=False)
     manifest: Manifest = field(repr=False)
     sha256: str
+    escalation: "Escalation | None" = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return parse_model, (self.name, self.content, self.escalation)
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides the results."""
+        if not self.escalation:
+            return self.sha256
+        second, below = self.escalation
+        facts = [self.sha256, second.sha256, below, self.answerers]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    @property
+    def answerers(self) -> list[str]:
+        """What the output calls the two models of a cascade."""
+        names = [self.name, self.escalation.file.name] if self.escalation else []
+        short = [Path(name).name for name in names]
+        return short if len(set(short)) == len(names) else names
+
+    def escalating(self, name: Name | None, below: float | None) -> "ModelFile":
+        """Return a cascade, if a second model is named."""
+        if name is None and below is not None:
+            raise UsageError("--below needs a model to send the rows to; add --escalate.")
+        if name is None:
+            return self
+        if not 0 <= (below := BELOW if below is None else float(below)) <= 1:
+            raise UsageError(f"--below takes a probability from 0 to 1, not {below}.")
+        second = open_model(name)
+        mine, theirs = self.manifest, second.manifest
+        if sorted(mine.labels.keys) != sorted(theirs.labels.keys):
+            raise ScoreError(
+                f"{self.name} has the labels {listing(mine.labels.names)} and {second.name} has "
+                f"{listing(theirs.labels.names)}; train both on the same labels, or rename an "
+                "imported model's with `score export --labels`."
+            )
+        if len(mine.columns) not in theirs.widths:
+            raise ScoreError(
+                f"Only one of {self.name} and {second.name} reads pairs; use two of one kind."
+            )
+        return replace(self, escalation=Escalation(second, below))
 
 
-def open_model(name: str | os.PathLike[str] | None = None) -> ModelFile:
+class Escalation(NamedTuple):
+    """The model that gets the rows whose confidence is below a threshold."""
+
+    file: ModelFile
+    below: float
+
+
+def open_model(name: Name | None = None) -> ModelFile:
     """Read the named model, else $SCORE_MODEL, else the built-in one."""
     if name is None:
         name = os.environ.get("SCORE_MODEL", BUILT_IN)
@@ -38,7 +89,7 @@ def open_model(name: str | os.PathLike[str] | None = None) -> ModelFile:
     return parse_model(str(name), path.read_bytes())
 
 
-def parse_model(name: str, content: bytes) -> ModelFile:
+def parse_model(name: str, content: bytes, escalation: Escalation | None = None) -> ModelFile:
     graph, metadata = memoryview(b""), {}
     try:
         for number, value in _fields(memoryview(content)):
@@ -57,7 +108,7 @@ def parse_model(name: str, content: bytes) -> ModelFile:
         digest = checksum(graph, metadata[MANIFEST_KEY])
         if digest.encode() != metadata[CHECKSUM_KEY]:
             raise ValueError("wrong checksum")
-        return ModelFile(name, content, Manifest.from_json(stored), digest)
+        return ModelFile(name, content, Manifest.from_json(stored), digest, escalation)
     except (ValueError, LookupError, TypeError) as error:
         raise ScoreError(
             f"{name} is damaged or is not a model file; copy it again, or make it again with "

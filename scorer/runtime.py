@@ -34,7 +34,11 @@ class Session:
             with contextlib.redirect_stdout(io.StringIO()):
                 ort.preload_dlls()
             providers = [(CUDA, {"device_id": device.removeprefix("cuda:"), "use_tf32": "0"})]
-        self._session = ort.InferenceSession(content, options, providers, enable_fallback=0)
+        # On a CPU, this fused operator takes four times as long as its two parts.
+        slower = ["SkipLayerNormFusion"] if device == "cpu" else []
+        self._session = ort.InferenceSession(
+            content, options, providers, enable_fallback=0, disabled_optimizers=slower
+        )
         if device != "cpu" and self._session.get_providers()[0] != CUDA:
             raise RuntimeError("ONNX Runtime could not load the CUDA libraries")
 
@@ -69,7 +73,7 @@ def open_sessions(
         names = [device] if ":" in device else [f"cuda:{number}" for number in range(visible)]
         try:
             return [tried(name) for name in names]
-        except ImportError:  # of the tokenizer's, which the CPU would meet too
+        except (ImportError, ScoreError):  # of the tokenizer's, which the CPU would meet too
             raise
         except Exception as error:
             cause = str(error).strip().partition("\n")[0][:200]

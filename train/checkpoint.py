@@ -45,7 +45,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         manifest = Manifest.from_json(fields)
         recipe = make_recipe(manifest.recipe)
         members = [
-            build_network(manifest.tokenizer, len(manifest.labels), recipe)
+            build_network(manifest.tokenizer, len(manifest.labels), recipe, manifest.architecture)
             for _ in range(recipe.ensemble)
         ]
         classifier = Classifier(members, stored["sharpness"])

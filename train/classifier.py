@@ -1,6 +1,7 @@
 """A trained model: the networks that a recipe describes, and the calibration of their scores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from scorer.train.linear import Linear
@@ -8,13 +9,18 @@ from scorer.train.linear_pair import LinearPair
 from scorer.train.network import Network
 from scorer.train.neural import Neural
 from scorer.train.recipe import Recipe
+from scorer.train.transformer import Architecture, Transformer
 from torch import Tensor, nn
 
 from scorer.batching import Inputs
 from scorer.manifest import Tokenizer
 
 
-def build_network(tokenizer: Tokenizer, classes: int, recipe: Recipe) -> Network:
+def build_network(
+    tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
+) -> Network:
+    if recipe.model == "transformer":
+        return Transformer(Architecture(**architecture), classes, recipe.dropout)
     if recipe.model != "linear":
         return Neural(tokenizer, classes, recipe)
     if len(tokenizer.streams) > 1:

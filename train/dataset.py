@@ -15,13 +15,12 @@ from scorer.train.recipe import Recipe
 from scorer.train.splitting import split_rows
 
 from scorer.arrays import Array, to_arrow
-from scorer.batching import SLICE_BYTES, distinct, slices
+from scorer.batching import blank_rows, distinct
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.labelled import Labelled, read_labelled
 from scorer.labels import Label, Labels, label_key
 from scorer.tables.reader import Reading
 from scorer.text.characters import current_characters
-from scorer.text.tokens import split
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +101,8 @@ def _links(data: Labelled) -> Array:
         values = pa.concat_arrays([column.cast(pa.large_binary()) for column in columns])
         coded = distinct(values)
         alone = len(coded.texts) + np.arange(len(values))
-        numbers = np.where(_blank(coded.texts)[coded.rows], alone, coded.rows)
+        blank = blank_rows([coded.texts], current_characters())
+        numbers = np.where(blank[coded.rows], alone, coded.rows)
         return start + numbers.reshape(len(columns), -1).T
 
     if "group" in data.extras and len(data.texts) == 1:
@@ -118,7 +118,7 @@ def _read(
 ) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
     data = read_labelled(path, sources.reading, sources.text, sources.label, None, **extras)
-    blank = np.logical_and.reduce([_blank(column) for column in data.texts])
+    blank = blank_rows(data.texts, current_characters())
     left_out = {
         "no_text": int((blank & ~data.unmatched).sum()),
         "no_label": int((~blank & (data.codes < 0)).sum()),
@@ -134,11 +134,6 @@ def _read(
         options = "--on" if data.unmatched.any() else "--text and --label"
         raise ScoreError(f"No row of {path} has both text and a label; check {options}.")
     return data, usable, left_out
-
-
-def _blank(texts: pa.Array) -> Array:
-    parts = slices(texts, SLICE_BYTES)
-    return np.concatenate([split(part, current_characters()).blank for part in parts])
 
 
 def _settle_labels(data: Labelled, usable: Array) -> Labels:
@@ -163,9 +158,10 @@ def _settle_labels(data: Labelled, usable: Array) -> Labels:
     if alike := [number for number, count in numbers.items() if count > 1]:
         log.warning("Kept differently written forms of %s as separate classes.", listing(alike))
     values: list[Label] = [group[0] for group in spellings.values()]
-    if data.type is None and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in spellings):
-        return Labels(sorted(map(int, spellings)), "int64")
-    if data.type in (None, pa.string()):
+    if data.type is None:
+        guessed = Labels.of_texts(list(map(str, values)))
+        return Labels(sorted(guessed.values), guessed.type)
+    if data.type == pa.string():
         return Labels(sorted(str(value).strip() for value in values), "string")
     return Labels(sorted(values), str(data.type))
 

@@ -26,6 +26,7 @@ LBFGS_STEPS = 20  # in one epoch
 MIN_GAIN = 0.002  # the share by which the validation loss must fall for an epoch to count
 MIN_STEPS = 400
 MAX_GRADIENT = 1.0
+WARM_UP = 0.1  # the share of a linear schedule over which the rate rises
 SORTED_BATCHES = 50  # rows are sorted by length within runs of this many batches
 
 History = list[dict[str, float]]
@@ -103,7 +104,7 @@ class _Steps:
         weights = class_weights[training.classes] * training.weights
         self.weights = torch.from_numpy(weights).float().to(network.device)
         self.result = copy.deepcopy(network) if recipe.averaging else network
-        self.taken = 0
+        self.taken = self.rows_seen = 0
 
     def take(self, rows: Array) -> float:
         self.network.train()
@@ -111,8 +112,13 @@ class _Steps:
             batch = self.network.batch(self.inputs, rows)
         else:
             batch = self.whole = self.whole or self.network.batch(self.inputs, rows)
+        if self.recipe.schedule == "linear":
+            done = (self.rows_seen + len(rows) / 2) / (self.recipe.epochs * len(self.classes))
+            share = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+            self.optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * share
         loss: float = self.optimizer.step(partial(self._objective, rows, batch))
         self.taken += 1
+        self.rows_seen += len(rows)
         if self.recipe.averaging:
             span = self.recipe.averaging * len(self.classes) / len(rows)
             rate = min(1, max(1 / span, 3 / self.taken))  # the first steps are soon forgotten

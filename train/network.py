@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scorer.train.preparation import Examples
+from scorer.train.preparation import Examples, Stage
 from torch import Tensor, nn
 
 from scorer.arrays import Array
@@ -22,8 +22,8 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def start_from(self, vectors: Sequence[Array]) -> None:
-        """Take pretrained word vectors, a table for each stream, if there are any."""
+    def start_from(self, stage: Stage) -> None:
+        """Take pretrained word vectors or weights, if there are any."""
 
     def prepare(self, training: Examples) -> Sequence[Any] | None:
         """Take statistics from the training rows. Return their batch, if that made one."""
@@ -33,9 +33,9 @@ class Network(nn.Module):
         """Return the arguments of `forward` for some rows."""
         return [torch.from_numpy(array).to(self.device) for array in inputs.feed(rows).values()]
 
-    def penalty(self) -> Tensor | float:
+    def penalty(self) -> Tensor:
         """Return the sum of squares that the `l2` setting restrains."""
-        return 0.0
+        return torch.stack([p.square().sum() for p in self.parameters() if p.dim() > 1]).sum()
 
     def exportable(self) -> nn.Module:
         """Return a module with the same scores that takes the graph's inputs."""

@@ -1,12 +1,12 @@
 """Neural models: for each text an embedding, blocks chosen by the recipe, and dense layers."""
 
 import copy
-from collections import abc
 
 import torch
 from scorer.train.blocks import ATTENTIONS, POOLINGS, dense_layers, extent_of
 from scorer.train.comparison import Comparison
 from scorer.train.network import Network
+from scorer.train.preparation import Stage
 from scorer.train.recipe import Recipe
 from scorer.train.recurrent import Recurrent
 from torch import Tensor, nn
@@ -122,9 +122,9 @@ class Neural(Network):
         elif len(sides) == 2:
             self.batch_ids = 2**14  # more of a large batch is repeats
 
-    def start_from(self, vectors: abc.Sequence[Array]) -> None:
+    def start_from(self, stage: Stage) -> None:
         embeddings = (module for module in self.modules() if isinstance(module, Embedding))
-        for embedding, table in zip(embeddings, vectors, strict=False):
+        for embedding, table in zip(embeddings, stage.vectors, strict=False):
             embedding.start_from(table)
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -138,9 +138,6 @@ class Neural(Network):
             vector = torch.cat([first, second, first * second, (first - second).abs()], 1)
         scores: Tensor = self.output(vector)
         return scores + self.comparison(inputs[-1]) if self.comparison else scores
-
-    def penalty(self) -> Tensor:
-        return torch.stack([p.square().sum() for p in self.parameters() if p.dim() > 1]).sum()
 
     def exportable(self) -> nn.Module:
         twin = copy.deepcopy(self)

@@ -1,18 +1,18 @@
-"""Everything before the first step of training. None of it needs PyTorch."""
+"""Everything before the first step of training. Only a transformer's needs PyTorch."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scorer.train.dataset import Dataset, Rows, Sources, load_dataset
-from scorer.train.recipe import Recipe
+from scorer.train.recipe import RATE_BY_WIDTH, Recipe
 from scorer.train.vectors import embedding_table, read_vectors
 from scorer.train.vocabulary import build_tokenizer
 
 from scorer.arrays import Array
-from scorer.batching import Inputs
+from scorer.batching import Inputs, distinct
 from scorer.errors import UsageError
 from scorer.manifest import Tokenizer
 from scorer.parallel import ordered_map
@@ -33,6 +33,8 @@ class Stage(NamedTuple):
     tokenizer: Tokenizer
     examples: Examples
     vectors: Sequence[Array] = ()  # a table for each stream
+    architecture: Mapping[str, Any] = {}  # of a pretrained transformer
+    weights: Mapping[str, Any] = {}
 
 
 class Prepared(NamedTuple):
@@ -44,14 +46,21 @@ class Prepared(NamedTuple):
 
 
 def prepare(sources: Sources, recipe: Recipe) -> Prepared:
-    if sources.vectors and recipe.model == "linear":
-        raise UsageError("A linear model has no use for --vectors; choose another --recipe.")
+    if sources.vectors and recipe.model in ("linear", "transformer"):
+        raise UsageError(
+            f"A {recipe.model} model has no use for --vectors; choose another --recipe."
+        )
     data = load_dataset(sources, recipe)
+    fixed, pretrained = None, dict[str, Any]()
+    if recipe.model == "transformer":
+        recipe, fixed, pretrained = _from_base(data, recipe)
 
     def stage(rows: Rows) -> Stage:
-        tokenizer = build_tokenizer(rows.texts, len(data.labels), recipe)
+        tokenizer = fixed or build_tokenizer(rows.texts, len(data.labels), recipe)
         examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights)
-        return Stage(tokenizer, _evened(examples) if len(rows.texts) == 2 else examples)
+        return Stage(
+            tokenizer, _evened(examples, rows) if len(rows.texts) == 2 else examples, **pretrained
+        )
 
     refits = recipe.refit and len(data.everything) > len(data.training)
     stages = list(ordered_map(stage, [data.training, data.everything][: 1 + refits], 2))
@@ -69,14 +78,28 @@ def prepare(sources: Sources, recipe: Recipe) -> Prepared:
     return Prepared(data, recipe, stages[0], validation, stages[1] if refits else None)
 
 
-def _evened(pairs: Examples) -> Examples:
+def _from_base(data: Dataset, recipe: Recipe) -> tuple[Recipe, Tokenizer, dict[str, Any]]:
+    """Return the recipe to record, the base's tokenizer, and its part of a `Stage`."""
+    from scorer.train.pretrained import Pretrained
+
+    base, lengths = Pretrained(recipe.base), recipe.max_length
+    base.check_size(len(data.labels), recipe.ensemble)
+    limit = lengths if isinstance(lengths, int) else sum(lengths)
+    _, tokenizer = base.load_tokenizer(len(data.columns), limit)
+    weights = {k: v for k, v in base.load_model()[1].items() if not k.startswith("output.")}
+    pretrained = {"architecture": asdict(base.architecture), "weights": weights}
+    rate = recipe.learning_rate or RATE_BY_WIDTH / base.architecture.width
+    return replace(recipe, base=base.public_name, learning_rate=rate), tokenizer, pretrained
+
+
+def _evened(pairs: Examples, rows: Rows) -> Examples:
     """Weigh down large topics, where every text is paired with every other in the same way.
 
     Such a topic has the square of its texts in rows. Each class keeps its total weight.
     """
     inputs, classes, weights = pairs
     evened = weights.astype(np.float64)
-    for texts in inputs.text_rows[:2]:
+    for texts in (distinct(column).rows for column in rows.texts):
         _, places, uses = np.unique(texts * (classes.max() + 1) + classes, False, True, True)
         evened /= np.sqrt(uses[places])
     evened *= (np.bincount(classes, weights) / np.bincount(classes, evened))[classes]

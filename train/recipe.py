@@ -20,8 +20,9 @@ def within(default: Any, low: float, high: float = math.inf) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    model: Literal["linear", "multihot", "sequence"] = "linear"
+    model: Literal["linear", "multihot", "sequence", "transformer"] = "linear"
     ensemble: int = within(1, 1, 100)
+    base: str = ""
 
     # Text. A list gives the two columns of a pair a value each.
     vocabulary_size: int = within(2**18, 3, 2**24 - 1)
@@ -70,6 +71,7 @@ class Recipe:
     loss: Literal["squared_hinge", "cross_entropy"] = "squared_hinge"
     optimizer: Literal["lbfgs", "adam", "rmsprop"] = "lbfgs"
     learning_rate: float = within(1.0, 1e-9)
+    schedule: Literal["constant", "linear"] = "constant"
     epsilon: float = within(1e-8, 1e-12)
     l2: float = within(1.0, 0)
     batch_size: int = within(0, 0)
@@ -83,7 +85,7 @@ class Recipe:
 
 
 # A neural model's defaults, where they differ from the linear model's.
-NEURAL = {
+NEURAL: dict[str, Any] = {
     "loss": "cross_entropy",
     "optimizer": "adam",
     "learning_rate": 0.003,
@@ -94,6 +96,16 @@ NEURAL = {
     "refit": False,
     "max_length": 500,
 }
+TRANSFORMER = NEURAL | {
+    "learning_rate": 0.0,  # see RATE_BY_WIDTH
+    "schedule": "linear",
+    "batch_size": 32,
+    "averaging": 0.0,
+    "dropout": 0.1,
+    "epochs": 3,
+    "max_length": 512,
+}
+RATE_BY_WIDTH = 0.0384  # over its width: a wider transformer needs smaller steps
 NAMES = [item.name for item in fields(Recipe)]
 LINEAR_ONLY = NAMES[NAMES.index("max_phrase") : NAMES.index("unknown")]
 NEURAL_ONLY = NAMES[NAMES.index("unknown") : NAMES.index("loss")]
@@ -101,7 +113,9 @@ NEURAL_ONLY = NAMES[NAMES.index("unknown") : NAMES.index("loss")]
 
 def applicable(recipe: Recipe) -> dict[str, Any]:
     """Return the settings that have an effect on the recipe's kind of model."""
-    idle = NEURAL_ONLY if recipe.model == "linear" else LINEAR_ONLY
+    idle = {"base", *(NEURAL_ONLY if recipe.model == "linear" else LINEAR_ONLY)}
+    if recipe.model == "transformer":
+        idle = {"vocabulary_size", "min_count", "overlap", *LINEAR_ONLY, *NEURAL_ONLY} - {"dropout"}
     return {name: getattr(recipe, name) for name in NAMES if name not in idle}
 
 
@@ -128,20 +142,24 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         key, equals, text = map(str.strip, override.partition("="))
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {override!r}.")
-        settings[key] = _parse_value(text)
+        settings[key] = text.strip("'\"") if key == "base" else _parse_value(text)
     return make_recipe(settings)
 
 
 def make_recipe(settings: dict[str, Any]) -> Recipe:
     checked = {key: _checked(key, value) for key, value in settings.items()}
-    linear = checked.get("model", "linear") == "linear"
-    recipe = replace(Recipe(), **(checked if linear else NEURAL | checked))
+    defaults = {"linear": {}, "transformer": TRANSFORMER}.get(
+        checked.get("model", "linear"), NEURAL
+    )
+    recipe = replace(Recipe(), **defaults | checked)
     for key in checked:
         if key not in applicable(recipe) and checked[key] != getattr(Recipe(), key):
             raise UsageError(
                 f"The setting {key!r} does nothing in a {recipe.model} model; "
                 "leave it out, or choose another --recipe."
             )
+    if recipe.model == "transformer" and not recipe.base:
+        raise UsageError("A transformer starts from a pretrained one; add --set base=HUB_ID.")
     if recipe.optimizer == "lbfgs" and recipe.batch_size:
         raise UsageError("lbfgs needs every row at once; set batch_size=0, or optimizer=adam.")
     return recipe

@@ -45,8 +45,8 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
             log.info("Member %d of %d.", member + 1, recipe.ensemble)
         settings = replace(recipe, seed=recipe.seed + member, epochs=epochs)
         torch.manual_seed(settings.seed)
-        network = build_network(stage.tokenizer, len(data.labels), settings)
-        network.start_from(stage.vectors)
+        network = build_network(stage.tokenizer, len(data.labels), settings, stage.architecture)
+        network.start_from(stage)
         return network, fit(network.to(device), stage.examples, held, weights, settings)
 
     learned = [learn(stage, held, member, recipe.epochs) for member in range(recipe.ensemble)]
@@ -72,6 +72,7 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
         tokenizer=stage.tokenizer,
         batch_ids=members[0].batch_ids,
         prefers_gpu=members[0].prefers_gpu,
+        architecture=dict(stage.architecture),
         recipe=applicable(recipe),
         training={
             **_statistics(stage.examples, held),

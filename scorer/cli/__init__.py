@@ -30,6 +30,8 @@ EXTRAS = {
     "onnx": "train",
     "onnxscript": "train",
     "nltk": "nltk",
+    "tokenizers": "tokenizers",
+    "transformers": "transformers",
 }
 
 

@@ -13,6 +13,7 @@ MAX_MATRIX = 12  # with more classes, a list of the commonest mistakes is easier
 def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="a labelled file, or a folder for each label")
     options.add_model(parser)
+    options.add_cascade(parser, "the recommended one")
     options.add_text(parser)
     parser.add_argument("--label", metavar="COLUMN", help="default: the model's label column")
     parser.add_argument("--metric", choices=["fnc"], help="add the Fake News Challenge score")
@@ -34,7 +35,9 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.model import load
     from scorer.tables.reader import Reading
 
-    model = load(arguments.model, arguments.device, arguments.threads)
+    model = load(
+        arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below
+    )
     result = evaluate(
         model,
         arguments.data,
@@ -42,6 +45,7 @@ def execute(arguments: argparse.Namespace) -> None:
         arguments.label,
         Decision(**options.fields_of(Decision, arguments)),
         Reading(**options.fields_of(Reading, arguments)),
+        arguments.below,
     )
     if arguments.metric:
         unrelated = model.manifest.labels.number("unrelated", "--metric fnc")
@@ -54,7 +58,7 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _report(figures: dict[str, Any]) -> str:
-    from scorer.evaluation import CLASS_FIGURES, TITLES, commonest_mistakes, notes
+    from scorer.evaluation import CLASS_FIGURES, TITLES, cascade_table, commonest_mistakes, notes
 
     names, matrix = list(figures["classes"]), figures["confusion_matrix"]
     classes = [[name, *map(row.get, CLASS_FIGURES)] for name, row in figures["classes"].items()]
@@ -67,4 +71,6 @@ def _report(figures: dict[str, Any]) -> str:
         confusions = [["label", "mistaken for", "rows"], *mistakes]
     overall = [[title, figures[key]] for key, title in TITLES.items() if key in figures]
     tables = [overall, [["label", *CLASS_FIGURES], *classes], confusions]
+    if "cascade" in figures:
+        tables.append(cascade_table(figures["cascade"]))
     return "\n\n".join(["\n".join(notes(figures)), *map(aligned, tables)])

@@ -15,13 +15,46 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="default: every usable core")
 
 
-def add_text(parser: argparse.ArgumentParser) -> None:
+def add_cascade(parser: argparse.ArgumentParser, default: str = "0.9") -> None:
+    parser.add_argument(
+        "--escalate",
+        metavar="MODEL",
+        help="a second model, for the rows that the first is unsure of",
+    )
+    parser.add_argument(
+        "--below",
+        type=share,
+        metavar="P",
+        help=f"escalate below this confidence (default: {default})",
+    )
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        choices=["fp32", "fp16", "int8"],
+        default="fp32",
+        help="fp16 is for CUDA, and int8 for a CPU (default: fp32)",
+    )
+    parser.add_argument(
+        "--min-agreement",
+        type=share,
+        default=0.98,
+        metavar="SHARE",
+        help="fail if fewer labels than this are the same as in fp32 (default: 0.98)",
+    )
+
+
+def add_text(
+    parser: argparse.ArgumentParser,
+    meaning: str = "text column (default: the one that the model was trained on)",
+) -> None:
     parser.add_argument(
         "--text",
         action="append",
         default=[],
         metavar="COLUMN",
-        help="text column (default: the one that the model was trained on)",
+        help=meaning,
     )
 
 
@@ -74,6 +107,14 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether double quotes enclose cells (default: yes, unless a tab file misuses them)",
     )
+
+
+def share(text: str) -> float:
+    """Read 0.9 or 90%."""
+    value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if not 0 <= value <= 1:
+        raise argparse.ArgumentTypeError(f"give a share from 0 to 1, or a percentage, not {text}")
+    return value
 
 
 def file_ending(*extensions: str) -> Callable[[str], Path]:

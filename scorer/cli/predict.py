@@ -19,6 +19,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         "texts", nargs="+", metavar="TEXT", help="one row each; a pair model takes two at a time"
     )
     options.add_model(parser)
+    options.add_cascade(parser)
     parser.add_argument("--explain", action="store_true", help="show the words that mattered most")
     options.add_probabilities(parser)
     options.add_decision(parser)
@@ -31,7 +32,9 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.model import load
     from scorer.report.explanation import explain
 
-    model = load(arguments.model, arguments.device, arguments.threads)
+    model = load(
+        arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below
+    )
     labels, width = model.manifest.labels, len(model.manifest.columns)
     if len(arguments.texts) % width:
         raise UsageError("This model scores pairs; give an even number of texts.")
@@ -43,12 +46,14 @@ def execute(arguments: argparse.Namespace) -> None:
         raise ScoreError("Every text is blank; give something to score.")
     decision = Decision(**options.fields_of(Decision, arguments))
     outcome = decision.choose(scores, labels)
-    rows = decision.table(outcome, labels).to_pylist()
+    rows = decision.table(outcome, model.file).to_pylist()
     for at, (row, *given) in enumerate(zip(rows, *columns, strict=True)):
         row |= dict(zip(["text", "second_text"], given, strict=False))
         if arguments.explain:
             chosen = int(outcome.classes[at])
-            found = [] if row["prediction"] is None else explain(model, given, chosen)
+            answerer = model.second if model.second and scores.escalated[at] else model
+            chosen = answerer.manifest.labels.number(labels.values[chosen], "--explain")
+            found = [] if row["prediction"] is None else explain(answerer, given, chosen)
             row["explanation"] = [influence._asdict() for influence in found]
     if arguments.json:
         print(json.dumps(rows, indent=2))

@@ -28,6 +28,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         help="of the outputs in a folder or a pipe (default: the input's)",
     )
     options.add_model(parser)
+    options.add_cascade(parser)
     options.add_text(parser)
     parser.add_argument(
         "--keep", action="append", metavar="COLUMN", help="an input column to keep (default: all)"
@@ -49,13 +50,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
         "--max-unscored": "hold back a file with a larger share of blank or unmatched rows",
         "--max-drift": "hold back a file that differs more from the training data (0 to 1)",
     }.items():
-        jobs.add_argument(flag, type=share, metavar="SHARE", help=description)
+        jobs.add_argument(flag, type=options.share, metavar="SHARE", help=description)
     jobs.add_argument("--bad-rows", metavar="FILE", help="collect malformed rows here, and go on")
     jobs.add_argument("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster")
-
-
-def share(text: str) -> float:
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
 def execute(arguments: argparse.Namespace) -> None:

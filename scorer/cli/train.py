@@ -18,13 +18,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         metavar="DATA",
         help="a labelled file, or a folder with a subfolder of text files for each label",
     )
-    parser.add_argument(
-        "--text",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="the text column; twice for pairs",
-    )
+    options.add_text(parser, "the text column; twice for pairs")
     parser.add_argument("--label", metavar="COLUMN", help="the label column")
     parser.add_argument(
         "-o",
@@ -62,6 +56,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER; several are averaged",
     )
+    options.add_precision(parser)
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     options.add_json(parser)
     options.add_reading(parser)
@@ -83,9 +78,13 @@ def execute(arguments: argparse.Namespace) -> None:
     # Importing PyTorch and its exporter takes as long as preparing the rows, so do both at once.
     with ThreadPoolExecutor(1) as background:
         prepared = background.submit(prepare, sources, recipe)
+        if recipe.model == "transformer":  # which imports PyTorch itself
+            prepared.result()
         from scorer.export.build import train_and_export
+        from scorer.export.precision import Precision
 
-    manifest = train_and_export(prepared.result(), arguments.output, arguments.device)
+    target = Precision(**options.fields_of(Precision, arguments))
+    manifest = train_and_export(prepared.result(), arguments.output, arguments.device, target)
     figures = manifest.validation
     if arguments.json:
         report = {"model": str(arguments.output), "training": manifest.training}

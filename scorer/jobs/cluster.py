@@ -16,7 +16,7 @@ from scorer.jobs.plan import Task
 from scorer.jobs.state import Ledger
 from scorer.jobs.worker import Result, Worker
 from scorer.model import Model
-from scorer.modelfile import ModelFile, parse_model
+from scorer.modelfile import ModelFile
 from scorer.places import place_of
 
 log = logging.getLogger(__name__)
@@ -28,17 +28,17 @@ ACTOR_THREADS = 4
 class Actor:
     """Holds one model. One that replaces a dead one finds the file's journal, and resumes."""
 
-    def __init__(self, name: str, content: bytes, options: Options, alone: bool) -> None:
-        self._arguments = name, content, options, alone
+    def __init__(self, file: ModelFile, options: Options, alone: bool) -> None:
+        self._arguments = file, options, alone
         self._worker: Worker | None = None
 
     def ready(self) -> None:
         pass
 
     def score(self, ledger: Ledger) -> Result:
-        name, content, options, alone = self._arguments
+        file, options, alone = self._arguments
         if not self._worker:
-            model = Model(parse_model(name, content), options.device, options.threads)
+            model = Model(file, options.device, options.threads)
             self._worker = Worker(model, options, alone)
         return self._worker.score(ledger, self._worker.model.threads)
 
@@ -74,7 +74,8 @@ def _actors(
     """Plan an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     wanted = options.device.startswith("cuda")
-    gpus = wanted or (options.device == "auto" and file.manifest.prefers_gpu)
+    heaviest = file.escalation.file if file.escalation else file
+    gpus = wanted or (options.device == "auto" and heaviest.manifest.prefers_gpu)
     gpus = gpus and any(node.get("GPU") for node in nodes)
     shares = [
         int(node.get("CPU", 0) // (node.get("GPU", math.inf) if gpus else 1)) for node in nodes
@@ -93,7 +94,7 @@ def _actors(
         options, threads=threads, join=options.join and place_of(options.join).address
     )
     build = ray.remote(num_cpus=threads, num_gpus=int(gpus))(Actor)
-    return partial(build.remote, file.name, ray.put(file.content), options, alone), min(room, most)
+    return partial(build.remote, ray.put(file), options, alone), min(room, most)
 
 
 def _dispatch(ledgers: list[Ledger], new_actor: Callable[[], Any], actors: int) -> Iterator[Result]:
@@ -125,8 +126,7 @@ def _dispatch(ledgers: list[Ledger], new_actor: Callable[[], Any], actors: int) 
                 log.warning("The worker on %s died; resuming it.", ledger.task.source)
                 waiting.appendleft(ledger)
             elif ledger:
-                problem = f"{ledger.task.source} was not scored: {ATTEMPTS} workers died on it."
-                yield Result(ledger, "failed", problem=problem)
+                yield Result.unscored(ledger, f"{ATTEMPTS} workers died on it.")
             ray.kill(actor)  # it may only be out of reach, and must not go on writing
             start()
             continue

@@ -19,20 +19,28 @@ class Counts(NamedTuple):
     words: int = 0
     unknown_words: int = 0
     classes: Sequence[int] = ()
+    escalated: int = 0
 
     @staticmethod
     def of(scores: Scores, outcome: Outcome, unmatched: Array) -> "Counts":
         chosen = outcome.classes[outcome.classes != NO_CLASS]
         sums = (scores.blank & ~unmatched, unmatched, scores.cut, scores.words, scores.unknown)
         classes = np.bincount(chosen, minlength=scores.probabilities.shape[1])
-        return Counts._make([len(unmatched), *(int(v.sum()) for v in sums), classes.tolist()])
+        return Counts._make(
+            [
+                len(unmatched),
+                *(int(v.sum()) for v in sums),
+                classes.tolist(),
+                int(scores.escalated.sum()),
+            ]
+        )
 
     @staticmethod
     def total(parts: Sequence["Counts"]) -> "Counts":
         if not (filled := [part for part in parts if part.rows]):
             return Counts()
-        *numbers, classes = zip(*filled, strict=True)
-        return Counts._make([*map(sum, numbers), np.sum(classes, axis=0).tolist()])
+        *numbers, classes, escalated = zip(*filled, strict=True)
+        return Counts._make([*map(sum, numbers), np.sum(classes, axis=0).tolist(), sum(escalated)])
 
     @property
     def unscored(self) -> int:
@@ -41,7 +49,7 @@ class Counts(NamedTuple):
 
     def drift(self, manifest: Manifest) -> dict[str, dict[str, Any]]:
         """Compare with the training data. Each drift runs from 0, the same, to 1."""
-        if self.rows == self.unscored:
+        if self.rows == self.unscored or not manifest.training:
             return {}
         training = manifest.training
         length, usual_length = self.words / (self.rows - self.unscored), training["mean_words"]

@@ -101,11 +101,12 @@ class Journal:
         try:
             with (self._folder / name).open() as file:
                 index, *columns = np.load(io.BytesIO(file.read())).values()
+            whole = Outcome(*columns)
             entries = [(n, texts, Counts(*counts)) for n, texts, counts in json.loads(index.item())]
         except Exception:  # whatever the damage, scoring these rows again repairs it
             return {}
         bounds = offsets_of(np.array([counts.rows for _, _, counts in entries]))
         return {
-            batch: Record(texts, Outcome(*(c[bounds[k] : bounds[k + 1]] for c in columns)), counts)
+            batch: Record(texts, Outcome(*(c[bounds[k] : bounds[k + 1]] for c in whole)), counts)
             for k, (batch, texts, counts) in enumerate(entries)
         }

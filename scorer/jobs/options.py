@@ -17,6 +17,8 @@ from scorer.tables.reader import Reading
 class Options(Decision, Reading):
     text: Sequence[str] = ()
     keep: Sequence[str] | None = None
+    escalate: str | os.PathLike[str] | None = None
+    below: float | None = None
     format: str | None = None  # an extension, for outputs that are not named one by one
     bad_rows: str | os.PathLike[str] | None = None
     max_unscored: float | None = None

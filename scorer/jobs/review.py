@@ -30,8 +30,7 @@ def review(
         try:
             return _judge(ledger, file, options, fingerprint)
         except OSError as error:
-            problem = f"{ledger.task.source} was not scored: {explain_os_error(error)}"
-            return Result(ledger, "failed", problem=problem)
+            return Result.unscored(ledger, explain_os_error(error))
 
     local = all(isinstance(place, Local) for ledger in ledgers for place in ledger.task)
     verdicts = list(ordered_map(judge, ledgers, 1 if local else REMOTE_THREADS))
@@ -52,7 +51,7 @@ def _judge(ledger: Ledger, file: ModelFile, options: Options, fingerprint: str) 
         reason = f"the output {reason}"
     elif receipt.signature != signature:
         reason = "the input changed"
-    elif receipt.model != file.sha256:
+    elif receipt.model != file.identity:
         reason = "the model changed"
     elif receipt.options != fingerprint:
         reason = "the options or the joined file changed"

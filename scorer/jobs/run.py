@@ -22,14 +22,13 @@ from scorer.jobs.stream import Show
 from scorer.jobs.summary import Summary
 from scorer.jobs.worker import Result, Worker, check_something_scored
 from scorer.model import Model
-from scorer.modelfile import ModelFile, open_model
+from scorer.modelfile import ModelFile, Name, open_model
 from scorer.parallel import ordered_map
 from scorer.places import Local, PipedIn, PipedOut, Place, place_of
 from scorer.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-Name = str | os.PathLike[str]
 SMALL_FILE = 2**21  # bytes; such files are shared out among the threads whole
 
 
@@ -58,10 +57,17 @@ def run(
         if chosen.ray and (piped or isinstance(plan.tasks[0].source, PipedIn)):
             raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
         _spare_inputs(plan, chosen)
+        loaded = model if isinstance(model, Model) else None
         file = model.file if isinstance(model, Model) else open_model(model)
+        file = file.escalating(chosen.escalate, chosen.below)
+        if chosen.max_drift is not None and not file.manifest.training:
+            raise UsageError(
+                f"{file.name} was imported, so it has no training data to compare with; "
+                "leave out --max-drift."
+            )
         state = State(Local(Path(scratch, "out")) if piped else plan.output, plan.is_folder)
         with nullcontext() if chosen.dry_run else state.locked():
-            job = _Job(plan, state, file, model if isinstance(model, Model) else None, chosen)
+            job = _Job(plan, state, file, loaded, chosen)
             results, pending, orphans = job.carry_out()
     summary = Summary.of(
         results,
@@ -164,6 +170,8 @@ class _Job:
                 results = score_on_cluster(largest_first, self.file, options, alone)
             else:
                 model = self.model or Model(self.file, options.device, options.threads)
+                if model.file is not self.file:  # a loaded model, with `escalate`
+                    model = Model(self.file, *model.settings)
                 results = _score_here(pending, Worker(model, options, alone), show)
             for result in results:
                 done, rows = done + sizes[result.ledger.name], rows + result.counts.rows

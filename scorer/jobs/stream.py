@@ -12,6 +12,7 @@ from scorer.jobs.counts import Counts
 from scorer.jobs.journal import Journal, Record, hash_texts
 from scorer.jobs.options import Options
 from scorer.model import Model
+from scorer.modelfile import ModelFile
 from scorer.parallel import ordered_map
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
@@ -45,7 +46,7 @@ def score_stream(
             scores = model.scores(rows.texts)
             outcome = options.choose(scores, labels)
             record = Record(digest, outcome, Counts.of(scores, outcome, rows.unmatched))
-        columns = [*rows.joined.columns, *options.table(record.outcome, labels).columns]
+        columns = [*rows.joined.columns, *options.table(record.outcome, model.file).columns]
         results = pa.Table.from_arrays(columns, schema=layout.results)
         return writer.encode(batch, results), record, known is not None, batch.progress
 
@@ -68,14 +69,22 @@ def score_stream(
     return total, resumed
 
 
+def _made_by(file: ModelFile) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": Path(file.name).name, "sha256": file.sha256}
+    if file.escalation:
+        facts["escalate"] = _made_by(file.escalation.file) | {"below": file.escalation.below}
+    return facts
+
+
 def _layout(view: View, model: Model, options: Options, name: FileName) -> tuple[Layout, list[str]]:
     """Return the output's columns, and the names of those that come from the joined file."""
     asked = list(dict.fromkeys(view.find(column, "--keep") for column in options.keep or ()))
     joined = [column for column in asked if view.is_joined(column)]
     keep = None if options.keep is None else [column for column in asked if column not in joined]
-    results = options.schema(model.manifest.labels)
+    results = options.schema(model.file)
     Layout(view.reader, keep, results, name, {}).check_clash(joined)
     fields = [view.join.table.field(column) for column in joined] if view.join else []
-    made_by = json.dumps({"name": Path(model.file.name).name, "sha256": model.file.sha256})
-    metadata = {b"score.model": made_by.encode()}
-    return Layout(view.reader, keep, pa.schema([*fields, *results]), name, metadata), joined
+    metadata = {b"score.model": json.dumps(_made_by(model.file)).encode()}
+    return Layout(
+        view.reader, keep, pa.schema([*fields, *results]), name, metadata, bool(joined)
+    ), joined

@@ -26,6 +26,7 @@ class Summary:
     rows: int
     scored: int
     unscored: dict[str, int]
+    escalated: dict[str, Any] | None  # of a cascade
     truncated: int
     bad_rows: int
     resumed_rows: int
@@ -53,6 +54,14 @@ class Summary:
                 "blank": counts.blank,
                 "unmatched": counts.unmatched,
                 "abstained": counts.rows - counts.unscored - scored,
+            },
+            escalated=None
+            if file.escalation is None
+            else {
+                "model": file.escalation.file.name,
+                "model_sha256": file.escalation.file.sha256,
+                "below": file.escalation.below,
+                "rows": counts.escalated,
             },
             truncated=counts.truncated,
             bad_rows=sum(result.bad_rows for result in results),
@@ -89,6 +98,9 @@ class Summary:
             common = sorted(self.classes.items(), key=lambda item: -item[1])
             more = f", and {len(common) - 6} more classes" if len(common) > 6 else ""
             lines.append(f"Predictions: {', '.join(f'{k} {n:,}' for k, n in common[:6])}{more}")
+        if self.escalated and self.rows:
+            name, _, below, rows = self.escalated.values()
+            lines.append(f"Below {below:g}, so sent to {name}: {rows:,} ({rows / self.rows:.1%})")
         if self.drift:
             length, unknown, mix = self.drift.values()
             lines.append(

@@ -30,6 +30,10 @@ class Result(NamedTuple):
     device: str = ""
     problem: str = ""
 
+    @staticmethod
+    def unscored(ledger: Ledger, cause: str) -> "Result":
+        return Result(ledger, "failed", problem=f"{ledger.task.source} was not scored: {cause}")
+
 
 class Worker:
     def __init__(self, model: Model, options: Options, alone: bool) -> None:
@@ -46,10 +50,9 @@ class Worker:
         except UsageError:
             raise
         except ScoreError as error:
-            problem = str(error)
+            return Result(ledger, "failed", problem=str(error))
         except (OSError, UnicodeError, pa.ArrowException) as error:
-            problem = f"{ledger.task.source} was not scored: {explain_os_error(error)}"
-        return Result(ledger, "failed", problem=problem)
+            return Result.unscored(ledger, explain_os_error(error))
 
     def _score(self, ledger: Ledger, threads: int, show: Show) -> Result:
         (source, output), model, options = ledger.task, self.model, self.options
@@ -62,7 +65,7 @@ class Worker:
         ]
         with (
             Journal(
-                None if piped else ledger.journal, model.file.sha256[:16] + self.fingerprint
+                None if piped else ledger.journal, model.file.identity[:16] + self.fingerprint
             ) as journal,
             open_reader(source, options, expected) as reader,
             output.published() as file,
@@ -82,7 +85,7 @@ class Worker:
                 made = (
                     ledger.source,
                     None if piped else signature,
-                    model.file.sha256,
+                    model.file.identity,
                     self.fingerprint,
                 )
                 ledger.record(Receipt(*made, list(counts), bad_rows, mark_of(file)))

@@ -49,12 +49,15 @@ def read_embeddings(file: ModelFile, column: str | None) -> Embeddings:
     manifest = file.manifest
     if not manifest.embeddings:
         raise ScoreError(
-            f"{file.name} is a linear model, which has no word vectors; train with a neural "
-            "--recipe, or see its words at work with `score predict --explain`."
+            f"{file.name} is a {manifest.recipe['model']} model, which has no word vectors; train "
+            "a sequence model, or see its words at work with `score predict --explain`."
         )
     name = find_column(manifest.columns, column or manifest.columns[0], "--text", file.name)
     stream = manifest.columns.index(name)
     encoder = manifest.tokenizer.streams[stream].encoder
-    table = np.frombuffer(stored_weights(file, manifest.embeddings[stream]), "<f4")
+    kind = "<f2" if manifest.precision == "fp16" else "<f4"
+    table = np.frombuffer(stored_weights(file, manifest.embeddings[stream]), kind).astype(
+        np.float32
+    )
     words = [unicodedata.normalize("NFC", word) for word in encoder.words]
     return Embeddings(file, stream, words, table.reshape(encoder.size, -1)[1 : len(words) + 1])

@@ -29,9 +29,10 @@ def explain(model: Model, texts: Sequence[str], chosen: int) -> list[Influence]:
             words.append((text[slice(*spans[0])], model.manifest.columns[k]))
             variants.append([*texts[:k], rest, *texts[k + 1 :]])
     columns = [from_strings(list(column)) for column in zip(*variants, strict=True)]
-    scores = model.scores(columns, model.threads)
+    scores = model.own_scores(columns, model.threads)
     probabilities = scores.probabilities.astype(np.float64) + 1e-30
-    probabilities[scores.blank] = model.manifest.training["class_rows"]  # nothing left to go on
+    # With no word left, only the mix of classes in training is, if that is known.
+    probabilities[scores.blank] = model.manifest.training.get("class_rows", 1)
     others = np.delete(probabilities, chosen, axis=1).sum(axis=1)
     odds = np.log(probabilities[:, chosen] / others)
     found = [

@@ -3,12 +3,20 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.decision import NO_CLASS
-from scorer.evaluation import CLASS_FIGURES, TITLES, Evaluation, commonest_mistakes, notes
+from scorer.evaluation import (
+    CLASS_FIGURES,
+    TITLES,
+    Evaluation,
+    cascade_table,
+    commonest_mistakes,
+    notes,
+)
 from scorer.manifest import Manifest
 from scorer.metrics import calibration, curve
 from scorer.publish import published
@@ -43,7 +51,7 @@ def write_page(result: Evaluation, manifest: Manifest, path: Path) -> None:
     plots = [
         *_curves(result),
         _calibration(result),
-        *_training(manifest),
+        *(_training(manifest) if manifest.training else []),
         *_lengths(result, manifest),
     ]
     page = f"""<!doctype html>
@@ -55,6 +63,7 @@ def write_page(result: Evaluation, manifest: Manifest, path: Path) -> None:
 {_table(list(overall), [list(overall.values())])}
 <h2>Classes</h2>{_table(["label", *CLASS_FIGURES], classes)}
 <h2>Confusion matrix</h2>{_confusion(result.names, figures["confusion_matrix"])}
+{_cascade(figures)}
 <h2>Plots</h2><div class="plots">{"".join(plots)}</div>
 <h2>Most confident mistakes</h2>{_mistakes(result, manifest)}
 </html>
@@ -96,6 +105,13 @@ def _confusion(names: list[str], matrix: list[list[int]]) -> str:
         for name, row in zip(names, matrix, strict=True)
     )
     return _framed(["label \\ prediction", *names], rows)
+
+
+def _cascade(figures: dict[str, Any]) -> str:
+    if "cascade" not in figures:
+        return ""
+    header, *rows = cascade_table(figures["cascade"])
+    return f"<h2>Cascade</h2>{_table(header, rows)}"
 
 
 def _curves(result: Evaluation) -> list[str]:
@@ -169,7 +185,7 @@ def _lengths(result: Evaluation, manifest: Manifest) -> list[str]:
         )
         marker = Series(note, *(([], []) if far else ([limit, limit], [0, top])), "guide")
         title = f"Lengths of {manifest.columns[stream.columns[0]]}"
-        axes = f"{'words' if in_words else 'known words and phrases'} (last bar: or more)", "texts"
+        axes = f"{'words' if in_words else 'ids'} (last bar: or more)", "texts"
         series = [Series("", edges, counts, "bars"), marker]
         plots.append(plot(title, axes, series, (0, edges[-1]), (0, top), True))
     return plots

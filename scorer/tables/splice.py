@@ -32,8 +32,8 @@ BLOOM_OFFSET, BLOOM_SIZE = 14, 15
 def can_splice(layout: Layout) -> bool:
     if not isinstance(layout.reader, ParquetReader):
         return False
-    if layout.results.types[1:].count(pa.float32()) < len(layout.results) - 1:
-        return False  # a joined file's columns could be too large to hold
+    if layout.joined:  # those columns could be too large to hold
+        return False
     metadata = layout.reader.parquet.metadata
     sizes = [metadata.row_group(at).num_rows for at in range(metadata.num_row_groups)]
     return max(sizes, default=0) * len(layout.results) <= MAX_HELD_VALUES
@@ -139,7 +139,8 @@ def _footer(source: pa.NativeFile, depth: int = 99) -> Struct:
 def _in_memory(table: pa.Table) -> pa.NativeFile:
     """Encode results as one row group. Only labels repeat enough for a dictionary."""
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, max(1, len(table)), use_dictionary=table.column_names[:1])
+    repeating = [field.name for field in table.schema if field.type != pa.float32()]
+    pq.write_table(table, sink, max(1, len(table)), use_dictionary=repeating)
     return pa.BufferReader(sink.getvalue())
 
 

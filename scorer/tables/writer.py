@@ -20,6 +20,7 @@ class Layout:
     results: pa.Schema  # with any columns of a joined file before them
     output: FileName
     metadata: dict[bytes, bytes]  # for a format that can hold it
+    joined: bool = False  # whether `results` has such columns
 
     @property
     def kept_names(self) -> list[str]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from scorer.arrays import Array, offsets_of, to_arrow
 from scorer.kernels import kernel
+from scorer.text.characters import Characters
 
 
 class Encoded(NamedTuple):
@@ -47,6 +48,9 @@ class Encoded(NamedTuple):
 
 class Encoder(Protocol):
     """Turns texts into ids, in the same way for training and for scoring."""
+
+    @property
+    def characters(self) -> Characters: ...
 
     @property
     def words(self) -> list[str]:

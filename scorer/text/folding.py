@@ -46,6 +46,13 @@ def fold_texts(texts: pa.Array, characters: Characters, keep_end: bool = False) 
     return Folded(folded[: offsets[-1] + 2], offsets, cut)
 
 
+def decoded(texts: pa.Array, keep_end: bool = False) -> list[str]:
+    """Return as much of each text as a model reads, for a library that needs Python strings."""
+    read = slice(-MAX_BYTES, None) if keep_end else slice(MAX_BYTES)
+    values = texts.cast(pa.large_binary()).to_pylist()
+    return [(value or b"")[read].decode(errors="replace") for value in values]
+
+
 @inlined
 def _decode(data: Array, at: int, stop: int) -> tuple[int, int]:
     """Return a multi-byte character and its size. An invalid byte reads as a space."""

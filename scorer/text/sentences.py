@@ -10,16 +10,14 @@ import pyarrow as pa
 
 from scorer.arrays import Array, from_strings, offsets_of
 from scorer.text.characters import LOOKALIKES
-from scorer.text.folding import MAX_BYTES
+from scorer.text.folding import decoded
 
 FIT_CHARACTERS = 4_000_000
 PLAIN = str.maketrans({odd: plain for odd, plain in LOOKALIKES.items() if not plain.isalpha()})
 
 
 def _strings(texts: pa.Array) -> list[str]:
-    values = texts.cast(pa.large_binary()).to_pylist()
-    decoded = ((value or b"")[:MAX_BYTES].decode(errors="replace") for value in values)
-    return [text if text.isascii() else text.translate(PLAIN) for text in decoded]
+    return [text if text.isascii() else text.translate(PLAIN) for text in decoded(texts)]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from scorer.train.recipe import shipped_recipes
 
 import scorer
 from scorer.batching import Inputs
+from scorer.cli import main
 
 TINY = "epochs=2 embedding=6 hidden=4 attention_size=6 heads=2 learning_rate=0.05"
 SEQUENCE = f"model=sequence {TINY}"
@@ -48,9 +49,31 @@ def test_onnx_equals_pytorch_whatever_the_batch(trained, data, name):
     assert str(data.root).encode() not in model.file.content
 
 
+HALVED = ["imdb-attention", "fnc-bilstm", "both attentions", "ensemble"]
+
+
+def halved(path):
+    output = path.with_name("fp16.onnx")
+    if not output.exists():
+        command = ["export", str(path.with_suffix(".pt")), "-o", str(output), "--precision=fp16"]
+        assert main(command) == 0
+    return output
+
+
+@pytest.mark.parametrize("name", HALVED)
+def test_a_sequence_model_keeps_its_results_in_fp16(trained, data, name):
+    path = trained(**MODELS[name])
+    models = scorer.load(path), scorer.load(halved(path))
+    columns = [data.invent(30)["text"].chunk(0)] * len(models[0].manifest.columns)
+    np.testing.assert_allclose(
+        *(model.scores(columns).probabilities for model in models), atol=0.01
+    )
+
+
 def test_every_graph_stays_on_cuda(trained, cuda_placement):
-    assert set(shipped_recipes()) <= set(MODELS)
+    assert set(shipped_recipes()) <= {*MODELS, "transformer"}
     paths = [trained(**settings) for settings in MODELS.values()]
+    paths += [halved(trained(**MODELS[name])) for name in HALVED]
     done = subprocess.run([*cuda_placement, *paths], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

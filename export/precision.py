@@ -1,0 +1,81 @@
+"""Lower a model's precision, and measure what that changes."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from scorer.export.int8 import to_int8
+
+from scorer.decision import Scores
+from scorer.errors import GateError, UsageError
+
+log = logging.getLogger(__name__)
+
+GAINERS = {"fp16": ("transformer", "sequence"), "int8": ("transformer",)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Precision:
+    precision: str
+    min_agreement: float
+
+    def check_suits(self, model: str) -> None:
+        if model not in GAINERS.get(self.precision, [model]):
+            raise UsageError(
+                f"{self.precision} would not make a {model} model faster; leave out --precision."
+            )
+
+    def applied(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        return to_int8(model) if self.precision == "int8" else _to_fp16(model)
+
+    def agreement(self, full: Scores, lowered: Scores, generated: bool) -> dict[str, Any]:
+        """Compare with fp32's results, say so, and fail below the floor."""
+        expected, found = (scores.probabilities[~full.blank] for scores in (full, lowered))
+        if generated:  # such rows are nonsense, so many are toss-ups: keep the clearer half
+            clearer = expected.max(1) >= np.median(expected.max(1))
+            expected, found = expected[clearer], found[clearer]
+        differences, same = abs(found - expected).max(1), found.argmax(1) == expected.argmax(1)
+        figures = {
+            "rows": len(same),
+            "generated": generated,
+            "same_label": float(same.mean()),
+            "mean_difference": float(differences.mean()),
+            "max_difference": float(differences.max()),
+        }
+        told = (
+            f"{self.precision} agrees with fp32 on {same.mean():.2%} of the labels of "
+            f"{len(same):,} {'generated ' * generated}rows (floor {self.min_agreement:.2%})"
+        )
+        if same.mean() < self.min_agreement or not np.isfinite(differences).all():
+            raise GateError(f"{told}, so it was not written; use fp32, or lower --min-agreement.")
+        log.info(
+            "%s. Probabilities differ by %.4f on average, and by %.4f at most.%s",
+            told,
+            differences.mean(),
+            differences.max(),
+            " Give --sample to measure on your own rows." * generated,
+        )
+        return figures
+
+
+def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The last softmax stays in fp32, so that a row's probabilities add up to 1."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    last = model.graph.node[-1].name
+    halved = OnnxModel(
+        convert_float_to_float16(
+            model,
+            keep_io_types=True,
+            disable_shape_infer=True,
+            node_block_list=[last],
+            max_finite_val=3e4,
+        )
+    )
+    halved.remove_cascaded_cast_nodes()
+    halved.topological_sort(is_deterministic=True)
+    converted: onnx.ModelProto = halved.model
+    return converted

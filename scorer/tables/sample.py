@@ -1,0 +1,41 @@
+"""Some of a file's texts, to check or time a model on."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.arrays import to_arrow
+from scorer.batching import blank_rows
+from scorer.columns import as_text
+from scorer.errors import ScoreError
+from scorer.manifest import Manifest
+from scorer.tables.formats import open_reader
+from scorer.tables.reader import Reading
+from scorer.tables.view import View, open_join
+
+SAMPLE_BYTES = 2**26
+
+
+def read_sample(
+    path: str | os.PathLike[str], reading: Reading, asked: Sequence[str], manifest: Manifest
+) -> list[pa.Array]:
+    """Return the model's columns from the first SAMPLE_BYTES of text, without the blank rows."""
+    parts, size = [], 0
+    with open_reader(path, reading, asked or manifest.columns) as reader:
+        view = View(reader, open_join(reading))
+        names = view.find_texts(asked, manifest, manifest.label_column)
+        for chunk in reader.chunks(view.wanted([], names)):
+            columns = [as_text(column, "") for column in view.rows(chunk().table, names).texts]
+            kept = to_arrow(
+                np.flatnonzero(
+                    ~blank_rows(columns, manifest.tokenizer.streams[0].encoder.characters)
+                )
+            )
+            parts.append([column.cast(pa.large_binary()).take(kept) for column in columns])
+            if (size := size + sum(column.nbytes for column in parts[-1])) > SAMPLE_BYTES:
+                break
+    if not any(len(part[0]) for part in parts):
+        raise ScoreError(f"No row of {path} has any text; name the right column with --text.")
+    return [pa.concat_arrays(column) for column in zip(*parts, strict=True)]
