@@ -1,8 +1,10 @@
 """The benchmarks' models: the data and the options of each."""
 
+import random
 from argparse import Namespace
 from pathlib import Path
 
+from pretrained_peers import SST2
 from timing import SCORE, output_of
 
 # Paths are relative to the data folder.
@@ -40,7 +42,9 @@ VARIANTS = {
     "variant-multihead": ("imdb", f"{PLAIN} {GLOVE} --set attention=multihead"),
     "variant-max-mean": ("imdb", f"{PLAIN} {GLOVE} --set pooling=max+mean"),
 }
-MODELS = DEFAULTS | RECIPES | VARIANTS
+# Both are validated on the same rows, on which the cascade's threshold is then chosen.
+CASCADE = {"cascade-fast": ("sarcasm", ""), "minilm": ("sarcasm", "--recipe transformer")}
+MODELS = DEFAULTS | RECIPES | VARIANTS | CASCADE
 
 
 def located(options: str, data: Path) -> list[str | Path]:
@@ -56,5 +60,25 @@ def trained(name: str, args: Namespace) -> Path:
     path, (data, options) = args.work / f"{name}.onnx", MODELS[name]
     if not path.exists():
         arguments = located(f"{SETS[data].format('train')} {options}", args.data)
+        if name in CASCADE:
+            arguments[:1] = _split_sarcasm(args)
         output_of([*SCORE, "train", *arguments, "-o", path])
     return path
+
+
+def exported(name: str, precision: str, args: Namespace) -> Path:
+    """Return the imported `distilbert`, or a trained model, at a precision."""
+    path = args.work / f"{name}-{precision}.onnx"
+    if not path.exists():
+        source = SST2 if name == "distilbert" else trained(name, args).with_suffix(".pt")
+        output_of([*SCORE, "export", source, "--precision", precision, "-o", path])
+    return path
+
+
+def _split_sarcasm(args: Namespace) -> list[str | Path]:
+    lines = (args.data / "sarcasm" / "train.jsonl").read_bytes().splitlines(keepends=True)
+    random.Random(0).shuffle(lines)
+    training, validation = (args.work / f"sarcasm-{n}.jsonl" for n in ("training", "validation"))
+    validation.write_bytes(b"".join(lines[: len(lines) // 10]))
+    training.write_bytes(b"".join(lines[len(lines) // 10 :]))
+    return [training, "--validation", validation]

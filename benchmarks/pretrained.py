@@ -1,0 +1,112 @@
+"""Time an imported DistilBERT beside its peers, and measure a fine-tuned MiniLM and a cascade."""
+
+import json
+import shutil
+import statistics
+import sys
+import time
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+from inputs import made
+from models import exported, trained
+from pretrained_peers import SST2
+from timing import SCORE, arguments, header, output_of, row, side_by_side
+
+PEERS = [sys.executable, Path(__file__).with_name("pretrained_peers.py")]
+ROWS = {"sentences": 2000, "reviews": 256}
+AGREEMENT_ROWS = {"sentences": 5000, "reviews": 1500}
+CASCADE_ROWS = 30_000
+
+
+def timed(way: str, model: object, source: Path, out: Path) -> tuple[float, float, dict]:
+    """Return the seconds once loaded, those of the whole process, and the results."""
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir()
+    started = time.perf_counter()
+    seconds = float(output_of([*PEERS, way, str(model), source, out / "out.parquet"]))
+    return seconds, time.perf_counter() - started, pq.read_table(out / "out.parquet").to_pydict()
+
+
+def speed(args: Namespace) -> None:
+    plain = args.work / "distilbert-plain.onnx"
+    if not plain.exists():
+        output_of([*PEERS, "plain_export", SST2, plain])
+    ways = {
+        "pipeline": ("pipeline", SST2),
+        "pipeline, sorted": ("sorted_pipeline", SST2),
+        "ONNX Runtime loop, sorted": ("plain_onnx", plain),
+        "score fp32": ("score", exported("distilbert", "fp32", args)),
+        "score int8": ("score", exported("distilbert", "int8", args)),
+    }
+    for kind, rows in ROWS.items():
+        source, runs = made(kind, rows, args.data, args.work), {name: [] for name in ways}
+        for turn in range(args.runs):
+            for name, (way, model) in ways.items():
+                if not (turn and "pipeline" in way):  # these take minutes
+                    runs[name].append(timed(way, model, source, args.work / "out"))
+        header(f"{rows:,} {kind}", "Rows/s once loaded", "Process, s", "Largest difference")
+        for name, found in runs.items():
+            seconds, whole = (statistics.median(run[at] for run in found) for at in (0, 1))
+            difference = abs(_positive(found[0][2]) - _positive(runs["pipeline"][0][2])).max()
+            row(name, f"{rows / seconds:.1f}", f"{whole:.1f}", f"{difference:.1e}")
+
+
+def _positive(results: dict) -> np.ndarray:
+    confidence = np.array(results["confidence"])
+    return np.where(np.array(results["prediction"]) == "POSITIVE", confidence, 1 - confidence)
+
+
+def agreement(args: Namespace) -> None:
+    header("int8 against fp32", "Rows", "Same labels", "Mean difference", "Largest")
+    for kind, rows in AGREEMENT_ROWS.items():
+        source = made(kind, rows, args.data, args.work)
+        full, low = (
+            _positive(timed("score", exported("distilbert", p, args), source, args.work / "out")[2])
+            for p in ("fp32", "int8")
+        )
+        same, apart = np.mean((full > 0.5) == (low > 0.5)), abs(full - low)
+        row(kind, f"{rows:,}", f"{same:.2%}", f"{apart.mean():.4f}", f"{apart.max():.2f}")
+
+
+def cascade(args: Namespace) -> None:
+    fast, big = trained("cascade-fast", args), trained("minilm", args)
+    small = exported("minilm", "int8", args)
+
+    def evaluated(path: Path, *options: object) -> dict:
+        return json.loads(output_of([*SCORE, "eval", path, *map(str, options), "--json"]))
+
+    found = evaluated(args.work / "sarcasm-validation.jsonl", "-m", fast, "--escalate", big)
+    below = found["cascade"]["recommended"]
+    choices = {
+        "Default model": ["-m", fast],
+        "MiniLM": ["-m", big],
+        "MiniLM int8": ["-m", small],
+        f"Cascade below {below}": ["-m", fast, "--escalate", big, "--below", str(below)],
+        "The same to int8": ["-m", fast, "--escalate", small, "--below", str(below)],
+    }
+    source, out = made("headlines", CASCADE_ROWS, args.data, args.work), args.work / "out"
+    run = [*SCORE, "run", source, "--text=text", "--device=cpu", "-o", out / "out.parquet"]
+    timings = side_by_side(
+        {name: run + options for name, options in choices.items()}, args.runs, out
+    )
+    header("Sarcasm", "Test accuracy", "Escalated", f"Seconds for {CASCADE_ROWS:,}", "Speed")
+    for name, options in choices.items():
+        figures = evaluated(args.data / "sarcasm" / "test.jsonl", *options)
+        points = figures.get("cascade", {}).get("curve", [])
+        share = "".join(f"{p['escalated']:.1%}" for p in points if p["below"] == below)
+        ratio = timings["MiniLM"].seconds / timings[name].seconds
+        row(name, f"{100 * figures['accuracy']:.2f}", share, timings[name], f"{ratio:.1f}x")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (speed, agreement, cascade)}
+    args = arguments(__doc__, list(parts))
+    for name in args.only:
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""Ways to score with a Hugging Face classifier: pretrained_peers.py WAY MODEL IN OUT
+
+Each writes `prediction` and `confidence` to Parquet, and prints the seconds that it took once its
+model was loaded. `plain_export` takes MODEL OUT.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+BATCH = 32
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+Predict = Callable[[list[str]], list[dict]]
+
+
+def timed(predict: Predict, source: str, output: str, sort: bool) -> None:
+    predict(["a warm-up"])
+    started = time.perf_counter()
+    texts = pq.read_table(source)["text"].to_pylist()
+    order = np.argsort([len(text) for text in texts]) if sort else np.arange(len(texts))
+    found = pa.Table.from_pylist(predict([texts[row] for row in order])).take(order.argsort())
+    pq.write_table(found.rename_columns(["prediction", "confidence"]), output)
+    print(time.perf_counter() - started)
+
+
+def pipeline(model: str, source: str, output: str, sort: bool = False) -> None:
+    import transformers
+
+    classify = transformers.pipeline("text-classification", model, device="cpu")
+    timed(lambda texts: classify(texts, batch_size=BATCH, truncation=True), source, output, sort)
+
+
+def sorted_pipeline(model: str, source: str, output: str) -> None:
+    pipeline(model, source, output, sort=True)
+
+
+def plain_export(model: str, output: str) -> None:
+    import torch
+    import transformers
+
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(model).eval()
+    names = ["input_ids", "attention_mask"]
+    torch.onnx.export(
+        network,
+        f=output,
+        kwargs={name: torch.ones((2, 8), dtype=torch.int64) for name in names},
+        dynamic_shapes={name: {0: "rows", 1: "length"} for name in names},
+    )
+
+
+def plain_onnx(model: str, source: str, output: str) -> None:
+    """Default session options, on rows sorted by their number of tokens."""
+    import onnxruntime
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SST2)
+    labels = transformers.AutoConfig.from_pretrained(SST2).id2label
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+
+    def predict(texts: list[str]) -> list[dict]:
+        ids = tokenizer(texts, truncation=True)["input_ids"]
+        order, logits = np.argsort([len(row) for row in ids]), np.empty((len(ids), len(labels)))
+        for start in range(0, len(ids), BATCH):
+            rows = order[start : start + BATCH]
+            batch = tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="np")
+            logits[rows] = session.run(None, dict(batch))[0]
+        shares = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+        return [{"label": labels[row.argmax()], "score": row.max()} for row in shares]
+
+    timed(predict, source, output, sort=False)
+
+
+def score(model: str, source: str, output: str) -> None:
+    import scorer
+
+    summary = scorer.run(source, output, model=scorer.load(model, "cpu"))
+    print(summary.seconds)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
