@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -36,16 +37,31 @@ def recombined(texts: list[str], seed: int = 0) -> Iterator[str]:
 
 
 def made(kind: str, rows: int, data: Path, work: Path) -> Path:
-    """Return a Snappy Parquet file of `id` and `text`, making it if it is not there yet."""
-    path = work / f"{kind}-{rows}.parquet"
+    """Return a Snappy Parquet file of `id` and `text`, making it if it is not there yet.
+
+    The kind `headline-pairs` has a `second` text too.
+    """
+    path, names = work / f"{kind}-{rows}.parquet", ["text"]
+    if kind == "headline-pairs":
+        kind, names = "headlines", ["text", "second"]
     if not path.exists():
         texts = recombined(source_texts(kind, data))
-        schema = pa.schema({"id": pa.int64(), "text": pa.string()})
+        schema = pa.schema({"id": pa.int64()} | dict.fromkeys(names, pa.string()))
         with pq.ParquetWriter(path.with_suffix(".part"), schema) as writer:
             for start in range(0, rows, GROUP_ROWS[kind]):
                 ids = range(start, min(rows, start + GROUP_ROWS[kind]))
-                writer.write_table(pa.table([ids, list(islice(texts, len(ids)))], schema=schema))
+                columns = [list(islice(texts, len(ids))) for _ in names]
+                writer.write_table(pa.table([ids, *columns], schema=schema))
         path.with_suffix(".part").rename(path)
+    return path
+
+
+def converted(source: Path, extension: str) -> Path:
+    path = source.with_suffix(extension)
+    if not path.exists() and extension == ".csv":
+        pyarrow.csv.write_csv(pq.read_table(source), path)
+    elif not path.exists():
+        pd.read_parquet(source).to_json(path, orient="records", lines=True, force_ascii=False)
     return path
 
 

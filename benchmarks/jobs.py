@@ -1,4 +1,4 @@
-"""Measure what a nightly job relies on: formats, reruns, bookkeeping, and recovery from crashes."""
+"""Measure what a nightly job relies on: formats, bookkeeping, and recovery from crashes."""
 
 import json
 import random
@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet as pq
-from inputs import made
+from inputs import converted, made
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 SIZES = {"reviews": 500_000, "headlines": 5_000_000}
@@ -41,15 +40,6 @@ def run(source: Path, output: Path, *options: str) -> Command:
     return [*SCORE, "run", source, "-m", "sentiment", "-o", output, *options]
 
 
-def converted(source: Path, extension: str) -> Path:
-    path = source.with_suffix(extension)
-    if not path.exists() and extension == ".csv":
-        pyarrow.csv.write_csv(pq.read_table(source), path)
-    elif not path.exists():
-        pd.read_parquet(source).to_json(path, orient="records", lines=True, force_ascii=False)
-    return path
-
-
 def formats(args: Namespace) -> None:
     header("Rows", "Format", "Seconds", "Share of Parquet's rows/s")
     for kind, rows in SIZES.items():
@@ -72,20 +62,6 @@ def bookkeeping(args: Namespace) -> None:
         commands = {change: altered(change, command) for change in ("pass", UNJOURNALLED)}
         timings = side_by_side(commands, 2 * args.runs, args.work / "out")
         row(f"{rows:,} {kind}", *timings.values())
-
-
-def rerun(args: Namespace) -> None:
-    table = pq.read_table(made("headlines", 200_000, args.data, args.work))
-    folder = args.work / "small"
-    folder.mkdir(exist_ok=True)
-    for at in range(1000):
-        pq.write_table(table.slice(200 * at, 200), folder / f"{at}.parquet")
-    command = run(folder, args.work / "out" / "scored", "--json")
-    header("1,000 files of 200 rows", "Seconds")
-    row("First run", f"{once(command, args.work / 'out')[0]:.2f}")
-    row("Rerun", f"{once(command)[0]:.2f}")
-    summary = json.loads(output_of(command))
-    assert (summary["files"]["skipped"], summary["device"]) == (1000, None)
 
 
 def huge(args: Namespace) -> None:
@@ -185,7 +161,7 @@ def crashes(args: Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (formats, bookkeeping, rerun, huge, crashes)}
+    parts = {part.__name__: part for part in (formats, bookkeeping, huge, crashes)}
     args = arguments(__doc__, list(parts))
     for name in args.only:
         parts[name](args)

@@ -46,6 +46,18 @@ VARIANTS = {
 CASCADE = {"cascade-fast": ("sarcasm", ""), "minilm": ("sarcasm", "--recipe transformer")}
 MODELS = DEFAULTS | RECIPES | VARIANTS | CASCADE
 
+# A model of each family, the most rows that it is timed on, and the columns that it reads.
+FAMILIES = {
+    "linear": ("default-imdb", 2_000_000, ["text"]),
+    "multihot": ("sarcasm-mlp", 2_000_000, ["text"]),
+    "LSTM": ("imdb-lstm", 1_000_000, ["text"]),
+    "GRU with attention": ("imdb-attention", 200_000, ["text"]),
+    "linear pair": ("pair", 1_000_000, ["text", "second"]),
+    "BiLSTM pair": ("fnc-bilstm", 100_000, ["text", "second"]),
+    "transformer": ("minilm", 5000, ["text"]),
+    "transformer int8": ("minilm-int8", 5000, ["text"]),
+}
+
 
 def located(options: str, data: Path) -> list[str | Path]:
     return [data / word if "/" in word else word for word in options.split()]
@@ -73,6 +85,11 @@ def exported(name: str, precision: str, args: Namespace) -> Path:
         source = SST2 if name == "distilbert" else trained(name, args).with_suffix(".pt")
         output_of([*SCORE, "export", source, "--precision", precision, "-o", path])
     return path
+
+
+def family_model(family: str, args: Namespace) -> Path:
+    name = FAMILIES[family][0]
+    return exported("minilm", "int8", args) if name == "minilm-int8" else trained(name, args)
 
 
 def _split_sarcasm(args: Namespace) -> list[str | Path]:

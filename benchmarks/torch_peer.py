@@ -22,7 +22,7 @@ from scorer.train import additive, blocks
 from scorer.train.checkpoint import load_checkpoint
 
 from scorer.manifest import Stream
-from scorer.text.words import URL
+from scorer.text.urls import URL
 
 TOKEN = re.compile(r"[^\W_]+(?:'[^\W_]+)*|\S")
 CHUNK_ROWS = 20_000
@@ -39,6 +39,10 @@ def tokenizer(stream: Stream) -> Callable[[str], list[int]]:
     ids |= dict.fromkeys(rules.dropped, 0)
     deleted = re.compile(f"[{re.escape(rules.deleted)}]") if rules.deleted else None
     stem = (functools.cache(rules.word) if BATCH else rules.word) if rules.stem else None
+    if rules.windows:
+        from nltk.tokenize.punkt import PunktSentenceTokenizer
+
+        punkt = PunktSentenceTokenizer(rules.windows.parameters)
 
     def words(text: str) -> list[int]:
         text = re.sub(URL, " ", text) if rules.remove_urls else text
@@ -50,7 +54,7 @@ def tokenizer(stream: Stream) -> Callable[[str], list[int]]:
 
     def encode(text: str) -> list[int]:
         if windows := rules.windows:
-            spans = zip(range(windows.count), windows._punkt.span_tokenize(text), strict=False)
+            spans = zip(range(windows.count), punkt.span_tokenize(text), strict=False)
             found = [at for _, span in spans for at in words(text[slice(*span)])[: windows.length]]
         else:
             found = words(text)

@@ -1,5 +1,6 @@
 """Views between Arrow and NumPy. Arrow's own conversions import pandas, which takes 0.3 s."""
 
+from functools import cache
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -8,12 +9,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
+WIDE_OFFSETS = (pa.large_string().id, pa.large_binary().id)
 
 
 def byte_ranges(texts: pa.Array) -> tuple[Array, Array, Array]:
     """Return a string array's bytes and where each text starts and stops. A null is empty."""
     validity, offsets, data = texts.buffers()
-    wide = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
+    wide = texts.type.id in WIDE_OFFSETS
     first, last = texts.offset, texts.offset + len(texts)
     bounds = np.frombuffer(offsets or bytes(8), np.int64 if wide else np.int32)
     bounds = bounds[first : last + 1].astype(np.int64)
@@ -24,6 +27,11 @@ def byte_ranges(texts: pa.Array) -> tuple[Array, Array, Array]:
     return read_only(data or b""), starts, stops
 
 
+def spanned(starts: Array, stops: Array) -> int:
+    """Return how many bytes some consecutive texts take."""
+    return stops.item(-1) - starts.item(0) if len(starts) else 0
+
+
 def read_only(buffer: Any) -> Array:
     """View a buffer as bytes. Numba would compile a kernel again for a writable view."""
     return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
@@ -32,10 +40,13 @@ def read_only(buffer: Any) -> Array:
 def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
     """Wrap numbers as an Arrow array that is null where `valid` is false."""
     bitmap = None
-    if valid is not None and not valid.all():
+    if valid is not None and np.count_nonzero(valid) < len(valid):
         bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), buffers)
+
+
+_arrow_type = cache(pa.from_numpy_dtype)
 
 
 def string_array(data: Any, offsets: Array) -> pa.Array:
@@ -60,6 +71,19 @@ def offsets_of(lengths: Array) -> Array:
 def codes_of(column: pa.DictionaryArray) -> Array:
     """Return each row's position in the dictionary, or -1 for a null."""
     return np.from_dlpack(column.indices.cast(pa.int64()).fill_null(to_arrow(np.array([-1]))[0]))
+
+
+def text_sizes(texts: pa.Array) -> Array:
+    _, starts, stops = byte_ranges(texts)
+    sizes: Array = stops - starts
+    return sizes
+
+
+def slices(texts: pa.Array, size: int) -> list[pa.Array]:
+    """Cut a column into runs of rows that each hold about `size` bytes."""
+    if len(texts) < 2 or texts.nbytes + len(texts) * ROW_BYTES <= size:
+        return [texts]
+    return [texts[start:stop] for start, stop in even_runs(text_sizes(texts) + ROW_BYTES, size)]
 
 
 def even_runs(sizes: Array, size: int) -> list[tuple[int, int]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, codes_of, even_runs, to_arrow
+from scorer.arrays import ROW_BYTES, Array, codes_of, even_runs, slices, text_sizes, to_arrow
 from scorer.manifest import Stream, Tokenizer
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
@@ -14,9 +14,7 @@ from scorer.text.overlap import FEATURES
 from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokens import split
 
-SLICE_BYTES = 2**18  # of text tokenized at once: its working memory should stay in the cache
-PAIR_BYTES = 2**21  # pairs come in larger parts, in which more texts repeat
-ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
+SLICE_BYTES = 2**19  # of text tokenized at once: its working memory should stay in the cache
 
 
 class Distinct(NamedTuple):
@@ -35,31 +33,32 @@ class Inputs:
         self.features: Array | None = None
         self.text_rows: list[Array] = []  # for pairs: each row's text in each stream
         self.types: Encoded | None = None
-        first, sides = self.streams[0], [distinct(c) for c in columns] if len(columns) == 2 else []
-        if isinstance(first.encoder, SubwordEncoder) and len(first.columns) == 2:
+        main, sides = self.streams[0], [distinct(c) for c in columns] if len(columns) == 2 else []
+        if isinstance(main.encoder, SubwordEncoder) and len(main.columns) == 2:
             sides = sides or [Distinct(columns[0], np.arange(len(columns[0])))]
-            joined, types = first.encoder.encode_joined(sides, first.max_length)
+            joined, types = main.encoder.encode_joined(sides, main.max_length)
             self.encoded = [joined]
-            self.types = joined._replace(ids=types) if first.encoder.has_types else None
+            self.types = joined._replace(ids=types) if main.encoder.has_types else None
         else:
             if sides:
                 columns = [side.texts for side in sides]
                 self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
                 self.features = _compared(tokenizer, sides) if tokenizer.overlap else None
             self.encoded = [_encode(stream, columns[stream.columns[0]]) for stream in self.streams]
-        self._main = len(columns)  # each column's own stream comes before any further ones
-        self.lengths = self._per_row("lengths")
-        self.blank = np.logical_and.reduce(self._per_row("blank"))
-        self.cut = np.logical_or.reduce(self._per_row("cut"))
-        self.words, self.unknown = (np.add.reduce(self._per_row(n)) for n in ("words", "unknown"))
-        self._longer = int(np.argmax([n.sum() for n in self.lengths])) if self.text_rows else 0
+        own = self.encoded[: len(columns)]  # each column's own stream comes before any further ones
+        self.lengths, self._longer = [texts.lengths for texts in own], 0
+        _, _, self.blank, self.cut, self.words, self.unknown = own[0]
+        if self.text_rows:
+            (first, second), (rows, others) = own, self.text_rows[:2]
+            self.lengths = [first.lengths[rows], second.lengths[others]]
+            self._longer = int(self.lengths[1].sum() > self.lengths[0].sum())
+            self.blank = first.blank[rows] & second.blank[others]
+            self.cut = first.cut[rows] | second.cut[others]
+            self.words = first.words[rows] + second.words[others]
+            self.unknown = first.unknown[rows] + second.unknown[others]
 
     def __len__(self) -> int:
         return len(self.blank)
-
-    def _per_row(self, name: str) -> list[Array]:
-        values = [getattr(texts, name) for texts in self.encoded[: self._main]]
-        return [v[rows] for v, rows in zip(values, self.text_rows, strict=False)] or values
 
     def by_length(self, rows: Array) -> Array:
         """Sort rows by length. Pairs go by their longer side, with the rows of a text together."""
@@ -70,6 +69,9 @@ class Inputs:
 
     def batches(self, rows: Array, budget: int) -> Iterator[Array]:
         """Group rows so that each group, once padded, has about `budget` ids or is one row."""
+        if len(rows) == 1:
+            yield rows
+            return
         order = self.by_length(rows)
         stop = len(order)
         while stop:
@@ -121,15 +123,6 @@ def distinct(column: pa.Array) -> Distinct:
     return Distinct(coded.dictionary.take(to_arrow(used, used >= 0)), rows)
 
 
-def slices(texts: pa.Array, size: int) -> Iterator[pa.Array]:
-    """Cut a column into runs of rows that each hold about `size` bytes."""
-    if texts.nbytes + len(texts) * ROW_BYTES <= size:
-        yield texts
-        return
-    for start, stop in even_runs(_sizes(texts) + ROW_BYTES, size):
-        yield texts.slice(start, stop - start)
-
-
 def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
     def blank(texts: pa.Array) -> Array:
         return np.concatenate(
@@ -142,7 +135,7 @@ def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
 
 def pair_groups(sides: list[Distinct], size: int) -> Iterator[Array]:
     """Group rows by their longer side, charging for each of its texts once."""
-    sizes = [_sizes(side.texts)[side.rows] for side in sides]
+    sizes = [text_sizes(side.texts)[side.rows] for side in sides]
     longer = int(sizes[1].sum() > sizes[0].sum())
     order = sides[longer].rows.argsort(kind="stable")
     first = np.diff(sides[longer].rows[order], prepend=-1) != 0
@@ -156,21 +149,15 @@ def taken(side: Distinct, rows: Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)
 
 
-def _sizes(texts: pa.Array) -> Array:
-    _, starts, stops = byte_ranges(texts)
-    sizes: Array = stops - starts
-    return sizes
-
-
 def _encode(stream: Stream, texts: pa.Array) -> Encoded:
-    parts = slices(texts, 2 * SLICE_BYTES)
+    parts = slices(texts, stream.encoder.slice_bytes)
     return Encoded.join([stream.encoder.encode(part, stream.max_length) for part in parts])
 
 
 def _compared(tokenizer: Tokenizer, sides: list[Distinct]) -> Array:
     assert tokenizer.overlap
     features = np.empty((len(sides[0].rows), FEATURES), np.float32)
-    for rows in pair_groups(sides, 2 * SLICE_BYTES):
+    for rows in pair_groups(sides, SLICE_BYTES):
         parts = [distinct(taken(side, rows)) for side in sides]
         features[rows] = tokenizer.overlap.features(*map(list, zip(*parts, strict=True)))
     return features

@@ -9,10 +9,11 @@ import pyarrow as pa
 
 from scorer.arrays import Array, from_strings, to_arrow
 from scorer.errors import UsageError
-from scorer.labels import Label, Labels
+from scorer.kernels import kernel
+from scorer.labels import NO_CLASS, Label, Labels
 from scorer.modelfile import ModelFile
 
-NO_CLASS = -1
+NO_THRESHOLD = -1.0
 
 
 class Scores(NamedTuple):
@@ -85,35 +86,54 @@ class Decision:
 
     def choose(self, scores: Scores, labels: Labels) -> Outcome:
         """A label with a threshold wins if its probability reaches it, and otherwise cannot."""
-        merit = scores.probabilities
-        if self.thresholds:
-            merit = merit.copy()
-            for label, threshold in self.thresholds.items():
-                number = labels.number(label, "--threshold")
-                column = scores.probabilities[:, number]
-                merit[:, number] = column + np.where(column >= threshold, 2, -2)
-        rows, best = np.arange(len(merit)), merit.argmax(axis=1)
-        confidence = scores.probabilities[rows, best]
-        none = scores.blank | (confidence < self.min_confidence)
-        if self.thresholds:
-            none |= merit[rows, best] < 0
-        best[none] = NO_CLASS
+        limits = np.full(len(labels), NO_THRESHOLD, np.float32)
+        for label, threshold in self.thresholds.items():
+            limits[labels.number(label, "--threshold")] = threshold
+        classes, confidence = (
+            np.empty(len(scores.blank), np.int16),
+            np.empty(len(scores.blank), np.float32),
+        )
+        least = float(np.float32(self.min_confidence))
+        _choose(scores.probabilities, scores.blank, limits, least, classes, confidence)
         # A copy, so that an outcome does not keep unreported probabilities in memory.
         reported = (
             scores.probabilities if self.probabilities else scores.probabilities[:, :0].copy()
         )
-        return Outcome(best.astype(np.int16), confidence, scores.blank, reported, scores.escalated)
+        return Outcome(classes, confidence, scores.blank, reported, scores.escalated)
 
     def schema(self, file: ModelFile) -> pa.Schema:
         labels = file.manifest.labels
         types = [labels.array.type, *[pa.float32()] * (1 + len(labels) * self.probabilities)]
         return pa.schema(zip(self.names(file), [*types, pa.string()], strict=False))
 
-    def table(self, outcome: Outcome, file: ModelFile) -> pa.Table:
+    def table(self, outcome: Outcome, file: ModelFile, coded: bool = False) -> pa.Table:
+        """With `coded`, labels that are strings come dictionary-encoded."""
         classes, confidence, blank, probabilities, escalated = outcome
-        columns = [file.manifest.labels.array.take(to_arrow(classes, classes != NO_CLASS))]
-        columns += [to_arrow(values, ~blank) for values in (confidence, *probabilities.T)]
+        labels, scored = file.manifest.labels, ~blank
+        columns = [labels.of_classes(classes, coded), to_arrow(confidence, scored)]
+        if self.probabilities:
+            columns += [to_arrow(values, scored) for values in probabilities.T.copy()]
         if file.escalation:
             answerers = from_strings(file.answerers).cast(pa.string())
-            columns.append(answerers.take(to_arrow(escalated.view(np.int8), ~blank)))
+            columns.append(answerers.take(to_arrow(escalated.view(np.int8), scored)))
         return pa.Table.from_arrays(columns, self.names(file))
+
+
+@kernel
+def _choose(
+    probabilities: Array,
+    blank: Array,
+    limits: Array,
+    least: float,
+    classes: Array,
+    confidence: Array,
+) -> None:
+    for row in range(len(blank)):
+        best, most = 0, -np.inf
+        for label in range(len(limits)):
+            merit = np.float64(probabilities[row, label])
+            if limits[label] != NO_THRESHOLD:
+                merit += 2 if merit >= limits[label] else -2
+            best, most = label if merit > most else best, max(merit, most)
+        confidence[row] = probabilities[row, best]
+        classes[row] = NO_CLASS if blank[row] | (most < 0) | (confidence[row] < least) else best

@@ -16,10 +16,17 @@ def kernel(function: F, **options: Any) -> F:
     allocate: callers size the outputs, and nothing checks bounds. Hot loops index with
     `np.uintp(...)`, which spares Numba's check for a negative index.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", _nrt=False, **options)(function)
+    compiled = numba.njit(**{"nogil": True, "error_model": "numpy", "_nrt": False} | options)(
+        function
+    )
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(F, compiled)
+
+
+def brief_kernel(function: F) -> F:
+    """Compile a kernel that keeps the GIL, since it ends sooner than another thread would wake."""
+    return kernel(function, nogil=False)
 
 
 def reordering_kernel(function: F) -> F:

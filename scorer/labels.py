@@ -9,10 +9,11 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from scorer.arrays import from_strings
+from scorer.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError, listing
 
 Label: TypeAlias = str | int | float | bool
+NO_CLASS = -1
 
 
 def spelling(label: Label) -> str:
@@ -58,6 +59,15 @@ class Labels:
     @cached_property
     def array(self) -> pa.Array:
         return from_strings(self.names).cast(pa.type_for_alias(self.type))
+
+    def of_classes(self, classes: Array, coded: bool) -> pa.Array:
+        """Return each class's label, or null for NO_CLASS."""
+        if len(classes) == 1 and not coded and (number := classes.item()) != NO_CLASS:
+            return self.array.slice(number, 1)
+        codes = to_arrow(classes, classes != NO_CLASS)
+        if coded and self.type == "string":
+            return pa.DictionaryArray.from_arrays(codes, self.array, safe=False)
+        return self.array.take(codes)
 
     def match(self, labels: Iterable[Label]) -> list[int | None]:
         """Return each label's class. Aliases count only if they account for every label."""

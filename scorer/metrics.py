@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from scorer.arrays import Array
-from scorer.decision import NO_CLASS
+from scorer.labels import NO_CLASS
 
 CALIBRATION_BINS = 15
 

@@ -2,25 +2,29 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, from_strings, to_arrow
-from scorer.batching import PAIR_BYTES, SLICE_BYTES, Inputs, distinct, pair_groups, slices, taken
+from scorer.arrays import ROW_BYTES, Array, from_strings, slices, to_arrow
+from scorer.batching import Inputs, distinct, pair_groups, taken
 from scorer.decision import Decision, Scores
 from scorer.errors import ScoreError, UsageError
 from scorer.inmemory import text_columns
+from scorer.kernels import brief_kernel
 from scorer.modelfile import ModelFile, Name, open_model
 from scorer.parallel import ordered_map, usable_cores
 from scorer.runtime import Session, open_sessions
 from scorer.tables.reader import BATCH_BYTES
 
 AGREEMENT = 1e-4  # between the graph and PyTorch, whose sums round differently
+PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # of text, for one thread at a time
 GPU_BATCH_FACTOR = 32
 BYTES_PER_BATCH_ID = 512
+USUAL_DECISION = Decision()
 
 
 class Model:
@@ -57,7 +61,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<scorer.Model {self.file.name} on {self.device}>"
 
-    @property
+    @cached_property
     def batch_bytes(self) -> int:
         """How much of a file to take at once. A heavy model takes less, so a crash loses little."""
         manifest, most = self.manifest, BATCH_BYTES
@@ -78,7 +82,7 @@ class Model:
         `text` names a table's text column. The other keywords are `probabilities`, `thresholds`,
         `min_confidence` and `prefix`.
         """
-        chosen = Decision(**decision)
+        chosen = Decision(**decision) if decision else USUAL_DECISION
         columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
         labels = self.manifest.labels
         return chosen.table(chosen.choose(self.scores(columns, self.threads), labels), self.file)
@@ -106,37 +110,49 @@ class Model:
 
     def own_scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
         """Score without escalating."""
+        size = PART_BYTES
+        if len(columns) == 2:
+            sides = [distinct(column) for column in columns]
+            groups = list(pair_groups(sides, size))
+            parts = [[taken(side, rows) for side in sides] for rows in groups]
+            return self._all_of(parts, threads).take(np.concatenate(groups).argsort())
+        texts, rows = columns[0], None
+        if len(texts) == 1:
+            return self._run(columns)
+        if self.manifest.heavy:  # a repeated text is worth finding
+            texts, rows = distinct(texts)
+        size = min(size, max(MIN_PART_BYTES, (texts.nbytes + ROW_BYTES * len(texts)) // threads))
+        scores = self._all_of([[part] for part in slices(texts, size)], threads)
+        return scores if rows is None else scores.take(rows)
 
-        def work(part: list[pa.Array]) -> Scores:
-            return self._run(Inputs(self.manifest.tokenizer, part))
+    def _all_of(self, parts: list[list[pa.Array]], threads: int) -> Scores:
+        return Scores.join(list(ordered_map(self._run, parts, min(threads, len(parts)))))
 
-        def all_of(parts: list[list[pa.Array]]) -> Scores:
-            return Scores.join(list(ordered_map(work, parts, min(threads, len(parts)))))
+    def _run(self, columns: list[pa.Array]) -> Scores:
+        return self.infer(self.encode(columns))
 
-        if len(columns) == 1:
-            return all_of([[part] for part in slices(columns[0], SLICE_BYTES * self._scale)])
-        sides = [distinct(column) for column in columns]
-        groups = list(pair_groups(sides, PAIR_BYTES * self._scale))
-        scores = all_of([[taken(side, rows) for side in sides] for rows in groups])
-        return scores.take(np.concatenate(groups).argsort())
+    def encode(self, columns: list[pa.Array]) -> Inputs:
+        return Inputs(self.manifest.tokenizer, columns)
 
-    def _run(self, inputs: Inputs) -> Scores:
-        probabilities = np.zeros((len(inputs), len(self.manifest.labels)), np.float32)
-        budget = self.manifest.batch_ids * self._scale
+    def infer(self, inputs: Inputs) -> Scores:
+        manifest = self.manifest
+        probabilities = np.zeros((len(inputs), len(manifest.labels)), np.float32)
         grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
-        batches = list(grouped((~inputs.blank).nonzero()[0], budget))
+        batches = list(grouped((~inputs.blank).nonzero()[0], manifest.batch_ids * self._scale))
 
         def work(rows: Array) -> None:
             session = self._turns.get()
             try:
-                probabilities[rows] = _run_in_halves(session, inputs, rows)
+                _scatter(_run_in_halves(session, inputs, rows), rows, probabilities)
             finally:
                 self._turns.put(session)
 
-        # With a heavy model, even a small file is worth every core.
-        spread = min(self._callers, len(batches)) if self.manifest.heavy else 1
-        list(ordered_map(work, batches, max(1, spread)))
-        if self.manifest.precision == "fp16" and not np.isfinite(probabilities).all():
+        if len(batches) > 1 and manifest.heavy:  # then even a small file is worth every core
+            list(ordered_map(work, batches, min(self._callers, len(batches))))
+        else:
+            for rows in batches:
+                work(rows)
+        if manifest.precision == "fp16" and not np.isfinite(probabilities).all():
             raise ScoreError(f"{self.file.name} overflows in fp16; export it again in fp32.")
         counts = inputs.words, inputs.unknown
         return Scores(probabilities, inputs.blank, inputs.cut, *counts, np.zeros(len(inputs), bool))
@@ -144,7 +160,7 @@ class Model:
     def _probe(self, session: Session) -> None:
         """Warm a session up on the file's invented texts. Check their ids, and any fp32 results."""
         probes = self.manifest.probes
-        inputs = Inputs(self.manifest.tokenizer, [from_strings(texts) for texts in probes["texts"]])
+        inputs = self.encode([from_strings(texts) for texts in probes["texts"]])
         feed = inputs.feed(np.arange(len(inputs)))
         found, checks = session.run(feed), [(feed[k], v) for k, v in probes["inputs"].items()]
         if session.device == "cpu" and self.manifest.precision == "fp32":
@@ -177,3 +193,10 @@ def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
         if len(rows) == 1:
             raise
         return np.concatenate([_run_in_halves(session, inputs, h) for h in np.array_split(rows, 2)])
+
+
+@brief_kernel
+def _scatter(found: Array, rows: Array, probabilities: Array) -> None:
+    for at in range(len(rows)):
+        for label in range(probabilities.shape[1]):
+            probabilities[rows[at], label] = found[at, label]

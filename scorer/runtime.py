@@ -44,7 +44,7 @@ class Session:
 
     def run(self, feed: dict[str, Array]) -> Array:
         try:
-            probabilities: Array = self._session.run(None, feed)[0]
+            probabilities: Array = self._session.run(["probabilities"], feed)[0]
         except Exception as error:  # ONNX Runtime's exceptions share no narrower class
             if OUT_OF_MEMORY.search(str(error)):
                 raise MemoryError(f"{self.device} is out of memory") from error

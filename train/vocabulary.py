@@ -15,7 +15,7 @@ from scorer.batching import distinct
 from scorer.manifest import Stream, Tokenizer
 from scorer.text.characters import current_characters, fold
 from scorer.text.encoded import Encoder
-from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
+from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
 from scorer.text.sentences import Windows
 from scorer.text.tokens import Tokens, split
@@ -93,7 +93,7 @@ def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> N
     """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
     tokens, examples, counts = count_words(split(texts, current_characters()))
     if lead:
-        leading = tokens.leading(lead)
+        leading = _leading(tokens, lead)
         keys, uses = np.unique(leading.keys, return_counts=True)
         counts = np.zeros_like(counts)
         counts[tokens.keys[examples].searchsorted(keys)] = uses
@@ -119,6 +119,12 @@ def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> N
         recipe.max_piece,
         lead,
     )
+
+
+def _leading(tokens: Tokens, count: int) -> Tokens:
+    keys, offsets = tokens.keys.copy(), tokens.offsets.copy()
+    keep_leading(keys, offsets, count)
+    return tokens._replace(keys=keys[: offsets[-1]], offsets=offsets)
 
 
 def _count_repeats(keys: Array, min_count: int) -> tuple[Array, Array]:

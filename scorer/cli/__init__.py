@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from scorer import __version__
-from scorer.cli import embeddings, evaluate, export, info, predict, run, train
+from scorer.cli import bench, embeddings, evaluate, export, info, predict, run, train
 from scorer.errors import ScoreError, explain_os_error
 
 COMMANDS = {
@@ -21,6 +21,7 @@ COMMANDS = {
     "predict": predict,
     "embeddings": embeddings,
     "info": info,
+    "bench": bench,
 }
 INTERRUPTED = 130
 EXTRAS = {

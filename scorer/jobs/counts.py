@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scorer.arrays import Array
-from scorer.decision import NO_CLASS, Outcome, Scores
+from scorer.decision import Outcome, Scores
 from scorer.jobs.options import Options
+from scorer.labels import NO_CLASS
 from scorer.manifest import Manifest
 
 

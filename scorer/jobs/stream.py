@@ -46,8 +46,10 @@ def score_stream(
             scores = model.scores(rows.texts)
             outcome = options.choose(scores, labels)
             record = Record(digest, outcome, Counts.of(scores, outcome, rows.unmatched))
-        columns = [*rows.joined.columns, *options.table(record.outcome, model.file).columns]
-        results = pa.Table.from_arrays(columns, schema=layout.results)
+        results = options.table(record.outcome, model.file, writer.takes_codes)
+        if joined:
+            columns = [*rows.joined.columns, *results.columns]
+            results = pa.Table.from_arrays(columns, schema=layout.results)
         return writer.encode(batch, results), record, known is not None, batch.progress
 
     total, resumed = Counts(), 0

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scorer.decision import NO_CLASS
 from scorer.evaluation import (
     CLASS_FIGURES,
     TITLES,
@@ -17,6 +16,7 @@ from scorer.evaluation import (
     commonest_mistakes,
     notes,
 )
+from scorer.labels import NO_CLASS
 from scorer.manifest import Manifest
 from scorer.metrics import calibration, curve
 from scorer.publish import published
@@ -36,9 +36,7 @@ th, td { padding: .3em .8em; border-bottom: 1px solid #dde; text-align: left; ve
 td.number { text-align: right } td.text { overflow-wrap: anywhere; white-space: pre-wrap }
 .wide { overflow: auto; max-height: 80vh }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(320px, 1fr)); gap: 1.5em }
-figure { margin: 0 } figcaption { font-weight: 600 } text { font-size: 12px; fill: #555 }
-.grid { stroke: #e6e8ec } polyline { fill: none; stroke-width: 2 }
-.guide { stroke-dasharray: 4 4; stroke-width: 1.5 }
+figure { margin: 0 } figcaption { font-weight: 600 }
 .legend span { margin-right: 1em; font-size: 13px }
 .legend i { display: inline-block; width: 1em; height: .3em; margin: 0 .4em .2em 0 }
 """
@@ -160,7 +158,9 @@ def _training(manifest: Manifest) -> list[str]:
         span = max(0, min(values) - 0.02), max(values) + 0.02
         series.append(Series("epoch kept", [best, best], span, "guide"))
         x_range = 0.5, len(history) + 0.5
-        plots.append(plot(f"Training: {figure}", ("epoch", figure), series, x_range, span, True))
+        plots.append(
+            plot(f"Training: {figure}", ("epoch", figure), series, x_range, span, scale="whole")
+        )
     return plots
 
 
@@ -187,7 +187,7 @@ def _lengths(result: Evaluation, manifest: Manifest) -> list[str]:
         title = f"Lengths of {manifest.columns[stream.columns[0]]}"
         axes = f"{'words' if in_words else 'ids'} (last bar: or more)", "texts"
         series = [Series("", edges, counts, "bars"), marker]
-        plots.append(plot(title, axes, series, (0, edges[-1]), (0, top), True))
+        plots.append(plot(title, axes, series, (0, edges[-1]), (0, top), scale="whole"))
     return plots
 
 

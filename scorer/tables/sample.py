@@ -15,14 +15,18 @@ from scorer.tables.formats import open_reader
 from scorer.tables.reader import Reading
 from scorer.tables.view import View, open_join
 
-SAMPLE_BYTES = 2**26
+SAMPLE_BYTES = 2**24
 
 
 def read_sample(
-    path: str | os.PathLike[str], reading: Reading, asked: Sequence[str], manifest: Manifest
+    path: str | os.PathLike[str],
+    reading: Reading,
+    asked: Sequence[str],
+    manifest: Manifest,
+    rows: int = 2**20,
 ) -> list[pa.Array]:
-    """Return the model's columns from the first SAMPLE_BYTES of text, without the blank rows."""
-    parts, size = [], 0
+    """Return the model's columns from the file's first rows that are not blank."""
+    parts, size, count = [], 0, 0
     with open_reader(path, reading, asked or manifest.columns) as reader:
         view = View(reader, open_join(reading))
         names = view.find_texts(asked, manifest, manifest.label_column)
@@ -34,8 +38,9 @@ def read_sample(
                 )
             )
             parts.append([column.cast(pa.large_binary()).take(kept) for column in columns])
-            if (size := size + sum(column.nbytes for column in parts[-1])) > SAMPLE_BYTES:
+            size, count = size + sum(column.nbytes for column in parts[-1]), count + len(kept)
+            if size > SAMPLE_BYTES or count >= rows:
                 break
-    if not any(len(part[0]) for part in parts):
+    if not count:
         raise ScoreError(f"No row of {path} has any text; name the right column with --text.")
-    return [pa.concat_arrays(column) for column in zip(*parts, strict=True)]
+    return [pa.concat_arrays(column)[:rows] for column in zip(*parts, strict=True)]

@@ -40,6 +40,8 @@ def can_splice(layout: Layout) -> bool:
 
 
 class SpliceWriter(Writer):
+    takes_codes = True
+
     def __init__(self, file: BinaryIO, layout: Layout) -> None:
         super().__init__(file, layout)
         self.needs, self._schema = pa.schema([]), output_schema(layout)

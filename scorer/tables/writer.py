@@ -50,6 +50,7 @@ class Writer(ABC):
     """Writes rows and their results. Workers call `encode`; one thread calls `write` in order."""
 
     needs: pa.Schema  # the input columns that `encode` must be given
+    takes_codes = False  # whether it gains from dictionary-encoded predictions
 
     def __init__(self, file: BinaryIO, layout: Layout) -> None:
         self.file, self.layout = file, layout

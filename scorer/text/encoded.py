@@ -1,12 +1,12 @@
 """What every encoder gives the model: ids for each text."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.arrays import Array, offsets_of, to_arrow
-from scorer.kernels import kernel
+from scorer.kernels import brief_kernel
 from scorer.text.characters import Characters
 
 
@@ -39,15 +39,16 @@ class Encoded(NamedTuple):
 
     def padded(self, rows: Array, pad_id: int = 0) -> tuple[Array, Array]:
         """Return some texts as a matrix at least one id wide, and their lengths."""
-        starts = self.offsets[rows]
-        lengths = (self.offsets[rows + 1] - starts).astype(np.int32)
-        matrix = np.full((len(rows), lengths.max(initial=1)), pad_id, np.int32)
-        _copy_rows(self.ids, starts, lengths, matrix)
+        lengths = np.empty(len(rows), np.int32)
+        matrix = np.empty((len(rows), _measure(self.offsets, rows, lengths)), np.int32)
+        _copy_rows(self.ids, self.offsets, rows, pad_id, matrix)
         return matrix, lengths
 
 
 class Encoder(Protocol):
     """Turns texts into ids, in the same way for training and for scoring."""
+
+    slice_bytes: ClassVar[int]  # how much text it takes best at once
 
     @property
     def characters(self) -> Characters: ...
@@ -65,49 +66,20 @@ class Encoder(Protocol):
     def to_json(self) -> dict[str, Any]: ...
 
 
-def merge_distinct(
-    parts: list[tuple[Array, Array]], size: int, max_length: int, cut: Array
-) -> tuple[Array, Array]:
-    """Merge lists of ids and their offsets, text by text, leaving out 0 and repeats."""
-    ids = np.empty(sum(len(part) for part, _ in parts) + 1, np.int32)
-    offsets = np.zeros(len(cut) + 1, np.int64)
-    seen = np.zeros(size, np.uint8)
-    lists, bounds = zip(*parts, strict=True)
-    _merge_distinct(lists, bounds, max_length, seen, ids, offsets, cut)
-    return ids[: offsets[-1]], offsets
+@brief_kernel
+def _measure(offsets: Array, rows: Array, lengths: Array) -> int:
+    longest = 1
+    for at in range(len(rows)):
+        lengths[at] = length = offsets[rows[at] + 1] - offsets[rows[at]]
+        longest = max(longest, length)
+    return longest
 
 
-@kernel
-def _merge_distinct(
-    parts: tuple[Array, ...],
-    bounds: tuple[Array, ...],
-    max_length: int,
-    seen: Array,
-    ids: Array,
-    offsets: Array,
-    cut: Array,
-) -> None:
-    used = 0
-    for row in range(len(cut)):
-        start, stamp = used, row % 255 + 1
-        if row and stamp == 1:
-            for entry in range(len(seen)):
-                seen[entry] = 0
-        seen[0] = stamp
-        for part in range(len(parts)):
-            found = parts[part]
-            for at in range(bounds[part][row], bounds[part][row + 1]):
-                ids[np.uintp(used)] = entry = found[np.uintp(at)]
-                used += seen[np.uint32(entry)] != stamp
-                seen[np.uint32(entry)] = stamp
-        if used > start + max_length:
-            used, cut[row] = start + max_length, True
-        offsets[row + 1] = used
-
-
-@kernel
-def _copy_rows(ids: Array, starts: Array, lengths: Array, matrix: Array) -> None:
-    for row in range(len(starts)):
-        start = starts[row]
-        for column in range(lengths[row]):
-            matrix[row, column] = ids[np.uintp(start + column)]
+@brief_kernel
+def _copy_rows(ids: Array, offsets: Array, rows: Array, pad_id: int, matrix: Array) -> None:
+    for at in range(len(rows)):
+        text, line = ids[offsets[rows[at]] : offsets[rows[at] + 1]], matrix[at]
+        for column in range(len(text)):
+            line[column] = text[column]
+        for column in range(len(text), len(line)):
+            line[np.uintp(column)] = pad_id

@@ -1,11 +1,9 @@
 """Decode UTF-8 and fold it through the character table, straight from Arrow's buffers."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges
+from scorer.arrays import Array
 from scorer.kernels import inlined, kernel
 from scorer.text.characters import (
     CLASS_SHIFT,
@@ -15,35 +13,12 @@ from scorer.text.characters import (
     MARK,
     POINT_MASK,
     SPACE,
-    Characters,
 )
 
 BLANK = ord(" ")
 MAX_BYTES = 2**20  # of one text; tokenizing takes 20 times that in memory
 MAX_GROWTH = 6  # U+FDFA has 3 bytes and folds to 18 characters
 MAX_REORDER = 30  # Unicode's stream-safe limit on a run of marks; it keeps the time linear
-
-
-class Folded(NamedTuple):
-    characters: Array  # table entries: a space before each text, and two after the last
-    offsets: Array  # where the space before each text is, and the one after the last
-    cut: Array  # per text: it is longer than MAX_BYTES
-
-
-def fold_texts(texts: pa.Array, characters: Characters, keep_end: bool = False) -> Folded:
-    data, starts, stops = byte_ranges(texts)
-    cut = stops - starts > MAX_BYTES
-    if keep_end:
-        starts = np.maximum(starts, stops - MAX_BYTES)
-    else:
-        stops = np.minimum(stops, starts + MAX_BYTES)
-    size = int((stops - starts).sum()) + len(starts) + 2
-    offsets = np.zeros(len(starts) + 1, np.int64)
-    for room in (size + 256, size * MAX_GROWTH):
-        folded = np.empty(room, np.uint32)
-        if _fold_all(data, starts, stops, *characters.lookup, room - size, folded, offsets):
-            break
-    return Folded(folded[: offsets[-1] + 2], offsets, cut)
 
 
 def decoded(texts: pa.Array, keep_end: bool = False) -> list[str]:
@@ -126,23 +101,33 @@ def _fold(
 
 
 @kernel
-def _fold_all(
+def fold_texts(
     data: Array,
     starts: Array,
     stops: Array,
+    keep_end: bool,
     entries: Array,
     expansions: Array,
-    spare: int,
     folded: Array,
     offsets: Array,
-) -> bool:
-    used, limit = 0, spare
-    for row in range(len(starts)):
+    cut: Array,
+) -> int:
+    """Fold as many texts as fit, and return how many that is.
+
+    `folded` gets table entries, with a space before each text and two after the last, and `offsets`
+    gets the places of those spaces. `cut` marks the texts that are longer than MAX_BYTES.
+    """
+    limit, done = len(folded) - 2, 0
+    offsets[0] = 0
+    for row in range(min(len(starts), len(offsets) - 1)):
+        size, used = min(stops[row] - starts[row], MAX_BYTES), offsets[row]
+        if used + 1 + size > limit:
+            break
+        start = stops[row] - size if keep_end else starts[row]
         folded[used] = SPACE
-        limit += 1 + stops[row] - starts[row]
-        used = _fold(data, starts[row], stops[row], entries, expansions, folded, used + 1, limit)
+        used = _fold(data, start, start + size, entries, expansions, folded, used + 1, limit)
         if used < 0:
-            return False
-        offsets[row + 1] = used
-    folded[used] = folded[used + 1] = SPACE
-    return True
+            break
+        offsets[row + 1], cut[row], done = used, stops[row] - starts[row] > size, row + 1
+    folded[offsets[done]] = folded[offsets[done] + 1] = SPACE
+    return done

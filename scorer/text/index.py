@@ -19,21 +19,21 @@ class Index:
     """Distinct keys. The first has id 1, because 0 means unknown."""
 
     def __init__(self, keys: Array) -> None:
-        self._pilots = np.zeros(1 << (len(keys) // 4).bit_length(), np.uint16)
-        self._slots = np.zeros(len(keys) * 4 // 3 + 16, np.uint64)
-        buckets = (keys >> ID_BITS).astype(np.int64) & len(self._pilots) - 1
-        sizes = np.bincount(buckets, minlength=len(self._pilots))
+        self.pilots = np.zeros(1 << (len(keys) // 4).bit_length(), np.uint16)
+        self.slots = np.zeros(len(keys) * 4 // 3 + 16, np.uint64)
+        buckets = (keys >> ID_BITS).astype(np.int64) & len(self.pilots) - 1
+        sizes = np.bincount(buckets, minlength=len(self.pilots))
         members = np.sort(buckets << 32 | np.arange(len(keys))).astype(np.uint32)
         fullest_first = np.argsort(-sizes.astype(np.int16), kind="stable")
         if len(keys) > MAX_KEYS or not _place(
-            keys[members], members, offsets_of(sizes), fullest_first, self._pilots, self._slots
+            keys[members], members, offsets_of(sizes), fullest_first, self.pilots, self.slots
         ):
             raise ValueError("the vocabulary has repeated entries, or too many")
 
     def find(self, keys: Array) -> Array:
         """Return each key's id."""
         ids = np.empty(len(keys), np.int32)
-        _find(keys, self._pilots, self._slots, ids, np.empty(BLOCK, np.uint64))
+        find_ids(keys, self.pilots, self.slots, ids, np.empty(BLOCK, np.uint64))
         return ids
 
 
@@ -43,7 +43,7 @@ def _slot(key: np.uint64, pilot: int, size: int) -> np.uint64:
 
 
 @kernel
-def _find(keys: Array, pilots: Array, slots: Array, ids: Array, scratch: Array) -> None:
+def find_ids(keys: Array, pilots: Array, slots: Array, ids: Array, scratch: Array) -> None:
     """Arithmetic and loads have loops of their own: the one vectorizes, the other overlaps."""
     mask = np.uint64(len(pilots) - 1)
     for start in range(0, len(keys), BLOCK):

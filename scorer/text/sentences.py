@@ -1,5 +1,6 @@
 """Cut texts into sentences with NLTK's Punkt, whose parameters the model file holds."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -12,12 +13,17 @@ from scorer.arrays import Array, from_strings, offsets_of
 from scorer.text.characters import LOOKALIKES
 from scorer.text.folding import decoded
 
+PLAIN_END = re.compile(r"""([A-Za-z]{2,})\.(\s+[\w"]|"$)""")
 FIT_CHARACTERS = 4_000_000
-PLAIN = str.maketrans({odd: plain for odd, plain in LOOKALIKES.items() if not plain.isalpha()})
+PLAIN = {odd: plain for odd, plain in LOOKALIKES.items() if not plain.isalpha()}
+ODD = re.compile(f"[{''.join(PLAIN)}]")
 
 
 def _strings(texts: pa.Array) -> list[str]:
-    return [text if text.isascii() else text.translate(PLAIN) for text in decoded(texts)]
+    return [
+        text if text.isascii() else ODD.sub(lambda odd: PLAIN[odd[0]], text)
+        for text in decoded(texts)
+    ]
 
 
 @dataclass(frozen=True)
@@ -46,15 +52,31 @@ class Windows:
         )
 
     @cached_property
-    def _punkt(self) -> Any:
-        from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
+    def parameters(self) -> Any:
+        from nltk.tokenize.punkt import PunktParameters
 
         parameters = PunktParameters()
         parameters.abbrev_types = set(self.abbreviations)
         parameters.collocations = set(map(tuple, self.collocations))
         parameters.sent_starters = set(self.starters)
         parameters.ortho_context = _Orthography(self.orthography)
-        return PunktSentenceTokenizer(parameters)
+        return parameters
+
+    @cached_property
+    def _punkt(self) -> Any:
+        """Punkt, spared its slow test of a stop after an ordinary word, which always ends one."""
+        from nltk.tokenize.punkt import PunktSentenceTokenizer
+
+        punkt = PunktSentenceTokenizer(self.parameters)
+        doubtful = {*self.abbreviations, *(first for first, _ in self.collocations)}
+        slow_test = punkt.text_contains_sentbreak
+
+        def test(context: str) -> bool:
+            plain = PLAIN_END.match(context)
+            return bool(plain and plain[1].lower() not in doubtful) or slow_test(context)
+
+        punkt.text_contains_sentbreak = test
+        return punkt
 
     def sentences(self, texts: pa.Array) -> tuple[pa.Array, Array, Array]:
         """Return the kept sentences, where each text's begin, and which texts have more."""

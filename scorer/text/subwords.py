@@ -6,15 +6,15 @@ once, and because the library's own truncation takes quadratic time on two long 
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, offsets_of
+from scorer.arrays import Array, offsets_of, slices
 from scorer.kernels import kernel
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
@@ -33,6 +33,7 @@ class SubwordEncoder:
     unknown_id: int | None
     templates: list[list[list[int]]]  # for one text, and for a pair
     keep_end: bool
+    slice_bytes: ClassVar[int] = 2**18
 
     @cached_property
     def _split(self) -> Any:
@@ -61,7 +62,8 @@ class SubwordEncoder:
         self, sides: Sequence[tuple[pa.Array, Array]], max_length: int
     ) -> tuple[Encoded, Array]:
         """Return each row's ids, and their types. A side is distinct texts, and each row's text."""
-        texts = Encoded.join([self._whole(texts) for texts, _ in sides])
+        parts = (part for texts, _ in sides for part in slices(texts, self.slice_bytes))
+        texts = Encoded.join([self._whole(part) for part in parts])
         firsts = offsets_of(np.array([len(texts) for texts, _ in sides]))
         rows = np.stack([rows + first for (_, rows), first in zip(sides, firsts, strict=False)])
         template = np.array(self.templates[len(sides) - 1])
@@ -84,12 +86,12 @@ class SubwordEncoder:
         return Encoded(ids, offsets, words.blank, words.cut, np.diff(words.offsets), unknown)
 
     def to_json(self) -> dict[str, Any]:
-        stored = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        stored = {item.name: getattr(self, item.name) for item in fields(self)}
         return {"type": "subwords", **stored, "characters": self.characters.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        values = {name: stored[name] for name in cls.__dataclass_fields__}
+        values = {item.name: stored[item.name] for item in fields(cls)}
         values["characters"] = Characters.from_json(stored["characters"])
         return cls(**values)
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, offsets_of
+from scorer.arrays import Array, byte_ranges, spanned
 from scorer.kernels import inlined, kernel
 from scorer.text.characters import CODE_POINTS, KIND_SHIFT, POINT_MASK, SPACE, SYMBOL, Characters
-from scorer.text.folding import fold_texts
+from scorer.text.folding import MAX_BYTES, MAX_GROWTH, fold_texts
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # a letter between letters, and otherwise a symbol
@@ -19,7 +19,7 @@ BLOCK = 1024  # characters whose working values fit the first-level cache
 class Tokens(NamedTuple):
     """The tokens of many texts, end to end."""
 
-    characters: Array  # see `Folded`
+    characters: Array  # table entries, with a space before each text
     ends: Array  # where each token ends in `characters`
     keys: Array  # each token's 64-bit hash
     offsets: Array  # each text's first token, then the number of tokens
@@ -29,13 +29,6 @@ class Tokens(NamedTuple):
     def blank(self) -> Array:
         blank: Array = self.offsets[1:] == self.offsets[:-1]
         return blank
-
-    def leading(self, count: int) -> "Tokens":
-        """Keep the keys of each text's first tokens. The result cannot be spelled."""
-        counts = np.diff(self.offsets).clip(max=count)
-        offsets = offsets_of(counts)
-        kept = np.arange(offsets[-1]) + np.repeat(self.offsets[:-1] - offsets[:-1], counts)
-        return Tokens(self.characters[:0], self.ends[:0], self.keys[kept], offsets, self.cut)
 
     def spell(self, token: int) -> str:
         """Return a token's folded text."""
@@ -48,18 +41,27 @@ def split(
     texts: pa.Array, characters: Characters, deleted: str = "", keep_end: bool = False
 ) -> Tokens:
     """Tokenize an Arrow array of strings. A null or blank text has no tokens."""
-    folded, bounds, cut = fold_texts(texts, characters, keep_end)
-    if deleted:
-        gone = _marked(deleted).take(folded & POINT_MASK)
-        folded, bounds = folded[~gone], bounds - ranks(gone.nonzero()[0], bounds)
-    ends, keys = np.empty(len(folded), np.uint32), np.empty(len(folded), np.uint64)
-    count = _hash_tokens(folded, ends, keys, np.empty((2, BLOCK), np.uint64))
-    return Tokens(folded, ends[:count], keys[:count], ranks(ends[:count], bounds + 1), cut)
+    ranges, rows = byte_ranges(texts), len(texts)
+    offsets, cut = np.empty(rows + 1, np.int64), np.empty(rows, np.bool_)
+    size = min(spanned(*ranges[1:]), rows * MAX_BYTES) + rows + 2
+    for room in (size + 64, size * MAX_GROWTH):
+        folded, ends, keys = (
+            np.empty(room, np.uint32),
+            np.empty(room, np.uint32),
+            np.empty(room + 2 * BLOCK, np.uint64),
+        )
+        table = *characters.lookup, marked(deleted)
+        if tokenize(*ranges, keep_end, *table, folded, ends, keys, offsets, cut) == rows:
+            break
+    count = offsets[-1]
+    return Tokens(
+        folded[: ends[count - 1] if count else 0], ends[:count], keys[:count], offsets, cut
+    )
 
 
 @cache
-def _marked(characters: str) -> Array:
-    marks = np.zeros(CODE_POINTS, bool)
+def marked(characters: str) -> Array:
+    marks = np.zeros(CODE_POINTS if characters else 0, bool)
     marks[list(map(ord, characters))] = True
     return marks
 
@@ -67,7 +69,7 @@ def _marked(characters: str) -> Array:
 def ranks(values: Array, limits: Array) -> Array:
     """Count the values below each limit. Both are sorted, so one pass does it."""
     counts = np.empty(len(limits), np.int64)
-    _count_below(values, limits, counts)
+    count_below(values, limits, counts)
     return counts
 
 
@@ -96,6 +98,47 @@ def _kind(before: int, entry: int, after: int) -> int:
 
 
 @kernel
+def tokenize(
+    data: Array,
+    starts: Array,
+    stops: Array,
+    keep_end: bool,
+    entries: Array,
+    expansions: Array,
+    deleted: Array,
+    folded: Array,
+    ends: Array,
+    keys: Array,
+    offsets: Array,
+    cut: Array,
+) -> int:
+    """Fill the fields of `Tokens` for as many texts as fit `folded`, and return how many that is.
+
+    `keys` needs room for 2 * BLOCK more than `folded`.
+    """
+    rows = fold_texts(data, starts, stops, keep_end, entries, expansions, folded, offsets, cut)
+    bounds = offsets[: rows + 1]
+    if len(deleted):
+        _delete(deleted, folded, bounds)
+    count = _hash_tokens(folded[: bounds[rows] + 2], ends, keys, keys[-2 * BLOCK :])
+    for row in range(rows + 1):
+        bounds[row] += 1
+    count_below(ends[:count], bounds, bounds)
+    return rows
+
+
+@inlined
+def _delete(deleted: Array, folded: Array, bounds: Array) -> None:
+    used = start = 0
+    for row in range(1, len(bounds)):
+        for at in range(start, bounds[row]):
+            folded[np.uintp(used)] = entry = folded[np.uintp(at)]
+            used += not deleted[entry & POINT_MASK]
+        start, bounds[row] = bounds[row], used
+    folded[used] = folded[used + 1] = SPACE
+
+
+@kernel
 def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int:
     """Write each token's end and key, and return the number of tokens.
 
@@ -103,7 +146,7 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
     So it follows from one running XOR, and no loop has to branch on where a word ends, which
     cannot be predicted. The first inner loop vectorizes; the second only accumulates.
     """
-    terms, endings = scratch[0], scratch[1]
+    terms, endings = scratch[:BLOCK], scratch[BLOCK:]
     count, running = 0, np.uint64(0)
     for start in range(1, len(folded) - 2, BLOCK):
         block = folded[start - 1 : start + BLOCK + 2]
@@ -123,7 +166,7 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
 
 
 @kernel
-def _count_below(values: Array, limits: Array, counts: Array) -> None:
+def count_below(values: Array, limits: Array, counts: Array) -> None:
     count = 0
     for at in range(len(limits)):
         while count < len(values) and values[np.uintp(count)] < limits[at]:

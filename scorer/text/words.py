@@ -2,21 +2,21 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, from_strings, offsets_of, to_arrow
+from scorer.arrays import Array, from_strings, to_arrow
 from scorer.kernels import kernel
 from scorer.packing import pack, unpack, unpack_words
 from scorer.text.characters import Characters
-from scorer.text.encoded import Encoded, merge_distinct
+from scorer.text.encoded import Encoded
 from scorer.text.index import Index
 from scorer.text.sentences import Windows
-from scorer.text.tokens import Tokens, ranks, split
+from scorer.text.tokens import Tokens, split
+from scorer.text.urls import without_urls
 
-URL = r"(?i)(https?://|www\.)\S+"
 DROPPED = 0
 CACHE_WORDS = 2**18
 MAX_STEMMED = 40  # characters
@@ -55,16 +55,13 @@ class Rules:
         return str(_stemmer().stem(token)) if stems else token
 
     def tokens(self, texts: pa.Array, characters: Characters) -> tuple[Tokens, Array, Array]:
-        """Tokenize. Also return where each text's sentences begin, and which texts were cut."""
+        """Tokenize each sentence. Also return where each text's begin, and which have more."""
         if self.remove_urls:
-            import pyarrow.compute as pc
-
-            texts = pc.replace_substring_regex(texts.cast(pa.large_binary()), URL, " ")
+            texts = without_urls(texts)
         bounds, cut = np.arange(len(texts) + 1), np.zeros(len(texts), bool)
         if self.windows:
             texts, bounds, cut = self.windows.sentences(texts)
-        tokens = split(texts, characters, self.deleted, self.keep_end)
-        return tokens, bounds, cut | _any_between(tokens.cut, bounds)
+        return split(texts, characters, self.deleted, self.keep_end), bounds, cut
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +74,7 @@ class WordEncoder:
     forms: list[str]  # tokens that need no rule applied, such as every known form of a stem
     form_ids: Array
     _resolved: dict[int, int] = field(default_factory=dict, init=False, repr=False)
+    slice_bytes: ClassVar[int] = 2**19
 
     @property
     def size(self) -> int:
@@ -95,25 +93,17 @@ class WordEncoder:
         """A text with no word to give has one padding id, so that no model meets an empty one."""
         rules = self.rules
         tokens, bounds, cut = rules.tokens(texts, self.characters)
-        ids = self._ids(tokens)
-        starts = tokens.offsets[bounds]
-        unknown = np.diff(ranks((ids == self.size - 1).nonzero()[0], starts))
-        words = np.diff(starts - ranks((ids == DROPPED).nonzero()[0], starts))
-        if not rules.keep_unknown:
-            ids[ids == self.size - 1] = DROPPED
-
-        offsets = tokens.offsets
-        if rules.windows:
-            ids, offsets, clipped = _clip(ids, offsets, rules.windows.length, False, False)
-            offsets, cut = offsets[bounds], cut | _any_between(clipped, bounds)
-        if rules.distinct:
-            ids, offsets = merge_distinct([(ids, offsets)], self.size, len(ids), cut)
-        ids, offsets, clipped = _clip(ids, offsets, max_length, rules.keep_end, True)
-
-        blank = starts[1:] == starts[:-1]
-        if blank.any():  # the rules may have removed all that there was
+        found, rows = self._ids(tokens), len(texts)
+        ids, counts = np.empty(len(found) + rows + 1, np.int32), np.zeros((3, rows + 1), np.int64)
+        seen, blank = np.zeros(self.size * rules.distinct, np.int32), np.empty(rows, np.bool_)
+        window = rules.windows.length if rules.windows else len(found)
+        settings = self.size - 1, rules.keep_unknown, window, max_length, rules.keep_end
+        if _select(
+            found, tokens.offsets, tokens.cut, bounds, *settings, seen, ids, counts, blank, cut
+        ):
+            # The rules may have removed all that there was.
             blank[blank] = split(texts.take(to_arrow(blank.nonzero()[0])), self.characters).blank
-        return Encoded(ids, offsets, blank, cut | clipped, words, unknown)
+        return Encoded(ids[: counts[0, -1]], counts[0], blank, cut, counts[1, :-1], counts[2, :-1])
 
     def _ids(self, tokens: Tokens) -> Array:
         index, form_ids = self._index
@@ -156,41 +146,52 @@ class WordEncoder:
         )
 
 
-def _any_between(flags: Array, bounds: Array) -> Array:
-    return np.diff(offsets_of(flags)[bounds]) > 0
-
-
-def _clip(
-    ids: Array, bounds: Array, limit: int, keep_end: bool, pad: bool
-) -> tuple[Array, Array, Array]:
-    """Leave out dropped words, and keep at most `limit` of the others in each text."""
-    kept = np.empty(len(ids) + len(bounds), np.int32)
-    offsets, cut = np.zeros(len(bounds), np.int64), np.zeros(len(bounds) - 1, bool)
-    _write_clipped(ids, bounds, limit, keep_end, pad, kept, offsets, cut)
-    return kept[: offsets[-1]], offsets, cut
-
-
 @kernel
-def _write_clipped(
-    ids: Array,
+def _select(
+    found: Array,
+    sentences: Array,
+    sentence_cut: Array,
     bounds: Array,
-    limit: int,
+    unknown: int,
+    keep_unknown: bool,
+    window: int,
+    max_length: int,
     keep_end: bool,
-    pad: bool,
-    kept: Array,
-    offsets: Array,
+    seen: Array,
+    ids: Array,
+    counts: Array,
+    blank: Array,
     cut: Array,
-) -> None:
+) -> bool:
+    """Keep the ids that the model reads, and say whether any text has no token.
+
+    `counts` gets the offsets, words and unknown words of `Encoded`. `seen` is empty, unless a word
+    counts once.
+    """
+    any_blank = False
     for row in range(len(cut)):
-        start = used = offsets[row]
-        for at in range(bounds[row], bounds[row + 1]):
-            kept[np.uintp(used)] = ids[np.uintp(at)]
-            used += ids[np.uintp(at)] != DROPPED
-        cut[row] = used - start > limit
-        if cut[row] and keep_end:
-            for at in range(limit):
-                kept[start + at] = kept[used - limit + at]
-        if pad and used == start:
-            kept[used] = 0
-            used += 1
-        offsets[row + 1] = min(used, start + limit)
+        start = used = counts[0, row]
+        words = strangers = 0
+        for sentence in range(bounds[row], bounds[row + 1]):
+            first = used
+            for at in range(sentences[sentence], sentences[sentence + 1]):
+                ids[np.uintp(used)] = entry = found[np.uintp(at)]
+                words, strangers = words + (entry != DROPPED), strangers + (entry == unknown)
+                used += (entry != DROPPED) & (keep_unknown | (entry != unknown))
+            cut[row] |= sentence_cut[sentence] or used > first + window
+            used = min(used, first + window)
+        if len(seen):
+            stop, used = used, start
+            for at in range(start, stop):
+                ids[np.uintp(used)] = entry = ids[np.uintp(at)]
+                used += seen[np.uintp(entry)] <= row
+                seen[np.uintp(entry)] = row + 1
+        if used > start + max_length:
+            for at in range(max_length * keep_end):
+                ids[start + at] = ids[used - max_length + at]
+            used, cut[row] = start + max_length, True
+        ids[used] = 0
+        counts[0, row + 1], counts[1, row], counts[2, row] = max(used, start + 1), words, strangers
+        blank[row] = sentences[bounds[row]] == sentences[bounds[row + 1]]
+        any_blank |= blank[row]
+    return any_blank

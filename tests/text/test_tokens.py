@@ -1,5 +1,6 @@
 import re
 import unicodedata
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scorer.text import ngrams
 from scorer.text.characters import LETTER, MARK, SPACE, current_characters, fold, kind_of
+from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index
 from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
@@ -139,3 +142,24 @@ def test_ngram_encoder_equals_the_plain_one(texts, max_phrase, max_piece):
         ids = list(dict.fromkeys(keys.index(key) + 1 for key in found if key in keys))
         assert encoded.ids[encoded.offsets[row] : encoded.offsets[row + 1]].tolist() == ids[:9]
         assert (encoded.cut[row], encoded.blank[row]) == (len(ids) > 9, not tokens)
+
+
+@pytest.mark.parametrize("lead", [0, 3])
+def test_ngram_ids_do_not_depend_on_the_room_that_the_encoder_starts_with(
+    sentiment, monkeypatch, lead
+):
+    encoder = replace(sentiment.manifest.tokenizer.streams[0].encoder, lead=lead)
+    texts = [
+        "\ufdfa" * 300,
+        "good",
+        None,
+        "! " * 900,
+        "ab zq qz " * 90,
+        "x" * (MAX_BYTES + 1),
+        "end",
+    ]
+    alone = Encoded.join([encoder.encode(pa.array([text], pa.string()), 999) for text in texts])
+    monkeypatch.setattr(ngrams, "BLOCK_CHARACTERS", 8)
+    for found, expected in zip(encoder.encode(pa.array(texts), 999), alone, strict=True):
+        assert found.tolist() == expected.tolist()
+    assert alone.words.tolist() == [min(n, lead or n) for n in (901, 1, 0, 900, 270, 1, 1)]

@@ -1,11 +1,16 @@
 import json
+import re
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scorer.train.recipe import make_recipe
 from scorer.train.vocabulary import build_words
 
 from scorer.text import words as module
+from scorer.text.sentences import Windows
+from scorer.text.urls import URL, without_urls
 from scorer.text.words import WordEncoder
 
 TRAINING = "The dogs ran. It isn't well-known, running in 1999 is fun! See http://x.org/a now."
@@ -76,3 +81,31 @@ def test_only_new_words_are_stemmed_and_their_cache_is_bounded(monkeypatch):
     assert stemmed == ["runs"]
     read(encoder, "a b c d e f g h i j k l")
     assert len(encoder._resolved) <= 5
+
+
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from(["http", "HTTPS", "://", "wW", "w.", " ", "\n", "h", "é", "\x1a"])
+        ).map("".join)
+    )
+)
+def test_the_link_remover_equals_its_pattern(texts):
+    expected = [re.sub(URL, " ", text) for text in texts]
+    assert without_urls(pa.array([*texts, None], pa.string())).to_pylist() == [*expected, ""]
+
+
+@given(
+    st.lists(
+        st.sampled_from(
+            ["Dr", "no", "end", "A", "12", "The", ".", ". ", '." ', "? ", " ", "\n", "..", "-"]
+        ),
+        max_size=30,
+    )
+)
+def test_sentences_are_those_of_plain_punkt(parts):
+    from nltk.tokenize.punkt import PunktSentenceTokenizer
+
+    text, windows = "".join(parts), Windows(99, 9, ["dr"], [["no", "end"]], ["the"], {"the": 32})
+    expected = PunktSentenceTokenizer(windows.parameters).tokenize(text)
+    assert windows.sentences(pa.array([text]))[0].to_pylist() == expected
