@@ -24,6 +24,7 @@ def start() -> NoReturn:
     if sys.argv[1:2] not in (["train"], ["export"]) and not uses_ray:
         sys.meta_path.insert(0, _Unneeded())
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for PyTorch's large tensors
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # --threads says how many to use
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # it would ask the hub for one

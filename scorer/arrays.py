@@ -70,7 +70,19 @@ def offsets_of(lengths: Array) -> Array:
 
 def codes_of(column: pa.DictionaryArray) -> Array:
     """Return each row's position in the dictionary, or -1 for a null."""
+    if not column.indices.null_count:
+        return np.from_dlpack(column.indices).astype(np.int64)
     return np.from_dlpack(column.indices.cast(pa.int64()).fill_null(to_arrow(np.array([-1]))[0]))
+
+
+def renumbered(codes: Array) -> tuple[Array, Array]:
+    """Return the different codes in order, and each one's place among them. Codes start at -1."""
+    size = codes.max(initial=0) + 2
+    if size > 16 * len(codes) + 1024:
+        return np.unique(codes, return_inverse=True)
+    used = np.zeros(size, bool)
+    used[codes + 1] = True
+    return used.nonzero()[0] - 1, used.cumsum()[codes + 1] - 1
 
 
 def text_sizes(texts: pa.Array) -> Array:

@@ -6,7 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import ROW_BYTES, Array, codes_of, even_runs, slices, text_sizes, to_arrow
+from scorer.arrays import (
+    ROW_BYTES,
+    Array,
+    codes_of,
+    even_runs,
+    renumbered,
+    slices,
+    text_sizes,
+    to_arrow,
+)
 from scorer.manifest import Stream, Tokenizer
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
@@ -99,7 +108,7 @@ class Inputs:
         """Return the texts that rows have in a stream and, for pairs, which of them each has."""
         if not self.text_rows:
             return rows, None
-        texts, places = np.unique(self.text_rows[stream][rows], return_inverse=True)
+        texts, places = renumbered(self.text_rows[stream][rows])
         return texts, places.astype(np.int32)
 
     def feed(self, rows: Array) -> dict[str, Array]:
@@ -118,9 +127,11 @@ class Inputs:
 
 
 def distinct(column: pa.Array) -> Distinct:
-    coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    used, rows = np.unique(codes_of(coded), return_inverse=True)
-    return Distinct(coded.dictionary.take(to_arrow(used, used >= 0)), rows)
+    if not pa.types.is_dictionary(column.type):
+        coded = column.dictionary_encode("encode")
+        return Distinct(coded.dictionary, np.from_dlpack(coded.indices).astype(np.int64))
+    used, rows = renumbered(codes_of(column))
+    return Distinct(column.dictionary.take(to_arrow(used, used >= 0)), rows)
 
 
 def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:

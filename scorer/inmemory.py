@@ -16,12 +16,11 @@ BYTES = pa.large_binary()
 
 
 def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa.Array]:
-    if type(data) is list and data and type(data[0]) is str and len(manifest.columns) == 1:
-        with suppress(pa.ArrowException, UnicodeEncodeError):  # naming the type halves the time
-            return [pa.array(data, BYTES, from_pandas=True)]
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.DataFrame):
-        frame = data.rename(columns=str)
+        frame = (
+            data if all(type(name) is str for name in data.columns) else data.rename(columns=str)
+        )
         kind = pandas.api.types.infer_dtype
 
         def strings() -> list[str]:
@@ -41,13 +40,17 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
     listed_pairs = isinstance(data, list) and any(isinstance(row, tuple | list) for row in data[:1])
     if len(manifest.columns) == 2 or (listed_pairs and 2 in manifest.widths):
         pairs = list(data)
-        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        kinds = set(map(type, pairs))
+        if not all(issubclass(kind, tuple | list) for kind in kinds) or set(map(len, pairs)) - {2}:
             raise ScoreError("This model scores pairs; give a list of (text, text), or a table.")
         return [_column([pair[k] for pair in pairs], "data") for k in range(2)]
     return [_column([data] if isinstance(data, str | bytes) else data, "data")]
 
 
 def _column(values: Any, name: str) -> pa.Array:
+    if type(values) is list and values and type(values[0]) is str:
+        with suppress(pa.ArrowException, UnicodeEncodeError):  # naming the type halves the time
+            return pa.array(values, BYTES, from_pandas=True)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = values if hasattr(values, "__len__") else list(values)
         try:

@@ -110,25 +110,26 @@ class Model:
 
     def own_scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
         """Score without escalating."""
-        size = PART_BYTES
+        if len(columns[0]) == 1:
+            return self._run(columns)
         if len(columns) == 2:
             sides = [distinct(column) for column in columns]
-            groups = list(pair_groups(sides, size))
+            groups = list(pair_groups(sides, PART_BYTES // 2))
             parts = [[taken(side, rows) for side in sides] for rows in groups]
-            return self._all_of(parts, threads).take(np.concatenate(groups).argsort())
-        texts, rows = columns[0], None
-        if len(texts) == 1:
-            return self._run(columns)
-        if self.manifest.heavy:  # a repeated text is worth finding
-            texts, rows = distinct(texts)
-        size = min(size, max(MIN_PART_BYTES, (texts.nbytes + ROW_BYTES * len(texts)) // threads))
-        scores = self._all_of([[part] for part in slices(texts, size)], threads)
-        return scores if rows is None else scores.take(rows)
+            places = np.empty(len(columns[0]), np.int64)
+            places[np.concatenate(groups)] = np.arange(len(places))
+            return self._all_of(parts, threads).take(places)
+        share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
+        size = min(PART_BYTES, max(MIN_PART_BYTES, share))
+        return self._all_of([[part] for part in slices(columns[0], size)], threads)
 
     def _all_of(self, parts: list[list[pa.Array]], threads: int) -> Scores:
         return Scores.join(list(ordered_map(self._run, parts, min(threads, len(parts)))))
 
     def _run(self, columns: list[pa.Array]) -> Scores:
+        if self.manifest.heavy and len(columns) == 1 and len(columns[0]) > 1:
+            texts, rows = distinct(columns[0])  # a repeated text is worth finding
+            return self.infer(self.encode([texts])).take(rows)
         return self.infer(self.encode(columns))
 
     def encode(self, columns: list[pa.Array]) -> Inputs:

@@ -29,7 +29,7 @@ TINY = 1e-6  # keeps a text with no known id at the bias
 def _finish(sums: Tensor, squares: Tensor, bias: Tensor) -> Tensor:
     lengths = (squares.flatten() + TINY).sqrt()
     if len(bias) > 1:
-        return sums / lengths[:, None] + bias
+        return torch.addcmul(bias, sums, 1 / lengths[:, None])
     scores = sums.flatten() / lengths + bias  # ONNX Runtime is slow on a matrix one column wide
     return torch.stack([-scores, scores], dim=1)
 

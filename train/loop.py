@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 LBFGS_STEPS = 20  # in one epoch
 MIN_GAIN = 0.002  # the share by which the validation loss must fall for an epoch to count
+MIN_FALL = 2e-4  # and the amount
 MIN_STEPS = 400
 MAX_GRADIENT = 1.0
 WARM_UP = 0.1  # the share of a linear schedule over which the rate rises
@@ -32,11 +33,25 @@ SORTED_BATCHES = 50  # rows are sorted by length within runs of this many batche
 History = list[dict[str, float]]
 
 
+class _SquaredHinge(torch.autograd.Function):
+    """Written out, because with many classes autograd's temporaries take most of the time."""
+
+    @staticmethod
+    def forward(context: Any, scores: Tensor, classes: Tensor) -> Tensor:
+        own = (scores.gather(1, classes[:, None]) - 1).clamp(max=0)
+        context.misses = (scores + 1).relu_().scatter_(1, classes[:, None], own)
+        losses: Tensor = torch.linalg.vector_norm(context.misses, dim=1).square()
+        return losses
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return context.misses.mul_(2 * gradient[:, None]), None
+
+
 def squared_hinge(scores: Tensor, classes: Tensor) -> Tensor:
     """Each class against the rest. Two classes are one question, so it counts once."""
-    signs = 2 * torch.nn.functional.one_hot(classes, scores.shape[1]) - 1
-    losses = (1 - signs * scores).relu().square()
-    return losses.mean(1) if scores.shape[1] == 2 else losses.sum(1)
+    losses: Tensor = _SquaredHinge.apply(scores, classes)  # type: ignore[no-untyped-call]
+    return losses / 2 if scores.shape[1] == 2 else losses
 
 
 LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -148,7 +163,7 @@ class _Steps:
 def best_epoch(history: History) -> int:
     best, lowest = 0, math.inf
     for epoch, figures in enumerate(history, 1):
-        if figures["validation_loss"] < lowest * (1 - MIN_GAIN):
+        if figures["validation_loss"] < min(lowest * (1 - MIN_GAIN), lowest - MIN_FALL):
             best, lowest = epoch, figures["validation_loss"]
     return best
 

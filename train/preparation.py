@@ -20,6 +20,8 @@ from scorer.text.words import WordEncoder
 
 log = logging.getLogger(__name__)
 
+LARGE_BYTES = 2**26  # of text; building two such vocabularies at once takes gigabytes
+
 
 class Examples(NamedTuple):
     inputs: Inputs
@@ -63,7 +65,8 @@ def prepare(sources: Sources, recipe: Recipe) -> Prepared:
         )
 
     refits = recipe.refit and len(data.everything) > len(data.training)
-    stages = list(ordered_map(stage, [data.training, data.everything][: 1 + refits], 2))
+    threads = 1 if sum(texts.nbytes for texts in data.everything.texts) > LARGE_BYTES else 2
+    stages = list(ordered_map(stage, [data.training, data.everything][: 1 + refits], threads))
     if sources.vectors:
         stages = _with_vectors(stages, sources.vectors, recipe.seed)
         recipe = replace(recipe, embedding=stages[0].vectors[0].shape[1])

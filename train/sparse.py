@@ -3,9 +3,13 @@
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
+
+from scorer.arrays import Array
+from scorer.kernels import kernel
 
 
 class Bags:
@@ -22,13 +26,31 @@ class Bags:
 
     @cached_property
     def transposed(self) -> "Bags":
-        rows = torch.arange(len(self.lengths), dtype=self.ids.dtype, device=self.ids.device)
-        rows = rows.repeat_interleave(self.lengths)[self.ids.argsort(stable=True)]
-        return Bags(rows, self.ids.bincount(minlength=self.columns), len(self.lengths))
+        ids, lengths = self.ids.cpu().numpy(), self.lengths.cpu().numpy()
+        rows, counts = np.empty_like(ids), np.zeros(self.columns, np.int64)
+        _transpose(ids, lengths, rows, counts, np.empty_like(counts))
+        found = Bags(torch.from_numpy(rows), torch.from_numpy(counts), len(self.lengths))
+        return found.to(self.ids.device)
 
     def __matmul__(self, table: Tensor) -> Tensor:
         product: Tensor = _Product.apply(self, table)  # type: ignore[no-untyped-call]
         return product
+
+
+@kernel
+def _transpose(ids: Array, lengths: Array, rows: Array, counts: Array, places: Array) -> None:
+    """List each column's rows, and count them."""
+    for column in ids:
+        counts[column] += 1
+    used = 0
+    for column in range(len(counts)):
+        places[column], used = used, used + counts[column]
+    used = 0
+    for row in range(len(lengths)):
+        for column in ids[used : used + lengths[row]]:
+            rows[places[column]] = row
+            places[column] += 1
+        used += lengths[row]
 
 
 class _Product(torch.autograd.Function):

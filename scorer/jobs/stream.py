@@ -16,9 +16,11 @@ from scorer.modelfile import ModelFile
 from scorer.parallel import ordered_map
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
-from scorer.tables.reader import Chunk
+from scorer.tables.reader import BATCH_ROWS, Chunk
 from scorer.tables.view import View
 from scorer.tables.writer import Layout
+
+BATCH_RESULTS = 2**19  # cells
 
 Show = Callable[[float, int], None]  # takes the share of the file done, and its rows so far
 
@@ -53,6 +55,7 @@ def score_stream(
         return writer.encode(batch, results), record, known is not None, batch.progress
 
     total, resumed = Counts(), 0
+    view.reader.batch_rows = min(BATCH_ROWS, BATCH_RESULTS // len(layout.results))
     chunks = view.reader.chunks(view.wanted(list(writer.needs), texts), model.batch_bytes)
     try:
         with closing(ordered_map(work, enumerate(chunks), threads)) as finished:

@@ -75,6 +75,7 @@ class CsvReader(LineReader):
             ord(dialect.delimiter) if len(self.names) > 1 else NONE,  # one column may hold commas
             QUOTE if dialect.quotes else NONE,
             len(LINE.findall(above)) + 1,
+            self.batch_rows,
         ):
             self.check_sizes(records.widths, records.lines)
             good = records.widths == len(self.names)

@@ -75,7 +75,8 @@ class JsonReader(LineReader):
             yield partial(self._parse, block, wanted)
 
     def _blocks(self, size: int = BATCH_BYTES) -> Iterator[Block]:
-        for data, bounds, widths, lines, _, progress in scan(self.blocks(size), NONE, NONE, 1):
+        records = scan(self.blocks(size), NONE, NONE, 1, self.batch_rows)
+        for data, bounds, widths, lines, _, progress in records:
             self.check_sizes(widths, lines)
             bounds, braced = bounds.copy(), np.empty(len(bounds), bool)
             _trim(read_only(data), bounds, braced)

@@ -18,7 +18,7 @@ from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, UNTYPED, Batch, Chunk,
 from scorer.tables.writer import Layout, Writer
 
 FIRST_BATCH_ROWS = 8
-LARGE_DICTIONARY = 2**12  # bytes; with less, no cell can be long enough to matter
+MAX_DECODED = 2**27  # bytes that a batch may take if each row has a whole dictionary's text
 ROW_GROUP_BYTES = 2**25
 # Readers that find these keys take the columns from them, and would not see the new ones.
 SCHEMA_KEYS = (b"org.apache.spark.sql.parquet.row.metadata", b"avro.schema", b"iceberg.schema")
@@ -68,7 +68,7 @@ class ParquetReader(Reader):
             self._open(metadata=metadata, read_dictionary=coded) if coded else self.parquet
         ).reader
         stored_size = sum(chunk.total_uncompressed_size for chunk in chunks.values())
-        most = max(1, min(BATCH_ROWS, 2 * size * stored.num_rows // max(1, stored_size)))
+        most = max(1, min(self.batch_rows, 2 * size * stored.num_rows // max(1, stored_size)))
         rows = most if stored_size < size // 8 else min(most, FIRST_BATCH_ROWS)
         for batch in reader.iter_batches(rows, [group], leaves, use_threads=False):
             yield batch
@@ -101,7 +101,7 @@ def _only_in_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
     if chunk.physical_type != "BYTE_ARRAY" or not chunk.dictionary_page_offset:
         return False
     rest = chunk.total_compressed_size - (chunk.data_page_offset - chunk.dictionary_page_offset)
-    large = chunk.total_uncompressed_size - rest > LARGE_DICTIONARY
+    large = (chunk.total_uncompressed_size - rest) * min(chunk.num_values, BATCH_ROWS) > MAX_DECODED
     return bool(large and rest <= 3 * chunk.num_values + 2**14)
 
 
@@ -129,11 +129,16 @@ def output_schema(layout: Layout) -> pa.Schema:
     return pa.schema(fields, kept | layout.metadata)
 
 
+def repeating(schema: pa.Schema) -> list[str]:
+    """Name the columns that may gain from a dictionary. Probabilities would only take longer."""
+    return [field.name for field in schema if field.type != pa.float32()]
+
+
 class ParquetWriter(Writer):
     def __init__(self, file: BinaryIO, layout: Layout) -> None:
         super().__init__(file, layout)
         self.needs, self._schema = layout.kept(), output_schema(layout)
-        self._writer = pq.ParquetWriter(file, self._schema)
+        self._writer = pq.ParquetWriter(file, self._schema, use_dictionary=repeating(self._schema))
         self._held: list[pa.Table] = []
         self._held_bytes = 0
 

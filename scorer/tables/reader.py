@@ -45,6 +45,7 @@ class Reader(ABC):
 
     names: list[str]
     headed = False  # the names come from a first line
+    batch_rows = BATCH_ROWS  # at most
     bad_rows: dict[int, bytes] | None = None  # set it, and malformed rows go there by line
 
     def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:

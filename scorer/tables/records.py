@@ -7,7 +7,7 @@ import numpy as np
 
 from scorer.arrays import Array, read_only
 from scorer.kernels import inlined, kernel
-from scorer.tables.reader import BATCH_ROWS, MAX_BYTES
+from scorer.tables.reader import MAX_BYTES
 
 LF, CR, QUOTE = b'\n\r"'
 NONE = 256  # in place of a delimiter or quote: no byte equals it
@@ -25,18 +25,18 @@ class Records(NamedTuple):
 
 
 def scan(
-    blocks: Iterator[tuple[bytes, float]], delimiter: int, quote: int, line: int
+    blocks: Iterator[tuple[bytes, float]], delimiter: int, quote: int, line: int, most: int
 ) -> Iterator[Records]:
-    """Cut blocks into rows. The last block is empty."""
+    """Cut blocks into rows, `most` at a time. The last block is empty."""
     stoppers = np.isin(np.arange(256), [LF, CR, delimiter])
     data, wait = b"", 0
     for block, progress in blocks:
         data += block
         if block and len(data) < wait:
             continue
-        at, count = 0, BATCH_ROWS
-        while count == BATCH_ROWS:
-            found = np.empty((BATCH_ROWS, 5), np.int64)
+        at, count = 0, most
+        while count == most:
+            found = np.empty((most, 5), np.int64)
             count, at, line = _scan(
                 read_only(data), at, not block, delimiter, quote, stoppers, line, found
             )

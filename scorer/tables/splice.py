@@ -5,13 +5,14 @@ describes both. That keeps every type exactly, and costs far less than compressi
 """
 
 from collections import deque
+from functools import lru_cache
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from scorer.tables import thrift
-from scorer.tables.parquet import ParquetReader, output_schema
+from scorer.tables.parquet import ParquetReader, output_schema, repeating
 from scorer.tables.reader import Batch
 from scorer.tables.thrift import I32, I64, STRUCT, Struct, Value, items, struct_list
 from scorer.tables.writer import Layout, Writer
@@ -74,7 +75,7 @@ class SpliceWriter(Writer):
     def finish(self) -> None:
         assert not self._missing
         # An empty file with the output's columns supplies what the footer must say of the new ones.
-        blank = _footer(_in_memory(pa.Table.from_batches([], self._schema)), depth=0)
+        blank = _blank_footer(self._schema.serialize().to_pybytes())
         added = range(len(self._fields), len(self._schema))
         elements, _ = _columns(items(blank, FILE_SCHEMA), list(added))
         root = thrift.decode(items(self._footer, FILE_SCHEMA)[0])
@@ -138,11 +139,16 @@ def _footer(source: pa.NativeFile, depth: int = 99) -> Struct:
     return thrift.decode(source.read_at(size, end - size), depth)
 
 
+@lru_cache(maxsize=4)  # the files of a folder are mostly alike
+def _blank_footer(schema: bytes) -> Struct:
+    table = pa.Table.from_batches([], pa.ipc.read_schema(pa.py_buffer(schema)))
+    return _footer(_in_memory(table), depth=0)
+
+
 def _in_memory(table: pa.Table) -> pa.NativeFile:
-    """Encode results as one row group. Only labels repeat enough for a dictionary."""
+    """Encode results as one row group."""
     sink = pa.BufferOutputStream()
-    repeating = [field.name for field in table.schema if field.type != pa.float32()]
-    pq.write_table(table, sink, max(1, len(table)), use_dictionary=repeating)
+    pq.write_table(table, sink, max(1, len(table)), use_dictionary=repeating(table.schema))
     return pa.BufferReader(sink.getvalue())
 
 

@@ -34,6 +34,8 @@ class Encoded(NamedTuple):
 
     def selected(self, rows: Array) -> tuple[Array, Array]:
         """Return the ids of some texts, end to end, and their lengths."""
+        if np.array_equal(rows, np.arange(len(self.blank))):
+            return self.ids, self.lengths
         texts = pa.LargeListArray.from_arrays(to_arrow(self.offsets), to_arrow(self.ids))
         return np.from_dlpack(texts.take(to_arrow(rows)).flatten()).copy(), self.lengths[rows]
 
