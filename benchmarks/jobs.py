@@ -33,7 +33,7 @@ def altered(change: str, command: Command) -> Command:
         "sys.meta_path.insert(0, program._Unneeded()); from scorer.jobs import journal, stream;"
         f"{change}; program.start()"
     )
-    return [sys.executable, "-c", script, *command[1:]]
+    return [sys.executable, "-c", script, *command[len(SCORE) :]]
 
 
 def run(source: Path, output: Path, *options: str) -> Command:

@@ -9,6 +9,8 @@ from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 from inputs import made
 from models import exported, trained
@@ -16,8 +18,7 @@ from pretrained_peers import SST2
 from timing import SCORE, arguments, header, output_of, row, side_by_side
 
 PEERS = [sys.executable, Path(__file__).with_name("pretrained_peers.py")]
-ROWS = {"sentences": 2000, "reviews": 256}
-AGREEMENT_ROWS = {"sentences": 5000, "reviews": 1500}
+AGREEMENT_REVIEWS = 1500
 CASCADE_ROWS = 30_000
 
 
@@ -41,8 +42,13 @@ def speed(args: Namespace) -> None:
         "score fp32": ("score", exported("distilbert", "fp32", args)),
         "score int8": ("score", exported("distilbert", "int8", args)),
     }
-    for kind, rows in ROWS.items():
-        source, runs = made(kind, rows, args.data, args.work), {name: [] for name in ways}
+    sources = {
+        "sentences as written": _sentences(args),
+        "recombined sentences": made("sentences", 2000, args.data, args.work),
+        "reviews": made("reviews", 256, args.data, args.work),
+    }
+    for kind, source in sources.items():
+        rows, runs = pq.read_metadata(source).num_rows, {name: [] for name in ways}
         for turn in range(args.runs):
             for name, (way, model) in ways.items():
                 if not (turn and "pipeline" in way):  # these take minutes
@@ -54,6 +60,12 @@ def speed(args: Namespace) -> None:
             row(name, f"{rows / seconds:.1f}", f"{whole:.1f}", f"{difference:.1e}")
 
 
+def _sentences(args: Namespace) -> Path:
+    parts = [pyarrow.csv.read_csv(args.data / "reviews" / f"{n}.csv") for n in ("train", "test")]
+    pq.write_table(pa.concat_tables(parts), args.work / "sentences.parquet")
+    return args.work / "sentences.parquet"
+
+
 def _positive(results: dict) -> np.ndarray:
     confidence = np.array(results["confidence"])
     return np.where(np.array(results["prediction"]) == "POSITIVE", confidence, 1 - confidence)
@@ -61,14 +73,14 @@ def _positive(results: dict) -> np.ndarray:
 
 def agreement(args: Namespace) -> None:
     header("int8 against fp32", "Rows", "Same labels", "Mean difference", "Largest")
-    for kind, rows in AGREEMENT_ROWS.items():
-        source = made(kind, rows, args.data, args.work)
+    reviews = made("reviews", AGREEMENT_REVIEWS, args.data, args.work)
+    for kind, source in {"sentences as written": _sentences(args), "reviews": reviews}.items():
         full, low = (
             _positive(timed("score", exported("distilbert", p, args), source, args.work / "out")[2])
             for p in ("fp32", "int8")
         )
         same, apart = np.mean((full > 0.5) == (low > 0.5)), abs(full - low)
-        row(kind, f"{rows:,}", f"{same:.2%}", f"{apart.mean():.4f}", f"{apart.max():.2f}")
+        row(kind, f"{len(full):,}", f"{same:.2%}", f"{apart.mean():.4f}", f"{apart.max():.2f}")
 
 
 def cascade(args: Namespace) -> None:

@@ -77,6 +77,37 @@ def plain_onnx(model: str, source: str, output: str) -> None:
     timed(predict, source, output, sort=False)
 
 
+def tuned(model: str, source: str, output: str, batch: str, device: str, precision: str) -> None:
+    """Fused attention, rows sorted by their number of tokens, and one wait for the device."""
+    import torch
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    kind = torch.float16 if precision == "fp16" else torch.float32
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype=kind).to(
+        device
+    )
+
+    @torch.inference_mode()
+    def predict(texts: list[str]) -> list[dict]:
+        ids = tokenizer(
+            texts, truncation=True, return_attention_mask=False, return_token_type_ids=False
+        )["input_ids"]
+        order, logits = np.argsort([len(row) for row in ids]), []
+        for start in range(0, len(ids), int(batch)):
+            rows = [ids[row] for row in order[start : start + int(batch)]]
+            padded = np.full((len(rows), len(rows[-1])), tokenizer.pad_token_id)
+            for at, row in enumerate(rows):
+                padded[at, : len(row)] = row
+            inputs = torch.from_numpy(padded).to(device, non_blocking=True)
+            logits.append(network(inputs, inputs != tokenizer.pad_token_id).logits)
+        best, classes = torch.cat(logits).float().softmax(1).cpu()[order.argsort()].max(1)
+        pairs = zip(classes.tolist(), best.tolist(), strict=True)
+        return [{"label": network.config.id2label[k], "score": p} for k, p in pairs]
+
+    timed(predict, source, output, sort=False)
+
+
 def score(model: str, source: str, output: str) -> None:
     import scorer
 

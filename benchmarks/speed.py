@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from inputs import made, repeated
+from models import trained
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 PEERS = [sys.executable, Path(__file__).with_name("peers.py")]
@@ -77,6 +78,24 @@ def memory(args: Namespace) -> None:
         row(kind, f"{small:.0f}", f"{large:.0f}", f"{long / short:.1f}")
 
 
+def threads(args: Namespace) -> None:
+    header("Seconds", "One thread", "Two", "Gain")
+    cases = {
+        kind: scorers(args, made(kind, rows, args.data, args.work))["score"]
+        for kind, rows in SIZES.items()
+    }
+    reviews = made("reviews", 30_000, args.data, args.work)
+    cases["reviews, imdb-lstm"] = [
+        *scorers(args, reviews)["score"],
+        "-m",
+        trained("imdb-lstm", args),
+    ]
+    for name, command in cases.items():
+        commands = {count: [*command, f"--threads={count}"] for count in "12"}
+        one, two = side_by_side(commands, args.runs, args.work / "out").values()
+        row(name, one, two, f"{one.seconds / two.seconds:.2f}x")
+
+
 def start(args: Namespace) -> None:
     commands: dict[str, Command] = {
         "score run, 10 rows": scorers(args, made("reviews", 10, args.data, args.work))["score"],
@@ -89,7 +108,7 @@ def start(args: Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (training, scoring, memory, start)}
+    parts = {part.__name__: part for part in (training, scoring, memory, threads, start)}
     args = arguments(__doc__, [*parts, "tfidf"])  # the last adds that slow peer to `scoring`
     for name, command in trainers(args).items():
         if not model(args, name).exists():

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-SCORE = [str(Path(sys.executable).with_name("score"))]
+SCORE = [sys.executable, "-m", "scorer"]
 
 Command = list[str | Path]
 

@@ -17,9 +17,10 @@ from scorer.train.training import choose_device, train
 
 from scorer.arrays import Array, from_strings
 from scorer.batching import Inputs
+from scorer.engine import AGREEMENT
 from scorer.errors import ScoreError
 from scorer.manifest import Manifest
-from scorer.model import AGREEMENT, Model
+from scorer.model import Model
 from scorer.modelfile import parse_model
 from scorer.publish import published
 

@@ -1,7 +1,6 @@
 """Views between Arrow and NumPy. Arrow's own conversions import pandas, which takes 0.3 s."""
 
 from functools import cache
-from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
 WIDE_OFFSETS = (pa.large_string().id, pa.large_binary().id)
 
 
@@ -83,23 +81,3 @@ def renumbered(codes: Array) -> tuple[Array, Array]:
     used = np.zeros(size, bool)
     used[codes + 1] = True
     return used.nonzero()[0] - 1, used.cumsum()[codes + 1] - 1
-
-
-def text_sizes(texts: pa.Array) -> Array:
-    _, starts, stops = byte_ranges(texts)
-    sizes: Array = stops - starts
-    return sizes
-
-
-def slices(texts: pa.Array, size: int) -> list[pa.Array]:
-    """Cut a column into runs of rows that each hold about `size` bytes."""
-    if len(texts) < 2 or texts.nbytes + len(texts) * ROW_BYTES <= size:
-        return [texts]
-    return [texts[start:stop] for start, stop in even_runs(text_sizes(texts) + ROW_BYTES, size)]
-
-
-def even_runs(sizes: Array, size: int) -> list[tuple[int, int]]:
-    """Cut items into runs whose sizes add up to about `size`. No item may have size 0."""
-    before = offsets_of(sizes)
-    marks = np.linspace(0, before[-1], before[-1] // size + 2)
-    return list(pairwise(sorted(set(before.searchsorted(marks).tolist())))) or [(0, 0)]

@@ -6,17 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import (
-    ROW_BYTES,
-    Array,
-    codes_of,
-    even_runs,
-    renumbered,
-    slices,
-    text_sizes,
-    to_arrow,
-)
+from scorer.arrays import Array, codes_of, renumbered, to_arrow
 from scorer.manifest import Stream, Tokenizer
+from scorer.slicing import ROW_BYTES, even_runs, slices, text_sizes
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.overlap import FEATURES
@@ -128,6 +120,8 @@ class Inputs:
 
 def distinct(column: pa.Array) -> Distinct:
     if not pa.types.is_dictionary(column.type):
+        if len(column) == 1:
+            return Distinct(column, np.zeros(1, np.int64))
         coded = column.dictionary_encode("encode")
         return Distinct(coded.dictionary, np.from_dlpack(coded.indices).astype(np.int64))
     used, rows = renumbered(codes_of(column))
@@ -167,8 +161,9 @@ def _encode(stream: Stream, texts: pa.Array) -> Encoded:
 
 def _compared(tokenizer: Tokenizer, sides: list[Distinct]) -> Array:
     assert tokenizer.overlap
+    if sum(side.texts.nbytes for side in sides) <= SLICE_BYTES:
+        return tokenizer.overlap.features(sides)
     features = np.empty((len(sides[0].rows), FEATURES), np.float32)
     for rows in pair_groups(sides, SLICE_BYTES):
-        parts = [distinct(taken(side, rows)) for side in sides]
-        features[rows] = tokenizer.overlap.features(*map(list, zip(*parts, strict=True)))
+        features[rows] = tokenizer.overlap.features([distinct(taken(side, rows)) for side in sides])
     return features

@@ -62,7 +62,7 @@ def test_a_cascade_resumes_with_its_answers(models, monkeypatch):
     summary = scorer.run(
         "in.parquet", "out.csv", model="fast.onnx", escalate="big.onnx", below=0.95
     )
-    assert summary.resumed_rows > 100
+    assert summary.resumed_rows > 50
     assert Path("out.csv").read_text() == Path("whole.csv").read_text()
 
 

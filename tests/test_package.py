@@ -10,7 +10,18 @@ from scorer.train.recipe import NAMES
 
 from scorer.cli import COMMANDS
 
-HEAVY = ("torch", "onnx", "onnxscript", "nltk", "pandas", "scipy", "ray", "xlsxwriter")
+HEAVY = (
+    "torch",
+    "onnx",
+    "onnxscript",
+    "nltk",
+    "pandas",
+    "scipy",
+    "ray",
+    "xlsxwriter",
+    "tokenizers",
+    "transformers",
+)
 
 
 def python(*arguments, **options):

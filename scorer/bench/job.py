@@ -42,9 +42,9 @@ class Job:
     def stages(self, model: Model, seconds: float) -> dict[str, float]:
         """Return each stage's microseconds for a row. The model must have one thread."""
         self._spent.clear()
-        for part in filter(None, (model, model.second)):
-            timed = {"encode": partial(self._timed, "tokenize", part.encode)}
-            vars(part).update(timed, infer=partial(self._timed, "model", part.infer))
+        for engine in (part.engine for part in (model, model.second) if part):
+            timed = {"encode": partial(self._timed, "tokenize", engine.encode)}
+            vars(engine).update(timed, infer=partial(self._timed, "model", engine.infer))
         started = time.perf_counter()
         rows = self.rate(model, seconds) * (total := time.perf_counter() - started)
         spent = {name: self._spent[name] for name in ("read", "tokenize", "model")}

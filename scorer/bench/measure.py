@@ -13,7 +13,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from scorer.arrays import text_sizes
 from scorer.bench import machine
 from scorer.bench.baseline import ROUNDS, Report, noise_of
 from scorer.bench.generated import write_generated
@@ -26,6 +25,7 @@ from scorer.modelfile import ModelFile
 from scorer.parallel import usable_cores
 from scorer.places import place_of
 from scorer.runtime import count_gpus
+from scorer.slicing import text_sizes
 from scorer.tables.sample import read_sample
 from scorer.text.folding import decoded
 

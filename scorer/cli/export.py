@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from scorer.cli import options
-from scorer.errors import UsageError
+from scorer.errors import ScoreError, UsageError
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +38,8 @@ def execute(arguments: argparse.Namespace) -> None:
     is_checkpoint = source.is_file() or (source.suffix == ".pt" and not source.is_dir())
     if source.resolve() == arguments.output.resolve():
         raise UsageError("The model would replace the checkpoint; change -o.")
+    if arguments.source.startswith((".", "/")) and not source.exists():
+        raise ScoreError(f"There is no checkpoint or folder {arguments.source}; check the name.")
     if len(arguments.text) > 2:
         raise UsageError("Give --text once, or twice for pairs.")
     if is_checkpoint and arguments.labels:

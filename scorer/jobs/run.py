@@ -190,9 +190,13 @@ def _remove_drafts(pending: list[Pending]) -> None:
 def _score_here(pending: list[Pending], worker: Worker, show: Show) -> Iterator[Result]:
     threads = worker.options.threads or worker.model.threads
     small = [item for item in pending if item.size < SMALL_FILE and len(pending) >= 2 * threads]
-    yield from ordered_map(
-        lambda item: worker.score(item.ledger, 1), small, threads if small else 1
-    )
+    try:
+        yield from ordered_map(
+            lambda item: worker.score(item.ledger, 1), small, threads if small else 1
+        )
+    except BaseException:
+        worker.stopped = True
+        raise
 
     def scaled(size: int, share: float, rows: int) -> None:
         show(share * size, rows)

@@ -40,6 +40,7 @@ class Worker:
         """`alone` says that the run has one file, which must then have a row to score."""
         self.model, self.options, self.alone = model, options, alone
         self.fingerprint, self.join = options.fingerprint(), open_join(options)
+        self.stopped = False  # the run is over, and no longer holds the output's lock
 
     def score(self, ledger: Ledger, threads: int, show: Show = lambda share, rows: None) -> Result:
         """Report a file's own failure as its result, so that it does not stop the others."""
@@ -74,6 +75,8 @@ class Worker:
             target = file, parse_name(output.name)
             view = View(reader, self.join)
             counts, resumed = score_stream(view, model, options, journal, target, threads, show)
+            if self.stopped:
+                raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
                 raise ScoreError(f"{source} changed while it was read; run this again.")
             if problem := counts.tripped_gate(model.manifest, options):

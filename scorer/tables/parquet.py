@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scorer.arrays import byte_ranges, codes_of, even_runs
+from scorer.arrays import byte_ranges, codes_of
 from scorer.columns import as_text, is_string
 from scorer.errors import ScoreError
 from scorer.places import Place
+from scorer.slicing import even_runs
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, UNTYPED, Batch, Chunk, Reader, Reading
 from scorer.tables.writer import Layout, Writer
 

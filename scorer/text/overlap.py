@@ -3,6 +3,7 @@
 It counts shared terms whether or not the model has met them, so it carries over to new topics.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, to_arrow
+from scorer.arrays import Array
 from scorer.kernels import kernel
 from scorer.packing import pack, unpack
 from scorer.text.characters import Characters
 from scorer.text.index import Index
 from scorer.text.ngrams import PHRASE_FACTOR, PIECE_FACTOR
-from scorer.text.tokens import Tokens, scramble, split, token_start
+from scorer.text.tokens import GOLDEN, Tokens, scramble, split, token_start
 
 STEM = 5  # a word's first characters stand in for its stem, in any language
 KINDS = 3  # of term: stems, words, and pairs of stems
@@ -46,13 +47,13 @@ def term_keys(tokens: Tokens) -> list[Array]:
 
 def distinct_terms(keys: Array, bounds: Array) -> tuple[Array, Terms]:
     """Return the different keys, and each text's terms as positions in them, with weight 1."""
-    coded = to_arrow(keys).dictionary_encode()
-    ids, positions, counts = (np.empty(len(keys), np.int32) for _ in range(3))
-    offsets, places = np.zeros(len(bounds), np.int64), np.full(len(coded.dictionary), -1)
-    _collect(np.from_dlpack(coded.indices), bounds, places, ids, positions, counts, offsets)
+    ids, positions, counts, places = np.empty((4, len(keys)), np.int32)
+    offsets, different = np.zeros(len(bounds), np.int64), np.empty_like(keys)
+    slots = np.zeros(2 << len(keys).bit_length(), np.int32)
+    count = _collect(keys, bounds, slots, different, places, ids, positions, counts, offsets)
     used = offsets[-1]
     terms = Terms(ids[:used], positions[:used], np.ones(used, np.float32), counts[:used], offsets)
-    return np.from_dlpack(coded.dictionary).copy(), terms
+    return different[:count], terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +66,9 @@ class Overlap:
     def _index(self) -> Index:
         return Index(self.keys)
 
-    def features(self, texts: list[pa.Array], rows: list[Array]) -> Array:
-        """Compare pairs. Each side has distinct `texts`, and `rows` that point into them."""
+    def features(self, sides: Sequence[tuple[pa.Array, Array]]) -> Array:
+        """Compare pairs. A side is distinct texts, and each row's text."""
+        texts, rows = zip(*sides, strict=True)
         tokens = split(
             pa.concat_arrays([t.cast(pa.large_binary()) for t in texts]), self.characters
         )
@@ -112,24 +114,34 @@ def _stem_keys(characters: Array, ends: Array, keys: Array) -> None:
 
 @kernel
 def _collect(
-    codes: Array,
+    keys: Array,
     bounds: Array,
+    slots: Array,
+    different: Array,
     places: Array,
     ids: Array,
     positions: Array,
     counts: Array,
     offsets: Array,
-) -> None:
-    used = 0
+) -> int:
+    """Fill the fields of `Terms`, and return how many keys differ. `slots` is a hash table."""
+    used, count, mask = 0, 0, np.uint64(len(slots) - 1)
     for text in range(len(bounds) - 1):
         for at in range(bounds[text], bounds[text + 1]):
-            code = codes[at]
+            slot = keys[at] * GOLDEN >> np.uint64(32) & mask
+            while slots[slot] and different[slots[slot] - 1] != keys[at]:
+                slot = slot + np.uint64(1) & mask
+            if not slots[slot]:
+                different[count], places[count] = keys[at], -1
+                slots[slot] = count = count + 1
+            code = slots[slot] - 1
             if places[code] < offsets[text]:
                 places[code], ids[used] = used, code
                 positions[used], counts[used] = at - bounds[text], 0
                 used += 1
             counts[places[code]] += 1
         offsets[text + 1] = used
+    return count
 
 
 @kernel

@@ -1,5 +1,6 @@
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import duckdb
@@ -220,3 +221,28 @@ def test_an_output_in_the_old_format_is_reported_and_pruned(nightly):
 def test_a_name_that_is_not_utf8_is_scored(nightly):
     Path(os.fsdecode(b"in/caf\xe9.csv")).write_text("text\nfine\n")
     assert nightly().json["rows"] == 34
+
+
+def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
+    Path("in").mkdir()
+    for number in range(4):
+        pq.write_table(data.invent(1 + number), f"in/{number}.parquet")
+    model, began, over = scorer.load(threads=2), threading.Event(), threading.Event()
+    real, workers = model.scores, set()
+
+    def scores(texts):
+        workers.add(threading.current_thread())
+        if len(texts[0]) == 1:
+            began.wait(10)
+            raise KeyboardInterrupt
+        began.set()
+        over.wait(10)
+        return real(texts)
+
+    monkeypatch.setattr(model, "scores", scores)
+    with pytest.raises(KeyboardInterrupt):
+        scorer.run("in", "out", model=model)
+    over.set()
+    for worker in list(workers):
+        worker.join()
+    assert list(Path("out").glob("*")) == []

@@ -35,4 +35,6 @@ def test_compiled_features_equal_the_plain_ones(firsts, seconds):
     rows = [grid.ravel() for grid in np.indices((len(firsts), len(seconds)))]
     texts = [pa.array(map(" ".join, side)) for side in (firsts, seconds)]
     expected = [plain_features(firsts[a], seconds[b]) for a, b in zip(*rows, strict=True)]
-    np.testing.assert_allclose(overlap.features(texts, rows), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        overlap.features(list(zip(texts, rows, strict=True))), expected, atol=1e-6
+    )
