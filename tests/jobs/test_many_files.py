@@ -224,9 +224,9 @@ def test_a_name_that_is_not_utf8_is_scored(nightly):
 
 
 def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
-    Path("in").mkdir()
+    Path("few").mkdir()
     for number in range(4):
-        pq.write_table(data.invent(1 + number), f"in/{number}.parquet")
+        pq.write_table(data.invent(1 + number), f"few/{number}.parquet")
     model, began, over = scorer.load(threads=2), threading.Event(), threading.Event()
     real, workers = model.scores, set()
 
@@ -241,8 +241,8 @@ def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
 
     monkeypatch.setattr(model, "scores", scores)
     with pytest.raises(KeyboardInterrupt):
-        scorer.run("in", "out", model=model)
+        scorer.run("few", "out", model=model)
     over.set()
-    for worker in list(workers):
-        worker.join()
+    for thread in list(workers):
+        thread.join()
     assert list(Path("out").glob("*")) == []
