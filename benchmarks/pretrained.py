@@ -73,8 +73,17 @@ def _positive(results: dict) -> np.ndarray:
 
 def agreement(args: Namespace) -> None:
     header("int8 against fp32", "Rows", "Same labels", "Mean difference", "Largest")
-    reviews = made("reviews", AGREEMENT_REVIEWS, args.data, args.work)
-    for kind, source in {"sentences as written": _sentences(args), "reviews": reviews}.items():
+    imdb, reviews = (
+        pq.read_table(args.data / "imdb" / "test.parquet"),
+        args.work / "reviews.parquet",
+    )
+    pq.write_table(imdb.take(np.linspace(0, len(imdb) - 1, AGREEMENT_REVIEWS, dtype=int)), reviews)
+    sources = {
+        "sentences as written": _sentences(args),
+        "reviews as written": reviews,
+        "recombined reviews": made("reviews", AGREEMENT_REVIEWS, args.data, args.work),
+    }
+    for kind, source in sources.items():
         full, low = (
             _positive(timed("score", exported("distilbert", p, args), source, args.work / "out")[2])
             for p in ("fp32", "int8")

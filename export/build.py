@@ -61,7 +61,9 @@ def export(
     content = model.file.content
     if target.precision != "fp32":
         rows = sample or _generated(manifest, GENERATED_LENGTHS, len(manifest.columns))
-        full, graph = model.scores(rows, model.threads), target.applied(graph)
+        examples = _generated(manifest, CHECK_LENGTHS, len(manifest.columns))
+        full = model.scores(rows, model.threads)
+        graph = target.applied(graph, Inputs(manifest.tokenizer, examples))
         on_gpu = target.precision == "fp16"
         manifest = replace(manifest, precision=target.precision, prefers_gpu=on_gpu)
         model = loaded("auto")

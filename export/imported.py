@@ -43,7 +43,7 @@ def import_classifier(
         tokenizer=tokenizer,
         batch_ids=network.batch_ids,
         prefers_gpu=network.prefers_gpu,
-        any_column=len(columns) < 2,
+        any_column=not columns,
         architecture=asdict(source.architecture),
         recipe={"model": "transformer", "base": source.public_name, "ensemble": 1},
     )
@@ -65,7 +65,7 @@ def _check_task(source: Pretrained) -> None:
 
 def _labels(config: Any, given: Sequence[str]) -> Labels:
     """Data sets often hold a class's number in place of its name, so that is an alias."""
-    own = [str(config.id2label[number]) for number in range(config.num_labels)]
+    own = [str(config.id2label.get(number, "")) for number in range(config.num_labels)]
     names = [name.strip() for name in given or own]
     keys = set(map(label_key, names)) - {""}
     if not len(keys) == len(names) == len(own):
@@ -81,6 +81,7 @@ def _labels(config: Any, given: Sequence[str]) -> Labels:
 @torch.no_grad()
 def _probabilities(model: Any, encode: Callable[..., Any], columns: list[pa.Array]) -> Array:
     rows = zip(*map(decoded, columns), strict=True)
+    model.config.return_dict = True
     logits = [
         model(**encode(*([text] for text in row), return_tensors="pt")).logits for row in rows
     ]

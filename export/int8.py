@@ -4,22 +4,28 @@ ONNX Runtime's own dynamic quantizer shares one scale across a batch, so a row's
 on its neighbours.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 from scorer.arrays import Array
 
-# A CPU without VNNI adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
-WEIGHT_STEPS = 64
+WEIGHT_STEPS = 127
 STEP, ZERO = np.float32(1 / 127), np.uint8(128)
+# An activation's output is never below -0.17, so most of the range can go to its positive side.
+ONE_SIDED = ("Gelu", "Relu")
+SIDED_STEP, SIDED_ZERO, SIDED_PEAK = np.float32(1 / 223), np.uint8(32), np.float32(1.2)
+EXTRA_COLUMNS = 64
 TINY = np.float32(1e-12)
 
 
-def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
-    rewriter = _Rewriter(model.graph)
+def to_int8(model: onnx.ModelProto, feeds: Sequence[dict[str, Array]]) -> onnx.ModelProto:
+    """`feeds` are inputs on which to find the columns that hold large values."""
+    rewriter = _Rewriter(model.graph, _column_peaks(model, feeds))
     for node in model.graph.node:
         rewriter.take(node)
     used = {name for node in rewriter.nodes for name in node.input}
@@ -33,14 +39,31 @@ def to_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     )
 
 
+def _column_peaks(model: onnx.ModelProto, feeds: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    names = list(dict.fromkeys(n.input[0] for n in model.graph.node if n.op_type == "MatMul"))
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    del model.graph.output[1:]
+    peaks = [[abs(states).max((0, 1)) for states in session.run(names, feed)] for feed in feeds]
+    return {name: np.max(found, 0) for name, *found in zip(names, *peaks, strict=True)}
+
+
+class _Quantized(NamedTuple):
+    tokens: str
+    peaks: str  # of each token, which was divided by it
+    step: np.float32
+    zero: np.uint8
+    columns: Array  # of the original states
+
+
 class _Rewriter:
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, peaks: dict[str, Array]) -> None:
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         self.nodes: list[onnx.NodeProto] = []
-        self._gains = {
-            n.output[0]: n.input[1] for n in graph.node if n.op_type == "LayerNormalization"
-        }
-        self._quantized: dict[str, tuple[str, str, Array]] = {}
+        self._peaks, self._makers = peaks, {node.output[0]: node.op_type for node in graph.node}
+        self._quantized: dict[str, _Quantized] = {}
 
     def take(self, node: onnx.NodeProto) -> None:
         if node.op_type == "MatMul" and node.input[1] in self.weights:
@@ -51,30 +74,39 @@ class _Rewriter:
             self.nodes.append(node)
 
     def _look_up(self, table: str, ids: str, output: str) -> None:
-        values, scales = _rounded(self._array(table), 127, axis=1)
+        vectors = self._array(table)
+        values, scales = _rounded(vectors, abs(vectors).max(1, keepdims=True))
         rows = self._add("Cast", self._add("Gather", values, ids), to=onnx.TensorProto.FLOAT)
         self._add("Mul", rows, self._add("Gather", scales, ids), output=output)
 
     def _product(self, states: str, matrix: str, output: str) -> None:
         if states not in self._quantized:
             self._quantized[states] = self._quantize(states)
-        tokens, peaks, evening = self._quantized[states]
-        values, scales = _rounded(self._array(matrix) * evening, WEIGHT_STEPS, axis=0)
+        tokens, peaks, step, zero, columns = self._quantized[states]
+        values, scales = rounded_weights(self._array(matrix)[columns])
         product = self._add(
-            "MatMulIntegerToFloat", tokens, values, STEP, scales[0], ZERO, domain="com.microsoft"
+            "MatMulIntegerToFloat", tokens, values, step, scales, zero, domain="com.microsoft"
         )
         self._add("Mul", product, peaks, output=output)
 
-    def _quantize(self, states: str) -> tuple[str, str, Array]:
-        """Return the tokens in 8 bits, each one's peak, and what each column was divided by."""
-        evening = np.ones(1, np.float32)
-        if states in self._gains:  # a few columns with large gains would use up the range
-            gains = abs(self._array(self._gains[states]))
-            evening = gains.clip(np.median(gains) + TINY)
-            states = self._add("Mul", states, 1 / evening)
-        peaks = self._add("ReduceMax", self._add("Abs", states), np.array([-1]))
-        scaled = self._add("Mul", states, self._add("Reciprocal", self._add("Add", peaks, TINY)))
-        return self._add("QuantizeLinear", scaled, STEP, ZERO), peaks, evening[:, None]
+    def _quantize(self, states: str) -> _Quantized:
+        """A few columns would use up the range, so each is shared out among copies of itself."""
+        copies, extra = np.ones(len(self._peaks[states]), np.float32), []
+        for _ in range(EXTRA_COLUMNS):
+            extra.append((self._peaks[states] / copies).argmax())
+            copies[extra[-1]] += 1
+        shared = self._add("Mul", states, 1 / copies)
+        wider = self._add(
+            "Concat", shared, self._add("Gather", shared, np.array(extra), axis=2), axis=2
+        )
+        if self._makers[states] in ONE_SIDED:
+            sizes, step, zero, least = wider, SIDED_STEP, SIDED_ZERO, SIDED_PEAK
+        else:
+            sizes, step, zero, least = self._add("Abs", wider), STEP, ZERO, TINY
+        peaks = self._add("Max", self._add("ReduceMax", sizes, np.array([-1])), least)
+        scaled = self._add("Mul", wider, self._add("Reciprocal", peaks))
+        tokens = self._add("QuantizeLinear", scaled, step, zero)
+        return _Quantized(tokens, peaks, step, zero, np.append(np.arange(len(copies)), extra))
 
     def _array(self, name: str) -> Array:
         return numpy_helper.to_array(self.weights[name])
@@ -90,6 +122,16 @@ class _Rewriter:
         return output
 
 
-def _rounded(values: Array, steps: int, axis: int) -> tuple[Array, Array]:
-    scales = abs(values).max(axis, keepdims=True) / steps + TINY
+def rounded_weights(matrix: Array) -> tuple[Array, Array]:
+    """Return 8-bit weights, and a scale for each column.
+
+    A CPU without VNNI adds the products of two neighbouring rows in 16 bits. That holds 255 * 128,
+    so the sum of their two weights must fit the range too.
+    """
+    sums = matrix[:-1:2] + matrix[1::2]
+    return _rounded(matrix, np.maximum(abs(matrix).max(0), abs(sums).max(0)))
+
+
+def _rounded(values: Array, peaks: Array) -> tuple[Array, Array]:
+    scales = peaks / WEIGHT_STEPS + TINY
     return np.rint(values / scales).astype(np.int8), scales

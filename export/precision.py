@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from scorer.export.int8 import to_int8
 
+from scorer.batching import Inputs
 from scorer.decision import Scores
 from scorer.errors import GateError, UsageError
 
@@ -27,8 +28,10 @@ class Precision:
                 f"{self.precision} would not make a {model} model faster; leave out --precision."
             )
 
-    def applied(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        return to_int8(model) if self.precision == "int8" else _to_fp16(model)
+    def applied(self, model: onnx.ModelProto, examples: Inputs) -> onnx.ModelProto:
+        if self.precision == "fp16":
+            return _to_fp16(model)
+        return to_int8(model, [examples.feed(np.array([row])) for row in range(len(examples))])
 
     def agreement(self, full: Scores, lowered: Scores, generated: bool) -> dict[str, Any]:
         """Compare with fp32's results, say so, and fail below the floor."""

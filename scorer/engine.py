@@ -24,7 +24,7 @@ class Engine:
 
     def __init__(self, file: ModelFile, device: str, threads: int) -> None:
         self.file, self.manifest = file, file.manifest
-        if self.manifest.precision == "int8" and device.startswith("cuda"):
+        if self.manifest.cpu_only and device.startswith("cuda"):
             raise ScoreError(
                 f"{file.name} is an int8 model, which runs only on a CPU; use --device cpu, or "
                 "export it with --precision fp16."

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
+BLOCK = 1024  # items whose working values fit the first-level cache
 
 
 def kernel(function: F, **options: Any) -> F:

@@ -75,9 +75,13 @@ class Manifest:
         return {len(self.columns), 1 + max(max(s.columns) for s in self.tokenizer.streams)}
 
     @property
+    def cpu_only(self) -> bool:
+        return self.precision == "int8"
+
+    @property
     def heavy(self) -> bool:
         """Whether the graph takes much longer than the tokenizer."""
-        return self.prefers_gpu or self.precision == "int8"
+        return self.prefers_gpu or self.cpu_only
 
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}

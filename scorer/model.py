@@ -1,7 +1,6 @@
 """A loaded model: text in, probabilities out."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,15 +25,17 @@ USUAL_DECISION = Decision()
 class Model:
     """A model file, ready to score. It can be pickled, and shared between threads."""
 
+    engine_type = Engine
+
     def __init__(self, file: ModelFile, device: str = "auto", threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise UsageError(f"--threads must be 1 or more, not {threads}.")
         self.file, self.manifest = file, file.manifest
         self.settings = device, threads
         self.threads = threads or usable_cores()
-        self.engine = Engine(file, device, self.threads)
+        self.engine = self.engine_type(file, device, self.threads)
         self.device = self.engine.device
-        self.second = Model(file.escalation.file, device, threads) if file.escalation else None
+        self.second = type(self)(file.escalation.file, device, threads) if file.escalation else None
         if self.second and self.second.device != self.device:
             self.device += f", {self.second.device}"
 
@@ -44,7 +45,7 @@ class Model:
     def __repr__(self) -> str:
         return f"<scorer.Model {self.file.name} on {self.device}>"
 
-    @cached_property
+    @property
     def batch_bytes(self) -> int:
         """How much of a file to take at once. A heavy model takes less, so a crash loses little."""
         manifest, most = self.manifest, BATCH_BYTES
@@ -114,11 +115,17 @@ def load(
     model: Name | None = None,
     device: str = "auto",
     threads: int | None = None,
-    escalate: Name | None = None,
+    escalate: Model | Name | None = None,
     below: float | None = None,
 ) -> Model:
     """Load a model file. The default is $SCORE_MODEL, or else the built-in sentiment model.
 
     `escalate` names a second model, for the rows whose confidence is less than `below`.
     """
-    return Model(open_model(model).escalating(escalate, below), device, threads)
+    return Model(open_model(model).escalating(file_of(escalate), below), device, threads)
+
+
+def file_of(model: Model | Name | None) -> ModelFile | None:
+    if model == "":
+        raise UsageError("The second model's name is empty; check --escalate.")
+    return model.file if isinstance(model, Model) else None if model is None else open_model(model)

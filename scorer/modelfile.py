@@ -37,7 +37,7 @@ class ModelFile:
         if not self.escalation:
             return self.sha256
         second, below = self.escalation
-        facts = [self.sha256, second.sha256, below, self.answerers]
+        facts = [self.sha256, second.identity, below, self.answerers]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     @property
@@ -47,15 +47,14 @@ class ModelFile:
         short = [Path(name).name for name in names]
         return short if len(set(short)) == len(names) else names
 
-    def escalating(self, name: Name | None, below: float | None) -> "ModelFile":
-        """Return a cascade, if a second model is named."""
-        if name is None and below is not None:
-            raise UsageError("--below needs a model to send the rows to; add --escalate.")
-        if name is None:
+    def escalating(self, second: "ModelFile | None", below: float | None) -> "ModelFile":
+        """Return a cascade, if there is a second model."""
+        if second is None and below is None:
             return self
+        if (second := second or (self.escalation and self.escalation.file)) is None:
+            raise UsageError("--below needs a model to send the rows to; add --escalate.")
         if not 0 <= (below := BELOW if below is None else float(below)) <= 1:
             raise UsageError(f"--below takes a probability from 0 to 1, not {below}.")
-        second = open_model(name)
         mine, theirs = self.manifest, second.manifest
         if sorted(mine.labels.keys) != sorted(theirs.labels.keys):
             raise ScoreError(

@@ -66,6 +66,12 @@ def test_a_cascade_resumes_with_its_answers(models, monkeypatch):
     assert Path("out.csv").read_text() == Path("whole.csv").read_text()
 
 
+def test_the_api_takes_loaded_models_and_a_new_threshold(models):
+    model = scorer.load("fast.onnx", escalate=scorer.load("big.onnx"), below=0)
+    assert scorer.run("in.parquet", model=model).escalated["rows"] == 0
+    assert scorer.run("in.parquet", model=model, below=1).escalated["rows"] == 199
+
+
 def test_labels_match_by_name_and_not_by_position(score, data):
     table = data.invent(200)
     for name, labels in (("fast", ["a", "B"]), ("big", ["A", "b"])):

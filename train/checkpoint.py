@@ -53,6 +53,6 @@ def load_checkpoint(path: Path) -> Checkpoint:
     except (zipfile.BadZipFile, pickle.PickleError, ValueError, LookupError, RuntimeError) as error:
         raise ScoreError(
             f"{path} is damaged or is not a checkpoint; give the .pt file that `score train` "
-            "wrote beside the model."
+            "wrote beside the model, or a Hugging Face id or folder."
         ) from error
     return Checkpoint(manifest, classifier)

@@ -88,8 +88,14 @@ class Pretrained:
         """Return the original as a classifier, and the weights that it did not have to invent."""
         with self._explained():
             model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-                self.name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                self.name,
+                dtype=torch.float32,
+                trust_remote_code=False,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
             )
+        if report["mismatched_keys"]:
+            raise self.refusal("its weights do not have the sizes that config.json gives")
         missing = report["missing_keys"]
         if lacking := [n for n in missing if not _renamed(n).startswith(("pool.", "output."))]:
             raise self.refusal(f"it lacks the weights {listing(sorted(lacking), 3)}")

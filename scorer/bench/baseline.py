@@ -2,7 +2,6 @@
 
 import json
 import logging
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,15 @@ from scorer.errors import ScoreError
 
 log = logging.getLogger(__name__)
 
-ROUNDS = 3
-
 Report = dict[str, Any]
 
 
-def noise_of(rounds: list[float]) -> float:
-    """Return half the range of some measurements, as a share of their median."""
-    return (max(rounds) - min(rounds)) / 2 / statistics.median(rounds)
-
-
-def read_baseline(path: Path) -> Report:
+def read_baseline(path: Path, devices: list[str]) -> Report:
     try:
         report: Report = json.loads(path.read_bytes())
         if all(cost > 0 and noise >= 0 for _, (cost, noise) in _costs(report)):
+            if not report["devices"].keys() & devices:
+                raise ScoreError(f"{path} did not measure {' or '.join(devices)}; check --device.")
             return report
     except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
         pass
@@ -34,12 +28,10 @@ def read_baseline(path: Path) -> Report:
 def regressions(old: Report, new: Report, tolerance: float) -> list[dict[str, Any]]:
     """List what costs more than it did, by more than the tolerance and both runs' noise."""
     before, found = dict(_costs(old)), []
-    if not (shared := [(name, cost) for name, cost in _costs(new) if name in before]):
-        raise ScoreError("The baseline measured no device that this run did; check --device.")
-    for key in ("hardware", "threads", "input"):
+    for key in ("model_sha256", "input", "threads", "hardware", "versions"):
         if old.get(key) != new[key]:
             log.warning("The baseline differs in its %s, which may explain any change.", key)
-    for name, (cost, noise) in shared:
+    for name, (cost, noise) in (item for item in _costs(new) if item[0] in before):
         change, allowed = cost / before[name][0] - 1, tolerance + noise + before[name][1]
         if change > allowed:
             found.append({"figure": name, "change": change, "allowed": allowed})

@@ -21,7 +21,8 @@ def write_generated(manifest: Manifest, path: Path) -> None:
     mean = max(2.0, manifest.training.get("mean_words", USUAL_WORDS))
     rows = min(MAX_ROWS, int(TOTAL_WORDS / mean) + 1)
     for k in range(len(manifest.columns)):
-        words = from_strings(manifest.tokenizer.streams[k].encoder.words or ["a"])
+        stream = next(s for s in manifest.tokenizer.streams if k in s.columns)
+        words = from_strings(stream.encoder.words or ["a"])
         lengths = np.ceil(random.gamma(3, mean / 3 / len(manifest.columns), rows)).astype(int)
         ranks = ((len(words) + 1) ** random.random(lengths.sum())).astype(int) - 1
         texts = pa.LargeListArray.from_arrays(

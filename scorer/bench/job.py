@@ -6,31 +6,39 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scorer.batching import Inputs
+from scorer.decision import Scores
+from scorer.engine import Engine
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.stream import score_stream
 from scorer.model import Model
-from scorer.places import Place
+from scorer.modelfile import ModelFile
+from scorer.places import Local, Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
-from scorer.tables.reader import Chunk
+from scorer.tables.reader import BATCH_BYTES, Chunk
 from scorer.tables.view import View, open_join
 
 T = TypeVar("T")
-
-
-class _TimeIsUp(Exception):
-    pass
+LEADING_GROUPS = 16
 
 
 class Job:
     """Scores a file as a run does, into a scratch file of the same format."""
 
-    def __init__(self, source: Place, options: Options) -> None:
+    def __init__(self, source: Place, options: Options, rows: int, scratch: Path) -> None:
+        """`rows` is about as many as one measurement has time for."""
         self.source, self.options, self.join = source, options, open_join(options)
-        self._spent: dict[str, float] = defaultdict(float)
+        self._rows, self._clock = rows, _Clock()
+        if parse_name(source.name).format == "parquet":
+            self.source = self._leading(scratch / "leading.parquet")
 
     def rate(self, model: Model, seconds: float) -> float:
         """Return the rows per second. A short file is scored several times."""
@@ -39,51 +47,79 @@ class Job:
             rows += self._score(model, started + seconds)
         return rows / (time.perf_counter() - started)
 
-    def stages(self, model: Model, seconds: float) -> dict[str, float]:
-        """Return each stage's microseconds for a row. The model must have one thread."""
-        self._spent.clear()
-        for engine in (part.engine for part in (model, model.second) if part):
-            timed = {"encode": partial(self._timed, "tokenize", engine.encode)}
-            vars(engine).update(timed, infer=partial(self._timed, "model", engine.infer))
+    def stages(self, file: ModelFile, device: str, seconds: float) -> dict[str, float]:
+        """Return each stage's microseconds for a row, on one thread."""
+        clock = self._clock = _Clock()
+
+        class TimedEngine(Engine):
+            def encode(self, columns: list[pa.Array]) -> Inputs:
+                return clock.timed("tokenize", super().encode, columns)
+
+            def infer(self, inputs: Inputs) -> Scores:
+                return clock.timed("model", super().infer, inputs)
+
+        class TimedModel(Model):
+            engine_type = TimedEngine
+
+        model = TimedModel(file, device, 1)
+        clock.clear()  # of the warm-up
         started = time.perf_counter()
         rows = self.rate(model, seconds) * (total := time.perf_counter() - started)
-        spent = {name: self._spent[name] for name in ("read", "tokenize", "model")}
+        spent = {name: clock[name] for name in ("read", "tokenize", "model")}
         spent["write"] = total - sum(spent.values())
         return {name: 1e6 * taken / rows for name, taken in spent.items()}
 
     def _score(self, model: Model, stop: float) -> int:
-        options, counts = self.options, [0]
+        options, counts, clock, most = self.options, [0], self._clock, self._rows // model.threads
+
+        class Hurried(View):
+            def chunks(self, wanted: pa.Schema, size: int, rows: int) -> Iterator[Chunk]:
+                """Stop the reading, so that the batches in hand are finished and counted."""
+                source = super().chunks(wanted, size, min(rows, most + 1))
+                while chunk := clock.timed("read", next, source, None):
+                    yield partial(clock.timed, "read", chunk)
+                    if time.perf_counter() > stop:
+                        raise _TimeIsUp
+
         with (
             open_reader(self.source, options, options.text or model.manifest.columns) as reader,
             tempfile.TemporaryFile() as file,
             Journal(None, "") as journal,
             suppress(_TimeIsUp),
         ):
-            vars(reader)["chunks"] = partial(self._chunks_until, stop, reader.chunks)
-            view, target = View(reader, self.join), (file, parse_name(self.source.name))
+            view, target = Hurried(reader, self.join), (file, parse_name(self.source.name))
             score_stream(
-                view,
-                model,
-                options,
-                journal,
-                target,
-                model.threads,
-                lambda _, rows: counts.append(rows),
+                view, model, options, journal, target, model.threads, lambda _, n: counts.append(n)
             )
         return counts[-1]
 
-    def _chunks_until(
-        self, stop: float, chunks: Callable[..., Iterator[Chunk]], *arguments: Any
-    ) -> Iterator[Chunk]:
-        """Stop the reading, so that the batches in hand are finished and counted."""
-        source = chunks(*arguments)
-        while chunk := self._timed("read", next, source, None):
-            yield partial(self._timed, "read", chunk)
-            if time.perf_counter() > stop:
-                raise _TimeIsUp
+    def _leading(self, path: Path) -> Place:
+        """Copy the first rows. A run copies a whole row group at once, which would count against
+        the few rows of it that there is time to score."""
+        rows = 0
+        with (
+            open_reader(self.source, self.options) as reader,
+            pq.ParquetWriter(path, reader.schema) as writer,
+        ):
+            for _, chunk in zip(
+                range(LEADING_GROUPS), reader.chunks(reader.schema, 2 * BATCH_BYTES), strict=False
+            ):
+                writer.write_table(table := chunk().table[: self._rows - rows])
+                if (rows := rows + len(table)) >= self._rows:
+                    break
+        return Local(path)
 
-    def _timed(self, stage: str, work: Callable[..., T], *arguments: Any) -> T:
+
+class _TimeIsUp(Exception):
+    pass
+
+
+class _Clock(defaultdict[str, float]):
+    def __init__(self) -> None:
+        super().__init__(float)
+
+    def timed(self, stage: str, work: Callable[..., T], *arguments: Any) -> T:
         started = time.perf_counter()
         result = work(*arguments)
-        self._spent[stage] += time.perf_counter() - started
+        self[stage] += time.perf_counter() - started
         return result

@@ -14,10 +14,11 @@ from typing import Any
 import pyarrow as pa
 
 from scorer.bench import machine
-from scorer.bench.baseline import ROUNDS, Report, noise_of
+from scorer.bench.baseline import Report
 from scorer.bench.generated import write_generated
 from scorer.bench.job import Job
 from scorer.bench.latency import latencies
+from scorer.bench.noise import ROUNDS, noise_of
 from scorer.errors import ScoreError
 from scorer.jobs.options import Options
 from scorer.model import Model
@@ -48,8 +49,7 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
         if not source:
             write_generated(file.manifest, Path(path))
         sample = read_sample(path, options, options.text, file.manifest, LATENCY_ROWS)
-        job = Job(place_of(path), options)
-        for device in _devices(file, options.device):
+        for device in devices_for(file, options.device):
             try:
                 model = Model(file, device, options.threads)
             except ScoreError as error:
@@ -58,6 +58,8 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
                 log.warning("Left out %s. %s", device, error)
                 continue
             log.info("Measuring model %s on %s.", file.name, model.device)
+            rows = 1 + int(effort.seconds * _rough_rate(model, sample))
+            job = Job(place_of(path), options, rows, Path(scratch))
             devices[device] = _on_device(model, job, sample, effort)
     return {
         "model": file.name,
@@ -73,18 +75,14 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
     }
 
 
-def _devices(file: ModelFile, asked: str) -> list[str]:
+def devices_for(file: ModelFile, asked: str) -> list[str]:
     if asked != "auto":
         return [asked]
-    return ["cpu", "cuda"] if file.manifest.precision != "int8" and count_gpus() else ["cpu"]
+    return ["cpu", "cuda"] if not file.manifest.cpu_only and count_gpus() else ["cpu"]
 
 
 def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -> dict[str, Any]:
     device, seconds = model.settings[0], effort.seconds
-    # One of a run's batches could outlast the whole measurement.
-    model.batch_bytes = min(
-        model.batch_bytes, int(seconds * _byte_rate(model, sample) / model.threads) + 1
-    )
     rates = [job.rate(model, seconds) for _ in range(ROUNDS)]
     whole = {
         "rows_per_second": statistics.median(rates),
@@ -93,24 +91,22 @@ def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -
     }
     latency = latencies(model, list(map(decoded, sample)), effort.batch_sizes, seconds)
     starts = [_cold_start(model) for _ in range(ROUNDS)]
-    serial = Model(model.file, device, 1)
-    serial.batch_bytes = model.batch_bytes
     return {
         "latency": latency,
         "job": whole,
-        "stage_microseconds": job.stages(serial, seconds),
+        "stage_microseconds": job.stages(model.file, device, seconds),
         "cold_start": {"seconds": statistics.median(starts), "noise": noise_of(starts)},
     }
 
 
-def _byte_rate(model: Model, sample: list[pa.Array]) -> float:
-    """Roughly, from as few rows as take a tenth of a second."""
+def _rough_rate(model: Model, sample: list[pa.Array]) -> float:
+    """Return rows per second, from as few rows as take a tenth of a second."""
     for power in range(2, 9):
         part, started = [column[: 4**power] for column in sample], time.perf_counter()
         model.scores(part, model.threads)
         if (taken := time.perf_counter() - started) > 0.1:
             break
-    return float(sum(column.nbytes for column in part) / taken)
+    return len(part[0]) / taken
 
 
 def _cold_start(model: Model) -> float:
@@ -124,8 +120,9 @@ def _cold_start(model: Model) -> float:
         *["a"] * len(model.manifest.columns),
     ]
     command += [f"--model={model.file.name}", f"--device={model.settings[0]}"]
-    if model.file.escalation:
-        command.append(f"--escalate={model.file.escalation.file.name}")
+    command.append(f"--threads={model.threads}")
+    if second := model.file.escalation:
+        command += [f"--escalate={second.file.name}", f"--below={second.below}"]
     started = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - started

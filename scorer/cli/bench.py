@@ -60,20 +60,24 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def sizes(text: str) -> list[int]:
+    if not all(size.strip().isdecimal() for size in text.split(",")):
+        raise argparse.ArgumentTypeError(f"give whole numbers such as 1,32,1024, not {text!r}")
     return sorted({int(size) for size in text.split(",")})
 
 
 def execute(arguments: argparse.Namespace) -> None:
     from scorer.bench.baseline import read_baseline, regressions
-    from scorer.bench.measure import Effort, measure
+    from scorer.bench.measure import Effort, devices_for, measure
     from scorer.jobs.options import Options
+    from scorer.model import file_of
     from scorer.modelfile import open_model
     from scorer.publish import published
     from scorer.report.throughput import write_plot
 
     _check(arguments)
-    baseline = arguments.baseline and read_baseline(arguments.baseline)
-    file = open_model(arguments.model).escalating(arguments.escalate, arguments.below)
+    file = open_model(arguments.model).escalating(file_of(arguments.escalate), arguments.below)
+    devices = devices_for(file, arguments.device)
+    baseline = arguments.baseline and read_baseline(arguments.baseline, devices)
     chosen = Options(**options.fields_of(Options, arguments), prefix="benchmark_")
     report = measure(
         arguments.input, file, chosen, Effort(arguments.batch_sizes, arguments.seconds)
@@ -97,9 +101,12 @@ def _check(arguments: argparse.Namespace) -> None:
         raise UsageError("--seconds and --batch-sizes must be above 0.")
     if not arguments.input and (arguments.text or arguments.join):
         raise UsageError("--text and --join describe a file; name one, or leave them out.")
-    inputs = [Path(name).resolve() for name in (arguments.input, arguments.join) if name]
+    if (name := arguments.input) and (name == "-" or "*" in name or Path(name).is_dir()):
+        raise UsageError(f"{name} is not one file; name a typical file of the job.")
+    names = arguments.input, arguments.join, arguments.baseline
+    inputs = [Path(name).resolve() for name in names if name]
     if arguments.output and arguments.output.resolve() in inputs:
-        raise UsageError("The report would replace the input; change -o.")
+        raise UsageError("The report would replace the input or the baseline; change -o.")
 
 
 def _tables(report: dict[str, Any], asked: list[int]) -> str:

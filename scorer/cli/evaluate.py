@@ -32,12 +32,9 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.decision import Decision
     from scorer.evaluation import evaluate
     from scorer.metrics import fnc_score
-    from scorer.model import load
     from scorer.tables.reader import Reading
 
-    model = load(
-        arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below
-    )
+    model = options.loaded_model(arguments)
     result = evaluate(
         model,
         arguments.data,
@@ -58,7 +55,13 @@ def execute(arguments: argparse.Namespace) -> None:
 
 
 def _report(figures: dict[str, Any]) -> str:
-    from scorer.evaluation import CLASS_FIGURES, TITLES, cascade_table, commonest_mistakes, notes
+    from scorer.report.figures import (
+        CLASS_FIGURES,
+        TITLES,
+        cascade_table,
+        commonest_mistakes,
+        notes,
+    )
 
     names, matrix = list(figures["classes"]), figures["confusion_matrix"]
     classes = [[name, *map(row.get, CLASS_FIGURES)] for name, row in figures["classes"].items()]

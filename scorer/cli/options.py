@@ -3,8 +3,12 @@
 import argparse
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scorer.model import Model
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -111,10 +115,10 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def share(text: str) -> float:
     """Read 0.9 or 90%."""
-    value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    if not 0 <= value <= 1:
-        raise argparse.ArgumentTypeError(f"give a share from 0 to 1, or a percentage, not {text}")
-    return value
+    with suppress(ValueError):
+        if 0 <= (value := float(text[:-1]) / 100 if text.endswith("%") else float(text)) <= 1:
+            return value
+    raise argparse.ArgumentTypeError(f"give a share from 0 to 1, or a percentage, not {text}")
 
 
 def file_ending(*extensions: str) -> Callable[[str], Path]:
@@ -140,6 +144,14 @@ class Assignments(argparse.Action):
         except ValueError:
             parser.error(f"{option} takes LABEL=P, such as spam=0.2, not {text!r}")
         setattr(namespace, self.dest, getattr(namespace, self.dest) | pair)
+
+
+def loaded_model(arguments: argparse.Namespace) -> "Model":
+    from scorer.model import load
+
+    return load(
+        arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below
+    )
 
 
 def fields_of(options: Any, arguments: argparse.Namespace) -> dict[str, Any]:

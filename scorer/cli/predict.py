@@ -29,12 +29,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> None:
     from scorer.arrays import from_strings
     from scorer.decision import Decision
-    from scorer.model import load
     from scorer.report.explanation import explain
 
-    model = load(
-        arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below
-    )
+    model = options.loaded_model(arguments)
     labels, width = model.manifest.labels, len(model.manifest.columns)
     if len(arguments.texts) % width:
         raise UsageError("This model scores pairs; give an even number of texts.")

@@ -91,7 +91,10 @@ def _actors(
             "check --threads and --device."
         )
     options = replace(
-        options, threads=threads, join=options.join and place_of(options.join).address
+        options,
+        escalate=None,
+        threads=threads,
+        join=options.join and place_of(options.join).address,
     )
     build = ray.remote(num_cpus=threads, num_gpus=int(gpus))(Actor)
     return partial(build.remote, ray.put(file), options, alone), min(room, most)

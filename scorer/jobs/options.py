@@ -9,6 +9,8 @@ from dataclasses import dataclass, fields
 from scorer.decision import Decision
 from scorer.errors import ScoreError, UsageError
 from scorer.labels import label_key
+from scorer.model import Model
+from scorer.modelfile import Name
 from scorer.places import place_of
 from scorer.tables.reader import Reading
 
@@ -17,7 +19,7 @@ from scorer.tables.reader import Reading
 class Options(Decision, Reading):
     text: Sequence[str] = ()
     keep: Sequence[str] | None = None
-    escalate: str | os.PathLike[str] | None = None
+    escalate: Model | Name | None = None
     below: float | None = None
     format: str | None = None  # an extension, for outputs that are not named one by one
     bad_rows: str | os.PathLike[str] | None = None

@@ -21,7 +21,7 @@ from scorer.jobs.state import Ledger, State
 from scorer.jobs.stream import Show
 from scorer.jobs.summary import Summary
 from scorer.jobs.worker import Result, Worker, check_something_scored
-from scorer.model import Model
+from scorer.model import Model, file_of
 from scorer.modelfile import ModelFile, Name, open_model
 from scorer.parallel import ordered_map
 from scorer.places import Local, PipedIn, PipedOut, Place, place_of
@@ -59,7 +59,7 @@ def run(
         _spare_inputs(plan, chosen)
         loaded = model if isinstance(model, Model) else None
         file = model.file if isinstance(model, Model) else open_model(model)
-        file = file.escalating(chosen.escalate, chosen.below)
+        file = file.escalating(file_of(chosen.escalate), chosen.below)
         if chosen.max_drift is not None and not file.manifest.training:
             raise UsageError(
                 f"{file.name} was imported, so it has no training data to compare with; "

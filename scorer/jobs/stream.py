@@ -16,7 +16,7 @@ from scorer.modelfile import ModelFile
 from scorer.parallel import ordered_map
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
-from scorer.tables.reader import BATCH_ROWS, Chunk
+from scorer.tables.reader import Chunk
 from scorer.tables.view import View
 from scorer.tables.writer import Layout
 
@@ -55,8 +55,8 @@ def score_stream(
         return writer.encode(batch, results), record, known is not None, batch.progress
 
     total, resumed = Counts(), 0
-    view.reader.batch_rows = min(BATCH_ROWS, BATCH_RESULTS // len(layout.results))
-    chunks = view.reader.chunks(view.wanted(list(writer.needs), texts), model.batch_bytes)
+    wanted, most = view.wanted(list(writer.needs), texts), BATCH_RESULTS // len(layout.results)
+    chunks = view.chunks(wanted, model.batch_bytes, most)
     try:
         with closing(ordered_map(work, enumerate(chunks), threads)) as finished:
             for number, (encoded, record, known, progress) in enumerate(finished):

@@ -99,7 +99,7 @@ class Summary:
             more = f", and {len(common) - 6} more classes" if len(common) > 6 else ""
             lines.append(f"Predictions: {', '.join(f'{k} {n:,}' for k, n in common[:6])}{more}")
         if self.escalated and self.rows:
-            name, _, below, rows = self.escalated.values()
+            name, below, rows = (self.escalated[key] for key in ("model", "below", "rows"))
             lines.append(f"Below {below:g}, so sent to {name}: {rows:,} ({rows / self.rows:.1%})")
         if self.drift:
             length, unknown, mix = self.drift.values()

@@ -8,18 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scorer.evaluation import (
-    CLASS_FIGURES,
-    TITLES,
-    Evaluation,
-    cascade_table,
-    commonest_mistakes,
-    notes,
-)
+from scorer.evaluation import Evaluation
 from scorer.labels import NO_CLASS
 from scorer.manifest import Manifest
 from scorer.metrics import calibration, curve
 from scorer.publish import published
+from scorer.report.figures import CLASS_FIGURES, TITLES, cascade_table, commonest_mistakes, notes
 from scorer.report.plots import COLOURS, Series, plot, thinned
 from scorer.text.words import WordEncoder
 

@@ -1,6 +1,6 @@
 """A file's columns together with those of the file joined to it, if there is one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from scorer.arrays import Array, byte_ranges, to_arrow
 from scorer.columns import as_text, find_column, find_texts, matching
 from scorer.errors import ScoreError, UsageError
 from scorer.manifest import Manifest
-from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Reading
+from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, Reading
 
 if TYPE_CHECKING:
     from scorer.tables.join import Join
@@ -63,6 +63,11 @@ class View:
         have = {field.name for field in typed}
         extra = [name for name in names if name not in have and not self.is_joined(name)]
         return pa.schema([*typed, *self.reader.text_schema(extra)])
+
+    def chunks(self, wanted: pa.Schema, size: int, rows: int) -> Iterator[Chunk]:
+        """Read the first file in batches of about `size` bytes, and of `rows` at most."""
+        self.reader.batch_rows = min(BATCH_ROWS, rows)
+        return self.reader.chunks(wanted, size)
 
     def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> Rows:
         """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""

@@ -57,7 +57,7 @@ class Encoder(Protocol):
 
     @property
     def words(self) -> list[str]:
-        """The known words, from id 1 on."""
+        """The known words, commonest first."""
 
     @property
     def size(self) -> int:

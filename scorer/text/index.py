@@ -7,10 +7,9 @@ keys to slots that no other key uses. A slot holds 40 bits of its key and a 24-b
 import numpy as np
 
 from scorer.arrays import Array, offsets_of
-from scorer.kernels import inlined, kernel
+from scorer.kernels import BLOCK, inlined, kernel
 
 MAX_KEYS = 2**24 - 1
-BLOCK = 1024
 ID_BITS, HALF = np.uint64(24), np.uint64(32)
 SLOT_FACTOR = np.uint64(0x94D049BB133111EB)
 

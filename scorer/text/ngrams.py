@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.arrays import Array, byte_ranges, from_strings, spanned
-from scorer.kernels import inlined, kernel
+from scorer.kernels import BLOCK, inlined, kernel
 from scorer.packing import pack, unpack, unpack_words
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES, MAX_GROWTH
 from scorer.text.index import Index, find_ids
-from scorer.text.tokens import BLOCK, Tokens, marked, scramble, split, token_start, tokenize
+from scorer.text.tokens import Tokens, marked, scramble, split, token_start, tokenize
 
 EDGE = np.uint64(0xD6E8FEB86659FD93)
 PHRASE_FACTOR = np.uint64(0xFF51AFD7ED558CCD)

@@ -7,13 +7,20 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.arrays import Array, byte_ranges, spanned
-from scorer.kernels import inlined, kernel
-from scorer.text.characters import CODE_POINTS, KIND_SHIFT, POINT_MASK, SPACE, SYMBOL, Characters
+from scorer.kernels import BLOCK, inlined, kernel
+from scorer.text.characters import (
+    CODE_POINTS,
+    KIND_SHIFT,
+    MARK,
+    POINT_MASK,
+    SPACE,
+    SYMBOL,
+    Characters,
+)
 from scorer.text.folding import MAX_BYTES, MAX_GROWTH, fold_texts
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # a letter between letters, and otherwise a symbol
-BLOCK = 1024  # characters whose working values fit the first-level cache
 
 
 class Tokens(NamedTuple):
@@ -129,11 +136,13 @@ def tokenize(
 
 @inlined
 def _delete(deleted: Array, folded: Array, bounds: Array) -> None:
-    used = start = 0
+    """Take out the marked characters, each with its marks."""
+    used, start, gone = 0, 0, False
     for row in range(1, len(bounds)):
         for at in range(start, bounds[row]):
             folded[np.uintp(used)] = entry = folded[np.uintp(at)]
-            used += not deleted[entry & POINT_MASK]
+            gone = gone if entry >> KIND_SHIFT & 7 == MARK else deleted[entry & POINT_MASK]
+            used += not gone
         start, bounds[row] = bounds[row], used
     folded[used] = folded[used + 1] = SPACE
 

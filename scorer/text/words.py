@@ -102,7 +102,8 @@ class WordEncoder:
             found, tokens.offsets, tokens.cut, bounds, *settings, seen, ids, counts, blank, cut
         ):
             # The rules may have removed all that there was.
-            blank[blank] = split(texts.take(to_arrow(blank.nonzero()[0])), self.characters).blank
+            emptied = texts.take(to_arrow(blank.nonzero()[0]))
+            blank[blank] = split(emptied, self.characters, keep_end=rules.keep_end).blank
         return Encoded(ids[: counts[0, -1]], counts[0], blank, cut, counts[1, :-1], counts[2, :-1])
 
     def _ids(self, tokens: Tokens) -> Array:

@@ -74,6 +74,8 @@ def test_a_regression_exits_3_and_still_reports(report, score, no_cold_start):
     done = score("bench", *QUICK, "--batch-sizes=1", "--baseline=old.json", "--json", code=3)
     assert "cpu cold start is 400% worse" in done.err
     assert "cpu cold start" in [item["figure"] for item in done.json["regressions"]]
+    assert "baseline" in score("bench", "--baseline=old.json", "-o", "old.json", code=2).err
+    assert "did not measure" in score("bench", "--baseline=old.json", "--device=cuda", code=1).err
 
 
 @pytest.mark.parametrize("content", ["", "[]", '{"devices": {"cpu": {}}}', '{"rows": 3}'])

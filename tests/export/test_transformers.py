@@ -12,6 +12,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from scorer.export.int8 import rounded_weights
 from scorer.train.pretrained import Pretrained
 
 import scorer
@@ -137,9 +138,20 @@ def test_an_import_can_name_its_columns_and_labels(pretrained, score):
         "predict", "the film", "was great", "-m", "a.onnx", "--probabilities", "--json"
     ).json
     assert row["prediction"] in (0, 1)
+    assert score("bench", "-m", "a.onnx", "--seconds=0.01", "--batch-sizes=2", "--json").json[
+        "devices"
+    ]
     assert row["prob_1"] == pytest.approx(
         original(folder, ["the film"], ["was great"])[0, 0], abs=1e-5
     )
+
+
+def test_an_import_with_a_named_column_takes_no_other(pretrained, score):
+    folder = pretrained(return_dict=False, id2label={1: "one", 2: "two"})
+    assert "--labels" in score("export", folder, "-o", "a.onnx", code=2).err
+    score("export", folder, "-o", "a.onnx", "--text=headline", "--labels=one,two")
+    Path("in.csv").write_text("id,url\n1,example.org\n")
+    assert "no column 'headline'" in score("run", "in.csv", "-m", "a.onnx", code=1).err
 
 
 @pytest.mark.parametrize(
@@ -165,6 +177,7 @@ def test_a_model_that_cannot_be_represented_is_refused(pretrained, score, settin
         ({"model_type": "gpt2"}, "its type is 'gpt2'"),
         ({"vocab_size": 20_000_000}, "over ONNX's limit"),
         ({"architectures": None}, "no trained classification head"),
+        ({"intermediate_size": 8}, "do not have the sizes"),
         ({"num_hidden_layers": 3}, "lacks the weights"),
     ],
 )
@@ -202,6 +215,14 @@ def test_export_fails_below_the_floor_of_agreement(pretrained, score, monkeypatc
     failed = score("export", pretrained(spread=1.0), "-o", "a.onnx", "--precision=int8", code=3)
     assert "floor 98.00%" in failed.err
     assert not Path("a.onnx").exists()
+
+
+def test_int8_weights_cannot_overflow_a_sum_of_two_products():
+    matrix = np.random.default_rng(0).normal(size=(301, 50)).astype(np.float32)
+    values, scales = rounded_weights(matrix)
+    assert 255 * abs(values[:-1:2].astype(int) + values[1::2]).max() < 2**15
+    assert (abs(values * scales - matrix) <= scales * 0.501).all()
+    assert abs(values).max(0).mean() > 80
 
 
 def test_int8_stays_off_the_gpu(imported, score, monkeypatch):

@@ -102,6 +102,11 @@ def test_scripts_and_spellings(text, expected):
     assert unicodedata.normalize("NFC", " ".join(words)) == expected
 
 
+def test_a_deleted_character_takes_its_marks_with_it():
+    tokens = split(pa.array(["x \u2260 y", "e\u0301=a"]), current_characters(), "=")
+    assert [tokens.spell(at) for at in range(len(tokens.keys))] == ["x", "y", "e\u0301a"]
+
+
 def test_text_that_grows_when_folded_is_whole():
     assert words_of(pa.array(["ﷺ " * 2000, "end"])) == [plain_tokens("ﷺ") * 2000, ["end"]]
 
