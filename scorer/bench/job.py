@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,11 +24,11 @@ from scorer.modelfile import ModelFile
 from scorer.places import Local, Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
-from scorer.tables.reader import BATCH_BYTES, Chunk
+from scorer.tables.reader import Chunk
 from scorer.tables.view import View, open_join
 
 T = TypeVar("T")
-LEADING_GROUPS = 16
+LEADING_BATCHES = 32
 
 
 class Job:
@@ -96,17 +97,13 @@ class Job:
     def _leading(self, path: Path) -> Place:
         """Copy the first rows. A run copies a whole row group at once, which would count against
         the few rows of it that there is time to score."""
-        rows = 0
-        with (
-            open_reader(self.source, self.options) as reader,
-            pq.ParquetWriter(path, reader.schema) as writer,
-        ):
-            for _, chunk in zip(
-                range(LEADING_GROUPS), reader.chunks(reader.schema, 2 * BATCH_BYTES), strict=False
-            ):
-                writer.write_table(table := chunk().table[: self._rows - rows])
-                if (rows := rows + len(table)) >= self._rows:
+        with open_reader(self.source, self.options) as reader:
+            tables: list[pa.Table] = []
+            for chunk in islice(reader.chunks(reader.schema), LEADING_BATCHES):
+                tables.append(chunk().table)
+                if sum(map(len, tables)) >= self._rows:
                     break
+        pq.write_table(pa.concat_tables(tables)[: self._rows], path)
         return Local(path)
 
 

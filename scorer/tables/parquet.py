@@ -46,6 +46,7 @@ class ParquetReader(Reader):
     def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
         total, done = self.parquet.metadata.num_rows, 0
         with self._explained():
+            self._fitting = FIRST_BATCH_ROWS
             for group in range(self.parquet.num_row_groups):
                 for batch in self._batches(group, wanted, size):
                     for part in _split_by_size(batch, size):
@@ -70,12 +71,13 @@ class ParquetReader(Reader):
         ).reader
         stored_size = sum(chunk.total_uncompressed_size for chunk in chunks.values())
         most = max(1, min(self.batch_rows, 2 * size * stored.num_rows // max(1, stored_size)))
-        rows = most if stored_size < size // 8 else min(most, FIRST_BATCH_ROWS)
+        rows = most if stored_size < size // 8 else min(most, self._fitting)
         for batch in reader.iter_batches(rows, [group], leaves, use_threads=False):
             yield batch
             plain = [c for c in batch.columns if not pa.types.is_dictionary(c.type)]
             fitting = len(batch) * size // max(1, sum(column.nbytes for column in plain))
-            rows = max(1, min(fitting, 8 * rows, most))
+            self._fitting = max(1, min(fitting, 8 * rows))
+            rows = min(self._fitting, most)
             reader.set_batch_size(rows)
 
     def _decode(self, batch: pa.RecordBatch, progress: float) -> Batch:

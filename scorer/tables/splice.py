@@ -107,8 +107,9 @@ class SpliceWriter(Writer):
             GROUP_SIZE: Value(I64, sum(part[SIZE].value for part in parts)),
         }
         self._written.append(thrift.encode(group))
-        del results, source
-        pa.default_memory_pool().release_unused()
+        if results.nbytes > COPY_BYTES // 2:  # after a small group, the pool is better kept warm
+            del results, source
+            pa.default_memory_pool().release_unused()
 
     def _copy(self, source: pa.NativeFile, chunk: Struct) -> Struct:
         """Copy a column chunk, and describe it at its new place, without its optional indexes."""
