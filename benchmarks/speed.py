@@ -7,7 +7,6 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from inputs import made, repeated
-from models import trained
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 PEERS = [sys.executable, Path(__file__).with_name("peers.py")]
@@ -80,19 +79,14 @@ def memory(args: Namespace) -> None:
 
 def threads(args: Namespace) -> None:
     header("Seconds", "One thread", "Two", "Gain")
-    cases = {
-        kind: scorers(args, made(kind, rows, args.data, args.work))["score"]
-        for kind, rows in SIZES.items()
-    }
-    reviews = made("reviews", 30_000, args.data, args.work)
-    cases["reviews, imdb-lstm"] = [
-        *scorers(args, reviews)["score"],
-        "-m",
-        trained("imdb-lstm", args),
-    ]
-    for name, command in cases.items():
-        commands = {count: [*command, f"--threads={count}"] for count in "12"}
-        one, two = side_by_side(commands, args.runs, args.work / "out").values()
+    sources = {kind: made(kind, rows, args.data, args.work) for kind, rows in SIZES.items()}
+    sources |= {f"{kind}, ten times": repeated(path, 10) for kind, path in sources.items()}
+    for name, source in sources.items():
+        commands = {
+            count: [*scorers(args, source)["score"], f"--threads={count}"] for count in "12"
+        }
+        runs = 1 if "times" in name else args.runs
+        one, two = side_by_side(commands, runs, args.work / "out").values()
         row(name, one, two, f"{one.seconds / two.seconds:.2f}x")
 
 

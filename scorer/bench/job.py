@@ -6,12 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from scorer.batching import Inputs
 from scorer.decision import Scores
@@ -21,25 +18,22 @@ from scorer.jobs.options import Options
 from scorer.jobs.stream import score_stream
 from scorer.model import Model
 from scorer.modelfile import ModelFile
-from scorer.places import Local, Place
+from scorer.places import Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
 from scorer.tables.reader import Chunk
 from scorer.tables.view import View, open_join
 
 T = TypeVar("T")
-LEADING_BATCHES = 32
 
 
 class Job:
     """Scores a file as a run does, into a scratch file of the same format."""
 
-    def __init__(self, source: Place, options: Options, rows: int, scratch: Path) -> None:
+    def __init__(self, source: Place, options: Options, rows: int) -> None:
         """`rows` is about as many as one measurement has time for."""
         self.source, self.options, self.join = source, options, open_join(options)
         self._rows, self._clock = rows, _Clock()
-        if parse_name(source.name).format == "parquet":
-            self.source = self._leading(scratch / "leading.parquet")
 
     def rate(self, model: Model, seconds: float) -> float:
         """Return the rows per second. A short file is scored several times."""
@@ -93,18 +87,6 @@ class Job:
                 view, model, options, journal, target, model.threads, lambda _, n: counts.append(n)
             )
         return counts[-1]
-
-    def _leading(self, path: Path) -> Place:
-        """Copy the first rows. A run copies a whole row group at once, which would count against
-        the few rows of it that there is time to score."""
-        with open_reader(self.source, self.options) as reader:
-            tables: list[pa.Table] = []
-            for chunk in islice(reader.chunks(reader.schema), LEADING_BATCHES):
-                tables.append(chunk().table)
-                if sum(map(len, tables)) >= self._rows:
-                    break
-        pq.write_table(pa.concat_tables(tables)[: self._rows], path)
-        return Local(path)
 
 
 class _TimeIsUp(Exception):

@@ -59,7 +59,7 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
                 continue
             log.info("Measuring model %s on %s.", file.name, model.device)
             rows = 1 + int(effort.seconds * _rough_rate(model, sample))
-            job = Job(place_of(path), options, rows, Path(scratch))
+            job = Job(place_of(path), options, rows)
             devices[device] = _on_device(model, job, sample, effort)
     return {
         "model": file.name,

@@ -55,18 +55,23 @@ class SpliceWriter(Writer):
         self._chunks: list[Struct] = []
         self._held: list[pa.Table] = []
         self._missing = 0  # rows that the open group still waits for
-        file.write(MAGIC)
+        self._pieces: deque[tuple[int, int]] = deque()  # the start and size of each to be copied
+        self._end = file.write(MAGIC)  # of the file, once they are
 
     def encode(self, batch: Batch, results: pa.Table) -> pa.Table:
         return results
 
     def write(self, encoded: pa.Table) -> None:
-        """Take the next results. A reader's batch never spans two row groups."""
+        """Take the next results. A reader's batch never spans two row groups.
+
+        The group's bytes are copied in step with its rows; all at once, they would stall the rest.
+        """
         while not self._missing:
             group = thrift.decode(self._groups.popleft())
             if group[GROUP_ROWS].value:
                 self._missing, chunks = group[GROUP_ROWS].value, items(group, GROUP_CHUNKS)
-                self._chunks = [self._copy(self._source, chunks[leaf]) for leaf in self._leaves]
+                self._chunks = [self._planned(chunks[leaf]) for leaf in self._leaves]
+        self._copy(self._source, len(encoded) / self._missing)
         self._held.append(encoded)
         self._missing -= len(encoded)
         if not self._missing:
@@ -97,7 +102,8 @@ class SpliceWriter(Writer):
         results, self._held = pa.concat_tables(self._held), []
         source = _in_memory(results)
         [group] = items(_footer(source), FILE_GROUPS)
-        chunks = self._chunks + [self._copy(source, chunk) for chunk in items(group, GROUP_CHUNKS)]
+        chunks = self._chunks + [self._planned(chunk) for chunk in items(group, GROUP_CHUNKS)]
+        self._copy(source, 1)
         parts = [chunk[CHUNK_METADATA].value for chunk in chunks]
         group = {
             GROUP_CHUNKS: struct_list(chunks),
@@ -111,15 +117,19 @@ class SpliceWriter(Writer):
             del results, source
             pa.default_memory_pool().release_unused()
 
-    def _copy(self, source: pa.NativeFile, chunk: Struct) -> Struct:
-        """Copy a column chunk, and describe it at its new place, without its optional indexes."""
+    def _copy(self, source: pa.NativeFile, share: float) -> None:
+        for _ in range(round(share * len(self._pieces))):
+            start, size = self._pieces.popleft()
+            if self.file.write(source.read_at(size, start)) != size:
+                raise OSError(f"{self.layout.reader.path} ends before its footer says it does")
+
+    def _planned(self, chunk: Struct) -> Struct:
+        """Queue a column chunk, and describe it at its new place, without its optional indexes."""
         metadata = dict(chunk[CHUNK_METADATA].value)
         start, size = _start(metadata), metadata[SIZE].value
-        shift = self.file.tell() - start
+        shift, self._end = self._end - start, self._end + size
         for at in range(start, start + size, COPY_BYTES):
-            self.file.write(source.read_at(min(COPY_BYTES, start + size - at), at))
-        if self.file.tell() - shift != start + size:
-            raise OSError(f"{self.layout.reader.path} ends before its footer says it does")
+            self._pieces.append((at, min(COPY_BYTES, start + size - at)))
         for field in (INDEX_OFFSET, BLOOM_OFFSET, BLOOM_SIZE):
             metadata.pop(field, None)
         for field in (DATA_OFFSET, DICTIONARY_OFFSET):
