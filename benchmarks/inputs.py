@@ -11,14 +11,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-GROUP_ROWS = {"reviews": 100_000, "headlines": 1_000_000, "sentences": 1_000_000}
+GROUP_ROWS = {"reviews": 100_000, "headlines": 1_000_000}
 
 
 def source_texts(kind: str, data: Path) -> list[str]:
     if kind == "reviews":
         return pq.read_table(data / "imdb" / "test.parquet")["text"].to_pylist()
-    if kind == "sentences":
-        return pyarrow.csv.read_csv(data / "reviews" / "test.csv")["text"].to_pylist()
     lines = (data / "sarcasm" / "test.jsonl").read_text(encoding="utf-8").splitlines()
     return [json.loads(line)["headline"] for line in lines]
 

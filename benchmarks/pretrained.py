@@ -44,7 +44,6 @@ def speed(args: Namespace) -> None:
     }
     sources = {
         "sentences as written": _sentences(args),
-        "recombined sentences": made("sentences", 2000, args.data, args.work),
         "reviews": made("reviews", 256, args.data, args.work),
     }
     for kind, source in sources.items():
