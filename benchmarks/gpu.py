@@ -1,6 +1,6 @@
 """Check every model family's CUDA results against the CPU's, and time it beside tuned PyTorch.
 
-It needs no data. `--device cpu --scale 0.002` rehearses it without a GPU.
+It needs no data. `--device cpu --scale 0.0005` rehearses it without a GPU.
 """
 
 import argparse

@@ -83,7 +83,8 @@ def tuned(model: str, source: str, output: str, batch: str, device: str, precisi
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
-    kind = torch.float16 if precision == "fp16" else torch.float32
+    half = torch.float16 if device == "cuda" else torch.bfloat16  # fp16 crawls on a CPU
+    kind = half if precision == "fp16" else torch.float32
     network = transformers.AutoModelForSequenceClassification.from_pretrained(model, dtype=kind).to(
         device
     )
