@@ -123,7 +123,7 @@ def distinct(column: pa.Array) -> Distinct:
         if len(column) == 1:
             return Distinct(column, np.zeros(1, np.int64))
         coded = column.dictionary_encode("encode")
-        return Distinct(coded.dictionary, np.from_dlpack(coded.indices).astype(np.int64))
+        return Distinct(coded.dictionary, codes_of(coded))
     used, rows = renumbered(codes_of(column))
     return Distinct(column.dictionary.take(to_arrow(used, used >= 0)), rows)
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ def _endless(texts: list[list[str]], most: int) -> Iterator[Any]:
     ]
     order = np.random.default_rng(0).permutation(len(rows))
     shuffled = [rows[at] if len(texts) == 2 else rows[at][0] for at in order]
-    return (row for _ in count() for row in shuffled)
+    return cycle(shuffled)
 
 
 def _figures(size: int, rounds: list[list[float]]) -> dict[str, Any]:

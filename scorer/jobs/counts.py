@@ -27,14 +27,8 @@ class Counts(NamedTuple):
         chosen = outcome.classes[outcome.classes != NO_CLASS]
         sums = (scores.blank & ~unmatched, unmatched, scores.cut, scores.words, scores.unknown)
         classes = np.bincount(chosen, minlength=scores.probabilities.shape[1])
-        return Counts._make(
-            [
-                len(unmatched),
-                *(int(v.sum()) for v in sums),
-                classes.tolist(),
-                int(scores.escalated.sum()),
-            ]
-        )
+        numbers = [len(unmatched), *(int(v.sum()) for v in sums)]
+        return Counts._make([*numbers, classes.tolist(), int(scores.escalated.sum())])
 
     @staticmethod
     def total(parts: Sequence["Counts"]) -> "Counts":
