@@ -15,8 +15,8 @@ from gpu_models import FAMILIES, model_of, source_of, write_rows
 from timing import SCORE, header, once, row
 
 import scorer
-from scorer.engine import GPU_BATCH_FACTOR
-from scorer.runtime import Session
+from scorer.model.engine import GPU_BATCH_FACTOR
+from scorer.model.sessions import Session
 
 LIMITS = {"fp32": (1e-4, 1e-5), "fp16": (2e-2, 2e-2)}  # from fp32 on the CPU, and from itself alone
 FACTORS = (8, GPU_BATCH_FACTOR, 128)  # times the CPU's token budget

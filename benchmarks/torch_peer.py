@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import torch
+
+from scorer.model.manifest import Stream
+from scorer.text.urls import URL
 from scorer.train import additive, blocks
 from scorer.train.checkpoint import load_checkpoint
-
-from scorer.manifest import Stream
-from scorer.text.urls import URL
 
 TOKEN = re.compile(r"[^\W_]+(?:'[^\W_]+)*|\S")
 CHUNK_ROWS = 20_000

@@ -11,10 +11,11 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+
 from scorer.export.build import export
-from scorer.train.dataset import Sources
-from scorer.train.preparation import prepare
-from scorer.train.recipe import Recipe
+from scorer.train.data.dataset import Sources
+from scorer.train.data.preparation import prepare
+from scorer.train.recipes.recipe import Recipe
 from scorer.train.training import choose_device, train
 
 # Chosen on folds of the two training splits. The sentences are few and short beside IMDB's

@@ -8,21 +8,21 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pyarrow as pa
+
+from scorer.compute.arrays import Array, from_strings
+from scorer.errors import ScoreError
 from scorer.export.graph import embedding_names, seal, trace
 from scorer.export.precision import Precision
 from scorer.export.samples import CHECK_LENGTHS, PROBE_LENGTHS, chosen_rows, invented
+from scorer.model.engine import AGREEMENT
+from scorer.model.file import parse_model
+from scorer.model.loaded import Model
+from scorer.model.manifest import Manifest
+from scorer.storage.publish import published
+from scorer.text.inputs import Inputs
 from scorer.train.checkpoint import Checkpoint, save_checkpoint
-from scorer.train.preparation import Prepared
+from scorer.train.data.preparation import Prepared
 from scorer.train.training import choose_device, train
-
-from scorer.arrays import Array, from_strings
-from scorer.batching import Inputs
-from scorer.engine import AGREEMENT
-from scorer.errors import ScoreError
-from scorer.manifest import Manifest
-from scorer.model import Model
-from scorer.modelfile import parse_model
-from scorer.publish import published
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import onnx
 import onnxscript.function_libs.torch_lib.ops  # noqa: F401  (early, while rows are prepared)
 import torch
 import torch._dynamo
-from scorer.train.classifier import Classifier
 
 from scorer import __version__
-from scorer.arrays import Array
-from scorer.manifest import Manifest
-from scorer.modelfile import CHECKSUM_KEY, MANIFEST_KEY, checksum
+from scorer.compute.arrays import Array
+from scorer.model.file import CHECKSUM_KEY, MANIFEST_KEY, checksum
+from scorer.model.manifest import Manifest
+from scorer.train.networks.classifier import Classifier
 
 OPSET = 20
 

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from scorer.train.checkpoint import Checkpoint
-from scorer.train.classifier import Classifier
-from scorer.train.pretrained import Pretrained
-from scorer.train.transformer import Transformer
 
-from scorer.arrays import Array
+from scorer.compute.arrays import Array
 from scorer.errors import UsageError, listing
-from scorer.labels import Labels, label_key
-from scorer.manifest import Manifest
+from scorer.model.labels import Labels, label_key
+from scorer.model.manifest import Manifest
 from scorer.text.folding import decoded
+from scorer.train.checkpoint import Checkpoint
+from scorer.train.networks.classifier import Classifier
+from scorer.train.networks.pretrained import Pretrained
+from scorer.train.networks.transformer import Transformer
 
 FINE_TUNE = "fine-tune it with `score train --recipe transformer --set base=...`"
 

@@ -12,7 +12,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from scorer.arrays import Array
+from scorer.compute.arrays import Array
 
 WEIGHT_STEPS = 127
 STEP, ZERO = np.float32(1 / 127), np.uint8(128)

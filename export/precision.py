@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from scorer.export.int8 import to_int8
 
-from scorer.batching import Inputs
-from scorer.decision import Scores
 from scorer.errors import GateError, UsageError
+from scorer.export.int8 import to_int8
+from scorer.model.decision import Scores
+from scorer.text.inputs import Inputs
 
 log = logging.getLogger(__name__)
 

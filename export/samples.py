@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import to_arrow
-from scorer.manifest import Manifest
+from scorer.compute.arrays import to_arrow
+from scorer.model.manifest import Manifest
 
 PROBES = [
     "It wasn\u2019t bad: the CAF\u00c9 staff were kind, and we\u00a0would go again!",

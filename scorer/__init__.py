@@ -8,7 +8,7 @@ from scorer.errors import ScoreError
 
 if TYPE_CHECKING:
     from scorer.jobs.run import run
-    from scorer.model import Model, load
+    from scorer.model.loaded import Model, load
 
 __version__ = "0.1.0"
 __all__ = ["Model", "ScoreError", "load", "run"]
@@ -16,7 +16,7 @@ __all__ = ["Model", "ScoreError", "load", "run"]
 # ONNX Runtime's Linux wheels send telemetry unless this is set before they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_HOMES = {"Model": "scorer.model", "load": "scorer.model", "run": "scorer.jobs.run"}
+_HOMES = {"Model": "scorer.model.loaded", "load": "scorer.model.loaded", "run": "scorer.jobs.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,9 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-from scorer.train.recipe import NAMES
-
 from scorer.cli import COMMANDS
+from scorer.train.recipes.recipe import NAMES
 
 HEAVY = (
     "torch",

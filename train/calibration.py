@@ -3,8 +3,9 @@
 import math
 
 import torch
-from scorer.train.preparation import Examples
 from torch import Tensor
+
+from scorer.train.data.preparation import Examples
 
 # Before it sees a row, the fit expects the sharpness within a factor of about e^1.5 of 1. That
 # keeps a small or error-free validation set from making the model certain.

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from scorer.train.classifier import Classifier, build_network
-from scorer.train.recipe import make_recipe
 
 from scorer.errors import ScoreError
-from scorer.manifest import Manifest
-from scorer.modelfile import check_version
-from scorer.publish import published
+from scorer.model.file import check_version
+from scorer.model.manifest import Manifest
+from scorer.storage.publish import published
+from scorer.train.networks.classifier import Classifier, build_network
+from scorer.train.recipes.recipe import make_recipe
 
 
 class Checkpoint(NamedTuple):

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from scorer.train.calibration import calibrate
-from scorer.train.network import Network
-from scorer.train.preparation import Examples
-from scorer.train.recipe import Recipe
 from torch import Tensor, nn
 
-from scorer.arrays import Array
-from scorer.batching import Inputs
+from scorer.compute.arrays import Array
+from scorer.compute.progress import progress_bar
 from scorer.errors import ScoreError
-from scorer.progress import progress_bar
+from scorer.text.inputs import Inputs
+from scorer.train.calibration import calibrate
+from scorer.train.data.preparation import Examples
+from scorer.train.networks.network import Network
+from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 

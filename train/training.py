@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from scorer.compute.arrays import Array
+from scorer.errors import ScoreError
+from scorer.evaluation.metrics import measure
+from scorer.model.manifest import Manifest
+from scorer.model.sessions import check_device_name
 from scorer.train.calibration import calibrate
 from scorer.train.checkpoint import Checkpoint
-from scorer.train.classifier import Classifier, build_network
-from scorer.train.dataset import Dataset
+from scorer.train.data.dataset import Dataset
+from scorer.train.data.preparation import Examples, Prepared, Stage
 from scorer.train.loop import History, best_epoch, fit
-from scorer.train.network import Network
-from scorer.train.preparation import Examples, Prepared, Stage
-from scorer.train.recipe import Recipe, applicable
-
-from scorer.arrays import Array
-from scorer.errors import ScoreError
-from scorer.manifest import Manifest
-from scorer.metrics import measure
-from scorer.runtime import check_device_name
+from scorer.train.networks.classifier import Classifier, build_network
+from scorer.train.networks.network import Network
+from scorer.train.recipes.recipe import Recipe, applicable
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from scorer.arrays import from_strings, offsets_of, to_arrow
-from scorer.manifest import Manifest
+from scorer.compute.arrays import from_strings, offsets_of, to_arrow
+from scorer.model.manifest import Manifest
 
 USUAL_WORDS = 20  # in a row, for a model that does not say
 TOTAL_WORDS = 3_000_000

@@ -10,19 +10,19 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from scorer.batching import Inputs
-from scorer.decision import Scores
-from scorer.engine import Engine
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.stream import score_stream
-from scorer.model import Model
-from scorer.modelfile import ModelFile
-from scorer.places import Place
+from scorer.model.decision import Scores
+from scorer.model.engine import Engine
+from scorer.model.file import ModelFile
+from scorer.model.loaded import Model
+from scorer.storage.places import Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
+from scorer.tables.joined import View, open_join
 from scorer.tables.reader import Chunk
-from scorer.tables.view import View, open_join
+from scorer.text.inputs import Inputs
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from scorer.bench.noise import ROUNDS, noise_of
-from scorer.model import Model
+from scorer.model.loaded import Model
 
 SLOWEST_CALL = 5  # times the seconds given to a batch size
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from scorer import __version__
-from scorer.parallel import usable_cores
+from scorer.compute.parallel import usable_cores
 
 PACKAGES = ("onnxruntime", "onnxruntime-gpu", "pyarrow", "numba", "numpy", "tokenizers")
 

@@ -19,15 +19,15 @@ from scorer.bench.generated import write_generated
 from scorer.bench.job import Job
 from scorer.bench.latency import latencies
 from scorer.bench.noise import ROUNDS, noise_of
+from scorer.compute.parallel import usable_cores
+from scorer.compute.slicing import text_sizes
 from scorer.errors import ScoreError
 from scorer.jobs.options import Options
-from scorer.model import Model
-from scorer.modelfile import ModelFile
-from scorer.parallel import usable_cores
-from scorer.places import place_of
-from scorer.runtime import count_gpus
-from scorer.slicing import text_sizes
-from scorer.tables.sample import read_sample
+from scorer.model.file import ModelFile
+from scorer.model.loaded import Model
+from scorer.model.sample import read_sample
+from scorer.model.sessions import count_gpus
+from scorer.storage.places import place_of
 from scorer.text.folding import decoded
 
 log = logging.getLogger(__name__)

@@ -68,11 +68,11 @@ def sizes(text: str) -> list[int]:
 def execute(arguments: argparse.Namespace) -> None:
     from scorer.bench.baseline import read_baseline, regressions
     from scorer.bench.measure import Effort, devices_for, measure
+    from scorer.bench.throughput import write_plot
     from scorer.jobs.options import Options
-    from scorer.model import file_of
-    from scorer.modelfile import open_model
-    from scorer.publish import published
-    from scorer.report.throughput import write_plot
+    from scorer.model.file import open_model
+    from scorer.model.loaded import file_of
+    from scorer.storage.publish import published
 
     _check(arguments)
     file = open_model(arguments.model).escalating(file_of(arguments.escalate), arguments.below)

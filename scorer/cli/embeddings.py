@@ -22,8 +22,8 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from scorer.modelfile import open_model
-    from scorer.report.embeddings import read_embeddings
+    from scorer.evaluation.embeddings import read_embeddings
+    from scorer.model.file import open_model
 
     embeddings = read_embeddings(open_model(arguments.model), arguments.text)
     if arguments.word is not None:

@@ -29,9 +29,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from scorer.decision import Decision
-    from scorer.evaluation import evaluate
-    from scorer.metrics import fnc_score
+    from scorer.evaluation.evaluate import evaluate
+    from scorer.evaluation.metrics import fnc_score
+    from scorer.model.decision import Decision
     from scorer.tables.reader import Reading
 
     model = options.loaded_model(arguments)
@@ -48,14 +48,14 @@ def execute(arguments: argparse.Namespace) -> None:
         unrelated = model.manifest.labels.number("unrelated", "--metric fnc")
         result.figures["fnc_score"] = fnc_score(result.truth, result.predicted, unrelated)
     if arguments.html:
-        from scorer.report.page import write_page
+        from scorer.evaluation.page import write_page
 
         write_page(result, model.manifest, arguments.html)
     print(json.dumps(result.figures, indent=2) if arguments.json else _report(result.figures))
 
 
 def _report(figures: dict[str, Any]) -> str:
-    from scorer.report.figures import (
+    from scorer.evaluation.figures import (
         CLASS_FIGURES,
         TITLES,
         cascade_table,

@@ -47,8 +47,8 @@ def execute(arguments: argparse.Namespace) -> None:
 
     from scorer.export.build import export
     from scorer.export.precision import Precision
+    from scorer.model.sample import read_sample
     from scorer.tables.reader import Reading
-    from scorer.tables.sample import read_sample
     from scorer.train.checkpoint import load_checkpoint
 
     if is_checkpoint:

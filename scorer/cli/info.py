@@ -16,7 +16,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from scorer.modelfile import open_model
+    from scorer.model.file import open_model
 
     file = open_model(arguments.model)
     manifest = file.manifest

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from scorer.model import Model
+    from scorer.model.loaded import Model
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -147,7 +147,7 @@ class Assignments(argparse.Action):
 
 
 def loaded_model(arguments: argparse.Namespace) -> "Model":
-    from scorer.model import load
+    from scorer.model.loaded import load
 
     return load(
         arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below

@@ -27,9 +27,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> None:
-    from scorer.arrays import from_strings
-    from scorer.decision import Decision
-    from scorer.report.explanation import explain
+    from scorer.compute.arrays import from_strings
+    from scorer.evaluation.explanation import explain
+    from scorer.model.decision import Decision
 
     model = options.loaded_model(arguments)
     labels, width = model.manifest.labels, len(model.manifest.columns)

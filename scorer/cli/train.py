@@ -9,7 +9,7 @@ from pathlib import Path
 
 from scorer.cli import options
 from scorer.errors import ScoreError
-from scorer.train.recipe import load_recipe, shipped_recipes
+from scorer.train.recipes.recipe import load_recipe, shipped_recipes
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -70,8 +70,8 @@ def execute(arguments: argparse.Namespace) -> None:
     _spare_foreign_checkpoint(arguments.output.with_suffix(".pt"))
 
     from scorer.tables.reader import Reading
-    from scorer.train.dataset import Sources
-    from scorer.train.preparation import prepare
+    from scorer.train.data.dataset import Sources
+    from scorer.train.data.preparation import prepare
 
     reading = Reading(**options.fields_of(Reading, arguments))
     sources = Sources(**options.fields_of(Sources, arguments), reading=reading)

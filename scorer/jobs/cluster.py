@@ -15,9 +15,9 @@ from scorer.jobs.options import Options
 from scorer.jobs.plan import Task
 from scorer.jobs.state import Ledger
 from scorer.jobs.worker import Result, Worker
-from scorer.model import Model
-from scorer.modelfile import ModelFile
-from scorer.places import place_of
+from scorer.model.file import ModelFile
+from scorer.model.loaded import Model
+from scorer.storage.places import place_of
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scorer.arrays import Array
-from scorer.decision import Outcome, Scores
+from scorer.compute.arrays import Array
 from scorer.jobs.options import Options
-from scorer.labels import NO_CLASS
-from scorer.manifest import Manifest
+from scorer.model.decision import Outcome, Scores
+from scorer.model.labels import NO_CLASS
+from scorer.model.manifest import Manifest
 
 
 class Counts(NamedTuple):

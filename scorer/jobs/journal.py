@@ -18,10 +18,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from scorer.arrays import byte_ranges, codes_of, offsets_of
-from scorer.decision import Outcome
+from scorer.compute.arrays import byte_ranges, codes_of, offsets_of
 from scorer.jobs.counts import Counts
-from scorer.places import Place
+from scorer.model.decision import Outcome
+from scorer.storage.places import Place
 
 SEGMENT_SECONDS = 1.0
 

@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from scorer.decision import Decision
 from scorer.errors import ScoreError, UsageError
-from scorer.labels import label_key
-from scorer.model import Model
-from scorer.modelfile import Name
-from scorer.places import place_of
+from scorer.model.decision import Decision
+from scorer.model.file import Name
+from scorer.model.labels import label_key
+from scorer.model.loaded import Model
+from scorer.storage.places import place_of
 from scorer.tables.reader import Reading
 
 

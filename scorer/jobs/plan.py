@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.places import Local, PipedIn, PipedOut, Place, is_hidden, place_of
+from scorer.storage.places import Local, PipedIn, PipedOut, Place, is_hidden, place_of
 from scorer.tables.extensions import known_name, parse_name
 
 log = logging.getLogger(__name__)

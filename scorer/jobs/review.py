@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
+from scorer.compute.parallel import ordered_map
 from scorer.errors import explain_os_error
 from scorer.jobs.counts import Counts
 from scorer.jobs.options import Options
 from scorer.jobs.state import Ledger
 from scorer.jobs.worker import Result
-from scorer.modelfile import ModelFile
-from scorer.parallel import ordered_map
-from scorer.places import Local
+from scorer.model.file import ModelFile
+from scorer.storage.places import Local
 
 REMOTE_THREADS = 16
 

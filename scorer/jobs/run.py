@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from scorer.compute.parallel import ordered_map
+from scorer.compute.progress import progress_bar
 from scorer.errors import GateError, ScoreError, UsageError
 from scorer.jobs.bad_rows import BadRows
 from scorer.jobs.counts import Counts
@@ -21,11 +23,9 @@ from scorer.jobs.state import Ledger, State
 from scorer.jobs.stream import Show
 from scorer.jobs.summary import Summary
 from scorer.jobs.worker import Result, Worker, check_something_scored
-from scorer.model import Model, file_of
-from scorer.modelfile import ModelFile, Name, open_model
-from scorer.parallel import ordered_map
-from scorer.places import Local, PipedIn, PipedOut, Place, place_of
-from scorer.progress import progress_bar
+from scorer.model.file import ModelFile, Name, open_model
+from scorer.model.loaded import Model, file_of
+from scorer.storage.places import Local, PipedIn, PipedOut, Place, place_of
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError
 from scorer.jobs.plan import Task
-from scorer.places import Local, Place, place_of
+from scorer.storage.places import Local, Place, place_of
 
 STATE_VERSION = 1
 MARK_BYTES = 4096

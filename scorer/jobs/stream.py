@@ -8,16 +8,16 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from scorer.compute.parallel import ordered_map
 from scorer.jobs.counts import Counts
 from scorer.jobs.journal import Journal, Record, hash_texts
 from scorer.jobs.options import Options
-from scorer.model import Model
-from scorer.modelfile import ModelFile
-from scorer.parallel import ordered_map
+from scorer.model.file import ModelFile
+from scorer.model.loaded import Model
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
+from scorer.tables.joined import View
 from scorer.tables.reader import Chunk
-from scorer.tables.view import View
 from scorer.tables.writer import Layout
 
 BATCH_RESULTS = 2**19  # cells

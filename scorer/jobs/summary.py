@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from scorer.jobs.counts import Counts
 from scorer.jobs.worker import Result
-from scorer.modelfile import ModelFile
+from scorer.model.file import ModelFile
 
 UNSCORED = {
     "blank": "No text, so no prediction",

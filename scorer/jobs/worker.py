@@ -11,12 +11,12 @@ from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.state import Ledger, Receipt, mark_of
 from scorer.jobs.stream import Show, score_stream
-from scorer.model import Model
-from scorer.places import PipedIn, PipedOut
+from scorer.model.loaded import Model
+from scorer.storage.places import PipedIn, PipedOut
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
+from scorer.tables.joined import View, open_join
 from scorer.tables.reader import Reader
-from scorer.tables.view import View, open_join
 
 log = logging.getLogger(__name__)
 

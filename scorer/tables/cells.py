@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.columns import is_string
 from scorer.errors import ScoreError
+from scorer.tables.columns import is_string
 from scorer.tables.lines import concatenate, contains_any, literal
 
 JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}

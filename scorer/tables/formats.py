@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from scorer.errors import ScoreError
-from scorer.places import Place, place_of
+from scorer.storage.places import Place, place_of
 from scorer.tables.extensions import Compressing, parse_name
 from scorer.tables.reader import Reader, Reading
 from scorer.tables.writer import Layout, Writer
@@ -19,15 +19,15 @@ def open_reader(
         raise ScoreError(f"There is no file {path}; check the name.")
     match parse_name(path.name).format:
         case "parquet":
-            from scorer.tables.parquet import ParquetReader
+            from scorer.tables.parquet.encoding import ParquetReader
 
             return ParquetReader(path, reading, expected)
         case "csv":
-            from scorer.tables.delimited import CsvReader
+            from scorer.tables.csv.delimited import CsvReader
 
             return CsvReader(path, reading, expected)
         case "jsonl":
-            from scorer.tables.jsonl import JsonReader
+            from scorer.tables.jsonl.objects import JsonReader
 
             return JsonReader(path, reading, expected)
     raise ScoreError(f"{path} is a workbook, which score only writes; save it as CSV in UTF-8.")
@@ -39,16 +39,16 @@ def open_writer(file: BinaryIO, layout: Layout) -> Writer:
         file = Compressing(file, layout.output.compression)  # type: ignore[assignment]
     match layout.output.format:
         case "parquet":
-            from scorer.tables.parquet import ParquetWriter
-            from scorer.tables.splice import SpliceWriter, can_splice
+            from scorer.tables.parquet.encoding import ParquetWriter
+            from scorer.tables.parquet.splice import SpliceWriter, can_splice
 
             return (SpliceWriter if can_splice(layout) else ParquetWriter)(file, layout)
         case "csv":
-            from scorer.tables.delimited import CsvWriter
+            from scorer.tables.csv.delimited import CsvWriter
 
             return CsvWriter(file, layout)
         case "jsonl":
-            from scorer.tables.jsonl import JsonWriter
+            from scorer.tables.jsonl.objects import JsonWriter
 
             return JsonWriter(file, layout)
         case _:

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.arrays import Array
-from scorer.columns import as_text, find_column
+from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
+from scorer.tables.columns import as_text, find_column
 from scorer.tables.formats import open_reader
 from scorer.tables.reader import Reading
 

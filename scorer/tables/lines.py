@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.arrays import Array, from_strings, read_only, string_array, to_arrow
+from scorer.compute.arrays import Array, from_strings, read_only, string_array, to_arrow
+from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, UsageError, explain_os_error
-from scorer.kernels import kernel
-from scorer.places import Place
+from scorer.storage.places import Place
 from scorer.tables.extensions import DECOMPRESSORS, parse_name
 from scorer.tables.reader import TOO_LONG, Reader, Reading
 from scorer.tables.records import OVERSIZE

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
-from scorer.columns import string_columns
-from scorer.places import Place
+from scorer.storage.places import Place
+from scorer.tables.columns import string_columns
 
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scorer.arrays import Array, read_only
-from scorer.kernels import inlined, kernel
+from scorer.compute.arrays import Array, read_only
+from scorer.compute.kernels import inlined, kernel
 from scorer.tables.reader import MAX_BYTES
 
 LF, CR, QUOTE = b'\n\r"'

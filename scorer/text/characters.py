@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from scorer.arrays import Array, offsets_of
-from scorer.packing import pack, unpack
+from scorer.compute.arrays import Array, offsets_of
+from scorer.compute.packing import pack, unpack
 
 CODE_POINTS = 0x110000
 

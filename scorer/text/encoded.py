@@ -5,8 +5,8 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, offsets_of, to_arrow
-from scorer.kernels import brief_kernel
+from scorer.compute.arrays import Array, offsets_of, to_arrow
+from scorer.compute.kernels import brief_kernel
 from scorer.text.characters import Characters
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array
-from scorer.kernels import inlined, kernel
+from scorer.compute.arrays import Array
+from scorer.compute.kernels import inlined, kernel
 from scorer.text.characters import (
     CLASS_SHIFT,
     EXPANDS,

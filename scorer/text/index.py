@@ -6,8 +6,8 @@ keys to slots that no other key uses. A slot holds 40 bits of its key and a 24-b
 
 import numpy as np
 
-from scorer.arrays import Array, offsets_of
-from scorer.kernels import BLOCK, inlined, kernel
+from scorer.compute.arrays import Array, offsets_of
+from scorer.compute.kernels import BLOCK, inlined, kernel
 
 MAX_KEYS = 2**24 - 1
 ID_BITS, HALF = np.uint64(24), np.uint64(32)

@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, from_strings, spanned
-from scorer.kernels import BLOCK, inlined, kernel
-from scorer.packing import pack, unpack, unpack_words
+from scorer.compute.arrays import Array, byte_ranges, from_strings, spanned
+from scorer.compute.kernels import BLOCK, inlined, kernel
+from scorer.compute.packing import pack, unpack, unpack_words
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES, MAX_GROWTH

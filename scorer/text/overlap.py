@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array
-from scorer.kernels import kernel
-from scorer.packing import pack, unpack
+from scorer.compute.arrays import Array
+from scorer.compute.kernels import kernel
+from scorer.compute.packing import pack, unpack
 from scorer.text.characters import Characters
 from scorer.text.index import Index
 from scorer.text.ngrams import PHRASE_FACTOR, PIECE_FACTOR

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, from_strings, offsets_of
+from scorer.compute.arrays import Array, from_strings, offsets_of
 from scorer.text.characters import LOOKALIKES
 from scorer.text.folding import decoded
 

@@ -14,9 +14,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, offsets_of
-from scorer.kernels import kernel
-from scorer.slicing import slices
+from scorer.compute.arrays import Array, offsets_of
+from scorer.compute.kernels import kernel
+from scorer.compute.slicing import slices
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.folding import decoded

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, spanned
-from scorer.kernels import BLOCK, inlined, kernel
+from scorer.compute.arrays import Array, byte_ranges, spanned
+from scorer.compute.kernels import BLOCK, inlined, kernel
 from scorer.text.characters import (
     CODE_POINTS,
     KIND_SHIFT,

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, byte_ranges, spanned, string_array
-from scorer.kernels import inlined, kernel
+from scorer.compute.arrays import Array, byte_ranges, spanned, string_array
+from scorer.compute.kernels import inlined, kernel
 
 URL = r"(?i)(https?://|www\.)[^\t\n\f\r ]+"  # what the kernel finds, as a pattern on bytes
 OPENINGS = np.frombuffer(b"http://\0https://\0www.\0", np.uint8)

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.arrays import Array, from_strings, to_arrow
-from scorer.kernels import kernel
-from scorer.packing import pack, unpack, unpack_words
+from scorer.compute.arrays import Array, from_strings, to_arrow
+from scorer.compute.kernels import kernel
+from scorer.compute.packing import pack, unpack, unpack_words
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.index import Index

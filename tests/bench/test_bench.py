@@ -11,7 +11,7 @@ import pytest
 from scorer.bench import latency
 from scorer.bench.baseline import regressions
 from scorer.bench.generated import write_generated
-from scorer.modelfile import open_model
+from scorer.model.file import open_model
 
 QUICK = "--seconds=0.01", "--device=cpu"
 

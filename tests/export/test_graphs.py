@@ -5,13 +5,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scorer.export import build
-from scorer.train.checkpoint import load_checkpoint
-from scorer.train.recipe import shipped_recipes
 
 import scorer
-from scorer.batching import Inputs
 from scorer.cli import main
+from scorer.export import build
+from scorer.text.inputs import Inputs
+from scorer.train.checkpoint import load_checkpoint
+from scorer.train.recipes.recipe import shipped_recipes
 
 TINY = "epochs=2 embedding=6 hidden=4 attention_size=6 heads=2 learning_rate=0.05"
 SEQUENCE = f"model=sequence {TINY}"

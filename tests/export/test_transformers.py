@@ -12,12 +12,12 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from scorer.export.int8 import rounded_weights
-from scorer.train.pretrained import Pretrained
 
 import scorer
-from scorer.batching import Inputs
 from scorer.cli import main
+from scorer.export.int8 import rounded_weights
+from scorer.text.inputs import Inputs
+from scorer.train.networks.pretrained import Pretrained
 
 FAMILIES = ["bert", "distilbert", "roberta", "xlm-roberta"]
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -226,7 +226,7 @@ def test_int8_weights_cannot_overflow_a_sum_of_two_products():
 
 
 def test_int8_stays_off_the_gpu(imported, score, monkeypatch):
-    monkeypatch.setattr("scorer.runtime.count_gpus", lambda: 1)
+    monkeypatch.setattr("scorer.model.sessions.count_gpus", lambda: 1)
     path = imported("bert", "int8")
     assert score("predict", "a", "-m", path).err.endswith("on cpu.\n")
     assert "only on a CPU" in score("predict", "a", "-m", path, "--device=cuda", code=1).err

@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer import runtime
 from scorer.jobs import worker
 from scorer.jobs.state import State
-from scorer.places import place_of
+from scorer.model import sessions
+from scorer.storage.places import place_of
 
 pytestmark = pytest.mark.usefixtures("tree")
 ALL = ["_SUCCESS", "dt=1/a.parquet", "dt=1/b.parquet", "dt=2/a.parquet"]
@@ -76,7 +76,7 @@ def test_unsafe_runs_are_refused(score, arguments, message):
 def test_a_rerun_loads_no_model_and_reads_no_rows(nightly, monkeypatch):
     nightly()
     before = Path("out/_SUCCESS").stat().st_mtime_ns
-    monkeypatch.delattr(runtime, "Session")
+    monkeypatch.delattr(sessions, "Session")
     monkeypatch.delattr(worker, "open_reader")
     summary = nightly().json
     assert (summary["files"]["skipped"], summary["rows"], summary["device"]) == (3, 0, None)

@@ -14,14 +14,14 @@ import pytest
 import scorer
 from scorer.jobs import journal
 from scorer.jobs.state import Ledger
-from scorer.model import Model
+from scorer.model.loaded import Model
 
 # Runs `score`, in small batches that are all journalled, and signals itself at its Nth disk sync.
 DOOMED = """
 import itertools, os, sys
-import scorer.jobs.journal, scorer.model
+import scorer.jobs.journal, scorer.model.loaded
 from scorer.__main__ import start
-scorer.jobs.journal.SEGMENT_SECONDS, scorer.model.BATCH_BYTES = 0, 2**15
+scorer.jobs.journal.SEGMENT_SECONDS, scorer.model.loaded.BATCH_BYTES = 0, 2**15
 signal, last, count, sync = int(sys.argv.pop()), int(sys.argv.pop()), itertools.count(), os.fsync
 os.fsync = lambda file: os.kill(os.getpid(), signal) if next(count) == last else sync(file)
 start()
@@ -35,7 +35,7 @@ def doomed(arguments, syncs, number):
 
 @pytest.fixture
 def small_batches(monkeypatch, data, in_scratch_folder):
-    monkeypatch.setattr(scorer.model, "BATCH_BYTES", 2**15)
+    monkeypatch.setattr(scorer.model.loaded, "BATCH_BYTES", 2**15)
     pq.write_table(data.invent(6000), "in.parquet", row_group_size=2500)
 
 

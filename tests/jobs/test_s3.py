@@ -8,7 +8,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import scorer
-from scorer.tables.splice import SpliceWriter
+from scorer.tables.parquet.splice import SpliceWriter
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,13 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scorer.train.recipe import make_recipe
-from scorer.train.vocabulary import build_words
 
 from scorer.text import words as module
 from scorer.text.sentences import Windows
 from scorer.text.urls import URL, without_urls
 from scorer.text.words import WordEncoder
+from scorer.train.data.vocabulary import build_words
+from scorer.train.recipes.recipe import make_recipe
 
 TRAINING = "The dogs ran. It isn't well-known, running in 1999 is fun! See http://x.org/a now."
 

@@ -6,18 +6,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from scorer.train.additive import additive_scores, plain_scores
-from scorer.train.calibration import calibrate
-from scorer.train.dataset import Sources, load_dataset
-from scorer.train.loop import best_epoch
-from scorer.train.preparation import Examples, prepare
-from scorer.train.recipe import Recipe, load_recipe, make_recipe
-from scorer.train.splitting import split_rows
-from scorer.train.training import train
 
 import scorer
-from scorer.batching import Inputs
 from scorer.errors import ScoreError
+from scorer.text.inputs import Inputs
+from scorer.train.calibration import calibrate
+from scorer.train.data.dataset import Sources, load_dataset
+from scorer.train.data.preparation import Examples, prepare
+from scorer.train.data.splitting import split_rows
+from scorer.train.loop import best_epoch
+from scorer.train.networks.additive import additive_scores, plain_scores
+from scorer.train.recipes.recipe import Recipe, load_recipe, make_recipe
+from scorer.train.training import train
 
 TRAIN = ["--text", "text", "--label", "label", "-o", "model.onnx"]
 SMALL = {"model": "sequence", "embedding": 8, "hidden": 8, "learning_rate": 0.02}

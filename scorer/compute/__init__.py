@@ -1,0 +1,1 @@
+"""Arrays, compiled kernels and threads, which know nothing of text or models."""

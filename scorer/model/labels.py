@@ -1,0 +1,88 @@
+"""A model's classes, and matching labels to them however they were typed."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from scorer.compute.arrays import Array, from_strings, to_arrow
+from scorer.errors import ScoreError, listing
+
+Label: TypeAlias = str | int | float | bool
+NO_CLASS = -1
+
+
+def spelling(label: Label) -> str:
+    """Write a label as it appears in a CSV file or a column name."""
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
+def label_key(label: Label | None) -> str:
+    """Return what `Pos` and `pos `, or `1` and `1.0`, have in common. Empty means no label."""
+    if label is None or label != label:
+        return ""
+    key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
+    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", key)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The classes, in the order of the model's probabilities."""
+
+    values: list[Label]
+    type: str  # the name of an Arrow type
+    aliases: dict[str, int] = field(default_factory=dict)  # other names for a class
+
+    @staticmethod
+    def of_texts(texts: list[str]) -> "Labels":
+        """Type labels that came as text: as numbers, if all are plain whole ones."""
+        keys = list(map(label_key, texts))
+        if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in keys):
+            return Labels([*map(int, keys)], "int64")
+        return Labels([text.strip() for text in texts], "string")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [spelling(value) for value in self.values]
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return [label_key(value) for value in self.values]
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return from_strings(self.names).cast(pa.type_for_alias(self.type))
+
+    def of_classes(self, classes: Array, coded: bool) -> pa.Array:
+        """Return each class's label, or null for NO_CLASS."""
+        if len(classes) == 1 and not coded and (number := classes.item()) != NO_CLASS:
+            return self.array.slice(number, 1)
+        codes = to_arrow(classes, classes != NO_CLASS)
+        if coded and self.type == "string":
+            return pa.DictionaryArray.from_arrays(codes, self.array, safe=False)
+        return self.array.take(codes)
+
+    def match(self, labels: Iterable[Label]) -> list[int | None]:
+        """Return each label's class. Aliases count only if they account for every label."""
+        keys = [label_key(label) for label in labels]
+        classes = {key: number for number, key in enumerate(self.keys)}
+        if all(key in classes or key in self.aliases for key in keys):
+            classes |= self.aliases
+        return [classes.get(key) for key in keys]
+
+    def number(self, label: Label, option: str) -> int:
+        """Return the class that an option names."""
+        [number] = self.match([label])
+        if number is None:
+            raise ScoreError(
+                f"{option} names the label {label!r}, which the model does not have; "
+                f"choose from {listing(self.names)}."
+            )
+        return number

@@ -1,0 +1,1 @@
+"""Local and S3 places, and publishing a file whole or not at all."""

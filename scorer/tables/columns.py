@@ -1,0 +1,117 @@
+"""Find the columns that a user means, and turn them into text."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import to_arrow
+from scorer.errors import ScoreError, UsageError, listing
+from scorer.model.manifest import Manifest
+
+log = logging.getLogger(__name__)
+
+SENTENCE_MARKS = r"[.!]$|[\u3001\u3002\uff01\uff0c]"
+
+
+def name_key(name: str) -> str:
+    """Return what `Review Text` and `review_text ` have in common."""
+    return "".join(name.casefold().replace("_", " ").split())
+
+
+def matching(names: Sequence[str], wanted: str) -> list[str]:
+    exact = [name for name in names if name == wanted]
+    return exact or [name for name in names if name_key(name) == name_key(wanted)]
+
+
+def find_column(names: Sequence[str], wanted: str, option: str, source: str) -> str:
+    """Return a column's name as the data spells it."""
+    found = matching(names, wanted)
+    if len(found) > 1:
+        raise ScoreError(
+            f"{source} has {len(found)} columns that {wanted!r} could mean ({listing(found)}); "
+            f"rename one, or give {option} the exact name."
+        )
+    if not found:
+        raise ScoreError(
+            f"{source} has no column {wanted!r}; choose from {listing(names)} with {option}"
+            f"{_header_hint(names)}."
+        )
+    return found[0]
+
+
+def find_texts(
+    names: Sequence[str],
+    asked: Sequence[str],
+    manifest: Manifest,
+    source: str,
+    strings: Callable[[], list[str]],
+    headed: bool = False,
+) -> list[str]:
+    """Return the columns to score. `strings` lists those that could hold text.
+
+    `headed` says that the names are a file's first line, which might be a row instead.
+    """
+    if asked and len(asked) not in manifest.widths:
+        raise UsageError(
+            f"The model reads {len(manifest.columns)} text column(s), but --text names "
+            f"{len(asked)}; give it once for each."
+        )
+    if asked or not manifest.any_column or all(matching(names, n) for n in manifest.columns):
+        return [find_column(names, name, "--text", source) for name in asked or manifest.columns]
+    candidates = strings()
+    if len(candidates) != len(manifest.columns) or (headed and _header_hint(names)):
+        raise ScoreError(
+            f"{source} has no column {listing(manifest.columns)}; choose from "
+            f"{listing(candidates or names)} with --text{_header_hint(names)}."
+        )
+    if headed and len(names) == 1:
+        log.info("%s: took %r for the column's name, not for a row.", source, names[0])
+    return candidates
+
+
+def _header_hint(names: Sequence[str]) -> str:
+    """Suggest --no-header if a column's name reads like a number or a sentence."""
+    for name in map(str.strip, names):
+        wordy = len(name.split()) > (3 if len(names) > 1 else 1)
+        if wordy or name.replace(".", "").isdigit() or re.search(SENTENCE_MARKS, name):
+            return ", or pass --no-header if that is a row of data"
+    return ""
+
+
+def is_string(kind: pa.DataType) -> bool:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return "string" in str(kind).split("_") or str(kind) in (
+        "binary",
+        "large_binary",
+        "binary_view",
+    )
+
+
+def string_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if is_string(field.type)]
+
+
+def as_text(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
+    """Return a column as one plain array of bytes. A number reads as it would in a CSV file."""
+    if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks != 1:
+            return pa.chunked_array(
+                [as_text(chunk, name).cast(pa.large_binary()) for chunk in column.chunks],
+                pa.large_binary(),
+            ).combine_chunks()
+        column = column.chunk(0)
+    if column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return column
+    if pa.types.is_dictionary(column.type):
+        return as_text(column.dictionary, name).cast(pa.large_binary()).take(column.indices)
+    if pa.types.is_floating(column.type):  # NaN is how pandas says that there is no text
+        column = column.take(to_arrow(np.arange(len(column)), ~np.isnan(column.to_numpy(False))))
+    try:
+        return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
+    except pa.ArrowNotImplementedError:
+        raise ScoreError(
+            f"The column {name!r} holds {column.type}, not text; name another with --text."
+        ) from None

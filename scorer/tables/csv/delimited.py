@@ -1,0 +1,187 @@
+"""CSV in and out. Every cell is text, so `007` and `NA` come out as they went in."""
+
+import codecs
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from scorer.compute.arrays import Array, from_strings
+from scorer.errors import ScoreError
+from scorer.storage.places import Place
+from scorer.tables.cells import csv_cells
+from scorer.tables.csv.dialect import LINE, sniff
+from scorer.tables.lines import LineReader, cut_out, joined_bytes
+from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, Reading
+from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
+from scorer.tables.writer import Layout, Writer
+
+log = logging.getLogger(__name__)
+
+SNIFF_BYTES = 2**18
+NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class CsvReader(LineReader):
+    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
+        super().__init__(path, reading, expected)
+        for size in (SNIFF_BYTES, MAX_BYTES):  # the second is for a file that starts with huge rows
+            head, whole = self._head(size)
+            self.dialect = sniff(head, reading, expected, self.name.delimiter)
+            if whole or len(self.dialect.sample) > 1:
+                break
+        self.names, self.headed = self.dialect.names, reading.header
+        if not self.names:
+            raise ScoreError(f"{path} is empty; it needs at least a header line.")
+        if self.dialect.titles.strip(f"\r\n {self.dialect.delimiter}"):
+            log.warning("%s: skipped a title above the header: %r", path, self.dialect.titles[:80])
+
+    def _head(self, size: int) -> tuple[str, bool]:
+        """Return the file's first lines, and whether they are all that it has."""
+        block = next(self.blocks(size))[0]
+        whole = len(block) < size - len(codecs.BOM_UTF8)
+        try:
+            head = codecs.utf_8_decode(block)[0]
+        except UnicodeError:
+            raise self.wrong_encoding() from None
+        if "\0" in head[:4]:
+            raise self.wrong_encoding()
+        return head if whole else head[: max(map(head.rfind, "\r\n")) + 1] or head, whole
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema(pa.field(name, pa.string(), metadata=UNTYPED) for name in self.names)
+
+    def strings(self) -> list[str]:
+        cells = [row for row in self.dialect.sample if len(row) == len(self.names)]
+        return [
+            name
+            for at, name in enumerate(self.names)
+            if len(self.names) == 1
+            or not cells
+            or not all(NUMBER.fullmatch(row[at].strip()) for row in cells)
+        ]
+
+    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+        dialect, above = self.dialect, self.dialect.titles + self.dialect.header
+        for records in scan(
+            _after(self.blocks(size), len(above.encode())),
+            ord(dialect.delimiter) if len(self.names) > 1 else NONE,  # one column may hold commas
+            QUOTE if dialect.quotes else NONE,
+            len(LINE.findall(above)) + 1,
+            self.batch_rows,
+        ):
+            self.check_sizes(records.widths, records.lines)
+            good = records.widths == len(self.names)
+            for row in np.flatnonzero(~good).tolist():
+                self._reject(records, row)
+            if dialect.delimiter == "\t" and self.reading.quotes is None and len(self.names) > 1:
+                for row in np.flatnonzero(good & (records.breaks > 0)).tolist():
+                    self._check_not_merged(records, row)
+            if good.any():
+                bounds = records.bounds[good]
+                yield partial(self._parse, records.data, bounds, wanted, records.progress)
+
+    def _reject(self, records: Records, row: int) -> None:
+        text, width = records.data[slice(*records.bounds[row])], records.widths[row]
+        if not text.strip(f" \t{self.dialect.delimiter}".encode()):
+            return
+        problem = (
+            f"has {width} cell(s), not {len(self.names)}; quote any text that holds "
+            f"{self.dialect.delimiter!r}, name the right --delimiter"
+        )
+        if width == BAD_QUOTE:
+            problem = (
+                "has a quote that does not close at the end of its cell; repair it, pass "
+                "--no-quotes if quotes are ordinary characters here"
+            )
+        self.malformed(records.lines[row], text, problem)
+
+    def _check_not_merged(self, records: Records, row: int) -> None:
+        lines = records.data[slice(*records.bounds[row])].split(b"\n")
+        if all(line.count(b"\t") == len(self.names) - 1 for line in lines if line.strip()):
+            raise ScoreError(
+                f"{self.path}, line {records.lines[row]}: quotes join lines that could each be a "
+                "row; pass --quotes if they are one, or --no-quotes if not."
+            )
+
+    def _parse(self, data: bytes, bounds: Array, wanted: pa.Schema, progress: float) -> Batch:
+        lines = self.checked(cut_out(data, bounds))
+        if len(self.names) == 1:
+            return Batch(pa.table([self._unquoted(lines)], self.names), progress, lines)
+        # The leading line end keeps Arrow from taking a cell's U+FEFF for a byte order mark.
+        text = joined_bytes("\n", lines)
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=self.names
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.delimiter,
+                quote_char=self.dialect.quotes and '"',
+                newlines_in_values=True,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=wanted,
+                include_columns=wanted.names,
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        )
+        assert len(table) == len(lines)
+        return Batch(table, progress, lines)
+
+    def _unquoted(self, lines: pa.Array) -> pa.Array:
+        texts = lines
+        if self.dialect.quotes:
+            inner = pc.replace_substring(pc.utf8_slice_codeunits(lines, 1, -1), '""', '"')
+            texts = pc.if_else(pc.starts_with(lines, '"'), inner, lines)
+        filled = pc.binary_length(lines).cast(pa.bool_())
+        return pc.if_else(filled, texts, pa.nulls(len(lines), texts.type)).cast(pa.string())
+
+
+def _after(blocks: Iterator[tuple[bytes, float]], skipped: int) -> Iterator[tuple[bytes, float]]:
+    for block, progress in blocks:
+        if len(block) > skipped or not block:
+            yield block[skipped:], progress
+        skipped = max(0, skipped - len(block))
+
+
+class CsvWriter(Writer):
+    """From CSV with the same delimiter, each row is written as it was, with the results added."""
+
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        super().__init__(file, layout)
+        reader = layout.reader
+        self._delimiter, self._newline = layout.output.delimiter, "\n"
+        self._appends, header = False, ""
+        if isinstance(reader, CsvReader):
+            file.write(codecs.BOM_UTF8 * reader.has_mark)  # Excel needs it to read UTF-8
+            self._newline = reader.dialect.newline
+            if reader.name.kind == layout.output.kind:
+                self._delimiter = reader.dialect.delimiter
+                self._appends = (
+                    layout.keep is None and reader.dialect.quotes and len(reader.names) > 1
+                )
+                header = reader.dialect.header.rstrip("\r\n") if self._appends else ""
+        self.needs = pa.schema([]) if self._appends else layout.kept()
+        names = layout.kept_names if self._appends else self.needs.names
+        names = [*([] if header else names), *layout.results.names]
+        cells = csv_cells(pa.chunked_array([from_strings(names)]), "", self._delimiter).to_pylist()
+        file.write((self._delimiter.join(filter(None, [header, *cells])) + self._newline).encode())
+
+    def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
+        cells = [batch.lines] if self._appends else []
+        for table in (batch.table.select(self.needs.names), results):
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                cells.append(csv_cells(column, name, self._delimiter))
+        parts = [part for cell in cells for part in (cell, self._delimiter)]
+        return joined_bytes(*parts[:-1], self._newline)

@@ -1,0 +1,95 @@
+"""A file's columns together with those of the file joined to it, if there is one."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import Array, byte_ranges, to_arrow
+from scorer.errors import ScoreError, UsageError
+from scorer.model.manifest import Manifest
+from scorer.tables.columns import as_text, find_column, find_texts, matching
+from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, Reading
+
+if TYPE_CHECKING:
+    from scorer.tables.join import Join
+
+
+class Rows(NamedTuple):
+    texts: list[pa.Array]  # null in a row that has no match
+    joined: pa.Table  # other columns asked of the joined file
+    unmatched: Array
+
+
+def open_join(reading: Reading) -> "Join | None":
+    if bool(reading.join) != bool(reading.on):
+        raise UsageError("--join and --on go together; give both.")
+    if not (reading.join and reading.on):
+        return None
+    from scorer.tables.join import Join
+
+    return Join(reading.join, reading.on, reading)
+
+
+class View:
+    """Where both files have a name, it means the first file's column."""
+
+    def __init__(self, reader: Reader, join: "Join | None") -> None:
+        self.reader, self.join = reader, join
+        self.names, self.source = list(reader.names), str(reader.path)
+        if join:
+            self._key = find_column(reader.names, join.on, "--on", self.source)
+            self.names += [n for n in join.table.column_names if not matching(reader.names, n)]
+            self.source += f" joined to {join.path}"
+
+    def find(self, name: str, option: str) -> str:
+        return find_column(self.names, name, option, self.source)
+
+    def find_texts(self, asked: Sequence[str], manifest: Manifest, label: str = "") -> list[str]:
+        def strings() -> list[str]:
+            found = self.reader.strings() + (self.join.strings if self.join else [])
+            others = matching(found, label) + ([self._key] if self.join else [])
+            return [name for name in self.names if name in found and name not in others]
+
+        return find_texts(self.names, asked, manifest, self.source, strings, self.reader.headed)
+
+    def is_joined(self, name: str) -> bool:
+        return name not in self.reader.names
+
+    def wanted(self, typed: Sequence[pa.Field], texts: Sequence[str]) -> pa.Schema:
+        """Describe what to read from the first file to have these columns."""
+        names = [*texts, *([self._key] if self.join else [])]
+        have = {field.name for field in typed}
+        extra = [name for name in names if name not in have and not self.is_joined(name)]
+        return pa.schema([*typed, *self.reader.text_schema(extra)])
+
+    def chunks(self, wanted: pa.Schema, size: int, rows: int) -> Iterator[Chunk]:
+        """Read the first file in batches of about `size` bytes, and of `rows` at most."""
+        self.reader.batch_rows = min(BATCH_ROWS, rows)
+        return self.reader.chunks(wanted, size)
+
+    def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> Rows:
+        """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""
+        if not self.join:
+            columns = [self._text(table, name) for name in texts]
+            return Rows(columns, pa.table({}), np.zeros(len(table), bool))
+        matches, unmatched = self.join.rows_for(table[self._key])
+        own = to_arrow(np.arange(len(table)), ~unmatched)
+        columns = [
+            self.join.text(name, matches)
+            if self.is_joined(name)
+            else self._text(table, name).take(own)
+            for name in texts
+        ]
+        if len(texts) == 1:
+            columns = [as_text(columns[0], texts[0])]
+        return Rows(columns, self.join.table.select(joined).take(matches), unmatched)
+
+    def _text(self, table: pa.Table, name: str) -> pa.Array:
+        column = as_text(table[name], name)
+        if column.nbytes > MAX_BYTES:
+            _, starts, stops = byte_ranges(column)
+            if (stops - starts).max() > MAX_BYTES:
+                raise ScoreError(f"{self.source}: a cell of {name!r} {TOO_LONG}; shorten it.")
+        return column

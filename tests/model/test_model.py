@@ -1,0 +1,144 @@
+import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import scorer
+from scorer.compute.arrays import from_strings
+from scorer.model import sessions
+from scorer.text.inputs import Inputs
+
+TEXTS = ["A wonderful, moving film.", None, "Dreadful. A waste of money.", " \u00a0\n", "zzqq"]
+
+
+def test_built_in_model_tells_praise_from_blame_and_gives_blanks_no_prediction(sentiment):
+    rows = sentiment.score(TEXTS, probabilities=True).to_pylist()
+    assert [row["prediction"] for row in rows[:4]] == ["pos", None, "neg", None]
+    assert rows[0]["confidence"] == rows[0]["prob_pos"] > 0.9
+    assert rows[4]["prob_pos"] + rows[4]["prob_neg"] == pytest.approx(1)
+    assert set(rows[1].values()) == {None}
+    assert len(sentiment.file.content) <= 8_000_000
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        tuple,
+        iter,
+        pa.array,
+        pd.Series,
+        pl.Series,
+        lambda texts: np.array(texts, object),
+        lambda texts: pd.Series(texts, dtype="category"),
+        lambda texts: [float("nan") if text is None else text for text in texts],
+        lambda texts: pa.array(texts, pa.string_view()),
+        lambda texts: pa.chunked_array([texts[:2], texts[2:]]),
+        lambda texts: pa.table({"id": range(5), "body": texts}),
+        lambda texts: pa.record_batch({"text": texts, "other": texts[::-1]}),
+        lambda texts: pd.DataFrame({"n": range(5), "body": texts}, index=list("edcba")),
+        lambda texts: pl.DataFrame({"text": texts}),
+    ],
+)
+def test_every_container_gives_the_same_table(sentiment, wrap):
+    assert sentiment.score(wrap(TEXTS)) == sentiment.score(TEXTS)
+
+
+def test_odd_values(sentiment):
+    assert sentiment.score([]).schema == sentiment.score("one text").schema
+    assert sentiment.score(["good \ud83d", 42]) == sentiment.score(["good", "42"])
+    with pytest.raises(scorer.ScoreError, match="not text"):
+        sentiment.score([["a"], ["b"]])
+    with pytest.raises(scorer.ScoreError, match="'a', 'b' with --text"):
+        sentiment.score(pa.table({"a": ["x"], "b": ["y"]}))
+
+
+def test_a_row_scores_the_same_alone_and_in_any_batch(sentiment, data):
+    texts = data.invent(30_000)["text"].to_pylist()
+    texts[::3000] = [" ".join(texts[: 10 * k + 1]) for k in range(0, 1000, 100)]
+    whole = sentiment.score(texts)["confidence"].to_numpy()
+    backward = scorer.load(threads=1).score(texts[::-1])["confidence"].to_numpy()[::-1]
+    alone = [sentiment.score([text])["confidence"][0].as_py() for text in texts[::500]]
+    np.testing.assert_allclose(backward, whole, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(alone, whole[::500], atol=1e-5, rtol=0)
+
+
+def test_a_model_can_be_pickled_and_shared_between_threads(trained, data):
+    path = Path("moved.onnx")
+    path.write_bytes(trained().read_bytes())
+    model = scorer.load(path)
+    stored = pickle.dumps(model)
+    path.unlink()
+    parts = [data.invent(200, seed=seed)["text"] for seed in range(24)]
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(pickle.loads(stored).score, parts)) == list(map(model.score, parts))
+
+
+def test_thresholds_move_the_decision_and_min_confidence_abstains(trained, data):
+    model, texts = scorer.load(trained()), [*data.invent(50)["text"].to_pylist(), "the film"]
+    plain = model.score(texts, probabilities=True).to_pandas()
+    for threshold in (plain.prob_good.quantile(0.2), plain.prob_good.quantile(0.8)):
+        moved = model.score(texts, thresholds={"Good": threshold}).to_pandas()
+        chosen = plain.prob_good >= threshold
+        assert moved.prediction.tolist() == np.where(chosen, "good", "bad").tolist()
+        assert (
+            moved.confidence.tolist() == np.where(chosen, plain.prob_good, plain.prob_bad).tolist()
+        )
+    floor = plain.confidence.median()
+    unsure = model.score(texts, min_confidence=floor).to_pandas()
+    assert unsure.prediction.isna().tolist() == (plain.confidence < floor).tolist()
+    with pytest.raises(scorer.ScoreError, match="'bad', 'good'"):
+        model.score(texts, thresholds={"fine": 0.1})
+
+
+def test_any_client_can_run_the_file_on_its_probes(sentiment):
+    onnx.checker.check_model(onnx.load_from_string(sentiment.file.content), full_check=True)
+    session = onnxruntime.InferenceSession(sentiment.file.content, None, ["CPUExecutionProvider"])
+    probes = json.loads(session.get_modelmeta().custom_metadata_map["score.manifest"])["probes"]
+    feed = {name: np.int32(values) for name, values in probes["inputs"].items()}
+    np.testing.assert_allclose(session.run(None, feed)[0], probes["probabilities"], atol=1e-5)
+    inputs = Inputs(sentiment.manifest.tokenizer, [from_strings(probes["texts"][0])])
+    assert inputs.feed(np.arange(len(inputs)))["ids_0"].tolist() == probes["inputs"]["ids_0"]
+
+
+def test_a_damaged_model_gets_a_clear_error(trained, score):
+    content = trained().read_bytes()
+    damaged = [b"", b"not a model", content[:100], content[:-1]]
+    for at in np.linspace(200, len(content) - 1, 25, dtype=int):
+        damaged.append(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
+    for bad in damaged:
+        Path("bad.onnx").write_bytes(bad)
+        assert "damaged" in score("predict", "hello", "-m", "bad.onnx", code=1).err
+
+
+def test_a_newer_format_asks_for_an_upgrade(trained, score):
+    newer = trained().read_bytes().replace(b'"format_version":1', b'"format_version":9')
+    Path("new.onnx").write_bytes(newer)
+    assert "upgrade score" in score("info", "new.onnx", code=1).err
+
+
+def test_other_tools_may_add_metadata(trained):
+    model = onnx.load(trained())
+    model.metadata_props.add(key="registry", value="v7")
+    onnx.save(model, "tagged.onnx")
+    assert scorer.load("tagged.onnx").file.sha256 == scorer.load(trained()).file.sha256
+
+
+def test_a_batch_is_halved_when_memory_runs_out(sentiment, data, monkeypatch):
+    texts, real = data.invent(100)["text"], sessions.Session.run
+    expected = sentiment.score(texts)["confidence"]
+
+    def cramped(session, feed):
+        if len(feed["ids_0"]) > 7:
+            raise MemoryError
+        return real(session, feed)
+
+    monkeypatch.setattr(sessions.Session, "run", cramped)
+    np.testing.assert_allclose(sentiment.score(texts)["confidence"], expected, atol=1e-5)

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+
+from scorer.train.recipes.recipe import load_recipe, shipped_recipes
+
+
+def test_overrides_win_over_the_file_and_the_file_over_defaults():
+    Path("mine.toml").write_text('model = "sequence"\nepochs = 3\nhidden = 9\n', "utf-8-sig")
+    overrides = ["epochs=4", "dropout=.5", "pooling=max+mean", "dense=8", "class_weights={a=2}"]
+    recipe = load_recipe("mine.toml", overrides)
+    assert (recipe.epochs, recipe.hidden, recipe.dropout, recipe.optimizer) == (4, 9, 0.5, "adam")
+    assert (recipe.pooling, recipe.dense, recipe.class_weights) == (["max", "mean"], [8], {"a": 2})
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--set=epoch=3", "did you mean 'epochs'"),
+        ("--set=epochs=many", "a whole number"),
+        ("--set=epochs=0", "at least 1"),
+        ("--set=loss=hinge", "squared_hinge or cross_entropy"),
+        ("--set=epochs", "KEY=VALUE"),
+        ("--set=stem=true", "does nothing in a linear model"),
+        ("--recipe=nope", "'imdb-lstm'"),
+        ("--recipe=typo.toml", "no setting 'colour'"),
+        ("--vectors=glove.txt", "no use for --vectors"),
+    ],
+)
+def test_a_wrong_setting_is_a_usage_error(score, option, message):
+    Path("typo.toml").write_text("colour = 1")
+    assert message in score("train", "in.csv", "-o", "model.onnx", option, code=2).err
+
+
+def test_help_lists_the_recipes(score, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    five = {"sarcasm-mlp", "reviews-rnn", "imdb-lstm", "imdb-attention", "fnc-bilstm"}
+    assert five < set(shipped_recipes())
+    assert ", ".join(shipped_recipes()) in score("train", "--help").out

@@ -1,0 +1,1 @@
+"""Training rows, their split, the vocabulary and word vectors."""

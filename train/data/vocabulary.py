@@ -1,0 +1,191 @@
+"""Choose what a model knows, from its training rows."""
+
+import string
+import unicodedata
+from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import Array, to_arrow
+from scorer.model.manifest import Stream, Tokenizer
+from scorer.text.characters import current_characters, fold
+from scorer.text.encoded import Encoder
+from scorer.text.inputs import distinct
+from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
+from scorer.text.overlap import Overlap, distinct_terms, term_keys
+from scorer.text.sentences import Windows
+from scorer.text.tokens import Tokens, split
+from scorer.text.words import DROPPED, Rules, WordEncoder
+from scorer.train.recipes.recipe import Recipe, of_column
+
+SAMPLE_BYTES = 2**27  # counting in more text than this costs memory and changes little
+MAX_WEIGHTS = 2**24  # of a linear model: with many classes, its file stays near 64 MB
+LONG_TEXT = 12  # bytes for each token of the lead: a shorter text is mostly its lead
+MANY_REPEATS = 10
+RARE_ONE_IN = 200
+MAX_FORMS = 2**19
+MAX_SPELLED = 200  # characters of a word; a longer one is not a word, and could be a whole text
+
+
+class WordCounts(NamedTuple):
+    tokens: Tokens
+    examples: Array  # one token of each distinct word
+    counts: Array
+
+
+def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> Tokenizer:
+    pairs = len(columns) == 2
+    rows = len(columns[0])
+    columns = [distinct(texts).texts if pairs else texts for texts in columns]
+    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(columns))))
+    streams = []
+    for k, texts in enumerate(columns):
+        encoder: Encoder
+        if recipe.model == "linear":
+            encoder = build_ngrams(_sample(texts), _for_repeats(recipe, rows / len(texts)), size)
+        else:
+            encoder = build_words(_sample(texts), recipe, k)
+        streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
+    for k, texts in enumerate(
+        columns if pairs and recipe.model == "linear" and recipe.lead else []
+    ):
+        if texts.nbytes > LONG_TEXT * recipe.lead * len(texts):
+            settings = _for_repeats(recipe, rows / len(texts))
+            encoder = build_ngrams(_sample(texts), settings, size // 4, recipe.lead)
+            streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
+    return Tokenizer(streams, build_overlap(columns) if pairs and recipe.overlap else None)
+
+
+def _for_repeats(recipe: Recipe, repeats: float) -> Recipe:
+    """Texts that are each paired with many others come in topics, and rare terms name the topic."""
+    if repeats < MANY_REPEATS:
+        return recipe
+    return replace(recipe, min_count=recipe.min_count * 5, max_piece=1)
+
+
+def _sample(texts: pa.Array) -> pa.Array:
+    if texts.nbytes <= SAMPLE_BYTES:
+        return texts
+    kept = max(1, len(texts) * SAMPLE_BYTES // texts.nbytes)
+    return texts.take(to_arrow(np.random.default_rng(0).permutation(len(texts))[:kept]))
+
+
+def count_words(tokens: Tokens) -> WordCounts:
+    words: Array = np.from_dlpack(to_arrow(tokens.keys).dictionary_encode().indices)
+    counts = np.bincount(words)
+    examples = np.empty(len(counts), np.int64)
+    examples[words] = np.arange(len(words))
+    # In order of key, not of appearance, so that a vocabulary never spells out a training text.
+    order = np.argsort(tokens.keys[examples])
+    return WordCounts(tokens, examples[order], counts[order])
+
+
+def commonest(counts: Array, min_count: int, most: int) -> Array:
+    """Return the positions of the largest counts, largest first."""
+    enough = np.flatnonzero(counts >= min_count)
+    return enough[np.argsort(-counts[enough], kind="stable")[:most]]
+
+
+def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> NgramEncoder:
+    """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
+    tokens, examples, counts = count_words(split(texts, current_characters()))
+    if lead:
+        leading = _leading(tokens, lead)
+        keys, uses = np.unique(leading.keys, return_counts=True)
+        counts = np.zeros_like(counts)
+        counts[tokens.keys[examples].searchsorted(keys)] = uses
+        recipe = replace(recipe, max_piece=1)
+    spelled = map(tokens.spell, examples[commonest(counts, recipe.min_count, size // 2)])
+    words = [word for word in spelled if len(word) <= MAX_SPELLED]
+
+    keys, offsets = piece_keys(tokens, examples, recipe.max_piece)
+    pieces, places = np.unique(keys, return_inverse=True)
+    piece_counts = np.bincount(places, np.repeat(counts, np.diff(offsets)))
+    pieces = pieces[commonest(piece_counts, recipe.min_count, size // 4)]
+
+    phrases, counts = _count_repeats(
+        phrase_keys(leading if lead else tokens, recipe.max_phrase)[0], recipe.min_count
+    )
+    phrases = phrases[commonest(counts, recipe.min_count, size - 1 - len(words) - len(pieces))]
+    return NgramEncoder(
+        current_characters(),
+        words,
+        phrases,
+        pieces,
+        recipe.max_phrase,
+        recipe.max_piece,
+        lead,
+    )
+
+
+def _leading(tokens: Tokens, count: int) -> Tokens:
+    keys, offsets = tokens.keys.copy(), tokens.offsets.copy()
+    keep_leading(keys, offsets, count)
+    return tokens._replace(keys=keys[: offsets[-1]], offsets=offsets)
+
+
+def _count_repeats(keys: Array, min_count: int) -> tuple[Array, Array]:
+    """Count keys in place. Most phrases occur once, and are dropped before they take memory."""
+    keys.sort()
+    extra = min_count - 1
+    later = keys[extra:]
+    repeats, counts = np.unique(later[later == keys[: len(later)]], return_counts=True)
+    return repeats, counts + extra
+
+
+def build_words(texts: pa.Array, recipe: Recipe, column: int) -> WordEncoder:
+    """Keep the commonest words. The padding and unknown-word ids count toward the size."""
+    rules = _rules(texts, recipe, column)
+    tokens, examples, counts = count_words(rules.tokens(texts, current_characters())[0])
+    meanings: dict[str, str] = {}
+    totals: Counter[str] = Counter()
+    for at in commonest(counts, 1, MAX_FORMS):
+        form = tokens.spell(examples[at])
+        if len(form) <= MAX_SPELLED and (word := rules.word(form)):
+            meanings[form] = word
+            totals[word] += counts[at]
+    ranked = totals.most_common(recipe.vocabulary_size - 2)
+    words = [word for word, count in ranked if count >= recipe.min_count]
+
+    ids = {word: at for at, word in enumerate(words, 1)}
+    forms = {form: ids[word] for form, word in meanings.items() if word in ids}
+    forms |= dict.fromkeys(rules.dropped, DROPPED)
+    form_ids = np.array(list(forms.values()), np.int32)
+    return WordEncoder(current_characters(), rules, words, list(forms), form_ids)
+
+
+def _rules(texts: pa.Array, recipe: Recipe, column: int) -> Rules:
+    categories = "PS" if recipe.letters_only else "P"
+    everything = (c for c in map(chr, range(0x20000)) if unicodedata.category(c)[0] in categories)
+    marks = sorted({*everything, *string.punctuation} - set(recipe.kept_punctuation))
+    punctuation = "".join(mark for mark in marks if fold(mark) == mark)
+    sentences = of_column(recipe.sentences, column)
+    return Rules(
+        remove_urls=recipe.remove_urls,
+        deleted=punctuation if recipe.punctuation == "delete" else "",
+        dropped=punctuation if recipe.punctuation == "split" or recipe.letters_only else "",
+        letters_only=recipe.letters_only,
+        stem=recipe.stem,
+        keep_unknown=recipe.unknown == "keep",
+        keep_end=recipe.truncate == "start",
+        distinct=recipe.model == "multihot",
+        windows=Windows.fitted(texts, sentences, recipe.sentence_length) if sentences else None,
+    )
+
+
+def build_overlap(columns: list[pa.Array]) -> Overlap:
+    """Weigh each term by its inverse document frequency."""
+    texts = pa.concat_arrays([_sample(column).cast(pa.large_binary()) for column in columns])
+    tokens = split(texts, current_characters())
+    kinds = [distinct_terms(keys, tokens.offsets) for keys in term_keys(tokens)]
+    keys = np.concatenate([keys for keys, _ in kinds])
+    counts = np.concatenate([np.bincount(terms.ids) for _, terms in kinds])
+    # Terms in very few texts weigh as much as unknown ones. Otherwise the training texts, whose
+    # terms are all known, would look different from any others.
+    floor = max(2, len(texts) // RARE_ONE_IN)
+    kept = commonest(counts, floor + 1, 2**17)
+    rarity = np.log((len(texts) + floor) / np.append(floor, counts[kept]))
+    return Overlap(current_characters(), keys[kept], rarity.astype(np.float32))

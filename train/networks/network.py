@@ -1,0 +1,53 @@
+"""What the training loop and the exporter need of a model."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from scorer.compute.arrays import Array
+from scorer.text.inputs import Inputs
+from scorer.train.data.preparation import Examples, Stage
+
+
+class Network(nn.Module):
+    """Gives a score for each class. By default it trains on the inputs that its graph takes."""
+
+    batch_ids: int  # see `Manifest`
+    prefers_gpu: bool
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def start_from(self, stage: Stage) -> None:
+        """Take pretrained word vectors or weights, if there are any."""
+
+    def prepare(self, training: Examples) -> Sequence[Any] | None:
+        """Take statistics from the training rows. Return their batch, if that made one."""
+        return None
+
+    def batch(self, inputs: Inputs, rows: Array) -> Sequence[Any]:
+        """Return the arguments of `forward` for some rows."""
+        return [torch.from_numpy(array).to(self.device) for array in inputs.feed(rows).values()]
+
+    def penalty(self) -> Tensor:
+        """Return the sum of squares that the `l2` setting restrains."""
+        return torch.stack([p.square().sum() for p in self.parameters() if p.dim() > 1]).sum()
+
+    def exportable(self) -> nn.Module:
+        """Return a module with the same scores that takes the graph's inputs."""
+        return self
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        """Score every row, without training on it."""
+        self.eval()
+        batches = list(self.inference_batches(inputs))
+        with torch.no_grad():
+            found: Tensor = torch.cat([self(*self.batch(inputs, rows)) for rows in batches]).cpu()
+        return found[np.argsort(np.concatenate(batches))]
+
+    def inference_batches(self, inputs: Inputs) -> Iterable[Array]:
+        return inputs.batches(np.arange(len(inputs)), 8 * self.batch_ids)

@@ -1,0 +1,147 @@
+"""Neural models: for each text an embedding, blocks chosen by the recipe, and dense layers."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from scorer.compute.arrays import Array
+from scorer.model.manifest import Tokenizer
+from scorer.train.data.preparation import Stage
+from scorer.train.networks.blocks import ATTENTIONS, POOLINGS, dense_layers, extent_of
+from scorer.train.networks.comparison import Comparison
+from scorer.train.networks.network import Network
+from scorer.train.networks.recurrent import Recurrent
+from scorer.train.recipes.recipe import Recipe
+
+
+class Embedding(nn.Embedding):
+    def __init__(self, size: int, recipe: Recipe) -> None:
+        super().__init__(size, recipe.embedding, padding_idx=0)
+        self.recipe = recipe
+        self.weight.data[1:].uniform_(-0.05, 0.05)
+        self._probe: Tensor | None = None
+        self._spread = 0.1  # the size of a typical entry, which `adversarial` is measured in
+
+    def start_from(self, vectors: Array) -> None:
+        self.weight.data[1:] = torch.from_numpy(vectors[1:])
+        self.weight.requires_grad = self.recipe.tune_vectors
+        self._spread = float(vectors.std())
+
+    def _nudge(self, states: Tensor) -> Tensor:
+        """On a batch's first pass, return zeros that collect a gradient. On its second, return a
+        step of a set length along that gradient: the small change that hurts the most."""
+        probe, self._probe = self._probe, None
+        if probe is None or probe.grad is None:
+            self._probe = torch.zeros_like(states, requires_grad=True)
+            return self._probe
+        direction = nn.functional.normalize(probe.grad.flatten(1), eps=1e-20).view_as(states)
+        return direction * self.recipe.adversarial * self._spread
+
+    def forward(self, input: Tensor) -> Tensor:
+        states = super().forward(input)
+        if not self.training:
+            return states
+        if self.recipe.adversarial:
+            states = states + self._nudge(states)
+        texts, length, width = states.shape
+        for rate, shape in (
+            (self.recipe.word_dropout, (texts, length, 1)),
+            (self.recipe.spatial_dropout, (texts, 1, width)),
+            (self.recipe.input_dropout, (texts, length, width)),
+        ):
+            if rate:
+                states = states * nn.functional.dropout(states.new_ones(shape), rate)
+        return states
+
+
+class MultiHot(nn.Module):
+    """A dense ReLU layer on a multi-hot vector, which is a sum of the rows of the words present."""
+
+    def __init__(self, size: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.embedding, self.width = Embedding(size, recipe), recipe.embedding
+        self.bias = nn.Parameter(torch.zeros(self.width))
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        return torch.relu(self.embedding(ids).sum(1) + self.bias)  # padding's row is zeros
+
+
+class Sequence(nn.Module):
+    def __init__(self, size: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.embedding = Embedding(size, recipe)
+        self.recurrent = None if recipe.cell == "none" else Recurrent(recipe.embedding, recipe)
+        width = self.recurrent.width if self.recurrent else recipe.embedding
+        self.attentions = nn.ModuleList(
+            build(width, recipe) for build in ATTENTIONS[recipe.attention]
+        )
+        self.poolings = nn.ModuleList(
+            POOLINGS[name](width, recipe) for _ in self.attentions for name in recipe.pooling
+        )
+        self.width = width * len(self.poolings)
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        extent, states = extent_of(ids, lengths), self.embedding(ids)
+        if self.recurrent:
+            states = self.recurrent(states, extent)
+        views = [attend(states, extent) for attend in self.attentions]
+        each = len(self.poolings) // len(views)
+        return torch.cat(
+            [pool(views[k // each], extent) for k, pool in enumerate(self.poolings)], 1
+        )
+
+
+READERS: dict[str, type[MultiHot | Sequence]] = {"multihot": MultiHot, "sequence": Sequence}
+
+
+class Side(nn.Module):
+    """One text to one vector."""
+
+    def __init__(self, size: int, recipe: Recipe) -> None:
+        super().__init__()
+        self.reader = READERS[recipe.model](size, recipe)
+        self.dense, self.width = dense_layers(self.reader.width, recipe)
+
+    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
+        vector: Tensor = self.dense(self.reader(ids, lengths))
+        return vector
+
+
+class Neural(Network):
+    def __init__(self, tokenizer: Tokenizer, classes: int, recipe: Recipe) -> None:
+        super().__init__()
+        sides = [Side(stream.encoder.size, recipe) for stream in tokenizer.streams]
+        self.sides = nn.ModuleList(sides)
+        self.output = nn.Linear(sides[0].width * (1 if len(sides) == 1 else 4), classes)
+        self.comparison = Comparison(0, classes) if tokenizer.overlap else None
+        self.prefers_gpu = recipe.model == "sequence"
+        self.batch_ids = 2**11 if self.prefers_gpu else 2**13
+        if self.prefers_gpu and recipe.attention != "none":
+            self.batch_ids = 2**9  # its work grows with the square of the length
+        elif len(sides) == 2:
+            self.batch_ids = 2**14  # more of a large batch is repeats
+
+    def start_from(self, stage: Stage) -> None:
+        embeddings = (module for module in self.modules() if isinstance(module, Embedding))
+        for embedding, table in zip(embeddings, stage.vectors, strict=False):
+            embedding.start_from(table)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if len(self.sides) == 1:
+            vector = self.sides[0](*inputs)
+        else:
+            first, second = (
+                side(inputs[3 * k], inputs[3 * k + 1]).index_select(0, inputs[3 * k + 2])
+                for k, side in enumerate(self.sides)
+            )
+            vector = torch.cat([first, second, first * second, (first - second).abs()], 1)
+        scores: Tensor = self.output(vector)
+        return scores + self.comparison(inputs[-1]) if self.comparison else scores
+
+    def exportable(self) -> nn.Module:
+        twin = copy.deepcopy(self)
+        for module in twin.modules():
+            if isinstance(module, Recurrent):
+                module.arrange_for_export()
+        return twin
