@@ -9,14 +9,15 @@ demo: .venv/scoring
 	@cat examples/reviews.scored.csv
 
 test: .venv/development
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
-# mypy needs the packages in their installed shape, with train/ and export/ inside scorer/.
+# mypy and import-linter need the packages in their installed shape, with train/ and export/ inside scorer/.
 lint: .venv/development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed && cp -R scorer build/typed/
 	cp -R train export build/typed/scorer/
+	cd build/typed && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy scorer
 
 reference: .venv/development

@@ -19,7 +19,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import torch
 
-from scorer.model.manifest import Stream
+from scorer.text.tokenizer import Stream
 from scorer.text.urls import URL
 from scorer.train import additive, blocks
 from scorer.train.checkpoint import load_checkpoint

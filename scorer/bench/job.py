@@ -20,7 +20,7 @@ from scorer.model.loaded import Model
 from scorer.storage.places import Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
-from scorer.tables.joined import View, open_join
+from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import Chunk
 from scorer.text.inputs import Inputs
 
@@ -67,7 +67,7 @@ class Job:
     def _score(self, model: Model, stop: float) -> int:
         options, counts, clock, most = self.options, [0], self._clock, self._rows // model.threads
 
-        class Hurried(View):
+        class Hurried(JoinedReader):
             def chunks(self, wanted: pa.Schema, size: int, rows: int) -> Iterator[Chunk]:
                 """Stop the reading, so that the batches in hand are finished and counted."""
                 source = super().chunks(wanted, size, min(rows, most + 1))

@@ -30,7 +30,6 @@ EXTRAS = {
     "torch": "train",
     "onnx": "train",
     "onnxscript": "train",
-    "nltk": "nltk",
     "tokenizers": "tokenizers",
     "transformers": "transformers",
 }

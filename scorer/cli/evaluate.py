@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.evaluation.evaluate import evaluate
     from scorer.evaluation.metrics import fnc_score
     from scorer.model.decision import Decision
-    from scorer.tables.reader import Reading
+    from scorer.tables.reader import ReadOptions
 
     model = options.loaded_model(arguments)
     result = evaluate(
@@ -41,7 +41,7 @@ def execute(arguments: argparse.Namespace) -> None:
         arguments.text,
         arguments.label,
         Decision(**options.fields_of(Decision, arguments)),
-        Reading(**options.fields_of(Reading, arguments)),
+        ReadOptions(**options.fields_of(ReadOptions, arguments)),
         arguments.below,
     )
     if arguments.metric:

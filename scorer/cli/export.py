@@ -48,7 +48,7 @@ def execute(arguments: argparse.Namespace) -> None:
     from scorer.export.build import export
     from scorer.export.precision import Precision
     from scorer.model.sample import read_sample
-    from scorer.tables.reader import Reading
+    from scorer.tables.reader import ReadOptions
     from scorer.train.checkpoint import load_checkpoint
 
     if is_checkpoint:
@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> None:
         from scorer.export.imported import import_classifier
 
         checkpoint, original = import_classifier(arguments.source, arguments.text, arguments.labels)
-    reading = Reading(**options.fields_of(Reading, arguments))
+    reading = ReadOptions(**options.fields_of(ReadOptions, arguments))
     sample = arguments.sample and read_sample(
         arguments.sample, reading, arguments.text, checkpoint.manifest
     )

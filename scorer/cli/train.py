@@ -69,11 +69,11 @@ def execute(arguments: argparse.Namespace) -> None:
 
     _spare_foreign_checkpoint(arguments.output.with_suffix(".pt"))
 
-    from scorer.tables.reader import Reading
+    from scorer.tables.reader import ReadOptions
     from scorer.train.data.dataset import Sources
     from scorer.train.data.preparation import prepare
 
-    reading = Reading(**options.fields_of(Reading, arguments))
+    reading = ReadOptions(**options.fields_of(ReadOptions, arguments))
     sources = Sources(**options.fields_of(Sources, arguments), reading=reading)
     # Importing PyTorch and its exporter takes as long as preparing the rows, so do both at once.
     with ThreadPoolExecutor(1) as background:

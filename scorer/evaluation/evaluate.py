@@ -16,7 +16,7 @@ from scorer.evaluation.tradeoff import trade_off
 from scorer.model.decision import Decision, Scores
 from scorer.model.labels import label_key, spelling
 from scorer.model.loaded import Model
-from scorer.tables.reader import Reading
+from scorer.tables.reader import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def evaluate(
     text: Sequence[str],
     label: str | None,
     decision: Decision,
-    reading: Reading,
+    reading: ReadOptions,
     below: float | None = None,
 ) -> Evaluation:
     """A cascade is judged at `below`, or else at the threshold that these rows recommend."""

@@ -14,8 +14,8 @@ from scorer.model.manifest import Manifest
 from scorer.tables.columns import as_text
 from scorer.tables.folder import read_folder
 from scorer.tables.formats import open_reader
-from scorer.tables.joined import View, open_join
-from scorer.tables.reader import UNTYPED, Reading
+from scorer.tables.joined import JoinedReader, open_join
+from scorer.tables.reader import UNTYPED, ReadOptions
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Labelled:
 
 def read_labelled(
     path: str | Path,
-    reading: Reading,
+    reading: ReadOptions,
     text: Sequence[str],
     label: str | None,
     manifest: Manifest | None = None,
@@ -55,9 +55,9 @@ def read_labelled(
         raise UsageError("Name the columns with --text and --label.")
     expected = [*(text or (manifest.columns if manifest else [])), label, reading.on or label]
     with open_reader(path, reading, expected) as reader:
-        view = View(reader, open_join(reading))
+        view = JoinedReader(reader, open_join(reading))
         names = (
-            view.find_texts(text, manifest, label)
+            view.find_texts(text, manifest.text_columns, label)
             if manifest
             else [view.find(n, "--text") for n in text]
         )

@@ -12,11 +12,11 @@ from scorer.model.file import Name
 from scorer.model.labels import label_key
 from scorer.model.loaded import Model
 from scorer.storage.places import place_of
-from scorer.tables.reader import Reading
+from scorer.tables.reader import ReadOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Decision, Reading):
+class Options(Decision, ReadOptions):
     text: Sequence[str] = ()
     keep: Sequence[str] | None = None
     escalate: Model | Name | None = None
@@ -45,7 +45,7 @@ class Options(Decision, Reading):
     def fingerprint(self) -> str:
         """Hash all that shapes an output besides its input and the model."""
         shaping = {
-            item.name: getattr(self, item.name) for item in fields(Decision) + fields(Reading)
+            item.name: getattr(self, item.name) for item in fields(Decision) + fields(ReadOptions)
         }
         shaping |= {
             "thresholds": {label_key(label): float(p) for label, p in self.thresholds.items()},

@@ -16,9 +16,9 @@ from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
-from scorer.tables.joined import View
+from scorer.tables.joined import JoinedReader
 from scorer.tables.reader import Chunk
-from scorer.tables.writer import Layout
+from scorer.tables.writer import OutputSchema
 
 BATCH_RESULTS = 2**19  # cells
 
@@ -26,7 +26,7 @@ Show = Callable[[float, int], None]  # takes the share of the file done, and its
 
 
 def score_stream(
-    view: View,
+    view: JoinedReader,
     model: Model,
     options: Options,
     journal: Journal,
@@ -35,7 +35,10 @@ def score_stream(
     show: Show,
 ) -> tuple[Counts, int]:
     """Write every row with its results. Return the counts, and the rows that the journal had."""
-    labels, texts = model.manifest.labels, view.find_texts(options.text, model.manifest)
+    labels, texts = (
+        model.manifest.labels,
+        view.find_texts(options.text, model.manifest.text_columns),
+    )
     layout, joined = _layout(view, model, options, target[1])
     writer = open_writer(target[0], layout)
 
@@ -81,15 +84,17 @@ def _made_by(file: ModelFile) -> dict[str, Any]:
     return facts
 
 
-def _layout(view: View, model: Model, options: Options, name: FileName) -> tuple[Layout, list[str]]:
+def _layout(
+    view: JoinedReader, model: Model, options: Options, name: FileName
+) -> tuple[OutputSchema, list[str]]:
     """Return the output's columns, and the names of those that come from the joined file."""
     asked = list(dict.fromkeys(view.find(column, "--keep") for column in options.keep or ()))
     joined = [column for column in asked if view.is_joined(column)]
     keep = None if options.keep is None else [column for column in asked if column not in joined]
     results = options.schema(model.file)
-    Layout(view.reader, keep, results, name, {}).check_clash(joined)
+    OutputSchema(view.reader, keep, results, name, {}).check_clash(joined)
     fields = [view.join.table.field(column) for column in joined] if view.join else []
     metadata = {b"score.model": json.dumps(_made_by(model.file)).encode()}
-    return Layout(
+    return OutputSchema(
         view.reader, keep, pa.schema([*fields, *results]), name, metadata, bool(joined)
     ), joined

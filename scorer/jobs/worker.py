@@ -15,7 +15,7 @@ from scorer.model.loaded import Model
 from scorer.storage.places import PipedIn, PipedOut
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
-from scorer.tables.joined import View, open_join
+from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Worker:
         ):
             reader.bad_rows = {} if options.bad_rows else None
             target = file, parse_name(output.name)
-            view = View(reader, self.join)
+            view = JoinedReader(reader, self.join)
             counts, resumed = score_stream(view, model, options, journal, target, threads, show)
             if self.stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")

@@ -25,6 +25,7 @@ class Scores(NamedTuple):
     words: Array
     unknown: Array  # words
     escalated: Array  # a cascade's second model answered
+    unreadable: Array  # The row has text, but the model knows too little of it to answer.
 
     def unsure(self, below: float) -> Array:
         """Mark the rows to escalate. Below 1 means all, though a probability can round to 1."""

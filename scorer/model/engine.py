@@ -70,7 +70,8 @@ class Engine:
         if manifest.precision == "fp16" and not np.isfinite(probabilities).all():
             raise ScoreError(f"{self.file.name} overflows in fp16; export it again in fp32.")
         counts = inputs.words, inputs.unknown
-        return Scores(probabilities, inputs.blank, inputs.cut, *counts, np.zeros(len(inputs), bool))
+        none = np.zeros(len(inputs), bool)
+        return Scores(probabilities, inputs.blank, inputs.cut, *counts, none, none)
 
     def _probe(self, session: Session) -> None:
         """Warm a session up on the file's invented texts. Check their ids, and any fp32 results."""

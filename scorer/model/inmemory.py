@@ -26,7 +26,7 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
         def strings() -> list[str]:
             return [name for name in frame if kind(frame[name]) in ("string", "categorical")]
 
-        names = find_texts(list(frame), asked, manifest, SOURCE, strings)
+        names = find_texts(list(frame), asked, manifest.text_columns, SOURCE, strings)
         return [_column(frame[name], name) for name in names]
     if isinstance(data, dict) or hasattr(data, "schema"):
         try:
@@ -34,7 +34,11 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
         except (TypeError, pa.ArrowException) as error:
             raise ScoreError(f"The data is not a table ({error}); give its text column.") from error
         names = find_texts(
-            table.column_names, asked, manifest, SOURCE, lambda: string_columns(table.schema)
+            table.column_names,
+            asked,
+            manifest.text_columns,
+            SOURCE,
+            lambda: string_columns(table.schema),
         )
         return [as_text(table[name], name) for name in names]
     listed_pairs = isinstance(data, list) and any(isinstance(row, tuple | list) for row in data[:1])

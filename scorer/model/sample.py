@@ -11,8 +11,8 @@ from scorer.errors import ScoreError
 from scorer.model.manifest import Manifest
 from scorer.tables.columns import as_text
 from scorer.tables.formats import open_reader
-from scorer.tables.joined import View, open_join
-from scorer.tables.reader import Reading
+from scorer.tables.joined import JoinedReader, open_join
+from scorer.tables.reader import ReadOptions
 from scorer.text.inputs import blank_rows
 
 SAMPLE_BYTES = 2**24
@@ -20,7 +20,7 @@ SAMPLE_BYTES = 2**24
 
 def read_sample(
     path: str | os.PathLike[str],
-    reading: Reading,
+    reading: ReadOptions,
     asked: Sequence[str],
     manifest: Manifest,
     rows: int = 2**20,
@@ -28,8 +28,8 @@ def read_sample(
     """Return the model's columns from the file's first rows that are not blank."""
     parts, size, count = [], 0, 0
     with open_reader(path, reading, asked or manifest.columns) as reader:
-        view = View(reader, open_join(reading))
-        names = view.find_texts(asked, manifest, manifest.label_column)
+        view = JoinedReader(reader, open_join(reading))
+        names = view.find_texts(asked, manifest.text_columns, manifest.label_column)
         for chunk in reader.chunks(view.wanted([], names)):
             columns = [as_text(column, "") for column in view.rows(chunk().table, names).texts]
             kept = to_arrow(

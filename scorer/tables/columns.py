@@ -3,17 +3,25 @@
 import logging
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import to_arrow
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.model.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
 SENTENCE_MARKS = r"[.!]$|[\u3001\u3002\uff01\uff0c]"
+
+
+class TextColumns(NamedTuple):
+    """The text columns that a model expects."""
+
+    names: list[str]  # The columns that it was trained on.
+    widths: set[int]  # How many texts a row may have.
+    any_column: bool  # Without those names, it takes the only text columns that there are.
 
 
 def name_key(name: str) -> str:
@@ -45,7 +53,7 @@ def find_column(names: Sequence[str], wanted: str, option: str, source: str) -> 
 def find_texts(
     names: Sequence[str],
     asked: Sequence[str],
-    manifest: Manifest,
+    expected: TextColumns,
     source: str,
     strings: Callable[[], list[str]],
     headed: bool = False,
@@ -54,17 +62,17 @@ def find_texts(
 
     `headed` says that the names are a file's first line, which might be a row instead.
     """
-    if asked and len(asked) not in manifest.widths:
+    if asked and len(asked) not in expected.widths:
         raise UsageError(
-            f"The model reads {len(manifest.columns)} text column(s), but --text names "
+            f"The model reads {len(expected.names)} text column(s), but --text names "
             f"{len(asked)}; give it once for each."
         )
-    if asked or not manifest.any_column or all(matching(names, n) for n in manifest.columns):
-        return [find_column(names, name, "--text", source) for name in asked or manifest.columns]
+    if asked or not expected.any_column or all(matching(names, n) for n in expected.names):
+        return [find_column(names, name, "--text", source) for name in asked or expected.names]
     candidates = strings()
-    if len(candidates) != len(manifest.columns) or (headed and _header_hint(names)):
+    if len(candidates) != len(expected.names) or (headed and _header_hint(names)):
         raise ScoreError(
-            f"{source} has no column {listing(manifest.columns)}; choose from "
+            f"{source} has no column {listing(expected.names)}; choose from "
             f"{listing(candidates or names)} with --text{_header_hint(names)}."
         )
     if headed and len(names) == 1:

@@ -7,12 +7,12 @@ from typing import BinaryIO
 from scorer.errors import ScoreError
 from scorer.storage.places import Place, place_of
 from scorer.tables.extensions import Compressing, parse_name
-from scorer.tables.reader import Reader, Reading
-from scorer.tables.writer import Layout, Writer
+from scorer.tables.reader import Reader, ReadOptions
+from scorer.tables.writer import OutputSchema, Writer
 
 
 def open_reader(
-    name: str | os.PathLike[str] | Place, reading: Reading, expected: Sequence[str] = ()
+    name: str | os.PathLike[str] | Place, reading: ReadOptions, expected: Sequence[str] = ()
 ) -> Reader:
     path = place_of(name) if isinstance(name, str | os.PathLike) else name
     if path.signature() is None:
@@ -33,7 +33,7 @@ def open_reader(
     raise ScoreError(f"{path} is a workbook, which score only writes; save it as CSV in UTF-8.")
 
 
-def open_writer(file: BinaryIO, layout: Layout) -> Writer:
+def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
     layout.check_clash(layout.kept_names)
     if layout.output.compression:
         file = Compressing(file, layout.output.compression)  # type: ignore[assignment]

@@ -11,11 +11,11 @@ from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.tables.columns import as_text, find_column
 from scorer.tables.formats import open_reader
-from scorer.tables.reader import Reading
+from scorer.tables.reader import ReadOptions
 
 
 class Join:
-    def __init__(self, path: str | os.PathLike[str], on: str, reading: Reading) -> None:
+    def __init__(self, path: str | os.PathLike[str], on: str, reading: ReadOptions) -> None:
         with open_reader(path, reading, [on]) as reader:
             key = find_column(reader.names, on, "--on", str(path))
             names = reader.schema.names

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, byte_ranges, to_arrow
 from scorer.errors import ScoreError, UsageError
-from scorer.model.manifest import Manifest
-from scorer.tables.columns import as_text, find_column, find_texts, matching
-from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, Reading
+from scorer.tables.columns import TextColumns, as_text, find_column, find_texts, matching
+from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, ReadOptions
 
 if TYPE_CHECKING:
     from scorer.tables.join import Join
@@ -22,7 +21,7 @@ class Rows(NamedTuple):
     unmatched: Array
 
 
-def open_join(reading: Reading) -> "Join | None":
+def open_join(reading: ReadOptions) -> "Join | None":
     if bool(reading.join) != bool(reading.on):
         raise UsageError("--join and --on go together; give both.")
     if not (reading.join and reading.on):
@@ -32,7 +31,7 @@ def open_join(reading: Reading) -> "Join | None":
     return Join(reading.join, reading.on, reading)
 
 
-class View:
+class JoinedReader:
     """Where both files have a name, it means the first file's column."""
 
     def __init__(self, reader: Reader, join: "Join | None") -> None:
@@ -46,13 +45,13 @@ class View:
     def find(self, name: str, option: str) -> str:
         return find_column(self.names, name, option, self.source)
 
-    def find_texts(self, asked: Sequence[str], manifest: Manifest, label: str = "") -> list[str]:
+    def find_texts(self, asked: Sequence[str], expected: TextColumns, label: str = "") -> list[str]:
         def strings() -> list[str]:
             found = self.reader.strings() + (self.join.strings if self.join else [])
             others = matching(found, label) + ([self._key] if self.join else [])
             return [name for name in self.names if name in found and name not in others]
 
-        return find_texts(self.names, asked, manifest, self.source, strings, self.reader.headed)
+        return find_texts(self.names, asked, expected, self.source, strings, self.reader.headed)
 
     def is_joined(self, name: str) -> bool:
         return name not in self.reader.names

@@ -12,14 +12,14 @@ from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, UsageError, explain_os_error
 from scorer.storage.places import Place
 from scorer.tables.extensions import DECOMPRESSORS, parse_name
-from scorer.tables.reader import TOO_LONG, Reader, Reading
+from scorer.tables.reader import TOO_LONG, Reader, ReadOptions
 from scorer.tables.records import OVERSIZE
 
 MAX_BAD_BYTES = 2**28
 
 
 class LineReader(Reader):
-    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         self.encoding = codec_name(reading.encoding)
         self.name = parse_name(path.name)

@@ -19,7 +19,7 @@ UNTYPED = {b"untyped": b"true"}  # marks a string field whose values may stand f
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ReadOptions:
     """The file to join, and what a text file cannot say of itself."""
 
     join: str | os.PathLike[str] | None = None
@@ -48,7 +48,7 @@ class Reader(ABC):
     batch_rows = BATCH_ROWS  # at most
     bad_rows: dict[int, bytes] | None = None  # set it, and malformed rows go there by line
 
-    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         self.path, self.reading = path, reading
         self.file = path.open()
 

@@ -10,7 +10,7 @@ import xlsxwriter
 from scorer.errors import ScoreError
 from scorer.tables.cells import plain_values
 from scorer.tables.reader import Batch
-from scorer.tables.writer import Layout, Writer
+from scorer.tables.writer import OutputSchema, Writer
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
 MAX_EXACT = 10**15  # Excel keeps 15 digits
@@ -18,7 +18,7 @@ OTHERWISE = "write CSV or Parquet instead"
 
 
 class WorkbookWriter(Writer):
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs = layout.kept()
         self._names = self.needs.names + layout.results.names

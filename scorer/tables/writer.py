@@ -12,7 +12,7 @@ from scorer.tables.reader import Batch, Reader
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputSchema:
     """The output's columns."""
 
     reader: Reader
@@ -52,7 +52,7 @@ class Writer(ABC):
     needs: pa.Schema  # the input columns that `encode` must be given
     takes_codes = False  # whether it gains from dictionary-encoded predictions
 
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         self.file, self.layout = file, layout
 
     @abstractmethod

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of, renumbered, to_arrow
 from scorer.compute.slicing import ROW_BYTES, even_runs, slices, text_sizes
-from scorer.model.manifest import Stream, Tokenizer
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.overlap import FEATURES
 from scorer.text.subwords import SubwordEncoder
+from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import split
 
 SLICE_BYTES = 2**19  # of text tokenized at once: its working memory should stay in the cache

@@ -16,7 +16,7 @@ from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.evaluation.labelled import Labelled, read_labelled
 from scorer.model.labels import Label, Labels, label_key
-from scorer.tables.reader import Reading
+from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.inputs import blank_rows, distinct
 from scorer.train.data.splitting import split_rows
@@ -36,7 +36,7 @@ class Sources:
     validation: str | Path | None = None
     group: str | None = None
     weight: str | None = None
-    reading: Reading = field(default_factory=Reading)
+    reading: ReadOptions = field(default_factory=ReadOptions)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.compute.parallel import ordered_map
 from scorer.errors import UsageError
-from scorer.model.manifest import Tokenizer
 from scorer.text.inputs import Inputs, distinct
+from scorer.text.tokenizer import Tokenizer
 from scorer.text.words import WordEncoder
 from scorer.train.data.dataset import Dataset, Rows, Sources, load_dataset
 from scorer.train.data.vectors import embedding_table, read_vectors

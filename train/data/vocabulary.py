@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
-from scorer.model.manifest import Stream, Tokenizer
 from scorer.text.characters import current_characters, fold
 from scorer.text.encoded import Encoder
 from scorer.text.inputs import distinct
 from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
 from scorer.text.sentences import Windows
+from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import Tokens, split
 from scorer.text.words import DROPPED, Rules, WordEncoder
 from scorer.train.recipes.recipe import Recipe, of_column

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from scorer.model.manifest import Tokenizer
 from scorer.text.inputs import Inputs
+from scorer.text.tokenizer import Tokenizer
 from scorer.train.networks.linear import Linear
 from scorer.train.networks.linear_pair import LinearPair
 from scorer.train.networks.network import Network

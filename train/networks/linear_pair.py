@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from scorer.compute.arrays import Array
-from scorer.model.manifest import Tokenizer
 from scorer.text.inputs import Inputs
+from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Examples
 from scorer.train.networks.comparison import Comparison
 from scorer.train.networks.linear import Linear

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from scorer.compute.arrays import Array
-from scorer.model.manifest import Tokenizer
+from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Stage
 from scorer.train.networks.blocks import ATTENTIONS, POOLINGS, dense_layers, extent_of
 from scorer.train.networks.comparison import Comparison

@@ -16,9 +16,9 @@ import transformers
 from torch import Tensor
 
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.model.manifest import Stream, Tokenizer
 from scorer.text.characters import current_characters
 from scorer.text.subwords import FIRST, SubwordEncoder
+from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.networks.transformer import ACTIVATIONS, Architecture, Transformer
 
 FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")

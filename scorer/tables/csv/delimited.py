@@ -18,9 +18,9 @@ from scorer.storage.places import Place
 from scorer.tables.cells import csv_cells
 from scorer.tables.csv.dialect import LINE, sniff
 from scorer.tables.lines import LineReader, cut_out, joined_bytes
-from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, Reading
+from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, ReadOptions
 from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
-from scorer.tables.writer import Layout, Writer
+from scorer.tables.writer import OutputSchema, Writer
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class CsvReader(LineReader):
-    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         for size in (SNIFF_BYTES, MAX_BYTES):  # the second is for a file that starts with huge rows
             head, whole = self._head(size)
@@ -158,7 +158,7 @@ def _after(blocks: Iterator[tuple[bytes, float]], skipped: int) -> Iterator[tupl
 class CsvWriter(Writer):
     """From CSV with the same delimiter, each row is written as it was, with the results added."""
 
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         reader = layout.reader
         self._delimiter, self._newline = layout.output.delimiter, "\n"

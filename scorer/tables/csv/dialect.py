@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from scorer.errors import UsageError
 from scorer.tables.columns import name_key
-from scorer.tables.reader import Reading
+from scorer.tables.reader import ReadOptions
 
 DELIMITERS = ",\t;|"
 MAX_TITLES = 20
@@ -32,7 +32,7 @@ class Dialect:
         return "\r\n" if self.header.endswith("\r\n") else "\n"
 
 
-def sniff(head: str, reading: Reading, expected: Sequence[str], usual: str) -> Dialect:
+def sniff(head: str, reading: ReadOptions, expected: Sequence[str], usual: str) -> Dialect:
     """Describe the file that begins with `head`. `usual` is its extension's delimiter."""
     if reading.delimiter is not None and (
         len(reading.delimiter.encode()) != 1 or reading.delimiter in '"\r\n'

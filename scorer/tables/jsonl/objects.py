@@ -21,9 +21,9 @@ from scorer.tables.cells import json_values
 from scorer.tables.columns import matching
 from scorer.tables.jsonl import types
 from scorer.tables.lines import LineReader, cut_out, joined_bytes, literal
-from scorer.tables.reader import BATCH_BYTES, UNTYPED, Batch, Chunk, Reading
+from scorer.tables.reader import BATCH_BYTES, UNTYPED, Batch, Chunk, ReadOptions
 from scorer.tables.records import NONE, scan
-from scorer.tables.writer import Layout, Writer
+from scorer.tables.writer import OutputSchema, Writer
 
 SAMPLE_BYTES = 2**14
 NOT_AN_OBJECT = "is not a JSON object; put one whole object on each line"
@@ -46,7 +46,7 @@ class Block(NamedTuple):
 
 
 class JsonReader(LineReader):
-    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         self.bad_rows = {}  # here they only have no keys; the caller says what becomes of them
         sample: dict[str, set[int]] = {}
@@ -161,7 +161,7 @@ def _trim(data: Array, bounds: Array, braced: Array) -> None:
 class JsonWriter(Writer):
     """From JSON Lines, each row is written as it was, with the results added."""
 
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self._appends = isinstance(layout.reader, JsonReader) and layout.keep is None
         if self._appends:  # reading the results' names finds a clash in any row

@@ -15,8 +15,8 @@ from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError
 from scorer.storage.places import Place
 from scorer.tables.columns import as_text, is_string
-from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, UNTYPED, Batch, Chunk, Reader, Reading
-from scorer.tables.writer import Layout, Writer
+from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, UNTYPED, Batch, Chunk, Reader, ReadOptions
+from scorer.tables.writer import OutputSchema, Writer
 
 FIRST_BATCH_ROWS = 8
 MAX_DECODED = 2**27  # bytes that a batch may take if each row has a whole dictionary's text
@@ -26,7 +26,7 @@ SCHEMA_KEYS = (b"org.apache.spark.sql.parquet.row.metadata", b"avro.schema", b"i
 
 
 class ParquetReader(Reader):
-    def __init__(self, path: Place, reading: Reading, expected: Sequence[str]) -> None:
+    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
         with self._explained():
             self.parquet = self._open()
@@ -120,7 +120,7 @@ def _split_by_size(batch: pa.RecordBatch, size: int) -> list[pa.RecordBatch]:
     return [batch[start:stop] for start, stop in even_runs(sizes, size)]
 
 
-def output_schema(layout: Layout) -> pa.Schema:
+def output_schema(layout: OutputSchema) -> pa.Schema:
     metadata = layout.reader.schema.metadata or {}
     kept = {key: value for key, value in metadata.items() if not key.endswith(SCHEMA_KEYS)}
     if b"pandas" in kept and (
@@ -138,7 +138,7 @@ def repeating(schema: pa.Schema) -> list[str]:
 
 
 class ParquetWriter(Writer):
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs, self._schema = layout.kept(), output_schema(layout)
         self._writer = pq.ParquetWriter(file, self._schema, use_dictionary=repeating(self._schema))

@@ -15,7 +15,7 @@ from scorer.tables.parquet import thrift
 from scorer.tables.parquet.encoding import ParquetReader, output_schema, repeating
 from scorer.tables.parquet.thrift import I32, I64, STRUCT, Struct, Value, items, struct_list
 from scorer.tables.reader import Batch
-from scorer.tables.writer import Layout, Writer
+from scorer.tables.writer import OutputSchema, Writer
 
 MAGIC = b"PAR1"
 COPY_BYTES = 2**20
@@ -30,7 +30,7 @@ RAW_SIZE, SIZE, DATA_OFFSET, INDEX_OFFSET, DICTIONARY_OFFSET = 6, 7, 9, 10, 11
 BLOOM_OFFSET, BLOOM_SIZE = 14, 15
 
 
-def can_splice(layout: Layout) -> bool:
+def can_splice(layout: OutputSchema) -> bool:
     if not isinstance(layout.reader, ParquetReader):
         return False
     if layout.joined:  # those columns could be too large to hold
@@ -43,7 +43,7 @@ def can_splice(layout: Layout) -> bool:
 class SpliceWriter(Writer):
     takes_codes = True
 
-    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs, self._schema = pa.schema([]), output_schema(layout)
         self._source = layout.reader.file

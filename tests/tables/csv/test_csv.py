@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from scorer.tables import records
 from scorer.tables.formats import open_reader
-from scorer.tables.reader import Reading
+from scorer.tables.reader import ReadOptions
 
 ROWS = [
     ["id", "text", "note"],
@@ -158,7 +158,7 @@ def test_a_truncated_archive_is_an_error(score, data):
 def test_rows_are_the_same_wherever_the_blocks_are_cut(rows, end, size):
     text = written([["a", "b"], *rows], lineterminator=end, quoting=csv.QUOTE_ALL)
     Path("in.csv").write_bytes(text.encode())
-    with open_reader("in.csv", Reading(), ["a"]) as reader:
+    with open_reader("in.csv", ReadOptions(), ["a"]) as reader:
         batches = [chunk().table.to_pylist() for chunk in reader.chunks(reader.schema, size)]
     assert [list(row.values()) for batch in batches for row in batch] == rows
 

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from scorer.tables import splice, thrift
 from scorer.tables.formats import open_reader
-from scorer.tables.reader import BATCH_BYTES, Reading
+from scorer.tables.parquet import splice, thrift
+from scorer.tables.reader import BATCH_BYTES, ReadOptions
 
 TEXTS = ["A great film", None, "A terrible film"] * 20
 MOMENT = datetime.datetime(2027, 1, 2, 3, 4, 5)
@@ -137,7 +137,7 @@ def test_batches_stay_small_when_tiny_rows_give_way_to_huge_repeated_ones():
     indices = pa.array([0] * 5000 + [1] * 300)
     column = pa.DictionaryArray.from_arrays(indices, ["tiny", "huge " * 100_000])
     pq.write_table(pa.table({"text": column}), "in.parquet", store_schema=False)
-    with open_reader("in.parquet", Reading()) as reader:
+    with open_reader("in.parquet", ReadOptions()) as reader:
         tables = (chunk().table for chunk in reader.chunks(reader.schema))
         rows, sizes = zip(*((len(table), table.nbytes) for table in tables), strict=True)
     assert (sum(rows), max(sizes) <= 2 * BATCH_BYTES) == (5300, True)
