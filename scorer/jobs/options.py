@@ -27,6 +27,7 @@ class Options(Decision, ReadOptions):
     max_drift: float | None = None
     overwrite: bool = False
     prune: bool = False
+    keep_orphans: bool = False
     dry_run: bool = False
     device: str = "auto"
     threads: int | None = None
