@@ -25,8 +25,7 @@ class GateError(ScoreError):
 
 def explain_os_error(error: Exception) -> str:
     place = f"{name}: " if (name := getattr(error, "filename", None)) else ""
-    cause = str(getattr(error, "strerror", None) or error).partition("\n")[0].rstrip(".")
-    return f"{place}{cause}; put that right and run it again."
+    return f"{place}{first_sentence(error)}; put that right and run it again."
 
 
 def listing(names: Iterable[object], most: int = 12) -> str:
@@ -34,3 +33,9 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     quoted = [repr(str(name)[:60]) for name in names]
     more = f" and {len(quoted) - most} more" if len(quoted) > most else ""
     return ", ".join(quoted[:most]) + more
+
+
+def first_sentence(error: BaseException, most: int = 400) -> str:
+    """Return an exception's first line, without its full stop, to quote as a cause."""
+    lines = str(getattr(error, "strerror", None) or error).strip().splitlines()
+    return lines[0][:most].rstrip(". ") if lines else type(error).__name__
