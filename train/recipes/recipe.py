@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -127,8 +127,12 @@ def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("*.toml"))
 
 
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
-    """Read a shipped recipe or a TOML file, and apply KEY=VALUE overrides."""
+def setting_names() -> list[str]:
+    return list(NAMES)
+
+
+def load_recipe(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -> Recipe:
+    """Read a shipped recipe or a TOML file, and apply a mapping or KEY=VALUE overrides."""
     path = SHIPPED / f"{name}.toml" if name in shipped_recipes() else Path(name)
     if not path.is_file():
         raise UsageError(
@@ -138,6 +142,8 @@ def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML in UTF-8 ({error}); repair it.") from None
+    if isinstance(overrides, Mapping):
+        return make_recipe(settings | dict(overrides))
     for override in overrides:
         key, equals, text = map(str.strip, override.partition("="))
         if not equals:

@@ -1,0 +1,137 @@
+"""Make a model file: train one from labelled rows, or export a checkpoint or a pretrained model.
+
+`score train` and `score export` are thin shells over the two functions here. PyTorch is imported
+only once the options have been checked.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from scorer.errors import ScoreError, UsageError
+from scorer.model.manifest import Manifest
+from scorer.model.sample import read_sample
+from scorer.tables.reader import ReadOptions
+from scorer.train.data.dataset import Sources
+from scorer.train.data.preparation import prepare
+from scorer.train.recipes.recipe import Recipe, load_recipe
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """The options of `score train`. docs/training.md describes them."""
+
+    text: Sequence[str] = ()
+    label: str | None = None
+    recipe: PathLike | None = None
+    settings: Sequence[str] | Mapping[str, Any] = ()
+    validation: PathLike | None = None
+    group: str | None = None
+    weight: str | None = None
+    vectors: Sequence[PathLike] = ()
+    precision: str = "fp32"
+    min_agreement: float = 0.98
+    device: str = "auto"
+    overwrite: bool = False
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    """The options of `score export`. docs/transformers.md describes them."""
+
+    sample: PathLike | None = None
+    text: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    precision: str = "fp32"
+    min_agreement: float = 0.98
+    overwrite: bool = False
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
+    """Train a model on a labelled file or folder. Write it to `output`, with a checkpoint beside.
+
+    The keywords are the fields of `TrainOptions` and of `ReadOptions`.
+    """
+    chosen = TrainOptions(**_gathered(options))
+    if chosen.validation and chosen.group:
+        raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
+    recipe = _choose_recipe(chosen)
+    sources = Sources(
+        data=os.fspath(data),
+        text=chosen.text,
+        label=chosen.label,
+        vectors=[os.fspath(name) for name in chosen.vectors],
+        validation=chosen.validation and os.fspath(chosen.validation),
+        group=chosen.group,
+        weight=chosen.weight,
+        reading=chosen.reading,
+    )
+    with ThreadPoolExecutor(1) as background:
+        prepared = background.submit(prepare, sources, recipe)
+        if recipe.model != "linear":
+            prepared.result()
+        from scorer.export.build import train_and_export
+        from scorer.export.precision import Precision
+
+    target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
+    return train_and_export(prepared.result(), Path(output), chosen.device, target)
+
+
+def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
+    """Turn a checkpoint or a Hugging Face classifier into one checked ONNX file.
+
+    The keywords are the fields of `ExportOptions` and of `ReadOptions`.
+    """
+    chosen = ExportOptions(**_gathered(options))
+    name, path, output = os.fspath(source), Path(source), Path(output)
+    is_checkpoint = path.is_file() or (path.suffix == ".pt" and not path.is_dir())
+    if path.resolve() == output.resolve():
+        raise UsageError("The model would replace the checkpoint; change -o.")
+    if name.startswith((".", "/")) and not path.exists():
+        raise ScoreError(f"There is no checkpoint or folder {name}; check the name.")
+    if len(chosen.text) > 2:
+        raise UsageError("Give --text once, or twice for pairs.")
+    if is_checkpoint and chosen.labels:
+        raise UsageError("A checkpoint keeps its training labels; leave out --labels.")
+
+    from scorer.export import build
+    from scorer.export.precision import Precision
+    from scorer.train.checkpoint import load_checkpoint
+
+    if is_checkpoint:
+        checkpoint, original = load_checkpoint(path), None
+    else:
+        from scorer.export.imported import import_classifier
+
+        checkpoint, original = import_classifier(name, chosen.text, chosen.labels)
+    sample = None
+    if chosen.sample:
+        sample = read_sample(chosen.sample, chosen.reading, chosen.text, checkpoint.manifest)
+    target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
+    build.export(checkpoint, output, sample, target, original)
+    return checkpoint.manifest
+
+
+def _gathered(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Put the reading options in their own dataclass, and take one name as a list of one."""
+    gathered = {name: value for name, value in options.items() if value is not None}
+    names = [item.name for item in fields(ReadOptions) if item.name in gathered]
+    reading = ReadOptions(**{name: gathered.pop(name) for name in names})
+    for name in ("text", "vectors", "settings"):
+        if isinstance(gathered.get(name), str | os.PathLike):
+            gathered[name] = [gathered[name]]
+    return {"reading": reading} | gathered
+
+
+def _choose_recipe(options: TrainOptions) -> Recipe:
+    name = os.fspath(options.recipe or "default")
+    if name == "default" and len(options.text) == 2:
+        name = "pair"
+    return load_recipe(name, options.settings)
