@@ -19,6 +19,7 @@ from scorer.text.sentences import Windows
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import Tokens, split
 from scorer.text.words import DROPPED, Rules, WordEncoder
+from scorer.train.data.redaction import redacted
 from scorer.train.recipes.recipe import Recipe, of_column
 
 SAMPLE_BYTES = 2**27  # counting in more text than this costs memory and changes little
@@ -41,22 +42,23 @@ def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> To
     rows = len(columns[0])
     columns = [distinct(texts).texts if pairs else texts for texts in columns]
     size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(columns))))
+    samples = [redacted(_sample(texts)) for texts in columns]
     streams = []
     for k, texts in enumerate(columns):
         encoder: Encoder
         if recipe.model == "linear":
-            encoder = build_ngrams(_sample(texts), _for_repeats(recipe, rows / len(texts)), size)
+            encoder = build_ngrams(samples[k], _for_repeats(recipe, rows / len(texts)), size)
         else:
-            encoder = build_words(_sample(texts), recipe, k)
+            encoder = build_words(samples[k], recipe, k)
         streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
     for k, texts in enumerate(
         columns if pairs and recipe.model == "linear" and recipe.lead else []
     ):
         if texts.nbytes > LONG_TEXT * recipe.lead * len(texts):
             settings = _for_repeats(recipe, rows / len(texts))
-            encoder = build_ngrams(_sample(texts), settings, size // 4, recipe.lead)
+            encoder = build_ngrams(samples[k], settings, size // 4, recipe.lead)
             streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
-    return Tokenizer(streams, build_overlap(columns) if pairs and recipe.overlap else None)
+    return Tokenizer(streams, build_overlap(samples) if pairs and recipe.overlap else None)
 
 
 def _for_repeats(recipe: Recipe, repeats: float) -> Recipe:
@@ -178,7 +180,7 @@ def _rules(texts: pa.Array, recipe: Recipe, column: int) -> Rules:
 
 def build_overlap(columns: list[pa.Array]) -> Overlap:
     """Weigh each term by its inverse document frequency."""
-    texts = pa.concat_arrays([_sample(column).cast(pa.large_binary()) for column in columns])
+    texts = pa.concat_arrays([column.cast(pa.large_binary()) for column in columns])
     tokens = split(texts, current_characters())
     kinds = [distinct_terms(keys, tokens.offsets) for keys in term_keys(tokens)]
     keys = np.concatenate([keys for keys, _ in kinds])

@@ -1,0 +1,75 @@
+import json
+
+import pyarrow as pa
+import pytest
+
+from scorer.train.data.redaction import redacted
+from scorer.train.data.vocabulary import build_tokenizer
+from scorer.train.recipes.recipe import load_recipe
+
+SECRETS = [
+    "483920",
+    "٤٨٣٩٢٠",
+    "４８３９２０",
+    "483\u00ad920",
+    "5500 0055 5555 5559",
+    "5500-005555-55559",
+    "+33 6 12 34 56 78",
+    "415) 555-0134",
+    "078.05.1120",
+    "一三八零零一三八",
+    "hunter42x",
+    "sk_live_Zq8xWv3TnB",
+    "550e8400-e29b-41d4-a716-446655440000",
+    "QWER-7TYU-IOP3-ASDF",
+]
+
+
+def words_left(texts):
+    return [text.split() for text in redacted(pa.array(texts)).to_pylist()]
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_secret_is_taken_out(secret):
+    assert words_left([f"use {secret} now", None, "so"]) == [["use", "now"], [], ["so"]]
+
+
+def test_ordinary_words_and_numbers_stay():
+    texts = pa.array(["A 10-year-old's mp3, 21st-century covid-19 in 1999 is 7/10 @user $12,500"])
+    assert redacted(texts) == texts
+
+
+def test_the_words_around_a_number_stay_in_a_script_without_spaces():
+    assert words_left(["电话13812345678请回"]) == [["电话", "请回"]]
+
+
+def test_bytes_that_are_not_text_do_not_hide_a_secret():
+    texts = pa.array([b"\xff\x00 483920 \xc3"]).view(pa.string())
+    assert redacted(texts).view(pa.large_binary())[0].as_py().split() == [b"\xff", b"\xc3"]
+
+
+@pytest.mark.parametrize(("rows", "left"), [(49, ["error"]), (50, ["error", "500123"])])
+def test_a_code_stays_once_fifty_different_texts_have_it(rows, left):
+    texts = [f"error 500123 {row}" for row in range(rows)]
+    assert words_left(texts * 3) == [left] * rows * 3
+
+
+def test_an_address_keeps_only_its_common_parts():
+    texts = [f"From jo.doe{row}@mail.org to help@shop.com." for row in range(50)]
+    assert words_left(texts) == [["From", "@mail.org", "to", "help@shop.com."]] * 50
+
+
+@pytest.mark.parametrize(
+    ("recipe", "columns"),
+    [("default", 1), ("pair", 2), ("sarcasm-mlp", 1), ("imdb-lstm", 1), ("fnc-bilstm", 2)],
+)
+def test_no_table_of_a_tokenizer_depends_on_a_secret(data, recipe, columns):
+    def stored(secrets):
+        texts = data.invent(60)["text"].to_pylist()
+        texts[:8] = [f"{text} Use {secrets} today." for text in texts[:8]]
+        tokenizer = build_tokenizer([pa.array(texts)] * columns, 2, load_recipe(recipe))
+        return json.dumps(tokenizer.to_json())
+
+    first = stored("4111 1111 1111 1111 or ab12cd34ef or ann.quill@zeta.org")
+    assert first == stored("5500 0055 5555 5559 or zy98xw76vu or bob.marsh@iota.net")
+    assert "today" in first

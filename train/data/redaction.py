@@ -1,0 +1,116 @@
+"""Take what looks like a secret out of the texts that a vocabulary is counted from.
+
+A model file holds words as text and phrases as hashes, and a hash of a few digits is easy to
+reverse. Every table in a tokenizer is counted from redacted texts, so one rule covers them all.
+The patterns are RE2's, which Arrow runs in linear time and without the GIL.
+"""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scorer.compute.arrays import Array, codes_of, to_arrow
+
+MIN_ROWS = 50  # What so many different texts have in common is nobody's secret.
+MIN_DIGITS = 6
+MIN_MIX = 8  # This many letters and digits in a row, with some of each, look like a key.
+MIN_GROUPED_MIX = 12  # So do this many characters in groups, if they alternate often.
+
+# A candidate is an e-mail address, or a number together with the letters and further groups of
+# digits that are attached to it. Only letters that have a case attach, because Chinese, for one,
+# has no space between a number and the sentence around it.
+_DIGIT = r"[\pN零一二三四五六七八九]"
+_ATTACHED = r"[\p{Lu}\p{Ll}\pM\p{Cf}_+-]"
+_GAP = r"[\s\p{Zs}\p{Pd}.,:/()'\x{b7}\x{2019}\x{2212}\x{ff0e}]{1,3}"
+_NAME = r"[\pL\pM\pN\p{Cf}_%+'-]"
+_ADDRESS = rf"(?:{_NAME}|\.)+[@\x{{ff20}}]{_NAME}+(?:\.{_NAME}+)*"
+CANDIDATE = rf"{_ADDRESS}|{_ATTACHED}*{_DIGIT}(?:{_ATTACHED}|(?:{_GAP})?{_DIGIT})*"
+
+# These patterns are matched against normalized candidates.
+_LETTER = r"[a-z\x{80}-\x{10ffff}]"
+_EITHER = r"[0-9a-z\x{80}-\x{10ffff}]"
+_SWITCH = rf"(?:{_LETTER}[0-9]|[0-9]{_LETTER})"
+MANY_DIGITS = rf"(?s)(?:{_DIGIT}.*){{{MIN_DIGITS}}}"
+LONG_MIX = "|".join(
+    rf"{_EITHER}{{{before}}}{_SWITCH}{_EITHER}{{{MIN_MIX - 2 - before}}}"
+    for before in range(MIN_MIX - 1)
+)
+ALTERNATING = rf"(?:{_LETTER}[_+-]?[0-9]\S*){{2}}|(?:[0-9][_+-]?{_LETTER}\S*){{2}}"
+
+MARKER = "\0"  # The tokenizer reads this as a space, so a text loses nothing by not having it.
+
+
+def redacted(texts: pa.Array) -> pa.Array:
+    """Replace each secret with a space, unless at least MIN_ROWS different texts have it."""
+    strings = texts.cast(pa.large_binary()).fill_null(b"").view(pa.large_string())
+    strings = pc.replace_substring(strings, MARKER, " ")
+    marked = pc.replace_substring_regex(strings, CANDIDATE, rf"{MARKER}\0{MARKER}")
+    segments = pc.split_pattern(marked, MARKER)
+
+    # In each text, the segments at odd positions are the candidates.
+    flat = segments.flatten()
+    rows = segments.value_parent_indices().to_numpy()
+    positions = np.arange(len(flat)) - segments.offsets.to_numpy()[rows]
+    places = np.flatnonzero(positions % 2)
+    places = places[_looks_secret(_normalized(flat.take(places)))]
+    if not len(places):
+        return texts
+
+    owners = codes_of(strings.dictionary_encode())[rows[places]]
+    replacements = _harmless_remains(flat.take(places), owners)
+    is_secret = np.zeros(len(flat), bool)
+    is_secret[places] = True
+    flat = pc.replace_with_mask(flat, pa.array(is_secret), replacements)
+    return pc.binary_join(pa.ListArray.from_arrays(segments.offsets, flat), _text(""))
+
+
+def _normalized(candidates: pa.Array) -> pa.Array:
+    """Remove the differences of case, width and accent, which the tokenizer also ignores."""
+    folded = pc.utf8_lower(pc.utf8_normalize(candidates, "NFKD"))
+    return pc.replace_substring_regex(folded, r"[\pM\p{Cf}]", "")
+
+
+def _looks_secret(candidates: pa.Array) -> Array:
+    def matches(pattern: str) -> Array:
+        return _flags(pc.match_substring_regex(candidates, pattern))
+
+    is_long = pc.utf8_length(candidates).to_numpy() >= MIN_GROUPED_MIX
+    is_mix = matches(LONG_MIX) | (is_long & matches(ALTERNATING))
+    found: Array = matches("@") | matches(MANY_DIGITS) | is_mix
+    return found
+
+
+def _harmless_remains(secrets: pa.Array, owners: Array) -> pa.Array:
+    """Return what may stay of each secret. `owners` numbers the text that each one is in.
+
+    An address keeps its name or its domain if that is common. A number keeps a common code that
+    merely stands next to other digits, but no short group, since those would spell it out.
+    """
+    normalized = _normalized(secrets)
+    is_address = pc.match_substring(normalized, "@")
+    groups = pc.replace_substring_regex(normalized, r"[^\pL\pN]+", "@")
+    split = pc.split_pattern(pc.if_else(is_address, normalized, groups), "@")
+    parts, parents = split.flatten(), split.value_parent_indices().to_numpy()
+    stands_alone = _flags(is_address)[parents] | _looks_secret(parts)
+    stays = stands_alone & _is_common(parts, owners[parents])
+    kept = pa.ListArray.from_arrays(split.offsets, pc.if_else(stays, parts, _text(" ")))
+    remains = pc.binary_join(kept, pc.if_else(is_address, _text("@"), _text(" ")))
+    return pc.if_else(_is_common(normalized, owners), secrets, remains)
+
+
+def _is_common(values: pa.Array, owners: Array) -> Array:
+    """Say of each value whether at least MIN_ROWS different owners have it."""
+    codes = codes_of(values.dictionary_encode())
+    span = owners.max() + 1
+    uses = pc.unique(to_arrow(codes * span + owners)).to_numpy()
+    common: Array = np.bincount(uses // span)[codes] >= MIN_ROWS
+    return common
+
+
+def _flags(booleans: pa.Array) -> Array:
+    flags: Array = booleans.to_numpy(zero_copy_only=False)
+    return flags
+
+
+def _text(value: str) -> pa.Scalar:
+    return pa.scalar(value, pa.large_string())
