@@ -23,11 +23,11 @@ def open_reader(
 
             return ParquetReader(path, reading, expected)
         case "csv":
-            from scorer.tables.csv.delimited import CsvReader
+            from scorer.tables.csv.reader import CsvReader
 
             return CsvReader(path, reading, expected)
         case "jsonl":
-            from scorer.tables.jsonl.objects import JsonReader
+            from scorer.tables.jsonl.reader import JsonReader
 
             return JsonReader(path, reading, expected)
     raise ScoreError(f"{path} is a workbook, which score only writes; save it as CSV in UTF-8.")
@@ -44,11 +44,11 @@ def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
 
             return (SpliceWriter if can_splice(layout) else ParquetWriter)(file, layout)
         case "csv":
-            from scorer.tables.csv.delimited import CsvWriter
+            from scorer.tables.csv.writer import CsvWriter
 
             return CsvWriter(file, layout)
         case "jsonl":
-            from scorer.tables.jsonl.objects import JsonWriter
+            from scorer.tables.jsonl.writer import JsonWriter
 
             return JsonWriter(file, layout)
         case _:

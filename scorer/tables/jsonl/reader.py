@@ -1,12 +1,11 @@
-"""JSON Lines in and out."""
+"""Read JSON Lines."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +16,11 @@ from scorer.compute.arrays import Array, read_only, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.storage.places import Place
-from scorer.tables.cells import json_values
 from scorer.tables.columns import matching
 from scorer.tables.jsonl import types
-from scorer.tables.lines import LineReader, cut_out, joined_bytes, literal
-from scorer.tables.reader import BATCH_BYTES, UNTYPED, Batch, Chunk, ReadOptions
+from scorer.tables.lines import LineReader, cut_out
+from scorer.tables.reader import BATCH_BYTES, Batch, Chunk, ReadOptions
 from scorer.tables.records import NONE, scan
-from scorer.tables.writer import OutputSchema, Writer
 
 SAMPLE_BYTES = 2**14
 NOT_AN_OBJECT = "is not a JSON object; put one whole object on each line"
@@ -156,34 +153,3 @@ def _trim(data: Array, bounds: Array, braced: Array) -> None:
             stop -= 1
         braced[row] = start < stop and data[start] == OPEN and data[stop - 1] == CLOSE
         bounds[row, 0], bounds[row, 1] = start, stop
-
-
-class JsonWriter(Writer):
-    """From JSON Lines, each row is written as it was, with the results added."""
-
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
-        super().__init__(file, layout)
-        self._appends = isinstance(layout.reader, JsonReader) and layout.keep is None
-        if self._appends:  # reading the results' names finds a clash in any row
-            self.needs = layout.reader.text_schema(layout.results.names)
-        else:
-            exact = isinstance(layout.reader, JsonReader)  # a key of mixed types keeps them
-            self.needs = pa.schema(
-                field.with_type(pa.json_()) if exact and field.metadata == UNTYPED else field
-                for field in layout.kept()
-            )
-
-    def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
-        kept = batch.table.select(self.needs.names)
-        parts: list[Any] = []
-        for table in [results] if self._appends else [kept, results]:
-            for name, column in zip(table.column_names, table.columns, strict=True):
-                parts += [f",{json.dumps(name, ensure_ascii=False)}:", json_values(column, name)]
-        parts[0] = parts[0][1:]
-        if not self._appends:
-            return joined_bytes("{", *parts, "}\n")
-        self.layout.check_clash([n for n in kept.column_names if kept[n].null_count < len(kept)])
-        assert batch.lines is not None
-        opened = pc.binary_slice(batch.lines.view(pa.large_binary()), 0, -1).view(pa.large_string())
-        empty = pc.equal(pc.ascii_rtrim_whitespace(opened), literal("{"))
-        return joined_bytes(opened, pc.if_else(empty, literal(""), literal(",")), *parts, "}\n")

@@ -1,26 +1,23 @@
-"""CSV in and out. Every cell is text, so `007` and `NA` come out as they went in."""
+"""Read CSV. Every cell is text, so `007` and `NA` come out as they went in."""
 
 import codecs
 import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from scorer.compute.arrays import Array, from_strings
+from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.storage.places import Place
-from scorer.tables.cells import csv_cells
 from scorer.tables.csv.dialect import LINE, sniff
 from scorer.tables.lines import LineReader, cut_out, joined_bytes
 from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, ReadOptions
 from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
-from scorer.tables.writer import OutputSchema, Writer
 
 log = logging.getLogger(__name__)
 
@@ -153,35 +150,3 @@ def _after(blocks: Iterator[tuple[bytes, float]], skipped: int) -> Iterator[tupl
         if len(block) > skipped or not block:
             yield block[skipped:], progress
         skipped = max(0, skipped - len(block))
-
-
-class CsvWriter(Writer):
-    """From CSV with the same delimiter, each row is written as it was, with the results added."""
-
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
-        super().__init__(file, layout)
-        reader = layout.reader
-        self._delimiter, self._newline = layout.output.delimiter, "\n"
-        self._appends, header = False, ""
-        if isinstance(reader, CsvReader):
-            file.write(codecs.BOM_UTF8 * reader.has_mark)  # Excel needs it to read UTF-8
-            self._newline = reader.dialect.newline
-            if reader.name.kind == layout.output.kind:
-                self._delimiter = reader.dialect.delimiter
-                self._appends = (
-                    layout.keep is None and reader.dialect.quotes and len(reader.names) > 1
-                )
-                header = reader.dialect.header.rstrip("\r\n") if self._appends else ""
-        self.needs = pa.schema([]) if self._appends else layout.kept()
-        names = layout.kept_names if self._appends else self.needs.names
-        names = [*([] if header else names), *layout.results.names]
-        cells = csv_cells(pa.chunked_array([from_strings(names)]), "", self._delimiter).to_pylist()
-        file.write((self._delimiter.join(filter(None, [header, *cells])) + self._newline).encode())
-
-    def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
-        cells = [batch.lines] if self._appends else []
-        for table in (batch.table.select(self.needs.names), results):
-            for name, column in zip(table.column_names, table.columns, strict=True):
-                cells.append(csv_cells(column, name, self._delimiter))
-        parts = [part for cell in cells for part in (cell, self._delimiter)]
-        return joined_bytes(*parts[:-1], self._newline)
