@@ -1,15 +1,18 @@
-"""Any Arrow column as CSV cells or JSON values."""
+"""Any Arrow column as CSV cells or JSON values, with nothing rounded or cut off."""
 
 import base64
 import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from scorer.compute.arrays import byte_ranges, from_strings, offsets_of, to_arrow
 from scorer.errors import ScoreError
-from scorer.tables.columns import is_string
+from scorer.tables.columns import BINARY_TYPES, is_string
 from scorer.tables.lines import concatenate, contains_any, literal
 
 JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -19,91 +22,174 @@ RARE_CONTROLS = np.isin(np.arange(256), [code for code in range(32) if code not 
 
 def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
     """Quote only the cells that need it. An empty string is quoted, to tell it from a null."""
-    values = _plain(column)
-    texts = _texts(values, name)
-    if _is_bare(values.type):
-        return texts
+    with _naming_the_column(name, column.type):
+        texts = _texts(_plain(column))
     special = np.zeros(256, bool)
     special[list(f'"\r\n{delimiter}'.encode())] = True
-    if not contains_any(texts, special) and pc.min(pc.binary_length(texts)).as_py():
+    if not contains_any(texts, special) and pc.min(pc.binary_length(texts)).as_py() != 0:
         return texts
-    needed = pc.match_substring_regex(texts, rf'["\r\n\x{ord(delimiter):02x}]|^$')
-    return pc.if_else(needed, concatenate('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+    needs_quotes = pc.match_substring_regex(texts, rf'["\r\n\x{ord(delimiter):02x}]|^$')
+    quoted = concatenate('"', pc.replace_substring(texts, '"', '""'), '"')
+    return pc.if_else(needs_quotes, quoted, texts)
 
 
-def json_values(column: pa.ChunkedArray, name: str) -> pa.Array:
-    values = _plain(column)
-    texts = _texts(values, name)
-    present = pc.is_finite(values) if pa.types.is_floating(values.type) else values.is_valid()
-    if not (_is_bare(values.type) or pa.types.is_nested(values.type) or values.type == pa.json_()):
-        texts = _json_strings(texts)
-    return pc.coalesce(pc.if_else(present, texts, literal("null")), literal("null"))
+def json_members(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> list[pa.Array | str]:
+    """Return the parts that, joined row by row, stand between the braces of an object."""
+    values = []
+    for name, column in zip(names, columns, strict=True):
+        with _naming_the_column(name, column.type):
+            values.append(_json(_plain(column)))
+    return _with_keys(names, values)
 
 
 def plain_values(column: pa.ChunkedArray, name: str) -> list[Any]:
     """Return numbers and booleans as they are, and anything else as text."""
-    values = _plain(column)
-    if values.type == pa.float32():  # so that 0.1 does not become 0.10000000149
-        values = values.cast(pa.string()).cast(pa.float64())
-    bare = _is_bare(values.type) and not pa.types.is_decimal(values.type)
-    return list((values if bare else _texts(values, name)).to_pylist())
+    with _naming_the_column(name, column.type):
+        values = _plain(column)
+        if values.type == pa.float32():
+            # Going through text keeps 0.1 from becoming 0.10000000149.
+            values = values.cast(pa.string()).cast(pa.float64())
+        if pa.types.is_decimal(values.type) or not _is_unquoted(values.type):
+            values = _texts(values)
+    return list(values.to_pylist())
+
+
+@contextmanager
+def _naming_the_column(name: str, kind: pa.DataType) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, RecursionError):
+        raise ScoreError(
+            f"The column {name!r} holds {str(kind)[:200]} values that cannot be written as text; "
+            "write Parquet, or leave the column out with --keep."
+        ) from None
+
+
+def _plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return one array, without the encodings and extension types that do not show in text."""
+    if isinstance(values, pa.ChunkedArray):
+        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        return _plain(values.dictionary_decode())
+    if isinstance(values.type, pa.Bool8Type):
+        return values.storage.cast(pa.bool_())
+    if isinstance(values, pa.ExtensionArray) and not isinstance(
+        values.type, pa.JsonType | pa.UuidType
+    ):
+        return _plain(values.storage)
+    return values
+
+
+def _is_unquoted(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_integer(kind)
+        or pa.types.is_floating(kind)
+        or pa.types.is_decimal(kind)
+        or pa.types.is_boolean(kind)
+    )
+
+
+def _texts(values: pa.Array) -> pa.Array:
+    """Write values as text. Nested ones become JSON, and a null stays a null."""
+    if pa.types.is_nested(values.type):
+        is_struct = pa.types.is_struct(values.type)
+        texts = _json_objects(values) if is_struct else _json_arrays(values)
+        return pc.if_else(values.is_valid(), texts, pa.nulls(len(texts), texts.type))
+    if isinstance(values.type, pa.UuidType):
+        texts = from_strings([str(value) for value in values.to_pylist()])
+        return pc.if_else(values.is_valid(), texts, pa.nulls(len(texts), texts.type))
+    if pa.types.is_fixed_size_binary(values.type):
+        raise UnicodeError
+    if isinstance(values.type, pa.JsonType):
+        values = values.storage
+    texts = values.cast(pa.large_string())
+    if is_string(values.type):
+        texts.validate(full=True)
+    return texts
+
+
+def _json(values: pa.Array) -> pa.Array:
+    """Write each value as JSON on one line. JSON has no NaN or infinity, so they become null."""
+    texts = _texts(values)
+    if isinstance(values.type, pa.JsonType):
+        texts = _compact_json(texts)
+    elif not (_is_unquoted(values.type) or pa.types.is_nested(values.type)):
+        texts = _json_strings(texts)
+    if pa.types.is_floating(values.type):
+        present = pc.coalesce(pc.is_finite(values.cast(pa.float64())), values.is_valid())
+    else:
+        present = values.is_valid()
+    return pc.if_else(present, texts, literal("null"))
+
+
+def _inner_json(values: pa.Array) -> pa.Array:
+    """Write the values inside a nested column. Bytes become Base64, and decimals strings."""
+    values = _plain(values)
+    if values.type in BINARY_TYPES or pa.types.is_fixed_size_binary(values.type):
+        encoded = [base64.b64encode(value or b"").decode() for value in values.to_pylist()]
+        texts = from_strings(encoded)
+    elif pa.types.is_decimal(values.type):
+        texts = _texts(values)
+    else:
+        return _json(values)
+    return pc.if_else(values.is_valid(), concatenate('"', texts, '"'), literal("null"))
+
+
+def _json_objects(structs: pa.StructArray) -> pa.Array:
+    names = [field.name for field in structs.type]
+    if not names:
+        return pa.repeat(literal("{}"), len(structs))
+    values = [_inner_json(field) for field in structs.flatten()]
+    return concatenate("{", *_with_keys(names, values), "}")
+
+
+def _json_arrays(lists: pa.Array) -> pa.Array:
+    """Write any kind of list. A map is a list of pairs, since its keys need not be strings."""
+    if pa.types.is_map(lists.type):
+        lists = lists.cast(pa.list_(lists.values.type))
+        keys, values = lists.flatten().flatten()
+        items = concatenate("[", _inner_json(keys), ",", _inner_json(values), "]")
+    else:
+        items = _inner_json(pc.list_flatten(lists))
+    zero = to_arrow(np.zeros(1, np.int64))[0]
+    lengths = pc.coalesce(pc.list_value_length(lists).cast(pa.int64()), zero)
+    offsets = to_arrow(offsets_of(np.from_dlpack(lengths)))
+    grouped = pa.LargeListArray.from_arrays(offsets, items)
+    return concatenate("[", pc.binary_join(grouped, literal(",")), "]")
+
+
+def _with_keys(names: Sequence[str], values: Sequence[pa.Array]) -> list[pa.Array | str]:
+    parts: list[pa.Array | str] = []
+    for name, value in zip(names, values, strict=True):
+        comma = "," if parts else ""
+        parts += [f"{comma}{json.dumps(name, ensure_ascii=False)}:", value]
+    return parts
 
 
 def _json_strings(texts: pa.Array) -> pa.Array:
     if contains_any(texts, JSON_SPECIAL):
         if contains_any(texts, RARE_CONTROLS):
-            return _dumped(texts)
+            encode = json.JSONEncoder(ensure_ascii=False).encode
+            return from_strings([encode(text) for text in texts.to_pylist()])
         for character, escape in JSON_ESCAPES.items():
             texts = pc.replace_substring(texts, character, escape)
     return concatenate('"', texts, '"')
 
 
-def _plain(column: pa.ChunkedArray) -> pa.Array:
-    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+def _compact_json(texts: pa.Array) -> pa.Array:
+    """Put JSON texts on one line each. A text that is not JSON after all becomes a string."""
+    # Only this rare type needs the parser, so other output does not wait for its import.
+    from scorer.tables.jsonl.syntax import find_members
+    from scorer.tables.jsonl.values import copy_values
 
-
-def _is_bare(kind: pa.DataType) -> bool:
-    types = pa.types
-    return any(
-        test(kind)
-        for test in (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    )
-
-
-def _texts(values: pa.Array, name: str) -> pa.Array:
-    """Write values as text. Nested ones become JSON."""
-    try:
-        if pa.types.is_nested(values.type):
-            return _dumped(values)
-        if values.type == pa.uuid():
-            return pa.array([v and str(v) for v in values.to_pylist()], pa.large_string())
-        if pa.types.is_fixed_size_binary(values.type):
-            raise UnicodeError
-        texts = getattr(values, "storage", values).cast(pa.large_string())
-        if is_string(values.type):
-            texts.validate(full=True)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, UnicodeError, OverflowError):
-        raise ScoreError(
-            f"The column {name!r} holds {values.type} values that cannot be written as text; "
-            "write Parquet, or leave the column out with --keep."
-        ) from None
-    return texts
-
-
-def _dumped(values: pa.Array) -> pa.Array:
-    dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-    texts = [None if value is None else dumps(_jsonable(value)) for value in values.to_pylist()]
-    return pa.array(texts, pa.large_string())
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _jsonable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, float):
-        return value if np.isfinite(value) else None
-    return value if value is None or isinstance(value, str | int) else str(value)
+    # A text is one JSON value if this makes it an object with exactly one member.
+    data, starts, stops = byte_ranges(concatenate('{"":', texts, "}"))
+    members = find_members(data, np.column_stack([starts, stops]))
+    row_of_member = np.flatnonzero(members.well_formed)[members.rows]
+    is_json = np.bincount(row_of_member, minlength=len(texts)) == 1
+    bounds = np.zeros((len(texts), 2), np.int64)
+    bounds[is_json] = members.values[is_json[row_of_member]]
+    compact = copy_values(data, bounds, as_json=True)
+    if compact.null_count == texts.null_count:
+        return compact
+    return pc.coalesce(compact, _json_strings(texts))

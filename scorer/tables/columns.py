@@ -1,5 +1,6 @@
 """Find the columns that a user means, and turn them into text."""
 
+import json
 import logging
 import re
 from collections.abc import Callable, Sequence
@@ -8,11 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import to_arrow
+from scorer.compute.arrays import offsets_of, string_array, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
 
 log = logging.getLogger(__name__)
 
+STRING_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
+NESTED_TEXT = (
+    "holds a JSON object or list, not text; name a column of strings with --text. "
+    "From pandas, write to_json(orient='records', lines=True)."
+)
 SENTENCE_MARKS = r"[.!]$|[\u3001\u3002\uff01\uff0c]"
 
 
@@ -31,7 +38,8 @@ def name_key(name: str) -> str:
 
 def matching(names: Sequence[str], wanted: str) -> list[str]:
     exact = [name for name in names if name == wanted]
-    return exact or [name for name in names if name_key(name) == name_key(wanted)]
+    wanted_key = name_key(wanted)
+    return exact or [name for name in names if name_key(name) == wanted_key]
 
 
 def find_column(names: Sequence[str], wanted: str, option: str, source: str) -> str:
@@ -83,19 +91,17 @@ def find_texts(
 def _header_hint(names: Sequence[str]) -> str:
     """Suggest --no-header if a column's name reads like a number or a sentence."""
     for name in map(str.strip, names):
-        wordy = len(name.split()) > (3 if len(names) > 1 else 1)
-        if wordy or name.replace(".", "").isdigit() or re.search(SENTENCE_MARKS, name):
+        most_words = 3 if len(names) > 1 else 1
+        is_wordy = len(name.split()) > most_words
+        is_number = name.replace(".", "").isdigit()
+        if is_wordy or is_number or re.search(SENTENCE_MARKS, name):
             return ", or pass --no-header if that is a row of data"
     return ""
 
 
 def is_string(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return "string" in str(kind).split("_") or str(kind) in (
-        "binary",
-        "large_binary",
-        "binary_view",
-    )
+    return kind in STRING_TYPES or kind in BINARY_TYPES
 
 
 def string_columns(schema: pa.Schema) -> list[str]:
@@ -115,11 +121,36 @@ def as_text(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
         return column
     if pa.types.is_dictionary(column.type):
         return as_text(column.dictionary, name).cast(pa.large_binary()).take(column.indices)
-    if pa.types.is_floating(column.type):  # NaN is how pandas says that there is no text
-        column = column.take(to_arrow(np.arange(len(column)), ~np.isnan(column.to_numpy(False))))
+    if isinstance(column.type, pa.JsonType):
+        return _json_as_text(column.storage, name)
+    if pa.types.is_floating(column.type):
+        # NaN is how pandas says that there is no text.
+        is_number = ~np.isnan(column.to_numpy(zero_copy_only=False))
+        column = column.take(to_arrow(np.arange(len(column)), is_number))
     try:
         return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
     except pa.ArrowNotImplementedError:
         raise ScoreError(
             f"The column {name!r} holds {column.type}, not text; name another with --text."
         ) from None
+
+
+def _json_as_text(values: pa.Array, name: str) -> pa.Array:
+    """Read JSON values as the JSON Lines reader does: strings lose their quotes and escapes."""
+    texts: list[bytes | None] = []
+    for value in values.cast(pa.large_binary()).to_pylist():
+        text = b"null" if value is None else value.strip()
+        if text.startswith((b"{", b"[")):
+            raise ScoreError(f"The column {name!r} {NESTED_TEXT}")
+        if text.startswith(b'"'):
+            try:
+                texts.append(json.loads(text).encode(errors="backslashreplace"))
+            except ValueError:
+                raise ScoreError(f"The column {name!r} holds invalid JSON; repair it.") from None
+        else:
+            texts.append(None if text == b"null" else text)
+    data = b"".join(text or b"" for text in texts)
+    offsets = offsets_of(np.array([len(text or b"") for text in texts], np.int64))
+    is_present = np.array([text is not None for text in texts], bool)
+    strings = string_array(data, offsets).view(pa.large_binary())
+    return strings.take(to_arrow(np.arange(len(texts)), is_present))

@@ -2,15 +2,17 @@
 
 import math
 import os
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.compute.arrays import Array
+from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError
 from scorer.tables.columns import as_text, find_column
 from scorer.tables.formats import open_reader
+from scorer.tables.key_index import ABSENT, KeyIndex
 from scorer.tables.reader import ReadOptions
 
 
@@ -18,24 +20,30 @@ class Join:
     def __init__(self, path: str | os.PathLike[str], on: str, reading: ReadOptions) -> None:
         with open_reader(path, reading, [on]) as reader:
             key = find_column(reader.names, on, "--on", str(path))
-            names = reader.schema.names
+            uses = Counter(reader.schema.names)
             self.strings = [name for name in reader.strings() if name != key]
-            table = reader.read(reader.select([n for n in names if names.count(n) == 1]))
-        self.path, self.on = reader.path, on
-        self.table, self._keys = table.drop_columns(key), _comparable(table[key])
+            table = reader.read(reader.select([name for name in uses if uses[name] == 1]))
+        self.path = reader.path
+        self.on = on
+        # Taking rows from several chunks would copy them into one for every batch.
+        self.table = table.drop_columns(key).combine_chunks()
         self._texts: dict[str, pa.Array] = {}
-        counts = self._keys.drop_null().value_counts()
-        if len(counts) < len(self._keys) - self._keys.null_count:
-            value, count = counts[pc.sort_indices(counts.field(1))[-1].as_py()].as_py().values()
+        keys = _comparable(table[key])
+        self._index = KeyIndex(keys)
+        first_rows = self._index.first_rows
+        repeats = np.bincount(first_rows[first_rows != ABSENT], minlength=1)
+        if repeats.max() > 1:
+            value = keys[repeats.argmax()].as_py()
             raise ScoreError(
-                f"{path} has the key {value!r} {count} times in {key!r}, so a row could match "
-                "more than one; remove the duplicates."
+                f"{path} has the key {value!r} {repeats.max()} times in {key!r}, so a row could "
+                "match more than one; remove the duplicates."
             )
 
     def rows_for(self, keys: pa.ChunkedArray) -> tuple[pa.Array, Array]:
         """Return each key's row in the table or null, and which keys have none."""
-        rows = pc.index_in(_comparable(keys), value_set=self._keys, skip_nulls=True)
-        return rows, np.from_dlpack(rows.is_null().cast(pa.uint8())).astype(bool)
+        rows = self._index.rows_of(_comparable(keys))
+        unmatched = rows == ABSENT
+        return to_arrow(np.maximum(rows, 0).astype(np.int32), ~unmatched), unmatched
 
     def text(self, name: str, rows: pa.Array) -> pa.Array:
         """Return a column's texts for some rows, without repeating them."""
@@ -46,15 +54,17 @@ class Join:
 
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:
     """Write keys as text, so that 7, "7", " 7" and "7.0" match. A blank key matches nothing."""
-    if pa.types.is_floating(keys.type):  # Arrow would write a large whole number as 1e+10
-        numbers = [
-            None if v is None or not math.isfinite(v) else str(v if v % 1 else int(v))
-            for v in keys.to_pylist()
-        ]
-        keys = pa.array(numbers, pa.string())
+    if pa.types.is_floating(keys.type):
+        keys = pa.array([_float_key(number) for number in keys.to_pylist()], pa.string())
     texts = as_text(keys, "--on").cast(pa.large_binary()).view(pa.large_string())
     texts = pc.ascii_trim_whitespace(texts)
     if pc.any(pc.match_substring(texts, ".0")).as_py():
         texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
-    filled = pc.binary_length(texts).cast(pa.bool_())
-    return pc.if_else(filled, texts, pa.nulls(len(texts), texts.type))
+    return texts
+
+
+def _float_key(number: float | None) -> str | None:
+    """Write a whole number in full, where Arrow would write 1e+10."""
+    if number is None or not math.isfinite(number):
+        return None
+    return str(int(number)) if number.is_integer() else str(number)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, byte_ranges, to_arrow
 from scorer.errors import ScoreError, UsageError
-from scorer.tables.columns import TextColumns, as_text, find_column, find_texts, matching
+from scorer.tables.columns import TextColumns, as_text, find_column, find_texts, matching, name_key
 from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, ReadOptions
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 class Rows(NamedTuple):
-    texts: list[pa.Array]  # null in a row that has no match
-    joined: pa.Table  # other columns asked of the joined file
+    texts: list[pa.Array]  # A text is null in a row that has no match.
+    joined: pa.Table  # The other columns that were asked of the joined file.
     unmatched: Array
 
 
@@ -37,9 +37,11 @@ class JoinedReader:
     def __init__(self, reader: Reader, join: "Join | None") -> None:
         self.reader, self.join = reader, join
         self.names, self.source = list(reader.names), str(reader.path)
+        self._own_names = set(reader.names)
         if join:
             self._key = find_column(reader.names, join.on, "--on", self.source)
-            self.names += [n for n in join.table.column_names if not matching(reader.names, n)]
+            taken = {name_key(name) for name in reader.names}
+            self.names += [name for name in join.table.column_names if name_key(name) not in taken]
             self.source += f" joined to {join.path}"
 
     def find(self, name: str, option: str) -> str:
@@ -48,13 +50,15 @@ class JoinedReader:
     def find_texts(self, asked: Sequence[str], expected: TextColumns, label: str = "") -> list[str]:
         def strings() -> list[str]:
             found = self.reader.strings() + (self.join.strings if self.join else [])
-            others = matching(found, label) + ([self._key] if self.join else [])
-            return [name for name in self.names if name in found and name not in others]
+            candidates = set(found) - set(matching(found, label))
+            if self.join:
+                candidates.discard(self._key)
+            return [name for name in self.names if name in candidates]
 
         return find_texts(self.names, asked, expected, self.source, strings, self.reader.headed)
 
     def is_joined(self, name: str) -> bool:
-        return name not in self.reader.names
+        return name not in self._own_names
 
     def wanted(self, typed: Sequence[pa.Field], texts: Sequence[str]) -> pa.Schema:
         """Describe what to read from the first file to have these columns."""

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from scorer.tables.reader import TOO_LONG, Reader, ReadOptions
 from scorer.tables.records import OVERSIZE
 
 MAX_BAD_BYTES = 2**28
+BAD_ROW_OVERHEAD = 100  # Python takes about this many bytes to hold one more row.
 
 
 class LineReader(Reader):
@@ -55,13 +57,16 @@ class LineReader(Reader):
                 f"{self.path}, line {line}: the row {problem}, or collect such rows of the input "
                 "to `score run` with --bad-rows."
             )
-        self._bad_bytes += 0 if line in self.bad_rows else len(row) + 100
+        if line not in self.bad_rows:
+            self._bad_bytes += len(row) + BAD_ROW_OVERHEAD
         self.bad_rows[int(line)] = row
         if self._bad_bytes > MAX_BAD_BYTES:
             raise ScoreError(f"{self.path} has too many malformed rows; line {line} {problem}.")
 
     def check_sizes(self, widths: Array, lines: Array) -> None:
-        for line in lines[widths == OVERSIZE]:
+        oversize = lines[widths == OVERSIZE]
+        if len(oversize):
+            line = oversize[0]
             raise ScoreError(f"{self.path}, line {line}: the row {TOO_LONG}; shorten it.")
 
     def checked(self, lines: pa.Array) -> pa.Array:
@@ -77,7 +82,7 @@ class LineReader(Reader):
 
 def codec_name(encoding: str) -> str:
     try:
-        "".encode(encoding)  # refuses codecs that are not for text
+        "".encode(encoding)  # This refuses codecs that are not for text.
         return codecs.lookup(encoding).name
     except LookupError:
         raise UsageError(
@@ -94,10 +99,13 @@ def wrong_encoding(path: object, encoding: str) -> ScoreError:
 
 def cut_out(data: bytes, bounds: Array) -> pa.Array:
     """Return the strings that pairs of a start and a stop mark."""
+    if not len(bounds):
+        return from_strings([])
     with_gaps = string_array(data, bounds.ravel())
     return with_gaps.take(to_arrow(np.arange(0, bounds.size, 2)))
 
 
+@lru_cache(maxsize=1024)
 def literal(text: str) -> pa.Scalar:
     return from_strings([text])[0]
 

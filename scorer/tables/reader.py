@@ -13,9 +13,10 @@ from scorer.tables.columns import string_columns
 
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15
-MAX_BYTES = 2**26  # of a row in a text file, and of a text in Parquet
+MAX_BYTES = 2**26  # This limits a row in a text file, and a text in Parquet.
+MAX_COLUMNS = 200_000  # This limits a text file.
 TOO_LONG = f"is over the limit of {MAX_BYTES // 2**20} MiB"
-UNTYPED = {b"untyped": b"true"}  # marks a string field whose values may stand for numbers
+UNTYPED = {b"untyped": b"true"}  # It marks a string field whose values may stand for numbers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +33,8 @@ class ReadOptions:
 
 class Batch(NamedTuple):
     table: pa.Table
-    progress: float  # the share of the file read so far
-    lines: pa.Array | None = None  # a text file's rows as they were written, without line ends
+    progress: float  # The share of the file that has been read.
+    lines: pa.Array | None = None  # A text file's rows as they were written, without line ends.
 
 
 # Reading is serial and parsing need not be, so a reader leaves the parsing to the caller's workers.
@@ -44,9 +45,9 @@ class Reader(ABC):
     """An open file. `expected` names columns that the caller will ask for, to find a header by."""
 
     names: list[str]
-    headed = False  # the names come from a first line
-    batch_rows = BATCH_ROWS  # at most
-    bad_rows: dict[int, bytes] | None = None  # set it, and malformed rows go there by line
+    headed = False  # Whether the names come from a first line.
+    batch_rows = BATCH_ROWS  # The most rows that a batch may have.
+    bad_rows: dict[int, bytes] | None = None  # If it is set, malformed rows go there by line.
 
     def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         self.path, self.reading = path, reading
@@ -71,7 +72,8 @@ class Reader(ABC):
         return self.select(names)
 
     def select(self, names: Sequence[str]) -> pa.Schema:
-        return pa.schema([self.schema.field(name) for name in dict.fromkeys(names)])
+        schema = self.schema
+        return pa.schema([schema.field(name) for name in dict.fromkeys(names)])
 
     def strings(self) -> list[str]:
         """Return the columns that could hold text."""

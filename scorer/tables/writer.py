@@ -1,6 +1,7 @@
 """What every format's writer offers."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -27,9 +28,12 @@ class OutputSchema:
         return self.reader.names if self.keep is None else self.keep
 
     def kept(self) -> pa.Schema:
-        names = self.reader.schema.names if self.keep is None else self.keep
+        """Return the input columns that the output has."""
+        all_names = self.reader.schema.names if self.keep is None else self.reader.names
+        names = all_names if self.keep is None else self.keep
         self.check_clash(names)
-        if repeated := {name for name in names if self.reader.schema.names.count(name) > 1}:
+        uses = Counter(all_names)
+        if repeated := {name for name in names if uses[name] > 1}:
             raise ScoreError(
                 f"{self.reader.path} has more than one column named {listing(sorted(repeated))}; "
                 "rename them, or leave them out with --keep."

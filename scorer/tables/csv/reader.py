@@ -14,7 +14,7 @@ import pyarrow.csv
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.storage.places import Place
-from scorer.tables.csv.dialect import LINE, sniff
+from scorer.tables.csv.dialect import sniff, split_lines
 from scorer.tables.lines import LineReader, cut_out, joined_bytes
 from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, ReadOptions
 from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
@@ -28,9 +28,12 @@ NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 class CsvReader(LineReader):
     def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
         super().__init__(path, reading, expected)
-        for size in (SNIFF_BYTES, MAX_BYTES):  # the second is for a file that starts with huge rows
+        # The larger sizes are for a file that starts with huge rows.
+        for size in (SNIFF_BYTES, 16 * SNIFF_BYTES, MAX_BYTES):
             head, whole = self._head(size)
-            self.dialect = sniff(head, reading, expected, self.name.delimiter)
+            if size < MAX_BYTES and not whole and not head.endswith(("\r", "\n")):
+                continue  # Not even the first line is complete.
+            self.dialect = sniff(head, reading, expected, self.name.delimiter, str(path))
             if whole or len(self.dialect.sample) > 1:
                 break
         self.names, self.headed = self.dialect.names, reading.header
@@ -49,31 +52,34 @@ class CsvReader(LineReader):
             raise self.wrong_encoding() from None
         if "\0" in head[:4]:
             raise self.wrong_encoding()
-        return head if whole else head[: max(map(head.rfind, "\r\n")) + 1] or head, whole
+        last_line_end = max(head.rfind("\r"), head.rfind("\n"))
+        if not whole and last_line_end >= 0:
+            head = head[: last_line_end + 1]
+        return head, whole
 
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema(pa.field(name, pa.string(), metadata=UNTYPED) for name in self.names)
 
     def strings(self) -> list[str]:
-        cells = [row for row in self.dialect.sample if len(row) == len(self.names)]
+        rows = [row for row in self.dialect.sample if len(row) == len(self.names)]
+        if len(self.names) == 1 or not rows:
+            return list(self.names)
         return [
             name
             for at, name in enumerate(self.names)
-            if len(self.names) == 1
-            or not cells
-            or not all(NUMBER.fullmatch(row[at].strip()) for row in cells)
+            if not all(NUMBER.fullmatch(row[at].strip()) for row in rows)
         ]
 
     def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
-        dialect, above = self.dialect, self.dialect.titles + self.dialect.header
-        for records in scan(
-            _after(self.blocks(size), len(above.encode())),
-            ord(dialect.delimiter) if len(self.names) > 1 else NONE,  # one column may hold commas
-            QUOTE if dialect.quotes else NONE,
-            len(LINE.findall(above)) + 1,
-            self.batch_rows,
-        ):
+        dialect = self.dialect
+        above = dialect.titles + dialect.header
+        blocks = _after(self.blocks(size), len(above.encode()))
+        first_line = len(list(split_lines(above))) + 1
+        # In a file of one column, the delimiter is an ordinary character.
+        delimiter = ord(dialect.delimiter) if len(self.names) > 1 else NONE
+        quote = QUOTE if dialect.quotes else NONE
+        for records in scan(blocks, delimiter, quote, first_line, self.batch_rows):
             self.check_sizes(records.widths, records.lines)
             good = records.widths == len(self.names)
             for row in np.flatnonzero(~good).tolist():
@@ -121,7 +127,7 @@ class CsvReader(LineReader):
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.dialect.delimiter,
-                quote_char=self.dialect.quotes and '"',
+                quote_char='"' if self.dialect.quotes else False,
                 newlines_in_values=True,
             ),
             pyarrow.csv.ConvertOptions(

@@ -20,22 +20,31 @@ class CsvWriter(Writer):
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         reader = layout.reader
-        self._delimiter, self._newline = layout.output.delimiter, "\n"
-        self._appends, header = False, ""
+        self._delimiter = layout.output.delimiter
+        self._newline = "\n"
+        self._appends = False
+        written_header = ""
         if isinstance(reader, CsvReader):
-            file.write(codecs.BOM_UTF8 * reader.has_mark)  # Excel needs it to read UTF-8
+            if reader.has_mark:
+                file.write(codecs.BOM_UTF8)  # Excel needs it to read UTF-8.
             self._newline = reader.dialect.newline
             if reader.name.kind == layout.output.kind:
                 self._delimiter = reader.dialect.delimiter
-                self._appends = (
-                    layout.keep is None and reader.dialect.quotes and len(reader.names) > 1
-                )
-                header = reader.dialect.header.rstrip("\r\n") if self._appends else ""
+                is_plain_csv = reader.dialect.quotes and len(reader.names) > 1
+                self._appends = is_plain_csv and layout.keep is None
+                written_header = reader.dialect.header.rstrip("\r\n")
         self.needs = pa.schema([]) if self._appends else layout.kept()
-        names = layout.kept_names if self._appends else self.needs.names
-        names = [*([] if header else names), *layout.results.names]
-        cells = csv_cells(pa.chunked_array([from_strings(names)]), "", self._delimiter).to_pylist()
-        file.write((self._delimiter.join(filter(None, [header, *cells])) + self._newline).encode())
+
+        if self._appends and written_header:
+            header = [written_header, *self._quoted(layout.results.names)]
+        else:
+            kept_names = layout.kept_names if self._appends else self.needs.names
+            header = self._quoted([*kept_names, *layout.results.names])
+        file.write((self._delimiter.join(header) + self._newline).encode())
+
+    def _quoted(self, names: list[str]) -> list[str]:
+        column = pa.chunked_array([from_strings(names)])
+        return list(csv_cells(column, "", self._delimiter).to_pylist())
 
     def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
         cells = [batch.lines] if self._appends else []

@@ -1,13 +1,11 @@
 """Write JSON Lines."""
 
-import json
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
 
-from scorer.tables.cells import json_values
+from scorer.tables.cells import json_members
 from scorer.tables.jsonl.reader import JsonReader
 from scorer.tables.lines import joined_bytes, literal
 from scorer.tables.reader import UNTYPED, Batch
@@ -19,27 +17,36 @@ class JsonWriter(Writer):
 
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
-        self._appends = isinstance(layout.reader, JsonReader) and layout.keep is None
-        if self._appends:  # reading the results' names finds a clash in any row
-            self.needs = layout.reader.text_schema(layout.results.names)
+        from_json = isinstance(layout.reader, JsonReader)
+        self._appends = from_json and layout.keep is None
+        if self._appends:
+            # Reading the results' names finds a clash in any row.
+            self.needs = pa.schema([(name, pa.json_()) for name in layout.results.names])
+        elif from_json:
+            self.needs = pa.schema([_as_written(field) for field in layout.kept()])
         else:
-            exact = isinstance(layout.reader, JsonReader)  # a key of mixed types keeps them
-            self.needs = pa.schema(
-                field.with_type(pa.json_()) if exact and field.metadata == UNTYPED else field
-                for field in layout.kept()
-            )
+            self.needs = layout.kept()
 
     def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
         kept = batch.table.select(self.needs.names)
-        parts: list[Any] = []
-        for table in [results] if self._appends else [kept, results]:
-            for name, column in zip(table.column_names, table.columns, strict=True):
-                parts += [f",{json.dumps(name, ensure_ascii=False)}:", json_values(column, name)]
-        parts[0] = parts[0][1:]
         if not self._appends:
-            return joined_bytes("{", *parts, "}\n")
-        self.layout.check_clash([n for n in kept.column_names if kept[n].null_count < len(kept)])
+            names = [*kept.column_names, *results.column_names]
+            members = json_members(names, [*kept.columns, *results.columns])
+            return joined_bytes("{", *members, "}\n")
+
+        present = [name for name in kept.column_names if kept[name].null_count < len(kept)]
+        self.layout.check_clash(present)
         assert batch.lines is not None
-        opened = pc.binary_slice(batch.lines.view(pa.large_binary()), 0, -1).view(pa.large_string())
-        empty = pc.equal(pc.ascii_rtrim_whitespace(opened), literal("{"))
-        return joined_bytes(opened, pc.if_else(empty, literal(""), literal(",")), *parts, "}\n")
+        objects = pc.ascii_trim_whitespace(batch.lines).view(pa.large_binary())
+        unclosed = pc.binary_slice(objects, 0, -1).view(pa.large_string())
+        is_empty = pc.equal(pc.ascii_rtrim_whitespace(unclosed), literal("{"))
+        comma = pc.if_else(is_empty, literal(""), literal(","))
+        members = json_members(results.column_names, results.columns)
+        return joined_bytes(unclosed, comma, *members, "}\n")
+
+
+def _as_written(field: pa.Field) -> pa.Field:
+    """Read a key as JSON if a column would round its numbers or turn them into strings."""
+    if field.metadata == UNTYPED or field.type == pa.float64():
+        return field.with_type(pa.json_())
+    return field

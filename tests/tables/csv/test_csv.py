@@ -167,3 +167,20 @@ def test_a_title_above_one_column(score):
     Path("in.csv").write_text("Customer export\n\ntext\ngood\nbad\n")
     assert "skipped a title" in score("run", "in.csv", "-o", "out.parquet").err
     assert [row[0] for row in values("out.parquet")] == ["good", "bad"]
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [("\n \ngood\n\nbad\n", [None, " ", "good", None, "bad"]), (",\n\ngood,1\n", [None, "good"])],
+)
+def test_without_a_header_blank_rows_at_the_top_are_rows(score, content, texts):
+    Path("in.csv").write_text(content)
+    score("run", "in.csv", "--no-header", "--text", "column1", "-o", "out.parquet")
+    assert [row[0] for row in values("out.parquet")] == texts
+
+
+def test_a_header_past_a_limit_is_refused(score):
+    Path("in.csv").write_text("word " * 3000 + "\nfine\n")
+    assert "over the limit of 10,000 characters" in score("run", "in.csv", code=1).err
+    Path("in.csv").write_text("a," * 200_000 + "text\n")
+    assert "200,001 columns" in score("run", "in.csv", code=1).err

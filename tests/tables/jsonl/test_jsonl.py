@@ -69,3 +69,45 @@ def test_nan_is_no_text(score):
     pq.write_table(pa.table({"text": [float("nan"), 1.5]}), "in.parquet")
     for name in ("in.jsonl", "in.parquet"):
         assert score("run", name, "--json").json["unscored"]["blank"] == 1
+
+
+def test_broken_lines_that_add_up_to_whole_objects_shift_no_result(score):
+    bad = ['{"text": "superb"} {"text": "superb"}', '{"a": {"b": 1}', ', "c": {}}']
+    Path("in.jsonl").write_text("\n".join([bad[0], '{"text": "awful"}', *bad[1:], EARLY]))
+    score("run", "in.jsonl", "--bad-rows", "bad")
+    rows = map(json.loads, Path("in.scored.jsonl").read_text().splitlines())
+    assert [(row["text"], row["prediction"]) for row in rows] == [
+        ("awful", "neg"),
+        ("great", "pos"),
+    ]
+    assert Path("bad").read_text().splitlines() == bad
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.parquet"])
+@pytest.mark.parametrize("text", ['{"0": "great", "1": "awful"}', '["great"]'])
+def test_an_object_or_list_is_not_scored_as_text(score, text, output):
+    Path("in.jsonl").write_text(f'{EARLY}\n{{"text": {text}}}\n')
+    assert "JSON object or list" in score("run", "in.jsonl", "-o", output, code=1).err
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.parquet"])
+def test_a_batch_with_no_good_line_adds_no_row(score, output):
+    Path("in.jsonl").write_text(f"{EARLY}\n" + "\n" * 70_000 + f"oops\n{EARLY}\n")
+    summary = score("run", "in.jsonl", "-o", output, "--bad-rows", "bad", "--json").json
+    assert (summary["rows"], summary["bad_rows"]) == (2, 1)
+
+
+def test_nesting_may_have_any_depth(score):
+    deep = "[" * 100_000 + "]" * 100_000
+    Path("in.jsonl").write_text(f'{{"text": "great", "deep": {deep}}}\n')
+    score("run", "in.jsonl", "-o", "out.parquet")
+    assert pq.read_table("out.parquet")["deep"].to_pylist() == [deep]
+
+
+def test_distinct_keys_are_refused_only_as_columns(score):
+    rows = [json.dumps({"text": "great", f"user{at}": at}) for at in range(2000)]
+    Path("in.jsonl").write_text("\n".join(rows))
+    assert "2,001 distinct keys" in score("run", "in.jsonl", "-o", "out.csv", code=1).err
+    assert score("run", "in.jsonl", "--json").json["rows"] == 2000
+    score("run", "in.jsonl", "-o", "out.parquet", "--keep", "user1999")
+    assert pq.read_table("out.parquet")["user1999"].to_pylist() == [None] * 1999 + [1999]
