@@ -90,7 +90,7 @@ def _copy_json(data: Array, at: int, stop: int, out: Array, size: int) -> int:
                 out[size + 1] = data[at + 1]
                 size += 2
                 at += 2
-        elif not in_string and (byte == UPPER_N or byte == UPPER_I):
+        elif not in_string and byte in (UPPER_N, UPPER_I):
             # JSON has no NaN, Infinity or -Infinity.
             if byte == UPPER_I and size > 0 and out[size - 1] == MINUS:
                 size -= 1
