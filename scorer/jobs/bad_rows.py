@@ -8,7 +8,8 @@ from scorer.errors import ScoreError, UsageError
 from scorer.jobs.plan import Plan, Task, lies_in
 from scorer.jobs.state import Ledger, Receipt, State, mark_of
 from scorer.jobs.worker import Result
-from scorer.storage.places import Place, is_hidden
+from scorer.storage.listing import is_hidden
+from scorer.storage.places import Place
 
 
 class BadRows:

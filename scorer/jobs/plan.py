@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.storage.places import Local, PipedIn, PipedOut, Place, is_hidden, place_of
+from scorer.storage.listing import is_hidden
+from scorer.storage.places import Local, PipedIn, PipedOut, Place, place_of
 from scorer.tables.extensions import known_name, parse_name
 
 log = logging.getLogger(__name__)

@@ -1,19 +1,26 @@
 """Files and folders, on a disk or in S3, behind one small interface."""
 
-import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from typing import BinaryIO, Protocol, Self
+from urllib.parse import unquote
 
 import pyarrow as pa
 
-from scorer.storage.publish import published, remove_drafts
+from scorer.errors import ScoreError, UsageError
+from scorer.storage.listing import list_files
+from scorer.storage.publish import is_stream, published, remove_drafts, sync_folder
+
+URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://(.*)", re.DOTALL)
+REMOTE_THREADS = 16
 
 
 class Place(Protocol):
@@ -39,27 +46,74 @@ class Place(Protocol):
 
     def open(self) -> pa.NativeFile: ...
 
-    def published(self) -> AbstractContextManager[BinaryIO]:
-        """Give a file to write and read back, which takes this name only once it is whole."""
+    def published(self, inputs: Iterable["Place"] = ()) -> AbstractContextManager[BinaryIO]:
+        """Give a file to write and read back, which takes this name only once it is whole.
 
-    def remove_drafts(self, names: Iterable[str]) -> None:
-        """Remove what a killed process left of these files in this folder."""
+        On a disk it gets no wider permissions than any of `inputs`.
+        """
+
+    def remove_drafts(self, names: Iterable[str] | None) -> None:
+        """Remove what a killed process left of these files in this folder, or of all for None."""
+
+    def sync(self) -> None:
+        """Make the renames and deletions in this folder outlast a power cut."""
 
     def delete(self) -> None:
         """Delete a file or a folder, if it is there."""
 
 
 def place_of(name: str | os.PathLike[str]) -> Place:
-    if str(name).startswith("s3://"):
+    url = URL.fullmatch(os.fspath(name))
+    if not url:
+        return Local(Path(name))
+    scheme, rest = url[1].lower(), url[2]
+    if scheme in ("s3", "s3a"):
         from scorer.storage.s3 import Remote
 
-        return Remote(str(name).removeprefix("s3://").rstrip("/"))
-    return Local(Path(name))
+        return Remote(rest.rstrip("/"))
+    if scheme == "file" and rest.startswith(("/", "localhost/")):
+        return Local(Path(unquote(rest.removeprefix("localhost"))))
+    raise UsageError(f"score cannot reach the URL {name}; name a local path or an s3:// URL.")
 
 
-def is_hidden(name: str) -> bool:
-    """Follow Hadoop and Spark: a leading dot or underscore hides all but a partition."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+def folders_above(place: Place) -> Iterator[Place]:
+    """Yield the folders that hold a place, the nearest first."""
+    while place.parent != place:
+        place = place.parent
+        yield place
+
+
+def real_addresses(places: Iterable[Place]) -> list[str]:
+    """Return the addresses with every link followed. Each folder is resolved only once."""
+    resolve = cache(lambda address: Path(os.path.realpath(address)).as_posix())
+
+    def real(place: Place) -> str:
+        if not isinstance(place, Local):
+            return place.address
+        folder, name = os.path.split(place.path)
+        if name in ("", ".", "..") or os.path.islink(place.path):  # noqa: PTH114 (it never raises)
+            return resolve(place.path)
+        return f"{resolve(folder).rstrip('/')}/{name}"
+
+    return [real(place) for place in places]
+
+
+def real_address(place: Place) -> str:
+    return real_addresses([place])[0]
+
+
+def is_below(address: str, folder: str) -> bool:
+    """Say whether an address is that of a folder, or of something inside it."""
+    return f"{address}/".startswith(folder.rstrip("/") + "/")
+
+
+def lies_in(place: Place, folder: Place) -> bool:
+    return is_below(*real_addresses([place, folder]))
+
+
+def threads_for(places: Iterable[Place]) -> int:
+    """Choose how many places to ask about at once: S3 answers slowly, but side by side."""
+    return 1 if all(isinstance(place, Local) for place in places) else REMOTE_THREADS
 
 
 @dataclass(frozen=True)
@@ -73,13 +127,13 @@ class Local:
     def name(self) -> str:
         return self.path.name
 
-    @property
+    @cached_property
     def parent(self) -> Self:
         return type(self)(self.path.parent)
 
-    @property
+    @cached_property
     def address(self) -> str:
-        return Path(os.path.abspath(self.path)).as_posix()  # noqa: PTH100 (links keep their names)
+        return os.path.abspath(self.path).replace(os.sep, "/")  # noqa: PTH100 (links keep their names)
 
     def __truediv__(self, name: str) -> Self:
         return type(self)(self.path / name)
@@ -94,35 +148,25 @@ class Local:
         return None
 
     def files(self, pattern: str = "**") -> list[str]:
-        def fail(error: OSError) -> None:
-            raise error
-
-        found = set()
-        for match in map(Path, ["."] if pattern == "**" else self._matches(pattern)):
-            if not (self.path / match).is_dir():
-                found.add(match)
-                continue
-            for folder, folders, names in os.walk(
-                self.path / match, onerror=fail, followlinks=True
-            ):
-                folders[:] = [name for name in folders if not is_hidden(name)]
-                found.update(Path(folder, name).relative_to(self.path) for name in names)
-        return sorted(path.as_posix() for path in found)
-
-    def _matches(self, pattern: str) -> list[str]:
-        return glob.glob(pattern, root_dir=self.path, recursive=True)  # noqa: PTH207 (as a shell does)
+        return list_files(self.path, pattern)
 
     def open(self) -> pa.NativeFile:
+        if is_stream(self.path):  # Opening a pipe would wait for a writer forever.
+            raise ScoreError(f"{self} is a pipe or a device; put a regular file in its place.")
         return pa.OSFile(os.fsencode(self.path))
 
-    def published(self) -> AbstractContextManager[BinaryIO]:
-        return published(self.path)
+    def published(self, inputs: Iterable[Place] = ()) -> AbstractContextManager[BinaryIO]:
+        # The private copy of a pipe says nothing of who may read its rows.
+        return published(self.path, [place.path for place in inputs if type(place) is Local])
 
-    def remove_drafts(self, names: Iterable[str]) -> None:
+    def remove_drafts(self, names: Iterable[str] | None) -> None:
         remove_drafts(self.path, names)
 
+    def sync(self) -> None:
+        sync_folder(self.path)
+
     def delete(self) -> None:
-        if self.path.is_dir():
+        if self.path.is_dir() and not self.path.is_symlink():
             shutil.rmtree(self.path)
         else:
             self.path.unlink(missing_ok=True)
@@ -139,18 +183,28 @@ class PipedIn(Local):
         return "-"
 
 
+@dataclass(frozen=True)
 class PipedOut(Local):
-    """Standard output, which gets the rows only once all of them are there."""
+    """A pipe or a device, which gets the rows only once all of them are there.
+
+    The path only tells the format. With no `stream`, the rows go to standard output.
+    """
+
+    stream: Path | None = None
 
     def __str__(self) -> str:
-        return "standard output"
+        return str(self.stream or "standard output")
 
     def signature(self) -> None:
         return None
 
-    @contextmanager
-    def published(self) -> Iterator[BinaryIO]:
-        with tempfile.TemporaryFile() as file:
-            yield file
-            file.seek(0)
-            shutil.copyfileobj(file, sys.stdout.buffer)
+    def published(self, inputs: Iterable[Place] = ()) -> AbstractContextManager[BinaryIO]:
+        return published(self.stream) if self.stream else _to_standard_output()
+
+
+@contextmanager
+def _to_standard_output() -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as file:
+        yield file
+        file.seek(0)
+        shutil.copyfileobj(file, sys.stdout.buffer)

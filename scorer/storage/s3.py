@@ -2,11 +2,12 @@
 
 import fnmatch
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -16,7 +17,17 @@ import pyarrow.fs as fs
 @cache
 def _connect(bucket: str, endpoint: str | None, region: str | None) -> fs.S3FileSystem:
     region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    # With background writes, the parts of an upload would queue in memory without a bound.
+    connect = partial(fs.S3FileSystem, endpoint_override=endpoint, background_writes=False)
+    store = connect(region=region)
+    try:
+        store.get_file_info(bucket)
+    except OSError as error:
+        # S3 names the bucket's region even when it denies access. Any other failure either does
+        # not concern the keys that are used, or comes again with them.
+        if elsewhere := re.search(r"bucket is located in '([\w-]+)'", str(error)):
+            return connect(region=elsewhere[1])
+    return store
 
 
 def _setting(*names: str) -> str | None:
@@ -25,7 +36,7 @@ def _setting(*names: str) -> str | None:
 
 @dataclass(frozen=True)
 class Remote:
-    key: str  # with the bucket
+    key: str  # It starts with the bucket.
 
     @property
     def _store(self) -> fs.S3FileSystem:
@@ -72,15 +83,18 @@ class Remote:
         return self._store.open_input_file(self.key)
 
     @contextmanager
-    def published(self) -> Iterator[BinaryIO]:
+    def published(self, inputs: Iterable[object] = ()) -> Iterator[BinaryIO]:
         """Upload from a whole local file: pyarrow would complete an upload that was cut short."""
         with tempfile.NamedTemporaryFile() as file:
             yield file  # type: ignore[misc]
             file.flush()
             fs.copy_files(file.name, self.key, fs.LocalFileSystem(), self._store)
 
-    def remove_drafts(self, names: Iterable[str]) -> None:
-        pass
+    def remove_drafts(self, names: Iterable[str] | None) -> None:
+        """An object appears whole, so there are none."""
+
+    def sync(self) -> None:
+        """An object is durable once its upload has ended."""
 
     def delete(self) -> None:
         kind = self._store.get_file_info(self.key).type

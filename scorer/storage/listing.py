@@ -1,0 +1,45 @@
+"""List the files below a local folder, entering each real folder once whatever links lead to it."""
+
+import fnmatch
+import os
+from collections import deque
+from pathlib import Path
+
+
+def is_hidden(name: str) -> bool:
+    """Follow Hadoop and Spark: a leading dot or underscore hides all but a partition."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def list_files(root: Path, pattern: str) -> list[str]:
+    """List the files that match, or that lie in a folder that matches, relative to `root`."""
+    found: set[str] = set()
+    visited: set[tuple[str, tuple[str, ...]]] = set()
+    real_root = os.path.realpath(root)
+    # Each entry is a folder's name below the root, its real path, and the segments left to match.
+    # Links wait at the back, so that a folder is listed under its own name if it can be.
+    waiting = deque([("", real_root, tuple(filter(None, pattern.split("/"))))])
+    while waiting:
+        prefix, folder, segments = waiting.popleft()
+        segments = segments or ("**",)
+        if (folder, segments) in visited:
+            continue
+        visited.add((folder, segments))
+        first, rest = segments[0], segments[1:]
+        if first == "**" and rest:
+            waiting.appendleft((prefix, folder, rest))
+        with os.scandir(folder) as entries:
+            matches = [entry for entry in entries if fnmatch.fnmatch(entry.name, first)]
+        for entry in sorted(matches, key=lambda entry: entry.name):
+            name = prefix + entry.name
+            is_link = entry.is_symlink()
+            if not (Path(entry.path).is_dir() if is_link else entry.is_dir()):
+                if not rest:
+                    found.add(name)
+            elif not is_hidden(entry.name):
+                left = segments if first == "**" else rest
+                if not is_link:
+                    waiting.appendleft((f"{name}/", entry.path, left))
+                elif not Path(real_root).is_relative_to(target := os.path.realpath(entry.path)):
+                    waiting.append((f"{name}/", target, left))
+    return sorted(found)
