@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 
 from scorer.cli import COMMANDS
-from scorer.train.recipes.recipe import NAMES
+from scorer.train.recipes.recipe import setting_names
 
 HEAVY = (
     "torch",
@@ -68,12 +68,10 @@ def test_the_wheel_is_whole_and_scores_without_extras_or_a_writable_folder(data)
 def test_the_command_reference_is_current(data, score):
     page = "".join((data.root / "docs" / "commands.md").read_text().split())
     for name in COMMANDS:
-        # Python versions wrap the usage, and spell an option's aliases, differently.
-        for line in score(name, "--help").out.partition("\n\n")[2].splitlines():
-            if not line.startswith(("  -o", "  -m")):
-                assert "".join(line.split()) in page, "run `make reference`"
+        # The lines are wrapped to the terminal's width, so spaces are not compared.
+        assert "".join(score(name, "--help").out.split()) in page, "run `make reference`"
 
 
 def test_the_docs_describe_every_setting(data):
     page = (data.root / "docs" / "training.md").read_text()
-    assert [name for name in NAMES if f"`{name}`" not in page] == []
+    assert [name for name in setting_names() if f"`{name}`" not in page] == []

@@ -1,11 +1,12 @@
-"""Tell a regression from noise."""
+"""Compare a report with an earlier one, and tell a regression from noise."""
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from scorer.bench.latency import slowest_call
 from scorer.errors import ScoreError
 
 log = logging.getLogger(__name__)
@@ -13,37 +14,95 @@ log = logging.getLogger(__name__)
 Report = dict[str, Any]
 
 
-def read_baseline(path: Path, devices: list[str]) -> Report:
+class Cost(NamedTuple):
+    """A figure of which less is better, and its noise as a share of it."""
+
+    value: float
+    noise: float
+
+
+def read_baseline(path: Path, devices: list[str], batch_sizes: Sequence[int]) -> Report:
+    """Read an earlier report, and check that it has something to compare with."""
+    problem = ScoreError(
+        f"{path} is not a report of `score bench`; give one that -o or --json wrote."
+    )
     try:
         report: Report = json.loads(path.read_bytes())
-        if all(cost > 0 and noise >= 0 for _, (cost, noise) in _costs(report)):
-            if not report["devices"].keys() & devices:
-                raise ScoreError(f"{path} did not measure {' or '.join(devices)}; check --device.")
-            return report
+        costs = _costs(report)
+        valid = all(cost.value > 0 and cost.noise >= 0 for cost in costs.values())
     except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError):
-        pass
-    raise ScoreError(f"{path} is not a report of `score bench`; give one that -o or --json wrote.")
+        raise problem from None
+    if not valid:
+        raise problem
+    shared = [device for device in devices if device in report["devices"]]
+    if not shared:
+        raise ScoreError(f"{path} did not measure {' or '.join(devices)}; check --device.")
+    for device in shared:
+        missing = [size for size in batch_sizes if _latency_name(device, size) not in costs]
+        if missing:
+            sizes = ", ".join(map(str, missing))
+            log.warning("The baseline has no %s latency to compare at batch %s.", device, sizes)
+    return report
+
+
+def differences(old: Report, new: Report) -> list[str]:
+    """Say how the two runs were not alike, since that may explain any change."""
+    sentences = {
+        "model_sha256": f"The baseline is of a different model ({old.get('model')}).",
+        "input": "The baseline was measured on a different input.",
+        "threads": f"The baseline was measured with {old.get('threads')} threads.",
+        "hardware": "The baseline was measured on a different machine or system.",
+        "versions": "The baseline was measured with different versions of the software.",
+    }
+    return [sentence for key, sentence in sentences.items() if old.get(key) != new[key]]
 
 
 def regressions(old: Report, new: Report, tolerance: float) -> list[dict[str, Any]]:
-    """List what costs more than it did, by more than the tolerance and both runs' noise."""
-    before, found = dict(_costs(old)), []
-    for key in ("model_sha256", "input", "threads", "hardware", "versions"):
-        if old.get(key) != new[key]:
-            log.warning("The baseline differs in its %s, which may explain any change.", key)
-    for name, (cost, noise) in (item for item in _costs(new) if item[0] in before):
-        change, allowed = cost / before[name][0] - 1, tolerance + noise + before[name][1]
-        if change > allowed:
-            found.append({"figure": name, "change": change, "allowed": allowed})
+    """List what costs more than it did, by more than the tolerance and both runs' noise.
+
+    A batch size that has become too slow to measure is listed with no `change`.
+    """
+    old_costs = _costs(old)
+    found: list[dict[str, Any]] = []
+    for name, cost in _costs(new).items():
+        if before := old_costs.get(name):
+            change = cost.value / before.value - 1
+            allowed = tolerance + cost.noise + before.noise
+            if change > allowed:
+                found.append({"figure": name, "change": change, "allowed": allowed})
+    for device, figures in new["devices"].items():
+        for size in figures["too_slow"]:
+            name = _latency_name(device, size)
+            before = old_costs.get(name)
+            if before is None:
+                continue
+            if before.value > 1000 * slowest_call(new["seconds"]):
+                log.warning("%s was not compared; that needs the baseline's --seconds.", name)
+            else:
+                found.append({"figure": name, "change": None, "allowed": tolerance + before.noise})
     return found
 
 
-def _costs(report: Report) -> Iterator[tuple[str, tuple[float, float]]]:
+def describe_regression(regression: dict[str, Any]) -> str:
+    figure, change, allowed = regression["figure"], regression["change"], regression["allowed"]
+    if change is None:
+        return f"{figure} is in the baseline, and is now too slow to measure."
+    return f"{figure} is {change:.0%} worse than the baseline, where {allowed:.0%} is allowed."
+
+
+def _latency_name(device: str, batch_size: int) -> str:
+    return f"{device} p50 at batch {batch_size}"
+
+
+def _costs(report: Report) -> dict[str, Cost]:
+    costs = {}
     for device, figures in report["devices"].items():
         for point in figures["latency"]:
-            yield f"{device} p50 at batch {point['batch_size']}", (point["p50_ms"], point["noise"])
+            name = _latency_name(device, point["batch_size"])
+            costs[name] = Cost(point["p50_ms"], point["noise"])
         job, start = figures["job"], figures["cold_start"]
-        yield f"{device} time for a file", (1 / job["rows_per_second"], job["noise"])
-        yield f"{device} cold start", (start["seconds"], start["noise"])
+        costs[f"{device} time for a file"] = Cost(1 / job["rows_per_second"], job["noise"])
+        costs[f"{device} cold start"] = Cost(start["seconds"], start["noise"])
         if job["peak_memory_mib"]:
-            yield f"{device} peak memory", (job["peak_memory_mib"], 0)
+            costs[f"{device} peak memory"] = Cost(job["peak_memory_mib"], 0)
+    return costs

@@ -10,54 +10,67 @@ import numpy as np
 from scorer.bench.noise import ROUNDS, noise_of
 from scorer.model.loaded import Model
 
-SLOWEST_CALL = 5  # times the seconds given to a batch size
+
+def slowest_call(seconds: float) -> float:
+    """Return the seconds that one call may take, when each figure is given `seconds`."""
+    return 5 * max(seconds, 1)
 
 
 def latencies(
     model: Model, texts: list[list[str]], sizes: Sequence[int], seconds: float
 ) -> list[dict[str, Any]]:
-    """Time each size for about `seconds`, in rounds that take turns, so that noise shows.
+    """Time each batch size for about `seconds`. Sizes that would take too long are left out.
 
-    Sizes that would take too long are left out.
+    The sizes take turns in several rounds, so that a drift in the machine's speed shows as noise.
     """
-    rounds: dict[int, list[list[float]]] = {}
-    per_row, rows = 0.0, _endless(texts, max(sizes))
-
-    def calls(size: int, budget: float) -> list[float]:
-        times: list[float] = []
-        stop = time.perf_counter() + budget
-        while not times or time.perf_counter() < stop:
-            batch, started = list(islice(rows, size)), time.perf_counter()
-            model.score(batch)
-            times.append(time.perf_counter() - started)
-        return times
-
+    rows_by_size = {}
+    seconds_per_row = 0.0
     for size in sorted(sizes):
-        if size * per_row <= SLOWEST_CALL * max(seconds, 1):
-            per_row, rounds[size] = min(calls(size, seconds / 10)) / size, []  # the warm-up
+        if size * seconds_per_row > slowest_call(seconds):
+            break
+        rows_by_size[size] = _endless_rows(texts, size)
+        warm_up = _time_calls(model, rows_by_size[size], size, seconds / 10)
+        seconds_per_row = min(warm_up) / size
+    rounds: dict[int, list[list[float]]] = {size: [] for size in rows_by_size}
     for _ in range(ROUNDS):
-        for size, found in rounds.items():
-            found.append(calls(size, seconds / ROUNDS))
-    return [_figures(size, found) for size, found in rounds.items()]
+        for size, rows in rows_by_size.items():
+            rounds[size].append(_time_calls(model, rows, size, seconds / ROUNDS))
+    return [_figures(size, times) for size, times in rounds.items()]
 
 
-def _endless(texts: list[list[str]], most: int) -> Iterator[Any]:
-    """Go round the rows. If there are few, vary them, since a model spots repeats in a batch."""
-    rows = list(zip(*texts, strict=True))
-    rows += [
-        tuple(f"{text} {turn}" for text in row) for turn in range(most // len(rows)) for row in rows
-    ]
-    order = np.random.default_rng(0).permutation(len(rows))
-    shuffled = [rows[at] if len(texts) == 2 else rows[at][0] for at in order]
+def _time_calls(model: Model, rows: Iterator[Any], size: int, seconds: float) -> list[float]:
+    """Score batches for about `seconds`, and at least once. Return the time of each call."""
+    times: list[float] = []
+    stop = time.perf_counter() + seconds
+    while not times or time.perf_counter() < stop:
+        batch = list(islice(rows, size))
+        started = time.perf_counter()
+        model.score(batch)
+        times.append(time.perf_counter() - started)
+    return times
+
+
+def _endless_rows(texts: list[list[str]], batch_size: int) -> Iterator[Any]:
+    """Cycle through the rows. If there are few, vary them, as a model spots repeated rows."""
+    originals = list(zip(*texts, strict=True))
+    rows = list(originals)
+    for variant in range(batch_size // len(originals)):
+        rows += [tuple(f"{text} {variant}" for text in row) for row in originals]
+    shuffled = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
+    if len(texts) == 1:
+        return cycle([text for (text,) in shuffled])
     return cycle(shuffled)
 
 
 def _figures(size: int, rounds: list[list[float]]) -> dict[str, Any]:
     times = np.concatenate(rounds)
+    p50, p95, p99 = np.percentile(1000 * times, [50, 95, 99]).tolist()
     return {
         "batch_size": size,
         "calls": len(times),
-        **{f"p{share}_ms": 1000 * float(np.percentile(times, share)) for share in (50, 95, 99)},
+        "p50_ms": p50,
+        "p95_ms": p95,
+        "p99_ms": p99,
         "rows_per_second": size / float(times.mean()),
-        "noise": noise_of([float(np.median(times)) for times in rounds]),
+        "noise": noise_of([float(np.median(one_round)) for one_round in rounds]),
     }

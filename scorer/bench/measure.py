@@ -33,12 +33,13 @@ from scorer.text.folding import decoded
 log = logging.getLogger(__name__)
 
 LATENCY_ROWS = 20_000
+CHECKED_ROWS = 16  # Few enough that a transformer scores them at once.
 
 
 @dataclass(frozen=True)
 class Effort:
     batch_sizes: Sequence[int]
-    seconds: float  # for each figure
+    seconds: float  # This is how long each figure is measured for.
 
 
 def measure(source: str | None, file: ModelFile, options: Options, effort: Effort) -> Report:
@@ -58,17 +59,17 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
                 log.warning("Left out %s. %s", device, error)
                 continue
             log.info("Measuring model %s on %s.", file.name, model.device)
+            _warn_of_unreadable_rows(model, sample)
             rows = 1 + int(effort.seconds * _rough_rate(model, sample))
             job = Job(place_of(path), options, rows)
             devices[device] = _on_device(model, job, sample, effort)
+    mean_bytes = float(sum(text_sizes(column).mean() for column in sample))
     return {
         "model": file.name,
         "model_sha256": file.identity,
-        "input": {
-            "name": source or "generated text",
-            "mean_bytes": round(float(sum(text_sizes(column).mean() for column in sample)), 1),
-        },
+        "input": {"name": source or "generated text", "mean_bytes": round(mean_bytes, 1)},
         "threads": options.threads or usable_cores(),
+        "seconds": effort.seconds,
         "hardware": machine.hardware(),
         "versions": machine.versions(),
         "devices": devices,
@@ -78,22 +79,38 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
 def devices_for(file: ModelFile, asked: str) -> list[str]:
     if asked != "auto":
         return [asked]
-    return ["cpu", "cuda"] if not file.manifest.cpu_only and count_gpus() else ["cpu"]
+    if file.manifest.cpu_only or not count_gpus():
+        return ["cpu"]
+    return ["cpu", "cuda"]
+
+
+def _warn_of_unreadable_rows(model: Model, sample: list[pa.Array]) -> None:
+    first_rows = [column[:CHECKED_ROWS] for column in sample]
+    unreadable = model.scores(first_rows, model.threads).unreadable
+    if unreadable.any():
+        log.warning(
+            "The model cannot read %d of the first %d rows. They are timed like the others, but a "
+            "run would give them no prediction.",
+            unreadable.sum(),
+            len(unreadable),
+        )
 
 
 def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -> dict[str, Any]:
     device, seconds = model.settings[0], effort.seconds
     rates = [job.rate(model, seconds) for _ in range(ROUNDS)]
-    whole = {
+    file_to_file = {
         "rows_per_second": statistics.median(rates),
         "noise": noise_of(rates),
         "peak_memory_mib": machine.peak_memory_mib(),
     }
     latency = latencies(model, list(map(decoded, sample)), effort.batch_sizes, seconds)
     starts = [_cold_start(model) for _ in range(ROUNDS)]
+    measured = {point["batch_size"] for point in latency}
     return {
         "latency": latency,
-        "job": whole,
+        "too_slow": [size for size in effort.batch_sizes if size not in measured],
+        "job": file_to_file,
         "stage_microseconds": job.stages(model.file, device, seconds),
         "cold_start": {"seconds": statistics.median(starts), "noise": noise_of(starts)},
     }
@@ -102,23 +119,19 @@ def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -
 def _rough_rate(model: Model, sample: list[pa.Array]) -> float:
     """Return rows per second, from as few rows as take a tenth of a second."""
     for power in range(2, 9):
-        part, started = [column[: 4**power] for column in sample], time.perf_counter()
+        part = [column[: 4**power] for column in sample]
+        started = time.perf_counter()
         model.scores(part, model.threads)
-        if (taken := time.perf_counter() - started) > 0.1:
+        taken = time.perf_counter() - started
+        if taken > 0.1:
             break
     return len(part[0]) / taken
 
 
 def _cold_start(model: Model) -> float:
     """Time a new process from its start to its exit, with one row to score."""
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "scorer",
-        "predict",
-        *["a"] * len(model.manifest.columns),
-    ]
+    texts = ["a" for _ in model.manifest.columns]
+    command = [sys.executable, "-P", "-m", "scorer", "predict", *texts]
     command += [f"--model={model.file.name}", f"--device={model.settings[0]}"]
     command.append(f"--threads={model.threads}")
     if second := model.file.escalation:

@@ -1,39 +1,44 @@
-"""Write a model's word vectors for the Embedding Projector, or look one up."""
+"""`score embeddings`, the shell over `scorer.evaluation.embeddings.read_embeddings`."""
 
-import argparse
 from pathlib import Path
 
-from scorer.cli.layout import aligned
+import click
+
+from scorer.cli.command import Command
+from scorer.cli.options import file_argument, file_option, option
+from scorer.cli.terminal import aligned, show
 
 NEIGHBOURS = 10
+EXAMPLES = """
+    score embeddings deep.onnx -o projector/
+    score embeddings deep.onnx --word awful
+"""
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        metavar="FOLDER",
-        help="where vecs.tsv and meta.tsv go (default: here, unless --word is given)",
-    )
-    parser.add_argument("--word", help="print this word's vector and its nearest neighbours")
-    parser.add_argument("--text", metavar="COLUMN", help="of a pair model (default: the first)")
-
-
-def execute(arguments: argparse.Namespace) -> None:
+@click.command("embeddings", cls=Command, examples=EXAMPLES)
+@file_argument("model")
+@file_option(
+    "-o",
+    "--output",
+    metavar="FOLDER",
+    help="Where vecs.tsv and meta.tsv go (default: here, unless --word is given).",
+)
+@option("--word", metavar="WORD", help="Print this word's vector and its nearest neighbours.")
+@option("--text", metavar="COLUMN", help="Which column of a pair model (default: the first).")
+def command(
+    model: str, output: str | None = None, word: str | None = None, text: str | None = None
+) -> None:
+    """Write a model's word vectors for the Embedding Projector, or look one up."""
     from scorer.evaluation.embeddings import read_embeddings
-    from scorer.model.file import open_model
 
-    embeddings = read_embeddings(open_model(arguments.model), arguments.text)
-    if arguments.word is not None:
-        at = embeddings.position(arguments.word)
-        print(
-            embeddings.words[at], *(f"{value:.6g}" for value in embeddings.vectors[at]), end="\n\n"
-        )
-        print(aligned([("neighbour", "cosine"), *embeddings.neighbours(at, NEIGHBOURS)]))
-    if arguments.output or arguments.word is None:
-        folder = arguments.output or Path()
+    embeddings = read_embeddings(model, text)
+    if word is not None:
+        position = embeddings.position(word)
+        numbers = " ".join(f"{value:.6g}" for value in embeddings.vectors[position])
+        show(f"{embeddings.words[position]} {numbers}\n")
+        show(aligned([("neighbour", "cosine"), *embeddings.neighbours(position, NEIGHBOURS)]))
+    if output is not None or word is None:
+        folder = Path(output or ".")
         embeddings.write(folder)
         rows, width = embeddings.vectors.shape
-        print(f"Wrote {rows:,} words of {width} numbers to {folder / 'vecs.tsv'} and meta.tsv.")
+        show(f"Wrote {rows:,} words of {width} numbers to {folder / 'vecs.tsv'} and meta.tsv.")

@@ -1,79 +1,83 @@
-"""Measure a model on labelled rows."""
+"""`score eval`, the shell over `scorer.evaluation.evaluate.evaluate`."""
 
-import argparse
 import json
 from typing import Any
 
-from scorer.cli import options
-from scorer.cli.layout import aligned
+import click
 
-MAX_MATRIX = 12  # with more classes, a list of the commonest mistakes is easier to read
+from scorer.cli import options, values
+from scorer.cli.command import Command
+from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.terminal import aligned, show
+from scorer.evaluation.figures import cascade_table, class_table, mistakes_table, notes, overall
 
-
-def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", help="a labelled file, or a folder for each label")
-    options.add_model(parser)
-    options.add_cascade(parser, "the recommended one")
-    options.add_text(parser)
-    parser.add_argument("--label", metavar="COLUMN", help="default: the model's label column")
-    parser.add_argument("--metric", choices=["fnc"], help="add the Fake News Challenge score")
-    parser.add_argument(
-        "--html",
-        type=options.file_ending(".html", ".htm"),
-        metavar="REPORT",
-        help="also write a page with plots",
-    )
-    options.add_decision(parser)
-    options.add_json(parser)
-    options.add_reading(parser)
+MAX_MATRIX = 12  # With more classes, a list of the commonest mistakes is easier to read.
+EXAMPLES = """
+    score eval test.csv -m triage.onnx --html report.html
+    score eval test.csv -m triage.onnx --label queue --json
+    score eval test.csv -m fast.onnx --escalate bert.onnx
+"""
 
 
-def execute(arguments: argparse.Namespace) -> None:
+@click.command("eval", cls=Command, examples=EXAMPLES)
+@file_argument("data")
+@options.text()
+@option(
+    "--label", metavar="COLUMN", section=INPUT, help="The label column (default: the model's own)."
+)
+@option(
+    "--metric",
+    type=click.Choice(["fnc"]),
+    section=OUTPUT,
+    help="Add the Fake News Challenge score.",
+)
+@file_option(
+    "--html",
+    type=values.file_ending(".html", ".htm"),
+    metavar="REPORT.html",
+    section=OUTPUT,
+    help="Also write a page with plots.",
+)
+@options.as_json
+@options.model(default_below="the recommended one")
+@options.decision
+@options.reading
+def command(data: str, as_json: bool = False, **chosen: Any) -> None:
+    """Measure a model on labelled rows.
+
+    DATA is a labelled file, or a folder with a subfolder of text files for each label.
+    """
     from scorer.evaluation.evaluate import evaluate
-    from scorer.evaluation.metrics import fnc_score
-    from scorer.model.decision import Decision
-    from scorer.tables.reader import ReadOptions
 
-    model = options.loaded_model(arguments)
-    result = evaluate(
-        model,
-        arguments.data,
-        arguments.text,
-        arguments.label,
-        Decision(**options.fields_of(Decision, arguments)),
-        ReadOptions(**options.fields_of(ReadOptions, arguments)),
-        arguments.below,
-    )
-    if arguments.metric:
-        unrelated = model.manifest.labels.number("unrelated", "--metric fnc")
-        result.figures["fnc_score"] = fnc_score(result.truth, result.predicted, unrelated)
-    if arguments.html:
-        from scorer.evaluation.page import write_page
+    below = chosen.get("below")
+    model = options.load_model(chosen)
+    figures = evaluate(model, data, below=below, **chosen)
+    if as_json:
+        _show_json(figures)
+    else:
+        show(_report(figures))
 
-        write_page(result, model.manifest, arguments.html)
-    print(json.dumps(result.figures, indent=2) if arguments.json else _report(result.figures))
+
+def _show_json(figures: dict[str, Any]) -> None:
+    """Print the confusion matrix last and one row at a time, as it can have millions of cells."""
+    others = dict(figures)
+    *rows, last_row = others.pop("confusion_matrix")
+    opening = json.dumps(others, indent=2).removesuffix("\n}")
+    show(f'{opening},\n  "confusion_matrix": [')
+    for row in rows:
+        show(f"    {json.dumps(row)},")
+    show(f"    {json.dumps(last_row)}\n  ]\n}}")
 
 
 def _report(figures: dict[str, Any]) -> str:
-    from scorer.evaluation.figures import (
-        CLASS_FIGURES,
-        TITLES,
-        cascade_table,
-        commonest_mistakes,
-        notes,
-    )
-
-    names, matrix = list(figures["classes"]), figures["confusion_matrix"]
-    classes = [[name, *map(row.get, CLASS_FIGURES)] for name, row in figures["classes"].items()]
-    confusions = [
-        ["label \\ prediction", *names],
-        *([n, *row] for n, row in zip(names, matrix, strict=True)),
-    ]
+    names = list(figures["classes"])
+    matrix = figures["confusion_matrix"]
     if len(names) > MAX_MATRIX:
-        mistakes = commonest_mistakes(names, matrix)[:MAX_MATRIX]
-        confusions = [["label", "mistaken for", "rows"], *mistakes]
-    overall = [[title, figures[key]] for key, title in TITLES.items() if key in figures]
-    tables = [overall, [["label", *CLASS_FIGURES], *classes], confusions]
+        confusions = mistakes_table(figures, MAX_MATRIX)
+    else:
+        confusions = [["label \\ prediction", *names]]
+        confusions += [[name, *row] for name, row in zip(names, matrix, strict=True)]
+    tables = [list(overall(figures).items()), class_table(figures), confusions]
     if "cascade" in figures:
         tables.append(cascade_table(figures["cascade"]))
     return "\n\n".join(["\n".join(notes(figures)), *map(aligned, tables)])

@@ -1,66 +1,59 @@
-"""Turn a checkpoint or a Hugging Face classifier into one checked ONNX file."""
+"""`score export`, the shell over `scorer.fitting.export`."""
 
-import argparse
 from pathlib import Path
+from typing import Any
 
-from scorer.cli import options
-from scorer.errors import ScoreError, UsageError
+import click
 
+from scorer.cli import options, values
+from scorer.cli.command import Command
+from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.terminal import show
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "source",
-        metavar="CHECKPOINT|HUB_ID|FOLDER",
-        help="the .pt file that `score train` wrote, or a Hugging Face model",
-    )
-    parser.add_argument(
-        "-o", "--output", type=options.file_ending(".onnx"), required=True, metavar="MODEL.onnx"
-    )
-    options.add_precision(parser)
-    parser.add_argument(
-        "--sample", type=Path, metavar="FILE", help="check on these rows as well as generated ones"
-    )
-    options.add_text(
-        parser, "the sample's text column, which an imported model then expects; twice for pairs"
-    )
-    parser.add_argument(
-        "--labels",
-        type=lambda text: text.split(","),
-        default=[],
-        metavar="A,B",
-        help="rename an imported model's labels, in its order",
-    )
-    options.add_reading(parser)
+EXAMPLES = """
+    score export triage.pt -o triage.onnx
+    score export ./my-distilbert --labels neg,pos -o bert.onnx
+    score export ./my-distilbert --precision int8 --sample reviews.csv --text body -o int8.onnx
+"""
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    source = Path(arguments.source)
-    is_checkpoint = source.is_file() or (source.suffix == ".pt" and not source.is_dir())
-    if source.resolve() == arguments.output.resolve():
-        raise UsageError("The model would replace the checkpoint; change -o.")
-    if arguments.source.startswith((".", "/")) and not source.exists():
-        raise ScoreError(f"There is no checkpoint or folder {arguments.source}; check the name.")
-    if len(arguments.text) > 2:
-        raise UsageError("Give --text once, or twice for pairs.")
-    if is_checkpoint and arguments.labels:
-        raise UsageError("A checkpoint keeps its training labels; leave out --labels.")
+def names(text: str) -> list[str]:
+    return text.split(",")
 
-    from scorer.export.build import export
-    from scorer.export.precision import Precision
-    from scorer.model.sample import read_sample
-    from scorer.tables.reader import ReadOptions
-    from scorer.train.checkpoint import load_checkpoint
 
-    if is_checkpoint:
-        checkpoint, original = load_checkpoint(source), None
-    else:
-        from scorer.export.imported import import_classifier
+@click.command("export", cls=Command, examples=EXAMPLES)
+@file_argument("source", metavar="CHECKPOINT|HUB_ID|FOLDER")
+@file_option(
+    "-o",
+    "--output",
+    type=values.file_ending(".onnx"),
+    required=True,
+    metavar="MODEL.onnx",
+    section=OUTPUT,
+    help="The model file.",
+)
+@option(
+    "--overwrite", is_flag=True, section=OUTPUT, help="Replace a file that score did not write."
+)
+@option(
+    "--labels",
+    type=names,
+    metavar="A,B",
+    section=OUTPUT,
+    help="Rename an imported model's labels, in its order.",
+)
+@options.precision
+@file_option("--sample", section=INPUT, help="Check on these rows as well as on generated ones.")
+@options.text(
+    "The sample's text column, which an imported model then expects; give it twice for pairs."
+)
+@options.reading
+def command(source: str, output: Path, **chosen: Any) -> None:
+    """Turn a checkpoint or a Hugging Face classifier into one checked ONNX file.
 
-        checkpoint, original = import_classifier(arguments.source, arguments.text, arguments.labels)
-    reading = ReadOptions(**options.fields_of(ReadOptions, arguments))
-    sample = arguments.sample and read_sample(
-        arguments.sample, reading, arguments.text, checkpoint.manifest
-    )
-    target = Precision(**options.fields_of(Precision, arguments))
-    export(checkpoint, arguments.output, sample, target, original)
-    print(f"Wrote {arguments.output}.")
+    The source is the .pt file that `score train` wrote, or a Hugging Face model's name or folder.
+    """
+    from scorer.fitting import export
+
+    export(source, output, **chosen)
+    show(f"Wrote {output}.")

@@ -1,51 +1,44 @@
-"""Describe a model file."""
+"""`score info`, the shell over `scorer.evaluation.description.describe`."""
 
-import argparse
-import json
+from typing import Any
+
+import click
 
 from scorer.cli import options
-from scorer.cli.layout import aligned
+from scorer.cli.command import Command
+from scorer.cli.terminal import aligned, show, show_json
 from scorer.errors import listing
 
-
-def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", nargs="?", metavar="MODEL", help="default: $SCORE_MODEL, else 'sentiment'"
-    )
-    options.add_json(parser)
+EXAMPLES = """
+    score info triage.onnx
+    score info --json
+"""
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    from scorer.model.file import open_model
+@click.command("info", cls=Command, examples=EXAMPLES)
+@options.file_argument("model", required=False)
+@options.as_json
+def command(model: str | None = None, as_json: bool = False) -> None:
+    """Describe a model file.
 
-    file = open_model(arguments.model)
-    manifest = file.manifest
-    facts = {
-        "model": file.name,
-        "sha256": file.sha256,
-        "bytes": len(file.content),
-        "text_columns": manifest.columns,
-        "label_column": manifest.label_column,
-        "labels": manifest.labels.values,
-        "label_type": manifest.labels.type,
-        "vocabulary": [stream.encoder.size for stream in manifest.tokenizer.streams],
-        "max_length": [stream.max_length for stream in manifest.tokenizer.streams],
-        "precision": manifest.precision,
-        "agreement": manifest.agreement,
-        "architecture": manifest.architecture,
-        "recipe": manifest.recipe,
-        "training": manifest.training,
-        "validation": manifest.validation,
-    }
-    if arguments.json:
-        print(json.dumps(facts, indent=2))
-        return
-    rows = []
-    for name, value in facts.items():
-        if isinstance(value, dict):
-            rows += [[f"{name}.{k}", v] for k, v in value.items() if not isinstance(v, dict | list)]
-        elif isinstance(value, list):
-            rows.append([name, listing(value) if isinstance(value[0], str) else str(value)[1:-1]])
-        else:
-            rows.append([name, value])
-    print(aligned(rows))
+    The default MODEL is $SCORE_MODEL, or else the built-in 'sentiment'.
+    """
+    from scorer.evaluation.description import describe
+
+    facts = describe(model)
+    if as_json:
+        show_json(facts)
+    else:
+        show(aligned([row for name, value in facts.items() for row in _rows(name, value)]))
+
+
+def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
+    """Flatten a fact by one level. What is nested more deeply is only in the JSON."""
+    if isinstance(value, dict):
+        flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
+        return [(f"{name}.{key}", item) for key, item in flat.items()]
+    if not isinstance(value, list):
+        return [(name, value)]
+    if isinstance(value[0], str):
+        return [(name, listing(value))]
+    return [(name, ", ".join(map(str, value)))]

@@ -1,160 +1,191 @@
-"""Options that several commands share."""
+"""Options that several commands share, as decorators."""
 
-import argparse
-import dataclasses
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import click
+
+from scorer.cli import values
+from scorer.cli.command import GENERAL, Option
 
 if TYPE_CHECKING:
     from scorer.model.loaded import Model
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-m", "--model", help="model file (default: $SCORE_MODEL, else the built-in 'sentiment')"
-    )
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    parser.add_argument("--threads", type=int, metavar="N", help="default: every usable core")
+# The headings of the help.
+INPUT, OUTPUT, MODEL = "Input", "Output", "Model"
+DECISION, TEXT_FILES, PRECISION = "Choosing a label", "Text files", "Precision"
 
 
-def add_cascade(parser: argparse.ArgumentParser, default: str = "0.9") -> None:
-    parser.add_argument(
-        "--escalate",
-        metavar="MODEL",
-        help="a second model, for the rows that the first is unsure of",
-    )
-    parser.add_argument(
-        "--below",
-        type=share,
-        metavar="P",
-        help=f"escalate below this confidence (default: {default})",
-    )
+def option(*flags: str, section: str = GENERAL, **settings: Any) -> Decorator:
+    return click.option(*flags, cls=Option, section=section, **settings)
 
 
-def add_precision(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--precision",
-        choices=["fp32", "fp16", "int8"],
-        default="fp32",
-        help="fp16 is for CUDA, and int8 for a CPU (default: fp32)",
-    )
-    parser.add_argument(
-        "--min-agreement",
-        type=share,
-        default=0.98,
-        metavar="SHARE",
-        help="fail if fewer labels than this are the same as in fp32 (default: 0.98)",
-    )
+def file_option(*flags: str, **settings: Any) -> Decorator:
+    """Declare an option whose value the shell completes as a file's name."""
+    settings.setdefault("metavar", "FILE")
+    return option(*flags, shell_complete=values.complete_file, **settings)
 
 
-def add_text(
-    parser: argparse.ArgumentParser,
-    meaning: str = "text column (default: the one that the model was trained on)",
-) -> None:
-    parser.add_argument(
-        "--text",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help=meaning,
+def file_argument(name: str, **settings: Any) -> Decorator:
+    return click.argument(name, shell_complete=values.complete_file, **settings)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    """Combine options, which the help then lists in this order."""
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def device(section: str) -> Decorator:
+    return option(
+        "--device",
+        metavar="DEVICE",
+        section=section,
+        shell_complete=values.complete_words(["auto", "cpu", "cuda"]),
+        help="auto (the default), cpu, cuda or cuda:N.",
     )
 
 
-def add_json(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+def model(default_below: str = "0.9") -> Decorator:
+    return together(
+        file_option(
+            "-m",
+            "--model",
+            metavar="MODEL",
+            section=MODEL,
+            help="The model file (default: $SCORE_MODEL, else the built-in 'sentiment').",
+        ),
+        device(MODEL),
+        option(
+            "--threads",
+            type=int,
+            metavar="N",
+            section=MODEL,
+            help="How many threads to use (default: one for each usable core).",
+        ),
+        file_option(
+            "--escalate",
+            metavar="MODEL",
+            section=MODEL,
+            help="A second model, for the rows that the first is unsure of.",
+        ),
+        option(
+            "--below",
+            type=values.share,
+            metavar="P",
+            section=MODEL,
+            help=f"Escalate rows below this confidence (default: {default_below}).",
+        ),
+    )
 
 
-def add_decision(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+def text(
+    meaning: str = "The text column (default: the one that the model was trained on).",
+) -> Decorator:
+    return option("--text", multiple=True, metavar="COLUMN", section=INPUT, help=meaning)
+
+
+def _thresholds(
+    ctx: click.Context, _: click.Parameter, pairs: tuple[tuple[str, float], ...]
+) -> dict[str, float]:
+    if not pairs or ctx.resilient_parsing:
+        return {}
+    from scorer.model.labels import label_key
+
+    # A label can be typed in several ways, such as `Spam` and `spam`.
+    values.refuse_conflicts("--threshold", [(label_key(label), limit) for label, limit in pairs])
+    return dict(pairs)
+
+
+as_json = option(
+    "--json", "as_json", is_flag=True, section=OUTPUT, help="Print the result as JSON."
+)
+
+probabilities = option(
+    "--probabilities",
+    is_flag=True,
+    section=OUTPUT,
+    help="Add a prob_<label> column for each class.",
+)
+
+decision = together(
+    option(
         "--threshold",
-        action=Assignments,
-        dest="thresholds",
-        default={},
+        "thresholds",
+        multiple=True,
+        type=values.threshold,
+        callback=_thresholds,
         metavar="LABEL=P",
-        help="predict LABEL exactly when its probability is at least P",
-    )
-    parser.add_argument(
+        section=DECISION,
+        help="Predict LABEL exactly when its probability is at least P.",
+    ),
+    option(
         "--min-confidence",
         type=float,
-        default=0.0,
         metavar="P",
-        help="give no prediction when the confidence is below P",
-    )
+        section=DECISION,
+        help="Give no prediction when the confidence is below P.",
+    ),
+)
 
+precision = together(
+    option(
+        "--precision",
+        type=click.Choice(["fp32", "fp16", "int8"]),
+        section=PRECISION,
+        help="fp16 is for CUDA, and int8 for a CPU (default: fp32).",
+    ),
+    option(
+        "--min-agreement",
+        type=values.share,
+        metavar="SHARE",
+        section=PRECISION,
+        help="Fail if fewer labels than this are the same as in fp32 (default: 0.98).",
+    ),
+)
 
-def add_probabilities(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--probabilities", action="store_true", help="add a prob_<label> column for each class"
-    )
-
-
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--join", metavar="FILE", help="take further columns from this file")
-    parser.add_argument("--on", metavar="KEY", help="the column that both files have")
-    group = parser.add_argument_group("text files")
-    group.add_argument("--encoding", default="utf-8", help="such as cp1252 (default: utf-8)")
-    group.add_argument(
+reading = together(
+    file_option("--join", section=INPUT, help="Take further columns from this file."),
+    option("--on", metavar="KEY", section=INPUT, help="The column that both files have."),
+    option(
+        "--encoding",
+        metavar="NAME",
+        section=TEXT_FILES,
+        help="An encoding such as cp1252 (default: utf-8).",
+    ),
+    option(
         "--delimiter",
-        type=lambda text: "\t" if text in ("tab", "\\t") else text,
-        help="one character, or 'tab' (default: worked out from the first lines)",
-    )
-    group.add_argument(
+        type=values.delimiter,
+        metavar="CHARACTER",
+        section=TEXT_FILES,
+        help="One character, or 'tab' (default: worked out from the first lines).",
+    ),
+    option(
         "--no-header",
-        action="store_false",
-        dest="header",
-        help="the first line is a row; the columns are column1, column2 and so on",
-    )
-    group.add_argument(
-        "--quotes",
-        action=argparse.BooleanOptionalAction,
-        help="whether double quotes enclose cells (default: yes, unless a tab file misuses them)",
-    )
+        "header",
+        is_flag=True,
+        flag_value=False,
+        section=TEXT_FILES,
+        help="The first line is a row, and the columns are called column1, column2 and so on.",
+    ),
+    option(
+        "--quotes/--no-quotes",
+        section=TEXT_FILES,
+        help="Whether double quotes enclose cells (default: yes, unless a tab file misuses them).",
+    ),
+)
 
 
-def share(text: str) -> float:
-    """Read 0.9 or 90%."""
-    with suppress(ValueError):
-        if 0 <= (value := float(text[:-1]) / 100 if text.endswith("%") else float(text)) <= 1:
-            return value
-    raise argparse.ArgumentTypeError(f"give a share from 0 to 1, or a percentage, not {text}")
-
-
-def file_ending(*extensions: str) -> Callable[[str], Path]:
-    """Accept only an output's usual name, so that a slip cannot replace some other file."""
-
-    def path(text: str) -> Path:
-        if not text.lower().endswith(extensions) or Path(text).is_dir():
-            raise argparse.ArgumentTypeError(
-                f"name a file that ends in {extensions[0]}, not {text!r}"
-            )
-        return Path(text)
-
-    return path
-
-
-class Assignments(argparse.Action):
-    """Collect LABEL=P options in a dictionary."""
-
-    def __call__(self, parser: Any, namespace: Any, text: Any, option: str | None = None) -> None:
-        label, equals, number = text.rpartition("=")
-        try:
-            pair = {label: float(number if equals else "")}
-        except ValueError:
-            parser.error(f"{option} takes LABEL=P, such as spam=0.2, not {text!r}")
-        setattr(namespace, self.dest, getattr(namespace, self.dest) | pair)
-
-
-def loaded_model(arguments: argparse.Namespace) -> "Model":
+def load_model(chosen: dict[str, Any]) -> "Model":
+    """Remove the options that `model` declares from a command's options, and load that model."""
     from scorer.model.loaded import load
 
-    return load(
-        arguments.model, arguments.device, arguments.threads, arguments.escalate, arguments.below
-    )
-
-
-def fields_of(options: Any, arguments: argparse.Namespace) -> dict[str, Any]:
-    """Pick the arguments that are fields of a dataclass."""
-    names = {field.name for field in dataclasses.fields(options)}
-    return {name: value for name, value in vars(arguments).items() if name in names}
+    names = ("model", "device", "threads", "escalate", "below")
+    return load(**{name: chosen.pop(name) for name in names if name in chosen})

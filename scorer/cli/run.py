@@ -1,76 +1,111 @@
-"""Score Parquet, CSV or JSON Lines files."""
+"""`score run`, the shell over `scorer.run`."""
 
-import argparse
-import json
 import sys
-from contextlib import nullcontext, redirect_stdout
-from typing import Any
+from contextlib import nullcontext, redirect_stdout, suppress
+from typing import TYPE_CHECKING, Any
 
-from scorer.cli import options
+import click
+
+from scorer.cli import options, values
+from scorer.cli.command import Command
+from scorer.cli.options import OUTPUT, file_argument, file_option, option
+from scorer.cli.terminal import show, show_json
 from scorer.errors import ScoreError
 
+if TYPE_CHECKING:
+    from scorer.jobs.summary import Summary
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "inputs",
-        nargs="+",
-        metavar="INPUT",
-        help="a file, folder, glob or s3:// URL, or - for a pipe",
-    )
-    parser.add_argument(
-        "-o",
-        "--output",
-        help="a file, whose extension picks the format; a folder; or - (default: NAME.scored.EXT)",
-    )
-    parser.add_argument(
-        "--format",
-        metavar="EXT",
-        help="of the outputs in a folder or a pipe (default: the input's)",
-    )
-    options.add_model(parser)
-    options.add_cascade(parser)
-    options.add_text(parser)
-    parser.add_argument(
-        "--keep", action="append", metavar="COLUMN", help="an input column to keep (default: all)"
-    )
-    options.add_probabilities(parser)
-    parser.add_argument("--prefix", default="", help="put before the new columns' names")
-    options.add_decision(parser)
-    options.add_json(parser)
-    options.add_reading(parser)
-
-    jobs = parser.add_argument_group("jobs")
-    for flag, description in {
-        "--dry-run": "list what would be scored, and why",
-        "--overwrite": "replace a file that score did not write, or wrote from another input",
-        "--prune": "delete outputs whose input is gone",
-    }.items():
-        jobs.add_argument(flag, action="store_true", help=description)
-    for flag, description in {
-        "--max-unscored": "hold back a file with a larger share of blank or unmatched rows",
-        "--max-drift": "hold back a file that differs more from the training data (0 to 1)",
-    }.items():
-        jobs.add_argument(flag, type=options.share, metavar="SHARE", help=description)
-    jobs.add_argument("--bad-rows", metavar="FILE", help="collect malformed rows here, and go on")
-    jobs.add_argument("--ray", metavar="ADDRESS", help="spread the files over this Ray cluster")
+JOBS = "Jobs"
+EXAMPLES = """
+    score run reviews.csv
+    score run tickets.parquet -m triage.onnx --keep id --probabilities -o scored.csv
+    score run tickets/ -m triage.onnx -o scored/ --prune --max-unscored 5%
+"""
 
 
-def execute(arguments: argparse.Namespace) -> None:
-    from scorer.jobs.options import Options
+@click.command("run", cls=Command, examples=EXAMPLES)
+@file_argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@file_option(
+    "-o",
+    "--output",
+    metavar="OUTPUT",
+    section=OUTPUT,
+    help="A file, whose extension picks the format; a folder; or - (default: NAME.scored.EXT).",
+)
+@option(
+    "--format",
+    metavar="EXT",
+    section=OUTPUT,
+    shell_complete=values.complete_words(["csv", "jsonl", "parquet", "tsv", "xlsx"]),
+    help="The format of the outputs in a folder or a pipe (default: the input's).",
+)
+@option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    section=OUTPUT,
+    help="An input column to keep; repeat it for more (default: all).",
+)
+@options.probabilities
+@option("--prefix", section=OUTPUT, help="Put this before the names of the new columns.")
+@options.as_json
+@options.model()
+@options.decision
+@options.text()
+@options.reading
+@option("--dry-run", is_flag=True, section=JOBS, help="List what would be scored, and why.")
+@option(
+    "--overwrite",
+    is_flag=True,
+    section=JOBS,
+    help="Replace a file that score did not write, or wrote from another input.",
+)
+@option("--prune", is_flag=True, section=JOBS, help="Delete outputs whose input is gone.")
+@option(
+    "--keep-orphans",
+    is_flag=True,
+    section=JOBS,
+    help="Keep outputs whose input is gone, and still succeed.",
+)
+@option(
+    "--max-unscored",
+    type=values.share,
+    metavar="SHARE",
+    section=JOBS,
+    help="Hold back a file in which a larger share of the rows cannot be scored.",
+)
+@option(
+    "--max-drift",
+    type=values.share,
+    metavar="SHARE",
+    section=JOBS,
+    help="Hold back a file that differs more than this from the training data (0 to 1).",
+)
+@file_option("--bad-rows", section=JOBS, help="Collect malformed rows here, and go on.")
+@option("--ray", metavar="ADDRESS", section=JOBS, help="Spread the files over this Ray cluster.")
+def command(inputs: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None:
+    """Score Parquet, CSV or JSON Lines files.
+
+    Each INPUT is a file, a folder, a glob or an s3:// URL, or - for a pipe.
+    """
     from scorer.jobs.run import run
 
-    def report(summary: Any) -> None:
-        text = json.dumps(vars(summary), indent=2) if arguments.json else summary
-        print(text, file=sys.stderr if summary.output == "standard output" else sys.stdout)
-
-    chosen = options.fields_of(Options, arguments)
+    # Ray prints notices, which must not get mixed with the summary.
+    notices = redirect_stdout(sys.stderr) if "ray" in chosen else nullcontext()
     try:
-        with redirect_stdout(sys.stderr) if arguments.ray else nullcontext():  # Ray prints notices
-            summary = run(
-                arguments.inputs, arguments.output, model=arguments.model, progress=True, **chosen
-            )
+        with notices:
+            summary = run(inputs, progress=True, **chosen)
     except ScoreError as error:
-        if error.summary and (arguments.json or error.summary.device):
-            report(error.summary)
+        if error.summary and (as_json or error.summary.device):
+            with suppress(OSError):  # The run's own failure matters more than a failure to print.
+                _report(error.summary, as_json)
         raise
-    report(summary)
+    _report(summary, as_json)
+
+
+def _report(summary: "Summary", as_json: bool) -> None:
+    stream = sys.stderr if summary.output == "standard output" else sys.stdout
+    if as_json:
+        show_json(vars(summary), stream)
+    else:
+        show(summary, stream)

@@ -1,108 +1,95 @@
-"""Train a model, and write it as one ONNX file."""
+"""`score train`, the shell over `scorer.fitting.train`."""
 
-import argparse
-import json
-import zipfile
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from scorer.cli import options
-from scorer.errors import ScoreError
-from scorer.train.recipes.recipe import load_recipe, shipped_recipes
+import click
+
+from scorer.cli import options, values
+from scorer.cli.command import Command
+from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.terminal import show, show_json
+from scorer.train.recipes.recipe import setting_names, shipped_recipes
+
+TRAINING = "Training"
+EXAMPLES = """
+    score train tickets.csv --text body --label queue -o triage.onnx
+    score train reviews/ --recipe imdb-lstm --set epochs=4 -o deep.onnx
+    score train pairs.csv --text title --text body --label stance -o stance.onnx
+"""
 
 
-def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help="a labelled file, or a folder with a subfolder of text files for each label",
+@click.command(
+    "train",
+    cls=Command,
+    examples=EXAMPLES,
+    epilog=f"Keys for --set: {', '.join(setting_names())}.",
+)
+@file_argument("data")
+@options.text("The text column; give it twice for pairs.")
+@option("--label", metavar="COLUMN", section=INPUT, help="The label column.")
+@option("--weight", metavar="COLUMN", section=INPUT, help="How many rows each row counts as.")
+@file_option(
+    "-o",
+    "--output",
+    type=values.file_ending(".onnx"),
+    required=True,
+    metavar="MODEL.onnx",
+    section=OUTPUT,
+    help="The model file. The checkpoint goes beside it, as MODEL.pt.",
+)
+@option("--overwrite", is_flag=True, section=OUTPUT, help="Replace files that score did not write.")
+@options.as_json
+@option(
+    "--recipe",
+    metavar="NAME|FILE.toml",
+    section=TRAINING,
+    shell_complete=values.complete_words(shipped_recipes(), or_file=True),
+    help=f"A file of settings, or one of: {', '.join(shipped_recipes())}.",
+)
+@option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    section=TRAINING,
+    shell_complete=values.complete_words(f"{name}=" for name in setting_names()),
+    help="Change one of the recipe's settings. The keys are listed below.",
+)
+@file_option("--validation", section=TRAINING, help="Validate on these rows, not on a split.")
+@option(
+    "--group",
+    metavar="COLUMN",
+    section=TRAINING,
+    help="Keep rows that share a value on one side of the split.",
+)
+@file_option(
+    "--vectors",
+    multiple=True,
+    section=TRAINING,
+    help="Word vectors as GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER. Several are averaged.",
+)
+@options.device(TRAINING)
+@options.precision
+@options.reading
+def command(data: str, output: Path, as_json: bool = False, **chosen: Any) -> None:
+    """Train a model, and write it as one ONNX file.
+
+    DATA is a labelled file, or a folder with a subfolder of text files for each label.
+    """
+    from scorer.fitting import train
+
+    assignments = [setting.partition("=") for setting in chosen.get("settings", ())]
+    values.refuse_conflicts(
+        "--set", [(key.strip(), value.strip()) for key, _, value in assignments]
     )
-    options.add_text(parser, "the text column; twice for pairs")
-    parser.add_argument("--label", metavar="COLUMN", help="the label column")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=options.file_ending(".onnx"),
-        required=True,
-        metavar="MODEL.onnx",
-        help="the checkpoint goes beside it, as MODEL.pt",
-    )
-    parser.add_argument(
-        "--recipe",
-        metavar="NAME|FILE.toml",
-        help=f"a file of settings, or one of: {', '.join(shipped_recipes())}",
-    )
-    parser.add_argument(
-        "--set",
-        action="append",
-        default=[],
-        dest="settings",
-        metavar="KEY=VALUE",
-        help="change one of the recipe's settings",
-    )
-    held_out = parser.add_mutually_exclusive_group()
-    held_out.add_argument(
-        "--validation", metavar="FILE", help="validate on these rows, not on a split"
-    )
-    held_out.add_argument(
-        "--group", metavar="COLUMN", help="keep rows that share a value on one side of the split"
-    )
-    parser.add_argument("--weight", metavar="COLUMN", help="how many rows each row counts as")
-    parser.add_argument(
-        "--vectors",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER; several are averaged",
-    )
-    options.add_precision(parser)
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    options.add_json(parser)
-    options.add_reading(parser)
-
-
-def execute(arguments: argparse.Namespace) -> None:
-    default = "pair" if len(arguments.text) == 2 else "default"
-    name = default if arguments.recipe in (None, "default") else arguments.recipe
-    recipe = load_recipe(name, arguments.settings)
-
-    _spare_foreign_checkpoint(arguments.output.with_suffix(".pt"))
-
-    from scorer.tables.reader import ReadOptions
-    from scorer.train.data.dataset import Sources
-    from scorer.train.data.preparation import prepare
-
-    reading = ReadOptions(**options.fields_of(ReadOptions, arguments))
-    sources = Sources(**options.fields_of(Sources, arguments), reading=reading)
-    # Importing PyTorch and its exporter takes as long as preparing the rows, so do both at once.
-    with ThreadPoolExecutor(1) as background:
-        prepared = background.submit(prepare, sources, recipe)
-        if recipe.model == "transformer":  # which imports PyTorch itself
-            prepared.result()
-        from scorer.export.build import train_and_export
-        from scorer.export.precision import Precision
-
-    target = Precision(**options.fields_of(Precision, arguments))
-    manifest = train_and_export(prepared.result(), arguments.output, arguments.device, target)
+    manifest = train(data, output, **chosen)
     figures = manifest.validation
-    if arguments.json:
-        report = {"model": str(arguments.output), "training": manifest.training}
-        print(json.dumps(report | {"validation": figures}, indent=2))
+    if as_json:
+        show_json({"model": str(output), "training": manifest.training, "validation": figures})
     else:
-        print(
-            f"Wrote {arguments.output}. On {figures['rows']:,} validation rows: accuracy "
+        show(
+            f"Wrote {output}. On {figures['rows']:,} validation rows: accuracy "
             f"{figures['accuracy']:.4f}, macro F1 {figures['macro_f1']:.4f}, calibration error "
             f"{figures['calibration_error']:.4f}."
-        )
-
-
-def _spare_foreign_checkpoint(path: Path) -> None:
-    """The user did not type this name, and may have a PyTorch file of their own that has it."""
-    with suppress(zipfile.BadZipFile, KeyError, OSError), zipfile.ZipFile(path) as archive:
-        if b'{"format_version"' in archive.open("archive/data.pkl").read(200):
-            return
-    if path.exists():
-        raise ScoreError(
-            f"The checkpoint would replace {path}, which is not one of score's; change -o."
         )

@@ -8,14 +8,14 @@ import numpy as np
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
-from scorer.model.file import ModelFile, stored_weights
+from scorer.model.file import ModelFile, Name, open_model, stored_weights
 from scorer.storage.publish import published
 from scorer.tables.columns import find_column
 
 
 @dataclass(frozen=True)
 class Embeddings:
-    """Those of one text column, and of an ensemble's first member."""
+    """The word vectors of one text column. An ensemble gives those of its first member."""
 
     file: ModelFile
     stream: int
@@ -32,32 +32,36 @@ class Embeddings:
 
     def neighbours(self, position: int, count: int) -> list[tuple[str, float]]:
         """Return the nearest words by cosine similarity."""
-        units = self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True).clip(1e-12)
-        cosines = units @ units[position]
-        nearest = (at for at in np.argsort(-cosines)[: count + 1] if at != position)
-        return [(self.words[at], float(cosines[at])) for at in nearest][:count]
+        norms = np.linalg.norm(self.vectors, axis=1, keepdims=True)
+        unit_vectors = self.vectors / norms.clip(1e-12)
+        cosines = unit_vectors @ unit_vectors[position]
+        order = np.argsort(-cosines)
+        nearest = order[order != position][:count]
+        return [(self.words[index], float(cosines[index])) for index in nearest]
 
     def write(self, folder: Path) -> None:
-        """Write the Embedding Projector's two files. With one column, its labels have no header."""
+        """Write the Embedding Projector's two files. It wants no header over a single column."""
         with published(folder / "vecs.tsv") as file:
             np.savetxt(file, self.vectors, "%.6g", "\t")
         with published(folder / "meta.tsv") as file:
             file.write("".join(f"{word}\n" for word in self.words).encode())
 
 
-def read_embeddings(file: ModelFile, column: str | None) -> Embeddings:
+def read_embeddings(model: Name, text: str | None = None) -> Embeddings:
+    """Read a model file's word vectors. `text` names one of a pair model's two columns."""
+    file = open_model(model)
     manifest = file.manifest
     if not manifest.embeddings:
         raise ScoreError(
             f"{file.name} is a {manifest.recipe['model']} model, which has no word vectors; train "
             "a sequence model, or see its words at work with `score predict --explain`."
         )
-    name = find_column(manifest.columns, column or manifest.columns[0], "--text", file.name)
+    name = find_column(manifest.columns, text or manifest.columns[0], "--text", file.name)
     stream = manifest.columns.index(name)
     encoder = manifest.tokenizer.streams[stream].encoder
-    kind = "<f2" if manifest.precision == "fp16" else "<f4"
-    table = np.frombuffer(stored_weights(file, manifest.embeddings[stream]), kind).astype(
-        np.float32
-    )
+    stored_type = "<f2" if manifest.precision == "fp16" else "<f4"
+    stored = np.frombuffer(stored_weights(file, manifest.embeddings[stream]), stored_type)
+    table = stored.astype(np.float32).reshape(encoder.size, -1)
     words = [unicodedata.normalize("NFC", word) for word in encoder.words]
-    return Embeddings(file, stream, words, table.reshape(encoder.size, -1)[1 : len(words) + 1])
+    # Row 0 of the table is the padding, and the words come next.
+    return Embeddings(file, stream, words, table[1 : len(words) + 1])

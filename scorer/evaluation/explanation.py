@@ -1,4 +1,4 @@
-"""Which words moved a prediction. It scores the text without each, so it works for any model."""
+"""Which words moved a prediction, by leave-one-out occlusion, which works for any model."""
 
 import re
 from collections import defaultdict
@@ -11,44 +11,66 @@ from scorer.compute.arrays import from_strings
 from scorer.model.loaded import Model
 from scorer.text.characters import LETTER, MARK, SPACE, fold, kind_of
 
+Span = tuple[int, int]
+
+# A text's shape has one of these for each character. Any other character is a symbol, "s".
+SHAPES = {LETTER: "w", MARK: "m", SPACE: " "}
+# A word is letters and their marks, with apostrophes inside. A symbol is a word of its own.
+WORD_SHAPE = re.compile(r"w[wm]*(?:'w[wm]*)*|[s']m*")
+
 
 class Influence(NamedTuple):
     word: str
     column: str
-    effect: float  # on the log odds of the class; positive if the word speaks for it
+    effect: float  # The change in the class's log odds, positive if the word speaks for the class.
 
 
-def explain(model: Model, texts: Sequence[str], chosen: int) -> list[Influence]:
-    """Return the words of one row, from the most influential down. A word's uses go together."""
-    words, variants = [], [list(texts)]
-    for k, text in enumerate(texts):
+def influences(model: Model, texts: Sequence[str], predicted_class: int) -> list[Influence]:
+    """Return a row's words, the most influential first. A word's uses are removed together."""
+    words = []
+    variants = [list(texts)]  # The row itself comes first, and then the row without each word.
+    for side, text in enumerate(texts):
         for spans in _word_spans(text).values():
-            rest = text
-            for start, stop in reversed(spans):
-                rest = f"{rest[:start]} {rest[stop:]}"
-            words.append((text[slice(*spans[0])], model.manifest.columns[k]))
-            variants.append([*texts[:k], rest, *texts[k + 1 :]])
+            start, stop = spans[0]
+            words.append((text[start:stop], model.manifest.columns[side]))
+            variant = list(texts)
+            variant[side] = _without(text, spans)
+            variants.append(variant)
     columns = [from_strings(list(column)) for column in zip(*variants, strict=True)]
     scores = model.own_scores(columns, model.threads)
     probabilities = scores.probabilities.astype(np.float64) + 1e-30
-    # With no word left, only the mix of classes in training is, if that is known.
-    probabilities[scores.blank] = model.manifest.training.get("class_rows", 1)
-    others = np.delete(probabilities, chosen, axis=1).sum(axis=1)
-    odds = np.log(probabilities[:, chosen] / others)
+    # With nothing left to read, the best guess is the mix of classes in training, if it is known.
+    probabilities[scores.blank | scores.unreadable] = model.manifest.training.get("class_rows", 1)
+    others = np.delete(probabilities, predicted_class, axis=1).sum(axis=1)
+    log_odds = np.log(probabilities[:, predicted_class] / others)
+    effects = log_odds[0] - log_odds[1:]
     found = [
-        Influence(*word, float(odds[0] - rest)) for word, rest in zip(words, odds[1:], strict=True)
+        Influence(word, column, float(effect))
+        for (word, column), effect in zip(words, effects, strict=True)
     ]
     return sorted(found, key=lambda influence: -abs(influence.effect))
 
 
-def _word_spans(text: str) -> dict[str, list[tuple[int, int]]]:
-    """Find each word in the text as it was typed; the tokenizer keeps no such positions."""
+def _without(text: str, spans: list[Span]) -> str:
+    for start, stop in reversed(spans):
+        text = f"{text[:start]} {text[stop:]}"
+    return text
+
+
+def _word_spans(text: str) -> dict[str, list[Span]]:
+    """Find each word in the text as it was typed, since the tokenizer keeps no such positions."""
     folded = [fold(character) for character in text]
-    letters = {LETTER: "w", MARK: "m", SPACE: " "}
-    shape = "".join(
-        "'" if f == "'" else letters.get(kind_of(f[0]), "s") if f else "m" for f in folded
-    )
+    shape = "".join(map(_shape_of, folded))
     spans = defaultdict(list)
-    for match in re.finditer(r"w[wm]*(?:'w[wm]*)*|[s']m*", shape):
-        spans["".join(folded[slice(*match.span())])].append(match.span())
+    for match in WORD_SHAPE.finditer(shape):
+        word = "".join(folded[match.start() : match.end()])
+        spans[word].append(match.span())
     return spans
+
+
+def _shape_of(folded: str) -> str:
+    if folded == "'":
+        return folded
+    if not folded:  # Folding removed the character, so it does not break a word.
+        return SHAPES[MARK]
+    return SHAPES.get(kind_of(folded[0]), "s")

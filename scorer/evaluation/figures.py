@@ -1,8 +1,11 @@
 """An evaluation's figures as lines and tables, for the terminal and for the page."""
 
+from itertools import compress
 from typing import Any
 
 from scorer.errors import listing
+
+Table = list[list[Any]]  # The first row is the header.
 
 CLASS_FIGURES = ("precision", "recall", "f1", "support")
 TITLES = {
@@ -16,9 +19,12 @@ TITLES = {
 
 
 def notes(figures: dict[str, Any]) -> list[str]:
+    """Say what was measured, and which rows did not count as usual."""
     lines = [f"{figures['rows']:,} rows, with model {figures['model']} on {figures['device']}."]
     if figures["unscored"]:
         lines.append(f"No prediction, counted as wrong: {figures['unscored']:,}.")
+    if figures["unreadable"]:
+        lines.append(f"Of those, rows that the model cannot read: {figures['unreadable']:,}.")
     if figures["unlabelled"]:
         lines.append(f"No label, left out: {figures['unlabelled']:,}.")
     if figures["unknown_labels"]:
@@ -31,19 +37,33 @@ def notes(figures: dict[str, Any]) -> list[str]:
     return lines
 
 
-def cascade_table(cascade: dict[str, Any]) -> list[list[Any]]:
-    return [["below", "escalated", "accuracy", "rows/s"]] + [
-        [f"{p['below']:g}", f"{p['escalated']:.1%}", p["accuracy"], round(p["rows_per_second"])]
-        for p in cascade["curve"]
-    ]
+def overall(figures: dict[str, Any]) -> dict[str, float | None]:
+    return {title: figures[key] for key, title in TITLES.items() if key in figures}
 
 
-def commonest_mistakes(names: list[str], matrix: list[list[int]]) -> list[list[Any]]:
-    """List each label, what it was mistaken for, and how often."""
-    mistakes: list[list[Any]] = [
-        [names[truth], names[guess], count]
-        for truth, row in enumerate(matrix)
-        for guess, count in enumerate(row)
-        if count and truth != guess
-    ]
-    return sorted(mistakes, key=lambda mistake: -mistake[2])
+def class_table(figures: dict[str, Any]) -> Table:
+    table: Table = [["label", *CLASS_FIGURES]]
+    for name, of_class in figures["classes"].items():
+        table.append([name, *(of_class[key] for key in CLASS_FIGURES)])
+    return table
+
+
+def cascade_table(cascade: dict[str, Any]) -> Table:
+    table: Table = [["below", "escalated", "accuracy", "rows/s"]]
+    for point in cascade["curve"]:
+        below, escalated = f"{point['below']:g}", f"{point['escalated']:.1%}"
+        table.append([below, escalated, point["accuracy"], round(point["rows_per_second"])])
+    return table
+
+
+def mistakes_table(figures: dict[str, Any], most: int) -> Table:
+    """List the commonest mistakes: a label, what it was mistaken for, and how often."""
+    names = list(figures["classes"])
+    mistakes: Table = []
+    for name, counts in zip(names, figures["confusion_matrix"], strict=True):
+        # Nearly every cell of a large matrix is zero, and these two calls skip them quickly.
+        for guess, count in zip(compress(names, counts), filter(None, counts), strict=True):
+            if guess != name:
+                mistakes.append([name, guess, count])
+    mistakes.sort(key=lambda mistake: -mistake[2])
+    return [["label", "mistaken for", "rows"], *mistakes[:most]]

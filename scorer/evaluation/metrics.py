@@ -1,96 +1,151 @@
 """How good a model's predictions are."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scorer.compute.arrays import Array
+from scorer.evaluation.ranking import Curve, Ranking
 from scorer.model.labels import NO_CLASS
 
 CALIBRATION_BINS = 15
+BATCH_CELLS = 2**22  # About this many probabilities are worked on at once.
+
+
+class RowFacts(NamedTuple):
+    """What the metrics keep of each row that has probabilities."""
+
+    truth: Array
+    true_probability: Array  # This is zero for a label that the model never saw.
+    top_probability: Array
+    top_is_right: Array
+
+    @staticmethod
+    def of(truth: Array, probabilities: Array) -> "RowFacts":
+        scored = probabilities.any(axis=1)
+        truth, probabilities = truth[scored], probabilities[scored]
+        known = np.flatnonzero(truth < probabilities.shape[1])
+        true_probability = np.zeros(len(truth), np.float32)
+        true_probability[known] = probabilities[known, truth[known]]
+        top_is_right = probabilities.argmax(axis=1) == truth
+        return RowFacts(truth, true_probability, probabilities.max(axis=1), top_is_right)
+
+    @staticmethod
+    def join(parts: Iterable["RowFacts"]) -> "RowFacts":
+        return RowFacts(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def batches_of(rows: int, classes: int) -> list[slice]:
+    """Cut the rows into batches of a bounded number of probabilities.
+
+    `Ranking` visits a threshold for each row in every batch, so a batch has at least as many
+    probabilities as there are rows. That keeps the total time linear.
+    """
+    step = max(BATCH_CELLS, rows) // classes + 1
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 def measure(
     truth: Array, predicted: Array, probabilities: Array, names: list[str]
+) -> dict[str, Any]:
+    """Return the figures of `score eval` for probabilities that are all in memory."""
+    batches = batches_of(*probabilities.shape)
+    facts = RowFacts.join(RowFacts.of(truth[rows], probabilities[rows]) for rows in batches)
+    curves = class_curves(facts, (probabilities[rows] for rows in batches), probabilities.shape[1])
+    return figures_of(truth, predicted, facts, curves, names)
+
+
+def class_curves(facts: RowFacts, batches: Iterable[Array], classes: int) -> list[Curve | None]:
+    """Return each class's curve against the rest, from one pass over the probabilities."""
+    known = facts.truth < classes
+    ranking = Ranking(facts.truth[known], facts.true_probability[known], classes)
+    for probabilities in batches:
+        ranking.add(probabilities[probabilities.any(axis=1)])
+    return [ranking.curve(number) for number in range(classes)]
+
+
+def pooled_curve(facts: RowFacts, batches: Iterable[Array], classes: int) -> Curve | None:
+    """Return the micro-averaged curve, in which each pair of a row and a class is one case."""
+    positives = facts.true_probability[facts.truth < classes]
+    ranking = Ranking(np.zeros(len(positives), np.int64), positives, classes=1)
+    for probabilities in batches:
+        ranking.add(probabilities[probabilities.any(axis=1)].reshape(-1, 1))
+    return ranking.curve(0)
+
+
+def figures_of(
+    truth: Array, predicted: Array, facts: RowFacts, curves: list[Curve | None], names: list[str]
 ) -> dict[str, Any]:
     """Compare classes with the truth. A row without a prediction counts as wrong.
 
     `names` may go on past the model's classes, to labels that it never saw. The areas and the
     calibration error cover the rows that have probabilities.
     """
-    count = len(names)
-    guessed = np.where(predicted == NO_CLASS, count, predicted)
-    confusion = np.bincount(truth * (count + 1) + guessed, minlength=count * (count + 1))
-    confusion = confusion.reshape(count, count + 1)
-    right, support, chosen = confusion.diagonal(), confusion.sum(1), confusion.sum(0)[:count]
+    answered = predicted != NO_CLASS
+    support = np.bincount(truth, minlength=len(names))
+    chosen = np.bincount(predicted[answered], minlength=len(names))
+    right = np.bincount(truth[truth == predicted], minlength=len(names))
     f1 = 2 * right / np.maximum(support + chosen, 1)
 
-    scored = probabilities.any(axis=1)
-    known, probabilities = truth[scored], probabilities[scored]
-    areas = [_areas(known == k, column) for k, column in enumerate(probabilities.T)]
-    areas += [(None, None)] * (count - len(areas))
-    overall = areas[1:2] if probabilities.shape[1] == 2 else areas
-    sizes, confidence, accuracy = calibration(known, probabilities)
+    classes = {}
+    for number, name in enumerate(names):
+        curve = curves[number] if number < len(curves) else None
+        classes[name] = {
+            "precision": float(right[number] / max(chosen[number], 1)),
+            "recall": float(right[number] / max(support[number], 1)),
+            "f1": float(f1[number]),
+            "support": int(support[number]),
+            "roc_auc": curve.roc_auc() if curve else None,
+            "pr_auc": curve.average_precision() if curve else None,
+        }
+    # With two classes, the convention is to report the areas of the second.
+    averaged = [classes[names[1]]] if len(curves) == 2 else list(classes.values())
+    sizes, confidence, accuracy = calibration(facts)
     return {
         "rows": len(truth),
         "accuracy": float(right.sum() / len(truth)),
         "macro_f1": float(f1[support + chosen > 0].mean()),
-        "roc_auc": _mean([roc for roc, _ in overall]),
-        "pr_auc": _mean([pr for _, pr in overall]),
-        "calibration_error": float((sizes * abs(confidence - accuracy)).sum() / max(len(known), 1)),
-        "unscored": int(confusion[:, count].sum()),
-        "classes": {
-            name: {
-                "precision": float(right[k] / max(chosen[k], 1)),
-                "recall": float(right[k] / max(support[k], 1)),
-                "f1": float(f1[k]),
-                "support": int(support[k]),
-                "roc_auc": areas[k][0],
-                "pr_auc": areas[k][1],
-            }
-            for k, name in enumerate(names)
-        },
-        "confusion_matrix": confusion[:, :count].tolist(),
+        "roc_auc": _mean([of_class["roc_auc"] for of_class in averaged]),
+        "pr_auc": _mean([of_class["pr_auc"] for of_class in averaged]),
+        "calibration_error": float(
+            (sizes * abs(confidence - accuracy)).sum() / max(sizes.sum(), 1)
+        ),
+        "unscored": int((~answered).sum()),
+        "classes": classes,
+        "confusion_matrix": _confusion_matrix(truth[answered], predicted[answered], len(names)),
     }
 
 
 def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
     """Return the Fake News Challenge score, in percent of the best possible."""
-    related, right = truth != unrelated, truth == predicted
-    side = related & (predicted != unrelated) & (predicted != NO_CLASS)
-    earned = 0.25 * right + 0.25 * side + 0.5 * (right & related)
-    return float(100 * earned.sum() / np.where(related, 1, 0.25).sum())
+    related = truth != unrelated
+    right = truth == predicted
+    found_related = related & (predicted != unrelated) & (predicted != NO_CLASS)
+    earned = 0.25 * right + 0.25 * found_related + 0.5 * (right & related)
+    possible = np.where(related, 1, 0.25)
+    return float(100 * earned.sum() / possible.sum())
 
 
-def curve(positive: Array, scores: Array) -> tuple[Array, Array]:
-    """Count true and false positives at each distinct threshold, from the strictest down."""
-    order = np.argsort(-scores)
-    last = np.flatnonzero(np.diff(scores[order], append=-1))
-    true = np.cumsum(positive[order])[last]
-    return true, last + 1 - true
-
-
-def calibration(truth: Array, probabilities: Array) -> tuple[Array, Array, Array]:
+def calibration(facts: RowFacts) -> tuple[Array, Array, Array]:
     """Return the size, mean confidence and accuracy of equal-width bins of confidence."""
-    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
-    bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    bins = (facts.top_probability * CALIBRATION_BINS).astype(int)
+    bins = np.minimum(bins, CALIBRATION_BINS - 1)
     sizes = np.bincount(bins, minlength=CALIBRATION_BINS)
-    shares = np.maximum(sizes, 1)
-    return (
-        sizes,
-        np.bincount(bins, confidence, CALIBRATION_BINS) / shares,
-        np.bincount(bins, right, CALIBRATION_BINS) / shares,
-    )
+    divisors = np.maximum(sizes, 1)
+    confidence = np.bincount(bins, facts.top_probability, CALIBRATION_BINS) / divisors
+    accuracy = np.bincount(bins, facts.top_is_right, CALIBRATION_BINS) / divisors
+    return sizes, confidence, accuracy
 
 
-def _areas(positive: Array, scores: Array) -> tuple[float | None, float | None]:
-    """Return the area under the ROC curve and the average precision, if both sides have rows."""
-    if positive.all() or not positive.any():
-        return None, None
-    true, false = curve(positive, scores)
-    recall = np.append(0, true / true[-1])
-    roc = np.trapezoid(recall, np.append(0, false / false[-1]))
-    return float(roc), float((np.diff(recall) * true / (true + false)).sum())
+def _confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list[int]]:
+    """Fill in only the cells that occur, since nearly all of a large matrix is zero."""
+    matrix = [[0] * classes for _ in range(classes)]
+    cells, counts = np.unique(truth.astype(np.int64) * classes + predicted, return_counts=True)
+    for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+        row, column = divmod(cell, classes)
+        matrix[row][column] = count
+    return matrix
 
 
 def _mean(values: list[float | None]) -> float | None:

@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-import numpy as np
-
 from scorer.compute.arrays import Array
 
 WIDTH, HEIGHT, LEFT, TOP, RIGHT, BOTTOM = 380, 290, 54, 12, 16, 44
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
-MAX_POINTS = 400
 STYLE = """
 svg { background: white } text { font: 12px system-ui, sans-serif; fill: #555 }
 .grid { stroke: #e6e8ec } polyline { fill: none; stroke-width: 2 }
@@ -94,11 +91,6 @@ def drawing(
 
 def _colour(number: int, item: Series) -> str:
     return "#888" if item.style == "guide" else COLOURS[number % len(COLOURS)]
-
-
-def thinned(*columns: Array) -> list[Array]:
-    kept = np.unique(np.linspace(0, len(columns[0]) - 1, MAX_POINTS).astype(int))
-    return [column[kept] for column in columns]
 
 
 def _drawn(xs: list[float], ys: list[float], style: str, colour: str) -> str:

@@ -1,51 +1,74 @@
 """What a cascade gains and costs at each threshold, on labelled rows."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array
+from scorer.evaluation.metrics import batches_of
+from scorer.evaluation.result import is_kept
 from scorer.model.decision import Decision, Scores
 from scorer.model.loaded import Model
 
 THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.95, 0.98, 0.99, 1.0)
-TOLERANCE = 0.0025  # of accuracy, below that of sending every row on
+# The recommended threshold may lose this much accuracy against escalating every row.
+TOLERANCE = 0.0025
 
 
 def trade_off(
     model: Model, texts: list[pa.Array], truth: Array, decision: Decision, below: float | None
-) -> tuple[Scores, dict[str, Any]]:
-    """Return the scores at `below`, or else at the recommended threshold, and the whole curve.
+) -> tuple[Callable[[slice], Scores], dict[str, Any]]:
+    """Measure the cascade at each threshold. Return a way to score a batch, and the figures.
 
-    Rows go to the big model from the least confident up, so every time is a measured one.
+    Batches are then scored at `below`, or else at the recommended threshold. Rows go to the second
+    model from the least confident up, so every time in the curve is a measured one.
     """
     assert model.file.escalation
-    started = time.perf_counter()
-    fast = scores = model.own_scores(texts, model.threads)
-    seconds, curve = time.perf_counter() - started, []
-    for threshold in sorted({*THRESHOLDS, below or 0.0}):
-        rows, started = (
-            np.flatnonzero(fast.unsure(threshold) & ~scores.escalated),
-            time.perf_counter(),
-        )
-        scores = model.escalated(scores, texts, rows, model.threads)
-        seconds += time.perf_counter() - started
-        if len(rows) or threshold in (0, below):
-            right = decision.choose(scores, model.manifest.labels).classes == truth
-            curve.append(
-                {
-                    "below": threshold,
-                    "escalated": float(scores.escalated.mean()),
-                    "accuracy": float(right.mean()),
-                    "rows_per_second": len(truth) / seconds,
-                }
-            )
+    labels = model.manifest.labels
+    thresholds = sorted({*THRESHOLDS, below or 0.0})
+    escalated, right, seconds = np.zeros((3, len(thresholds)))
+    # The first model's scores, and the scores with every row escalated, by a batch's first row.
+    kept: dict[int, tuple[Scores, Scores]] = {}
+    for rows in batches_of(len(truth), len(labels)):
+        columns = [column[rows] for column in texts]
+        started = time.perf_counter()
+        first = model.own_scores(columns, model.threads)
+        scores = first
+        for step, threshold in enumerate(thresholds):
+            newly_unsure = np.flatnonzero(first.unsure(threshold) & ~scores.escalated)
+            scores = model.escalated(scores, columns, newly_unsure, model.threads)
+            seconds[step:] += time.perf_counter() - started
+            escalated[step] += scores.escalated.sum()
+            right[step] += (decision.choose(scores, labels).classes == truth[rows]).sum()
+            started = time.perf_counter()
+        if is_kept(rows, len(labels)):
+            kept[rows.start] = first, scores
+
+    curve = [
+        {
+            "below": threshold,
+            "escalated": float(escalated[step] / len(truth)),
+            "accuracy": float(right[step] / len(truth)),
+            "rows_per_second": float(len(truth) / seconds[step]),
+        }
+        for step, threshold in enumerate(thresholds)
+        if threshold in (0, below) or escalated[step] > escalated[step - 1]
+    ]
     enough = curve[-1]["accuracy"] - TOLERANCE
     recommended = next(point["below"] for point in curve if point["accuracy"] >= enough)
     used = recommended if below is None else below
-    rows = np.flatnonzero(fast.unsure(used))
+
+    def score(rows: slice) -> Scores:
+        if rows.start in kept:
+            first, second = kept.pop(rows.start)
+            unsure = np.flatnonzero(first.unsure(used))
+            return first.overruled(unsure, second.take(unsure))
+        columns = [column[rows] for column in texts]
+        first = model.own_scores(columns, model.threads)
+        return model.escalated(first, columns, np.flatnonzero(first.unsure(used)), model.threads)
+
     name = model.file.escalation.file.name
-    figures = {"model": name, "below": used, "recommended": recommended, "curve": curve}
-    return fast.overruled(rows, scores.take(rows)), figures
+    return score, {"model": name, "below": used, "recommended": recommended, "curve": curve}

@@ -1,0 +1,114 @@
+"""A benchmark from start to end: check the options, measure, write, and compare."""
+
+import json
+import logging
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from scorer.bench.baseline import (
+    Report,
+    describe_regression,
+    differences,
+    read_baseline,
+    regressions,
+)
+from scorer.bench.measure import Effort, devices_for, measure
+from scorer.bench.throughput import draw_plot
+from scorer.errors import GateError, UsageError
+from scorer.evaluation.destination import check_writable
+from scorer.jobs.options import Options
+from scorer.model.file import Name, open_model
+from scorer.model.loaded import Model, file_of
+from scorer.storage.publish import published
+
+log = logging.getLogger(__name__)
+
+BATCH_SIZES = (1, 4, 16, 64, 256, 1024, 4096)
+TOLERANCE = 0.2
+# The flag of each keyword that describes a file, and so means nothing for generated text.
+FILE_OPTIONS = {
+    "text": "--text",
+    "join": "--join",
+    "on": "--on",
+    "encoding": "--encoding",
+    "delimiter": "--delimiter",
+    "header": "--no-header",
+    "quotes": "--quotes",
+}
+
+
+def bench(
+    source: Name | None = None,
+    output: Name | None = None,
+    *,
+    model: Model | Name | None = None,
+    batch_sizes: Sequence[int] = BATCH_SIZES,
+    seconds: float = 1.0,
+    plot: Name | None = None,
+    baseline: Name | None = None,
+    tolerance: float | None = None,
+    **options: Any,
+) -> Report:
+    """Return the report that `score bench --json` prints. The keywords are that command's.
+
+    A regression raises `GateError`, whose `summary` is the report.
+    """
+    if not (0 < seconds < math.inf and min(batch_sizes, default=0) > 0):
+        raise UsageError("--seconds and --batch-sizes must be above 0.")
+    if tolerance is not None and baseline is None:
+        raise UsageError("--tolerance needs a report to compare with; add --baseline.")
+    _check_source(source, options)
+    # The prefix keeps the result columns from clashing with those of a file that has been scored.
+    chosen = Options(**options, prefix="benchmark_")
+    _check_outputs([output, plot], inputs=[source, chosen.join, baseline])
+
+    file = model.file if isinstance(model, Model) else open_model(model)
+    file = file.escalating(file_of(chosen.escalate), chosen.below)
+    old = None
+    if baseline is not None:
+        old = read_baseline(Path(baseline), devices_for(file, chosen.device), batch_sizes)
+
+    effort = Effort(sorted(set(batch_sizes)), seconds)
+    report = measure(None if source is None else str(source), file, chosen, effort)
+    if old:
+        report["baseline_differences"] = differences(old, report)
+        for sentence in report["baseline_differences"]:
+            log.warning("%s That may explain any change.", sentence)
+        report["regressions"] = regressions(
+            old, report, TOLERANCE if tolerance is None else tolerance
+        )
+    if output is not None:
+        _write(output, json.dumps(report, indent=2) + "\n")
+    if plot is not None:
+        _write(plot, draw_plot(report))
+    if report.get("regressions"):
+        error = GateError("\n".join(map(describe_regression, report["regressions"])))
+        error.summary = report
+        raise error
+    return report
+
+
+def _check_source(source: Name | None, options: dict[str, Any]) -> None:
+    if source is None:
+        for keyword, flag in FILE_OPTIONS.items():
+            if keyword in options:
+                raise UsageError(f"{flag} describes a file; name one, or leave {flag} out.")
+    elif source == "-" or "*" in str(source) or Path(source).is_dir():
+        raise UsageError(f"{str(source)!r} is not one file; name a typical file of the job.")
+
+
+def _check_outputs(outputs: list[Name | None], inputs: list[Name | None]) -> None:
+    read = {Path(name).resolve() for name in inputs if name}
+    for output in outputs:
+        if output is None:
+            continue
+        if Path(output).resolve() in read:
+            raise UsageError(f"{output} would replace the input or the baseline; name another.")
+        check_writable(output)
+
+
+def _write(path: Name, text: str) -> None:
+    with published(Path(path)) as file:
+        file.write(text.encode())
