@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint reference
+.PHONY: demo test bounds lint reference
 
 demo: .venv/scoring
 	$(BIN)/score run examples/reviews.csv --overwrite
@@ -10,6 +10,10 @@ demo: .venv/scoring
 
 test: .venv/development
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+# Kernels check no bounds, so their tests run again with Numba's checks on.
+bounds: .venv/development
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -m kernels
 
 # mypy and import-linter need the packages in their installed shape, with train/ and export/ inside scorer/.
 lint: .venv/development

@@ -8,11 +8,17 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+from english import english
 
 from scorer.export.build import export
+from scorer.export.graph import seal
+from scorer.export.precision import Precision
+from scorer.model.file import open_model
+from scorer.storage.publish import published
 from scorer.train.data.dataset import Sources
 from scorer.train.data.preparation import prepare
 from scorer.train.recipes.recipe import Recipe
@@ -38,21 +44,43 @@ def combined(folder: Path) -> pa.Table:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("-o", "--output", type=Path, default=BUILT_IN)
-    arguments = parser.parse_args()
+def train_model(rows: pa.Table, output: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "sentiment.parquet")
-        pq.write_table(combined(arguments.folder), path)
+        pq.write_table(rows, path)
         sources = Sources(data=path, text=["text"], label="label", weight="weight")
         prepared = prepare(sources, RECIPE)
     checkpoint = train(prepared, choose_device("cpu"))
     labels = replace(checkpoint.manifest.labels, aliases=ALIASES)
     manifest = replace(checkpoint.manifest, labels=labels, any_column=True)
-    export(checkpoint._replace(manifest=manifest), arguments.output, prepared.data.validation.texts)
-    print(f"Wrote {arguments.output}: {manifest.validation}")
+    full = Precision(precision="fp32", min_agreement=1)
+    export(checkpoint._replace(manifest=manifest), output, prepared.data.validation.texts, full)
+
+
+def add_language(rows: pa.Table, path: Path) -> None:
+    """Make the model abstain on texts that are not English. Its graph stays as it is."""
+    file = open_model(path)
+    [stream] = file.manifest.tokenizer.streams
+    language = english(stream.encoder, rows["text"].combine_chunks(), rows["weight"].to_numpy())
+    stream = replace(stream, encoder=replace(stream.encoder, language=language))
+    manifest = replace(file.manifest, tokenizer=replace(file.manifest.tokenizer, streams=[stream]))
+    with published(path) as output:
+        output.write(seal(onnx.load_from_string(file.content), manifest))
+    print(f"Wrote {path}: {manifest.validation}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("-o", "--output", type=Path, default=BUILT_IN)
+    parser.add_argument(
+        "--language-only", action="store_true", help="keep the weights, and redo only the language"
+    )
+    arguments = parser.parse_args()
+    rows = combined(arguments.folder)
+    if not arguments.language_only:
+        train_model(rows, arguments.output)
+    add_language(rows, arguments.output)
 
 
 if __name__ == "__main__":

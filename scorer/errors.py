@@ -23,6 +23,12 @@ class GateError(ScoreError):
     exit_code = 3
 
 
+def require(holds: object, fault: str) -> None:
+    """Check stored data. The reader that catches the ValueError names the file and the remedy."""
+    if not holds:
+        raise ValueError(fault)
+
+
 def explain_os_error(error: Exception) -> str:
     place = f"{name}: " if (name := getattr(error, "filename", None)) else ""
     return f"{place}{first_sentence(error)}; put that right and run it again."

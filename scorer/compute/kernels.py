@@ -6,8 +6,10 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from scorer.compute.kernel_cache import KernelCache
+
 F = TypeVar("F", bound=Callable[..., Any])
-BLOCK = 1024  # items whose working values fit the first-level cache
+BLOCK = 1024  # The working values of so many items fit the first-level cache.
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -17,11 +19,10 @@ def kernel(function: F, **options: Any) -> F:
     allocate: callers size the outputs, and nothing checks bounds. Hot loops index with
     `np.uintp(...)`, which spares Numba's check for a negative index.
     """
-    compiled = numba.njit(**{"nogil": True, "error_model": "numpy", "_nrt": False} | options)(
-        function
-    )
-    with suppress(RuntimeError):
-        compiled.enable_caching()
+    defaults = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    compiled = numba.njit(**defaults | options)(function)
+    with suppress(RuntimeError):  # No folder is writable.
+        compiled._cache = KernelCache(compiled)  # Numba has no public way to choose a cache.
     return cast(F, compiled)
 
 

@@ -12,8 +12,21 @@ def pack(values: Array, dtype: str) -> str:
     return base64.b64encode(zlib.compress(values.astype(dtype).tobytes(), 1)).decode()
 
 
-def unpack(text: str, dtype: str) -> Array:
-    return np.frombuffer(zlib.decompress(base64.b64decode(text)), dtype)
+def unpack(text: str, dtype: str, most: int) -> Array:
+    """Read an array of at most `most` items, without expanding any more than that."""
+    stream = zlib.decompressobj()
+    try:
+        data = stream.decompress(base64.b64decode(text), most * np.dtype(dtype).itemsize + 1)
+    except zlib.error as error:
+        raise ValueError("an array cannot be decompressed") from error
+    if not stream.eof:
+        raise ValueError(f"an array is cut short, or has more than {most:,} items")
+    return np.frombuffer(data, dtype)
+
+
+def unpack_keys(text: str) -> Array:
+    """Read distinct 64-bit hashes. They hardly compress, so each takes several characters."""
+    return unpack(text, "<u8", len(text))
 
 
 def unpack_words(text: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from threading import Event, Lock
+from threading import Lock
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -33,26 +33,33 @@ def ordered_map(
     if threads == 1:
         yield from (work(item) for item in items)  # `map` would take a StopIteration for the end
         return
-    source, drawing = ([item] for item in items), Lock()  # an empty list marks the end
-
-    def take(turn: Event, next_turn: Event) -> list[R]:
-        turn.wait()
-        with drawing:
-            next_turn.set()
-            drawn = next(source, [])
-        return [work(item) for item in drawn]
-
-    workers, turn = ThreadPoolExecutor(threads), Event()
+    source = ([item] for item in items)  # An empty list marks the end.
+    drawing = Lock()
     pending: deque[Future[list[R]]] = deque()
-    turn.set()
+    unclaimed: deque[Future[list[R]]] = deque()
+
+    def take() -> None:
+        """Claim the earliest result along with the next item, so that no task waits for another."""
+        try:
+            with drawing:
+                result = unclaimed.popleft()
+                drawn = next(source, [])
+            result.set_result([work(item) for item in drawn])
+        except BaseException as error:
+            result.set_exception(error)
+
+    workers = ThreadPoolExecutor(threads)
     try:
         while True:
             while len(pending) < 2 * threads + 1:
-                pending.append(workers.submit(take, turn, turn := Event()))
-            if not (result := pending.popleft().result()):
+                pending.append(Future())
+                unclaimed.append(pending[-1])
+                workers.submit(take)
+            finished = pending.popleft().result()
+            if not finished:
                 return
-            yield result[0]
-    finally:  # after a failure or Ctrl-C, work in hand finishes by itself and is dropped
+            yield finished[0]
+    finally:  # After a failure or Ctrl-C, the work in hand finishes by itself and is dropped.
         workers.shutdown(wait=False, cancel_futures=True)
         with drawing:
             source.close()

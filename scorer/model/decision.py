@@ -19,28 +19,29 @@ NO_THRESHOLD = -1.0
 class Scores(NamedTuple):
     """What a model says of each row."""
 
-    probabilities: Array  # [rows, classes]; zeros for a blank row
-    blank: Array
-    cut: Array
-    words: Array
-    unknown: Array  # words
-    escalated: Array  # a cascade's second model answered
+    probabilities: Array  # The shape is [rows, classes]. A blank or unreadable row has zeros.
+    blank: Array  # The row has no text.
+    cut: Array  # The model read only part of the row.
+    words: Array  # How many words the row has.
+    unknown: Array  # How many of those words the vocabulary lacks.
+    escalated: Array  # A cascade's second model was asked.
     unreadable: Array  # The row has text, but the model knows too little of it to answer.
 
     def unsure(self, below: float) -> Array:
         """Mark the rows to escalate. Below 1 means all, though a probability can round to 1."""
-        unsure: Array = ~self.blank & ((self.probabilities.max(1) < below) | (below == 1))
+        doubted = (self.probabilities.max(1) < below) | (below == 1) | self.unreadable
+        unsure: Array = doubted & ~self.blank
         return unsure
 
     def overruled(self, rows: Array, second: "Scores") -> "Scores":
         """Take a second model's word on some rows."""
-        probabilities, cut, escalated = (
-            self.probabilities.copy(),
-            self.cut.copy(),
-            self.escalated.copy(),
-        )
-        probabilities[rows], cut[rows], escalated[rows] = second.probabilities, second.cut, True
-        return self._replace(probabilities=probabilities, cut=cut, escalated=escalated)
+        changed = {}
+        for name in ("probabilities", "cut", "unreadable"):
+            changed[name] = getattr(self, name).copy()
+            changed[name][rows] = getattr(second, name)
+        escalated = self.escalated.copy()
+        escalated[rows] = True
+        return self._replace(**changed, escalated=escalated)
 
     def take(self, rows: Array) -> "Scores":
         return Scores(*(values[rows] for values in self))
@@ -57,7 +58,7 @@ class Outcome(NamedTuple):
 
     classes: Array  # NO_CLASS for a blank row, or where the model abstains
     confidence: Array  # the probability of the best candidate
-    blank: Array
+    blank: Array  # The row is blank or unreadable, so all its results are null.
     probabilities: Array  # [rows, classes] if they are reported, else [rows, 0]
     escalated: Array
 
@@ -90,22 +91,25 @@ class Decision:
         limits = np.full(len(labels), NO_THRESHOLD, np.float32)
         for label, threshold in self.thresholds.items():
             limits[labels.number(label, "--threshold")] = threshold
-        classes, confidence = (
-            np.empty(len(scores.blank), np.int16),
-            np.empty(len(scores.blank), np.float32),
-        )
+        unanswered = scores.blank | scores.unreadable
+        classes = np.empty(len(unanswered), np.int16)
+        confidence = np.empty(len(unanswered), np.float32)
         least = float(np.float32(self.min_confidence))
-        _choose(scores.probabilities, scores.blank, limits, least, classes, confidence)
+        _choose(scores.probabilities, unanswered, limits, least, classes, confidence)
         # A copy, so that an outcome does not keep unreported probabilities in memory.
         reported = (
             scores.probabilities if self.probabilities else scores.probabilities[:, :0].copy()
         )
-        return Outcome(classes, confidence, scores.blank, reported, scores.escalated)
+        return Outcome(classes, confidence, unanswered, reported, scores.escalated)
 
     def schema(self, file: ModelFile) -> pa.Schema:
         labels = file.manifest.labels
-        types = [labels.array.type, *[pa.float32()] * (1 + len(labels) * self.probabilities)]
-        return pa.schema(zip(self.names(file), [*types, pa.string()], strict=False))
+        types = [labels.array.type, pa.float32()]
+        if self.probabilities:
+            types += [pa.float32()] * len(labels)
+        if file.escalation:
+            types.append(pa.string())
+        return pa.schema(zip(self.names(file), types, strict=True))
 
     def table(self, outcome: Outcome, file: ModelFile, coded: bool = False) -> pa.Table:
         """With `coded`, labels that are strings come dictionary-encoded."""

@@ -2,6 +2,7 @@
 
 import math
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +10,16 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, from_strings
 from scorer.compute.kernels import brief_kernel
 from scorer.compute.parallel import ordered_map
-from scorer.errors import ScoreError
+from scorer.errors import ScoreError, first_sentence
 from scorer.model.decision import Scores
-from scorer.model.file import ModelFile
-from scorer.model.sessions import Session, open_sessions
-from scorer.text.inputs import Inputs, distinct
+from scorer.model.file import ModelFile, invalid_model
+from scorer.model.sessions import GraphError, Session, WrongResults, open_sessions
+from scorer.text.inputs import Inputs
 
-AGREEMENT = 1e-4  # between the graph and PyTorch, whose sums round differently
+AGREEMENT = 1e-4  # The graph and PyTorch may differ by this much, as their sums round differently.
+FP16_AGREEMENT, MOST_FP16_ERROR = 0.02, 0.1
 GPU_BATCH_FACTOR = 32
+CALLS_PER_GPU = 2  # Each call takes memory of its own. One can copy while the other computes.
 
 
 class Engine:
@@ -29,21 +32,26 @@ class Engine:
                 f"{file.name} is an int8 model, which runs only on a CPU; use --device cpu, or "
                 "export it with --precision fp16."
             )
-        sessions = open_sessions(file.content, device, self.manifest.prefers_gpu, self._probe)
+        try:
+            sessions = open_sessions(file.content, device, self.manifest.prefers_gpu, self._probe)
+        except GraphError as error:
+            raise invalid_model(file.name, str(error)) from error
+        except WrongResults as error:
+            raise self._changed() from error
         self.device = ", ".join(session.device for session in sessions)
         self.scale = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
         # One turn for each call that may be under way. The device that is free first gets the work.
         self._turns: SimpleQueue[Session] = SimpleQueue()
-        for session in sessions * math.ceil(threads / len(sessions)):
+        calls = math.ceil(threads / len(sessions))
+        if self.device != "cpu":
+            calls = min(calls, CALLS_PER_GPU)
+        for session in sessions * calls:
             self._turns.put(session)
         self._callers = self._turns.qsize()
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
 
     def score(self, columns: list[pa.Array]) -> Scores:
-        if self.manifest.heavy and len(columns) == 1 and len(columns[0]) > 1:
-            texts, rows = distinct(columns[0])  # a repeated text is worth finding
-            return self.infer(self.encode([texts])).take(rows)
         return self.infer(self.encode(columns))
 
     def encode(self, columns: list[pa.Array]) -> Inputs:
@@ -53,39 +61,85 @@ class Engine:
         manifest = self.manifest
         probabilities = np.zeros((len(inputs), len(manifest.labels)), np.float32)
         grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
-        batches = list(grouped((~inputs.blank).nonzero()[0], manifest.batch_ids * self.scale))
+        readable = (~(inputs.blank | inputs.unreadable)).nonzero()[0]
+        batches = list(grouped(readable, manifest.batch_ids * self.scale))
 
         def work(rows: Array) -> None:
             session = self._turns.get()
             try:
-                _scatter(_run_in_halves(session, inputs, rows), rows, probabilities)
+                found = _run_in_halves(session, inputs, rows)
+            except GraphError as error:
+                raise ScoreError(
+                    f"{self.file.name} failed on {session.device} ({error}); "
+                    "try --device cpu, or make the file again with `score export`."
+                ) from error
             finally:
                 self._turns.put(session)
+            if found.shape != (len(rows), probabilities.shape[1]):
+                raise invalid_model(self.file.name, "its results have the wrong shape")
+            if not _scatter(found, rows, probabilities):
+                raise self._not_finite(session)
 
         if len(batches) > 1 and manifest.heavy:  # then even a small file is worth every core
             list(ordered_map(work, batches, min(self._callers, len(batches))))
         else:
             for rows in batches:
                 work(rows)
-        if manifest.precision == "fp16" and not np.isfinite(probabilities).all():
-            raise ScoreError(f"{self.file.name} overflows in fp16; export it again in fp32.")
         counts = inputs.words, inputs.unknown
-        none = np.zeros(len(inputs), bool)
-        return Scores(probabilities, inputs.blank, inputs.cut, *counts, none, none)
+        escalated = np.zeros(len(inputs), bool)
+        return Scores(
+            probabilities, inputs.blank, inputs.cut, *counts, escalated, inputs.unreadable
+        )
 
     def _probe(self, session: Session) -> None:
-        """Warm a session up on the file's invented texts. Check their ids, and any fp32 results."""
+        """Warm a session up on the file's invented texts, and check their ids and results."""
         probes = self.manifest.probes
-        inputs = self.encode([from_strings(texts) for texts in probes["texts"]])
-        feed = inputs.feed(np.arange(len(inputs)))
-        found, checks = session.run(feed), [(feed[k], v) for k, v in probes["inputs"].items()]
-        if session.device == "cpu" and self.manifest.precision == "fp32":
-            checks.append((found, probes["probabilities"]))
-        if not all(a.shape == np.shape(b) and abs(a - b).max() <= AGREEMENT for a, b in checks):
-            raise ScoreError(
-                f"{self.file.name} does not give the results that it was exported with; "
-                "reinstall score, or make the file again with `score export`."
+        try:
+            inputs = self.encode([from_strings(texts) for texts in probes["texts"]])
+            feed = inputs.feed(np.arange(len(inputs)))
+            same_inputs = feed.keys() == probes["inputs"].keys() and all(
+                _difference(feed[name], probes["inputs"][name]) <= AGREEMENT for name in feed
             )
+        except ValueError as error:  # A vocabulary is checked when its index is first built.
+            raise invalid_model(self.file.name, first_sentence(error)) from error
+        if not same_inputs:
+            raise self._changed()
+        difference = _difference(session.run(feed), probes["probabilities"])
+        tolerance = self._tolerance(session.device)
+        if not difference <= tolerance:
+            raise WrongResults(
+                f"{session.device} disagrees with the results that {self.file.name} was exported "
+                f"with, by {difference:.2g} where {tolerance:.2g} is allowed"
+            )
+
+    def _tolerance(self, device: str) -> float:
+        """How far the probes' probabilities may be from those stored, which are always fp32's."""
+        if self.manifest.precision == "fp32":
+            return AGREEMENT
+        if device == "cpu":
+            return 1.0  # Export measured the agreement, so the results only have to be numbers.
+        measured: float = self.manifest.agreement.get("max_difference", 0.0)
+        return min(FP16_AGREEMENT + measured, MOST_FP16_ERROR)
+
+    def _changed(self) -> ScoreError:
+        return ScoreError(
+            f"{self.file.name} does not give the results that it was exported with; "
+            "reinstall score, or make the file again with `score export`."
+        )
+
+    def _not_finite(self, session: Session) -> ScoreError:
+        if self.manifest.precision == "fp16":
+            return ScoreError(f"{self.file.name} overflows in fp16; export it again in fp32.")
+        remedy = "train or export it again" if session.device == "cpu" else "use --device cpu"
+        return ScoreError(
+            f"{self.file.name} gave a result that is not finite on {session.device}; {remedy}."
+        )
+
+
+def _difference(found: Array, stored: list[Any]) -> float:
+    """Return the largest difference, which is infinite if the shapes differ."""
+    expected = np.array(stored, np.float64)
+    return float(abs(found - expected).max()) if found.shape == expected.shape else math.inf
 
 
 def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
@@ -98,7 +152,11 @@ def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
 
 
 @brief_kernel
-def _scatter(found: Array, rows: Array, probabilities: Array) -> None:
+def _scatter(found: Array, rows: Array, probabilities: Array) -> bool:
+    """Copy a batch's results to their rows, and return whether all are finite."""
+    finite = True
     for at in range(len(rows)):
         for label in range(probabilities.shape[1]):
             probabilities[rows[at], label] = found[at, label]
+            finite &= math.isfinite(found[at, label])
+    return finite

@@ -3,21 +3,19 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scorer.compute.varints import read_varint
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.errors import ScoreError, UsageError, first_sentence, listing, require
+from scorer.model.graph import TENSOR_DATA, check_graph, initializers, read_fields
 from scorer.model.manifest import FORMAT_VERSION, Manifest
 
 Name = str | os.PathLike[str]
 BUILT_IN = "sentiment"
 BELOW = 0.9
 MANIFEST_KEY, CHECKSUM_KEY = "score.manifest", "score.sha256"
-GRAPH_FIELD, METADATA_FIELD = 7, 14  # of ONNX's ModelProto
-INITIALIZER_FIELD, NAME_FIELD, RAW_DATA_FIELD = 5, 8, 9  # of its GraphProto and TensorProto
+GRAPH_FIELD, METADATA_FIELD = 7, 14  # These are fields of ONNX's ModelProto.
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,12 @@ class ModelFile:
         """Return a cascade, if there is a second model."""
         if second is None and below is None:
             return self
-        if (second := second or (self.escalation and self.escalation.file)) is None:
-            raise UsageError("--below needs a model to send the rows to; add --escalate.")
-        if not 0 <= (below := BELOW if below is None else float(below)) <= 1:
+        if second is None:
+            if not self.escalation:
+                raise UsageError("--below needs a model to send the rows to; add --escalate.")
+            second = self.escalation.file
+        below = BELOW if below is None else float(below)
+        if not 0 <= below <= 1:
             raise UsageError(f"--below takes a probability from 0 to 1, not {below}.")
         mine, theirs = self.manifest, second.manifest
         if sorted(mine.labels.keys) != sorted(theirs.labels.keys):
@@ -93,15 +94,14 @@ def open_model(name: Name | None = None) -> ModelFile:
 
 
 def parse_model(name: str, content: bytes, escalation: Escalation | None = None) -> ModelFile:
-    graph, metadata = memoryview(b""), {}
     try:
-        for number, value in _fields(memoryview(content)):
-            if number == GRAPH_FIELD:
-                graph = value
-            elif number == METADATA_FIELD:
-                entry = dict(_fields(value))
-                metadata[str(entry[1], "utf-8")] = bytes(entry.get(2, b""))
-        if graph and MANIFEST_KEY not in metadata:
+        model = read_fields(memoryview(content))
+        [graph] = model[GRAPH_FIELD]
+        metadata = {}
+        for entry in map(read_fields, model[METADATA_FIELD]):
+            key, values = str(entry[1][0], "utf-8"), entry[2]
+            metadata[key] = b"".join(values)
+        if MANIFEST_KEY not in metadata:
             raise ScoreError(
                 f"{name} has no score manifest, so it is damaged or was made by another tool; "
                 "use a file from `score train` or `score export`."
@@ -111,24 +111,38 @@ def parse_model(name: str, content: bytes, escalation: Escalation | None = None)
         digest = checksum(graph, metadata[MANIFEST_KEY])
         if digest.encode() != metadata[CHECKSUM_KEY]:
             raise ValueError("wrong checksum")
-        return ModelFile(name, content, Manifest.from_json(stored), digest, escalation)
-    except (ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise ScoreError(
             f"{name} is damaged or is not a model file; copy it again, or make it again with "
             "`score export`."
         ) from error
+    try:
+        manifest = Manifest.from_json(stored)
+        require(manifest.probes, "the manifest has no probes")
+        check_graph(read_fields(graph), manifest)
+    except (ValueError, LookupError, TypeError) as error:
+        raise invalid_model(name, first_sentence(error)) from error
+    return ModelFile(name, content, manifest, digest, escalation)
+
+
+def invalid_model(name: str, cause: str) -> ScoreError:
+    return ScoreError(
+        f"{name} is not a valid model file ({cause}); make it again with `score export`."
+    )
 
 
 def stored_weights(file: ModelFile, name: str) -> memoryview:
-    graph = dict(_fields(memoryview(file.content)))[GRAPH_FIELD]
-    tensors = (dict(_fields(part)) for field, part in _fields(graph) if field == INITIALIZER_FIELD)
-    return next(tensor[RAW_DATA_FIELD] for tensor in tensors if tensor[NAME_FIELD] == name.encode())
+    [graph] = read_fields(memoryview(file.content))[GRAPH_FIELD]
+    weights: memoryview = initializers(read_fields(graph))[name][TENSOR_DATA][0]
+    return weights
 
 
-def check_version(name: str, stored: dict[str, Any]) -> None:
-    if stored["format_version"] > FORMAT_VERSION:
+def check_version(name: str, stored: Any) -> None:
+    """Refuse a newer format. A version that is no number is left to `Manifest.from_json`."""
+    version = stored.get("format_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
         raise ScoreError(
-            f"{name} has format version {stored['format_version']}, which is newer than this "
+            f"{name} has format version {version}, which is newer than this "
             f"release reads ({FORMAT_VERSION}); upgrade score."
         )
 
@@ -137,16 +151,3 @@ def checksum(graph: bytes | memoryview, manifest: bytes) -> str:
     digest = hashlib.sha256(graph)
     digest.update(manifest)
     return digest.hexdigest()
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Yield a protobuf message's nested fields. The `onnx` package would cost 0.2 s at start."""
-    at = 0
-    while at < len(message):
-        tag, at = read_varint(message, at)
-        size, at = read_varint(message, at)
-        if tag & 7 == 2 and at + size <= len(message):
-            yield tag >> 3, message[at : at + size]
-            at += size
-        elif tag & 7:
-            raise ValueError("not an ONNX model")

@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, from_strings, to_arrow
-from scorer.errors import ScoreError, listing
+from scorer.errors import ScoreError, listing, require
 
 Label: TypeAlias = str | int | float | bool
 NO_CLASS = -1
@@ -44,6 +44,18 @@ class Labels:
         if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in keys):
             return Labels([*map(int, keys)], "int64")
         return Labels([text.strip() for text in texts], "string")
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "Labels":
+        labels = Labels(**stored)
+        require(len(set(labels.names)) == len(labels), "labels.values has a label twice")
+        in_range = all(number < len(labels) for number in labels.aliases.values())
+        require(in_range, "labels.aliases names a class that does not exist")
+        try:
+            labels.array  # noqa: B018  (Building it shows whether the values have the type.)
+        except (ValueError, pa.ArrowException) as error:
+            raise ValueError("labels.values do not have the type labels.type") from error
+        return labels
 
     def __len__(self) -> int:
         return len(self.values)

@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.compute.parallel import ordered_map, usable_cores
-from scorer.compute.slicing import ROW_BYTES, slices
+from scorer.compute.slicing import ROW_BYTES
 from scorer.errors import UsageError
 from scorer.model.decision import Decision, Scores
 from scorer.model.engine import Engine
 from scorer.model.file import ModelFile, Name, open_model
-from scorer.model.inmemory import text_columns
+from scorer.model.inmemory import text_columns, with_index_of
 from scorer.tables.reader import BATCH_BYTES
-from scorer.text.inputs import distinct, pair_groups, taken
+from scorer.text.inputs import divide
 
 PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # of text, for one thread at a time
 BYTES_PER_BATCH_ID = 512
@@ -64,12 +63,13 @@ class Model:
         """Score a list of str, or pandas or Arrow data, and return a row of results for each row.
 
         `text` names a table's text column. The other keywords are `probabilities`, `thresholds`,
-        `min_confidence` and `prefix`.
+        `min_confidence` and `prefix`. For pandas data, `to_pandas()` gives back its index.
         """
         chosen = Decision(**decision) if decision else USUAL_DECISION
         columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
-        labels = self.manifest.labels
-        return chosen.table(chosen.choose(self.scores(columns, self.threads), labels), self.file)
+        outcome = chosen.choose(self.scores(columns, self.threads), self.manifest.labels)
+        results = chosen.table(outcome, self.file)
+        return results if type(data) is list else with_index_of(data, results)
 
     def scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns."""
@@ -97,18 +97,14 @@ class Model:
         if len(columns[0]) == 1:
             return self.engine.score(columns)
         if len(columns) == 2:
-            sides = [distinct(column) for column in columns]
-            groups = list(pair_groups(sides, PART_BYTES // 2))
-            parts = [[taken(side, rows) for side in sides] for rows in groups]
-            places = np.empty(len(columns[0]), np.int64)
-            places[np.concatenate(groups)] = np.arange(len(places))
-            return self._all_of(parts, threads).take(places)
-        share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
-        size = min(PART_BYTES, max(MIN_PART_BYTES, share))
-        return self._all_of([[part] for part in slices(columns[0], size)], threads)
-
-    def _all_of(self, parts: list[list[pa.Array]], threads: int) -> Scores:
-        return Scores.join(list(ordered_map(self.engine.score, parts, min(threads, len(parts)))))
+            size = PART_BYTES // 2
+        else:
+            share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
+            size = min(PART_BYTES, max(MIN_PART_BYTES, share))
+        # Only a heavy model takes longer over a repeated text than finding the repeat does.
+        parts, places = divide(columns, size, deduplicate=self.manifest.heavy)
+        scores = Scores.join(list(ordered_map(self.engine.score, parts, min(threads, len(parts)))))
+        return scores if places is None else scores.take(places)
 
 
 def load(
@@ -128,4 +124,6 @@ def load(
 def file_of(model: Model | Name | None) -> ModelFile | None:
     if model == "":
         raise UsageError("The second model's name is empty; check --escalate.")
-    return model.file if isinstance(model, Model) else None if model is None else open_model(model)
+    if model is None:
+        return None
+    return model.file if isinstance(model, Model) else open_model(model)

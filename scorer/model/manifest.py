@@ -4,11 +4,13 @@ from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
+from scorer.errors import require
 from scorer.model.labels import Labels
+from scorer.model.schema import check_types
 from scorer.tables.columns import TextColumns
 from scorer.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # This is the newest format that can be read.
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,48 @@ class Manifest:
         """Whether the graph takes much longer than the tokenizer."""
         return self.prefers_gpu or self.cpu_only
 
+    @property
+    def format_version(self) -> int:
+        """The oldest format that holds this model's meaning, so that older releases can use it."""
+        return 2 if self.tokenizer.has_language else 1
+
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
         stored["labels"] = asdict(self.labels)
         stored["tokenizer"] = self.tokenizer.to_json()
-        return {"format_version": FORMAT_VERSION, **stored}
+        return {"format_version": self.format_version, **stored}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Read a manifest, or raise a ValueError that says what is wrong with it.
+
+        Kernels check no bounds, so nothing that they depend on is taken on trust.
+        """
+        check_types(stored)
         values = {item.name: stored[item.name] for item in fields(cls) if item.name in stored}
-        values["labels"] = Labels(**stored["labels"])
-        values["tokenizer"] = Tokenizer.from_json(stored["tokenizer"])
-        return cls(**values)
+        try:
+            values["labels"] = Labels.from_json(stored["labels"])
+            values["tokenizer"] = Tokenizer.from_json(stored["tokenizer"])
+        except TypeError as error:
+            raise ValueError("the labels or the tokenizer have an unknown key") from error
+        manifest = cls(**values)
+        manifest._check_consistency()
+        return manifest
+
+    def _check_consistency(self) -> None:
+        self.tokenizer.check_columns(len(self.columns))
+        streams, classes = self.tokenizer.streams, len(self.labels)
+        require(len(self.embeddings) in (0, len(streams)), "embeddings does not match the streams")
+        if self.training:
+            counted = len(self.training["class_rows"])
+            require(counted == classes, "training.class_rows does not match the labels")
+        if self.architecture:
+            sizes = self.architecture
+            require(sizes["width"] % sizes["heads"] == 0, "the heads do not divide the width")
+            fits = streams[0].max_length <= sizes["positions"]
+            require(fits, "max_length is more than the model has positions for")
+        if self.probes:
+            texts, expected = self.probes["texts"], self.probes["probabilities"]
+            require(len(texts) in self.widths, "probes.texts does not match the text columns")
+            require({len(t) for t in texts} == {len(expected)}, "the probes differ in length")
+            require({len(p) for p in expected} == {classes}, "the probes do not match the labels")

@@ -11,12 +11,26 @@ from collections.abc import Callable
 import onnxruntime as ort
 
 from scorer.compute.arrays import Array
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError, UsageError, first_sentence
 
 log = logging.getLogger(__name__)
 
 CUDA = "CUDAExecutionProvider"
-OUT_OF_MEMORY = re.compile("Failed to allocate memory|Available memory of|out of memory")
+OUT_OF_MEMORY = re.compile(
+    r"failed to allocate|available memory of|out.?of.?memory|alloc(ation)?.failed|bad.alloc"
+    r"|MemoryAllocation|insufficient.(memory|workspace)|not enough memory",
+    re.IGNORECASE,
+)
+LIBRARY_FAILURE = re.compile(r"(CU[A-Z]+ failure|Failed to load)[^;\n]*")
+NO_DEVICE, STUB_DRIVER = 100, 34  # These results of cuInit mean that there is no GPU.
+
+
+class GraphError(Exception):
+    """ONNX Runtime could not load or run a graph. The message is the cause alone."""
+
+
+class WrongResults(Exception):
+    """A device does not reproduce the results that a model file stores."""
 
 
 class Session:
@@ -29,27 +43,43 @@ class Session:
         options.log_severity_level = 4
         options.enable_mem_pattern = False  # it would plan again for every new batch shape
         providers: list[object] = ["CPUExecutionProvider"]
+        complaints = io.StringIO()
         if device != "cpu":
             ort.set_default_logger_severity(4)
-            with contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(complaints):
                 ort.preload_dlls()
             providers = [(CUDA, {"device_id": device.removeprefix("cuda:"), "use_tf32": "0"})]
         # On a CPU, this fused operator takes four times as long as its two parts.
         slower = ["SkipLayerNormFusion"] if device == "cpu" else []
-        self._session = ort.InferenceSession(
-            content, options, providers, enable_fallback=0, disabled_optimizers=slower
-        )
+        try:
+            self._session = ort.InferenceSession(
+                content, options, providers, enable_fallback=0, disabled_optimizers=slower
+            )
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower class.
+            raise self._translated(error) from error
         if device != "cpu" and self._session.get_providers()[0] != CUDA:
-            raise RuntimeError("ONNX Runtime could not load the CUDA libraries")
+            missing = LIBRARY_FAILURE.search(complaints.getvalue())
+            raise GraphError(missing[0] if missing else "the CUDA libraries could not be loaded")
 
     def run(self, feed: dict[str, Array]) -> Array:
         try:
             probabilities: Array = self._session.run(["probabilities"], feed)[0]
-        except Exception as error:  # ONNX Runtime's exceptions share no narrower class
-            if OUT_OF_MEMORY.search(str(error)):
-                raise MemoryError(f"{self.device} is out of memory") from error
-            raise
+        except Exception as error:
+            raise self._translated(error) from error
         return probabilities
+
+    def _translated(self, error: Exception) -> Exception:
+        if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+            return MemoryError(f"{self.device} is out of memory")
+        return GraphError(cause_of(error))
+
+
+def cause_of(error: Exception) -> str:
+    """ONNX Runtime's messages open with a long C++ signature, and the cause comes last."""
+    message = " ".join(str(error).split())
+    if failure := LIBRARY_FAILURE.search(message):
+        return failure[0].rstrip(". ")
+    return first_sentence(error) if len(message) <= 200 else f"...{message[-200:].rstrip('.')}"
 
 
 def open_sessions(
@@ -63,25 +93,39 @@ def open_sessions(
         return session
 
     check_device_name(device)
-    visible = count_gpus() if device.startswith("cuda") or (device == "auto" and prefers_gpu) else 0
-    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= visible:
-        raise ScoreError(
+    if device == "cpu" or (device == "auto" and not prefers_gpu):
+        return [tried("cpu")]
+    visible = count_gpus()
+    if not visible and (failure := _ask_driver()[1]):
+        problem = f"NVIDIA's driver did not start ({failure}); check nvidia-smi"
+    elif device != "auto" and int(device.partition(":")[2] or 0) >= visible:
+        problem = (
             f"Cannot use {device}, because NVIDIA's driver shows {visible} GPUs; "
-            "check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu."
+            "check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
-    if visible:
+    elif not visible:
+        return [tried("cpu")]
+    else:
         names = [device] if ":" in device else [f"cuda:{number}" for number in range(visible)]
         try:
             return [tried(name) for name in names]
-        except (ImportError, ScoreError):  # of the tokenizer's, which the CPU would meet too
+        except (ImportError, ScoreError):  # These are the tokenizer's, which the CPU shares.
             raise
+        except WrongResults as error:
+            problem = f"{error}; check the driver and the CUDA libraries"
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:200]
-            problem = f"There is a GPU, but CUDA did not start ({cause}); install the 'cuda' extra"
-            if device != "auto":
-                raise ScoreError(f"{problem}, or use --device cpu.") from error
-            log.warning("%s. Using the CPU.", problem)
+            cause = str(error) if isinstance(error, GraphError) else cause_of(error)
+            problem = f"There is a GPU, but CUDA did not start ({cause}); {_remedy(cause)}"
+    if device != "auto":
+        raise ScoreError(f"{problem}, or use --device cpu.")
+    log.warning("%s. Using the CPU.", problem)
     return [tried("cpu")]
+
+
+def _remedy(cause: str) -> str:
+    if OUT_OF_MEMORY.search(cause):
+        return "free some of its memory"
+    return "update NVIDIA's driver" if "driver" in cause.lower() else "install the 'cuda' extra"
 
 
 def check_device_name(device: str) -> None:
@@ -91,9 +135,19 @@ def check_device_name(device: str) -> None:
 
 def count_gpus() -> int:
     """Ask the driver: ONNX Runtime lists CUDA as available whether or not there is a GPU."""
+    return _ask_driver()[0]
+
+
+def _ask_driver() -> tuple[int, str | None]:
+    """Return the number of GPUs, and the driver's error if it is installed but does not work."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return 0
+        return 0, None
     count = ctypes.c_int(0)
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status in (0, NO_DEVICE, STUB_DRIVER):
+        return count.value, None
+    description = ctypes.c_char_p()
+    driver.cuGetErrorString(status, ctypes.byref(description))
+    return 0, f"error {status}: {(description.value or b'unknown').decode()}"

@@ -12,8 +12,10 @@ import numpy as np
 
 from scorer.compute.arrays import Array, offsets_of
 from scorer.compute.packing import pack, unpack
+from scorer.errors import require
 
 CODE_POINTS = 0x110000
+MAX_GROWTH = 6  # Characters for each byte: U+FDFA has 3 bytes and folds to 18 characters.
 
 # A table entry is a code point (21 bits), its kind (3 bits) and its combining class (8 bits).
 POINT_MASK, KIND_SHIFT, CLASS_SHIFT = 0x1FFFFF, 21, 24
@@ -89,7 +91,32 @@ class Characters:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{name: unpack(stored[name], "<u4") for name in cls.__dataclass_fields__})
+        names = cls.__dataclass_fields__
+        table = cls(**{name: unpack(stored[name], "<u4", CODE_POINTS) for name in names})
+        table._check()
+        return table
+
+    def _check(self) -> None:
+        """Check all that the kernels take for granted."""
+        bounds = np.append(self.run_starts.astype(np.int64), CODE_POINTS)
+        require(bounds[0] == 0 and (np.diff(bounds) > 0).all(), "run_starts is out of order")
+        require(len(self.run_traits) == len(self.run_starts), "run_traits has the wrong length")
+        kinds, classes = self.run_traits & 7, self.run_traits >> 3
+        known = (kinds == SYMBOL) | (kinds == LETTER) | (kinds == MARK) | (self.run_traits == SPACE)
+        require(known.all() and classes.max() < 256, "run_traits has an unknown kind or class")
+        require(
+            len(self.fold_lengths) == len(self.folded)
+            and self.fold_lengths.sum() == len(self.fold_points),
+            "fold_lengths does not match folded and fold_points",
+        )
+        largest = max(self.folded.max(initial=0), self.fold_points.max(initial=0))
+        require(largest < CODE_POINTS, "the character table has a number that is no code point")
+        utf8_bytes = 1 + np.searchsorted([0x80, 0x800, 0x10000], self.folded, side="right")
+        require(
+            (self.fold_lengths <= MAX_GROWTH * utf8_bytes).all()
+            and (self.fold_lengths[utf8_bytes == 1] == 1).all(),
+            "a character folds to too many others",
+        )
 
     @cached_property
     def lookup(self) -> tuple[Array, Array]:
@@ -98,9 +125,8 @@ class Characters:
             self.run_traits << KIND_SHIFT, np.diff(self.run_starts, append=CODE_POINTS)
         )
         entries |= np.arange(CODE_POINTS, dtype=np.uint32)
-        entries[entries < 1 << KIND_SHIFT] = (
-            SPACE  # a space is all zeros, and adds nothing to a hash
-        )
+        # A space is all zeros, so that it adds nothing to a hash.
+        entries[entries < 1 << KIND_SHIFT] = SPACE
         expansions = entries[self.fold_points]
         starts = offsets_of(self.fold_lengths)[:-1]
         entries[self.folded] = starts | EXPANDS << KIND_SHIFT | self.fold_lengths << CLASS_SHIFT

@@ -13,12 +13,13 @@ from scorer.text.characters import Characters
 class Encoded(NamedTuple):
     """The ids of many texts, end to end."""
 
-    ids: Array  # int32
-    offsets: Array  # each text's first id, then the number of ids
-    blank: Array  # per text: null, or nothing but white space
-    cut: Array  # per text: the model sees only part of it
-    words: Array  # per text: how many it has, before any are cut
-    unknown: Array  # per text: how many of those the vocabulary lacks
+    ids: Array  # The ids are int32.
+    offsets: Array  # Where each text's ids start, and then the number of ids.
+    blank: Array  # Whether each text is null, or nothing but white space.
+    cut: Array  # Whether the model sees only part of each text.
+    words: Array  # How many words each text has, before any are cut.
+    unknown: Array  # How many of those words the vocabulary lacks.
+    unreadable: Array  # Whether each text is outside the model's language, if it has one.
 
     @staticmethod
     def join(parts: list["Encoded"]) -> "Encoded":

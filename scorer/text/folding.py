@@ -17,7 +17,6 @@ from scorer.text.characters import (
 
 BLANK = ord(" ")
 MAX_BYTES = 2**20  # of one text; tokenizing takes 20 times that in memory
-MAX_GROWTH = 6  # U+FDFA has 3 bytes and folds to 18 characters
 MAX_REORDER = 30  # Unicode's stream-safe limit on a run of marks; it keeps the time linear
 
 

@@ -1,4 +1,4 @@
-"""Find a vocabulary id from a 64-bit key, with two loads and no branch.
+"""A PTHash-style perfect hash: a 64-bit key gives its vocabulary id in two loads, with no branch.
 
 Keys fall into small buckets. Each bucket has a pilot: a number, found by trial, that sends its
 keys to slots that no other key uses. A slot holds 40 bits of its key and a 24-bit id.
@@ -64,6 +64,7 @@ def find_ids(keys: Array, pilots: Array, slots: Array, ids: Array, scratch: Arra
 def _place(
     keys: Array, members: Array, bounds: Array, order: Array, pilots: Array, slots: Array
 ) -> bool:
+    """Search for each bucket's pilot, and return whether every bucket found one."""
     for bucket in order:
         first = at = bounds[bucket]
         while at < bounds[bucket + 1]:

@@ -10,7 +10,7 @@ from scorer.compute.arrays import Array, codes_of, renumbered, to_arrow
 from scorer.compute.slicing import ROW_BYTES, even_runs, slices, text_sizes
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
-from scorer.text.overlap import FEATURES
+from scorer.text.overlap import Overlap
 from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import split
@@ -23,6 +23,13 @@ class Distinct(NamedTuple):
     rows: Array  # each row's text
 
 
+class Parts(NamedTuple):
+    """Rows divided into parts that each fit a budget of bytes."""
+
+    columns: list[list[pa.Array]]  # The text columns of each part.
+    places: Array | None  # Each row's place among the parts' rows. None if they are in order.
+
+
 class Inputs:
     """Rows of text, encoded for a model. Training and scoring both feed from it.
 
@@ -32,31 +39,50 @@ class Inputs:
     def __init__(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
         self.streams = tokenizer.streams
         self.features: Array | None = None
-        self.text_rows: list[Array] = []  # for pairs: each row's text in each stream
+        self.text_rows: list[Array] = []  # For pairs, this has each row's text in each stream.
         self.types: Encoded | None = None
-        main, sides = self.streams[0], [distinct(c) for c in columns] if len(columns) == 2 else []
-        if isinstance(main.encoder, SubwordEncoder) and len(main.columns) == 2:
-            sides = sides or [Distinct(columns[0], np.arange(len(columns[0])))]
-            joined, types = main.encoder.encode_joined(sides, main.max_length)
-            self.encoded = [joined]
-            self.types = joined._replace(ids=types) if main.encoder.has_types else None
+        self._longer = 0  # The column whose texts are longer on the whole.
+        if tokenizer.joiner:
+            self._encode_joined(tokenizer.joiner, columns)
+        elif len(columns) == 2:
+            self._encode_pairs(tokenizer, columns)
         else:
-            if sides:
-                columns = [side.texts for side in sides]
-                self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
-                self.features = _compared(tokenizer, sides) if tokenizer.overlap else None
-            self.encoded = [_encode(stream, columns[stream.columns[0]]) for stream in self.streams]
-        own = self.encoded[: len(columns)]  # each column's own stream comes before any further ones
-        self.lengths, self._longer = [texts.lengths for texts in own], 0
-        _, _, self.blank, self.cut, self.words, self.unknown = own[0]
-        if self.text_rows:
-            (first, second), (rows, others) = own, self.text_rows[:2]
-            self.lengths = [first.lengths[rows], second.lengths[others]]
-            self._longer = int(self.lengths[1].sum() > self.lengths[0].sum())
-            self.blank = first.blank[rows] & second.blank[others]
-            self.cut = first.cut[rows] | second.cut[others]
-            self.words = first.words[rows] + second.words[others]
-            self.unknown = first.unknown[rows] + second.unknown[others]
+            self._describe_rows(_encode(self.streams[0], columns[0]))
+
+    def _describe_rows(self, texts: Encoded) -> None:
+        """Take the facts about each row from the one sequence of ids that it has."""
+        self.encoded, self.lengths = [texts], [texts.lengths]
+        self.blank, self.cut, self.unreadable = texts.blank, texts.cut, texts.unreadable
+        self.words, self.unknown = texts.words, texts.unknown
+
+    def _encode_joined(self, encoder: SubwordEncoder, columns: Sequence[pa.Array]) -> None:
+        """Encode a row's one or two texts as a single sequence."""
+        if len(columns) == 2:
+            sides = [distinct(column) for column in columns]
+        else:
+            sides = [Distinct(columns[0], np.arange(len(columns[0])))]
+        joined, types = encoder.encode_joined(sides, self.streams[0].max_length)
+        self._describe_rows(joined)
+        if encoder.has_types:
+            self.types = joined._replace(ids=types)
+
+    def _encode_pairs(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
+        """Encode the distinct texts of each side, and combine their facts for each row."""
+        sides = [distinct(column) for column in columns]
+        self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
+        self.encoded = [_encode(stream, sides[stream.columns[0]].texts) for stream in self.streams]
+        if tokenizer.overlap:
+            self.features = _compared(tokenizer.overlap, sides)
+        # Each column's own stream comes before any further ones.
+        first, second = self.encoded[:2]
+        first_rows, second_rows = self.text_rows[:2]
+        self.lengths = [first.lengths[first_rows], second.lengths[second_rows]]
+        self._longer = int(self.lengths[1].sum() > self.lengths[0].sum())
+        self.blank = first.blank[first_rows] & second.blank[second_rows]
+        self.cut = first.cut[first_rows] | second.cut[second_rows]
+        self.unreadable = first.unreadable[first_rows] | second.unreadable[second_rows]
+        self.words = first.words[first_rows] + second.words[second_rows]
+        self.unknown = first.unknown[first_rows] + second.unknown[second_rows]
 
     def __len__(self) -> int:
         return len(self.blank)
@@ -138,18 +164,28 @@ def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
     return found
 
 
-def pair_groups(sides: list[Distinct], size: int) -> Iterator[Array]:
+def divide(columns: Sequence[pa.Array], size: int, deduplicate: bool) -> Parts:
+    """Divide rows into parts of about `size` bytes. The texts of pairs are always deduplicated."""
+    if len(columns) == 2:
+        return _divide_pairs([distinct(column) for column in columns], size)
+    texts, places = distinct(columns[0]) if deduplicate else (columns[0], None)
+    return Parts([[part] for part in slices(texts, size)], places)
+
+
+def _divide_pairs(sides: list[Distinct], size: int) -> Parts:
     """Group rows by their longer side, charging for each of its texts once."""
     sizes = [text_sizes(side.texts)[side.rows] for side in sides]
     longer = int(sizes[1].sum() > sizes[0].sum())
     order = sides[longer].rows.argsort(kind="stable")
-    first = np.diff(sides[longer].rows[order], prepend=-1) != 0
-    costs = sizes[longer][order] * first + sizes[1 - longer][order] + ROW_BYTES
-    for start, stop in even_runs(costs, size):
-        yield order[start:stop]
+    is_first_use = np.diff(sides[longer].rows[order], prepend=-1) != 0
+    costs = np.where(is_first_use, sizes[longer][order], 0) + sizes[1 - longer][order] + ROW_BYTES
+    groups = [order[start:stop] for start, stop in even_runs(costs, size)]
+    places = np.empty(len(order), np.int64)
+    places[order] = np.arange(len(order))
+    return Parts([[_taken(side, rows) for side in sides] for rows in groups], places)
 
 
-def taken(side: Distinct, rows: Array) -> pa.Array:
+def _taken(side: Distinct, rows: Array) -> pa.Array:
     """Return some rows of a side, without repeating their texts."""
     return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)
 
@@ -159,11 +195,9 @@ def _encode(stream: Stream, texts: pa.Array) -> Encoded:
     return Encoded.join([stream.encoder.encode(part, stream.max_length) for part in parts])
 
 
-def _compared(tokenizer: Tokenizer, sides: list[Distinct]) -> Array:
-    assert tokenizer.overlap
+def _compared(overlap: Overlap, sides: list[Distinct]) -> Array:
     if sum(side.texts.nbytes for side in sides) <= SLICE_BYTES:
-        return tokenizer.overlap.features(sides)
-    features = np.empty((len(sides[0].rows), FEATURES), np.float32)
-    for rows in pair_groups(sides, SLICE_BYTES):
-        features[rows] = tokenizer.overlap.features([distinct(taken(side, rows)) for side in sides])
-    return features
+        return overlap.features(sides)
+    parts = _divide_pairs(sides, SLICE_BYTES)
+    features = [overlap.features([distinct(side) for side in part]) for part in parts.columns]
+    return np.concatenate(features)[parts.places]

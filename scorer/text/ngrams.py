@@ -14,18 +14,30 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, byte_ranges, from_strings, spanned
 from scorer.compute.kernels import BLOCK, inlined, kernel
-from scorer.compute.packing import pack, unpack, unpack_words
-from scorer.text.characters import Characters
+from scorer.compute.packing import pack, unpack_keys, unpack_words
+from scorer.errors import require
+from scorer.text.characters import MAX_GROWTH, Characters
 from scorer.text.encoded import Encoded
-from scorer.text.folding import MAX_BYTES, MAX_GROWTH
+from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index, find_ids
+from scorer.text.language import Language, mark_unreadable
 from scorer.text.tokens import Tokens, marked, scramble, split, token_start, tokenize
 
 EDGE = np.uint64(0xD6E8FEB86659FD93)
 PHRASE_FACTOR = np.uint64(0xFF51AFD7ED558CCD)
 PIECE_FACTOR = np.uint64(0xC4CEB9FE1A85EC53)
-BLOCK_CHARACTERS = 2**16  # texts are encoded so many at a time, within the cache
-MAX_WORD = 40  # a longer token is a link, a code or noise, and gives no pieces
+BLOCK_CHARACTERS = 2**16  # So many characters are encoded at a time, which fit the cache.
+MAX_WORD = 40  # A longer token is a link, a code or noise, and gives no pieces.
+
+
+# The kernel's arguments travel in the groups below. They are plain tuples, because Numba takes
+# several times as long to recognise a named one, and that shows in the time for a single row.
+Texts = tuple[Array, Array, Array]  # The bytes, and where each text starts and stops.
+Folding = tuple[Array, Array, Array]  # `Characters.lookup`, and the characters to delete.
+Vocabulary = tuple[Array, Array]  # The pilots and the slots of the `Index`.
+Limits = tuple[int, int, int, int]  # `max_phrase`, `max_piece`, `lead` and `max_length`.
+Results = tuple[Array, Array, Array]  # The ids, the counts and the flags of `Encoded`.
+Workspace = tuple[Array, Array, Array, Array, Array]  # See `_workspace`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +51,7 @@ class NgramEncoder:
     max_phrase: int  # in tokens
     max_piece: int  # in characters
     lead: int = 0  # if not 0, only so many tokens are read, and they give no pieces
+    language: Language | None = None  # With one, texts outside it are marked as unreadable.
     slice_bytes: ClassVar[int] = 2**22  # the index then stays in the cache for long
 
     @property
@@ -51,38 +64,43 @@ class NgramEncoder:
 
     @cached_property
     def index(self) -> Index:
-        return Index(np.concatenate([self.word_tokens.keys, self.phrases, self.pieces]))
+        keys = self.word_tokens.keys
+        require(len(keys) == len(self.words), "an entry of words is not one token")
+        return Index(np.concatenate([keys, self.phrases, self.pieces]))
 
     def encode(self, texts: pa.Array, max_length: int) -> Encoded:
         """Give each text's distinct ids: words, then pieces, then phrases."""
-        (data, starts, stops), rows = byte_ranges(texts), len(texts)
-        size = spanned(starts, stops) + rows + 64
-        ids, seen = np.empty(2 * size, np.int32), np.zeros(self.size, np.uint8)
-        counts, flags = np.zeros((3, rows + 1), np.int64), np.empty((2, rows), np.bool_)
+        ranges, rows = byte_ranges(texts), len(texts)
+        size = spanned(ranges[1], ranges[2]) + rows + 64
+        ids = np.empty(2 * size, np.int32)
+        counts, flags = np.zeros((3, rows + 1), np.int64), np.zeros((3, rows), np.bool_)
+        limits = self.max_phrase, 1 if self.lead else self.max_piece, self.lead, max_length
+        folding, vocabulary = self._tables
         done, room = 0, min(size, BLOCK_CHARACTERS)
         while True:
-            most = room * (self.max_phrase + 2 * self.max_piece)  # keys that a block can have
-            done = _encode(
-                data, starts, stops, *self._tables, max_length, done, seen, ids, counts, flags,
-                np.empty((2, room), np.uint32),
-                np.empty((5, room), np.int64),
-                np.empty(most + 2 * BLOCK, np.uint64),
-                np.empty(most, np.int32),
-            )  # fmt: skip
+            most_keys = room * (self.max_phrase + 2 * self.max_piece)
+            workspace = _workspace(room, most_keys, self.size)
+            results = ids, counts, flags
+            done = _encode(ranges, folding, vocabulary, limits, results, workspace, done)
             found = ids[: counts[0, done]]
             if done == rows:
-                return Encoded(found, counts[0], flags[0], flags[1], counts[1, :-1], counts[2, :-1])
+                break
             room = min(4 * room, MAX_GROWTH * MAX_BYTES + 64)
-            ids = np.empty(2 * len(found) + 4 * most + 1, np.int32)
+            ids = np.empty(2 * len(found) + 4 * most_keys + 1, np.int32)
             ids[: len(found)] = found
+        offsets, words, unknown = counts[0], counts[1, :-1], counts[2, :-1]
+        blank, cut, unreadable = flags[0], flags[1], flags[2]
+        if self.language:
+            evidence = self.language.evidence
+            mark_unreadable(evidence, *ranges, found, offsets, words, unknown, unreadable)
+        return Encoded(found, offsets, blank, cut, words, unknown, unreadable)
 
     @cached_property
-    def _tables(self) -> tuple[Array, Array, Array, Array, Array, int, int, int]:
-        settings = self.max_phrase, 1 if self.lead else self.max_piece, self.lead
-        return *self.characters.lookup, marked(""), self.index.pilots, self.index.slots, *settings
+    def _tables(self) -> tuple[Folding, Vocabulary]:
+        return (*self.characters.lookup, marked("")), (self.index.pilots, self.index.slots)
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        stored: dict[str, Any] = {
             "type": "ngrams",
             "max_phrase": self.max_phrase,
             "max_piece": self.max_piece,
@@ -92,17 +110,22 @@ class NgramEncoder:
             "pieces": pack(self.pieces, "<u8"),
             "characters": self.characters.to_json(),
         }
+        if self.language:
+            stored["language"] = self.language.to_json()
+        return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        words, language = unpack_words(stored["words"]), stored.get("language")
         return cls(
             Characters.from_json(stored["characters"]),
-            unpack_words(stored["words"]),
-            unpack(stored["phrases"], "<u8"),
-            unpack(stored["pieces"], "<u8"),
+            words,
+            unpack_keys(stored["phrases"]),
+            unpack_keys(stored["pieces"]),
             stored["max_phrase"],
             stored["max_piece"],
             stored["lead"],
+            Language.from_json(language, len(words)) if language else None,
         )
 
 
@@ -123,35 +146,34 @@ def piece_keys(tokens: Tokens, chosen: Array, longest: int) -> tuple[Array, Arra
     return keys[: offsets[-1]], offsets
 
 
+def _workspace(room: int, most_keys: int, vocabulary_size: int) -> Workspace:
+    """Allocate the working memory for a block of `room` characters."""
+    seen = np.zeros(vocabulary_size, np.uint8)
+    characters, places = np.empty((2, room), np.uint32), np.empty((5, room), np.int64)
+    keys, found = np.empty(most_keys + 2 * BLOCK, np.uint64), np.empty(most_keys, np.int32)
+    return seen, characters, places, keys, found
+
+
 @kernel
 def _encode(
-    data: Array,
-    starts: Array,
-    stops: Array,
-    entries: Array,
-    expansions: Array,
-    deleted: Array,
-    pilots: Array,
-    slots: Array,
-    max_phrase: int,
-    max_piece: int,
-    lead: int,
-    max_length: int,
+    texts: Texts,
+    folding: Folding,
+    vocabulary: Vocabulary,
+    limits: Limits,
+    results: Results,
+    workspace: Workspace,
     done: int,
-    seen: Array,
-    ids: Array,
-    counts: Array,
-    flags: Array,
-    characters: Array,
-    places: Array,
-    keys: Array,
-    found: Array,
 ) -> int:
     """Encode block after block from the row `done`, and return the row at which room ran out.
 
     `counts` gets the offsets, words and unknown words of `Encoded`, and `flags` its blank and cut.
-    The arguments after those are working memory.
     """
+    data, starts, stops = texts
+    entries, expansions, deleted = folding
+    pilots, slots = vocabulary
+    max_phrase, max_piece, lead, max_length = limits
+    ids, counts, flags = results
+    seen, characters, places, keys, found = workspace
     folded, ends, scratch = characters[0], characters[1], keys[-BLOCK:]
     runs, unknown, piece_bounds = places[:3], places[3], places[4]
     words, pieces, phrases = runs[0], runs[1], runs[2]  # each text's first key of each kind
@@ -217,7 +239,8 @@ def _merge_distinct(
         if seen[0] == 255:
             for entry in range(len(seen)):
                 seen[entry] = 0
-        seen[0] = stamp = seen[0] + 1
+        stamp = seen[0] + 1  # An id that bears this stamp has been met in this text.
+        seen[0] = stamp
         for run in range(len(bounds)):
             for at in range(bounds[run, row], bounds[run, row + 1]):
                 ids[np.uintp(used)] = entry = found[np.uintp(at)]

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import kernel
-from scorer.compute.packing import pack, unpack
+from scorer.compute.packing import pack, unpack, unpack_keys
+from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.index import Index
 from scorer.text.ngrams import PHRASE_FACTOR, PIECE_FACTOR
@@ -100,7 +101,11 @@ class Overlap:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         characters = Characters.from_json(stored["characters"])
-        return cls(characters, unpack(stored["keys"], "<u8"), unpack(stored["rarity"], "<f4"))
+        keys = unpack_keys(stored["keys"])
+        rarity = unpack(stored["rarity"], "<f4", len(keys) + 1)
+        require(len(rarity) == len(keys) + 1, "overlap.rarity does not match overlap.keys")
+        require(np.isfinite(rarity).all(), "overlap.rarity is not finite")
+        return cls(characters, keys, rarity)
 
 
 @kernel
@@ -133,7 +138,8 @@ def _collect(
                 slot = slot + np.uint64(1) & mask
             if not slots[slot]:
                 different[count], places[count] = keys[at], -1
-                slots[slot] = count = count + 1
+                count += 1
+                slots[slot] = count
             code = slots[slot] - 1
             if places[code] < offsets[text]:
                 places[code], ids[used] = used, code

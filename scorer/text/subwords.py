@@ -17,6 +17,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, offsets_of
 from scorer.compute.kernels import kernel
 from scorer.compute.slicing import slices
+from scorer.errors import first_sentence, require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.folding import decoded
@@ -40,7 +41,10 @@ class SubwordEncoder:
     def _split(self) -> Any:
         from tokenizers import Tokenizer
 
-        library: Any = Tokenizer.from_str(self.definition)
+        try:
+            library: Any = Tokenizer.from_str(self.definition)
+        except Exception as error:  # The library raises no narrower class.
+            raise ValueError(f"definition is no tokenizer: {first_sentence(error)}") from error
         # Version 1 is many times faster, but `transformers` cannot be installed beside it.
         is_new = hasattr(library, "compile")
         return library.compile().encode_batch if is_new else library.encode_batch_fast
@@ -70,13 +74,16 @@ class SubwordEncoder:
         template = np.array(self.templates[len(sides) - 1])
         marks, lengths = len(template) - len(sides), texts.lengths[rows]
         kept = _longest_first(lengths, max_length - marks)
-        starts = texts.offsets[rows] + (lengths - kept) * self.keep_end
+        starts = texts.offsets[rows]
+        if self.keep_end:
+            starts += lengths - kept
         offsets = offsets_of(kept.sum(0) + marks)
         ids, types = np.empty((2, offsets[-1]), np.int32)
         _fill(template, texts.ids, starts, kept, ids, types)
         cut = (texts.cut[rows] | (kept < lengths)).any(0)
         counts = texts.words[rows].sum(0), texts.unknown[rows].sum(0)
-        return Encoded(ids, offsets, texts.blank[rows].all(0), cut, *counts), types
+        blank, unreadable = texts.blank[rows].all(0), texts.unreadable[rows].all(0)
+        return Encoded(ids, offsets, blank, cut, *counts, unreadable), types
 
     def _whole(self, texts: pa.Array) -> Encoded:
         found = self._split(decoded(texts, self.keep_end), add_special_tokens=False)
@@ -84,7 +91,8 @@ class SubwordEncoder:
         ids = np.fromiter(chain.from_iterable(text.ids for text in found), np.int32, offsets[-1])
         unknown = np.diff(ranks((ids == self.unknown_id).nonzero()[0], offsets))
         words = split(texts, self.characters, keep_end=self.keep_end)
-        return Encoded(ids, offsets, words.blank, words.cut, np.diff(words.offsets), unknown)
+        counts, unreadable = np.diff(words.offsets), np.zeros(len(texts), bool)
+        return Encoded(ids, offsets, words.blank, words.cut, counts, unknown, unreadable)
 
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -94,6 +102,11 @@ class SubwordEncoder:
     def from_json(cls, stored: dict[str, Any]) -> Self:
         values = {item.name: stored[item.name] for item in fields(cls)}
         values["characters"] = Characters.from_json(stored["characters"])
+        for template, slots in zip(values["templates"], ([FIRST], [SECOND, FIRST]), strict=True):
+            ids = sorted(entry for entry, _ in template)
+            found = [entry for entry in ids if entry < 0]
+            require(found == slots, "templates must have one place for each text")
+            require(ids[-1] < values["size"], "templates has an id outside the vocabulary")
         return cls(**values)
 
 

@@ -12,12 +12,13 @@ from scorer.text.characters import (
     CODE_POINTS,
     KIND_SHIFT,
     MARK,
+    MAX_GROWTH,
     POINT_MASK,
     SPACE,
     SYMBOL,
     Characters,
 )
-from scorer.text.folding import MAX_BYTES, MAX_GROWTH, fold_texts
+from scorer.text.folding import MAX_BYTES, fold_texts
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # a letter between letters, and otherwise a symbol

@@ -10,6 +10,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.compute.packing import pack, unpack, unpack_words
+from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.index import Index
@@ -83,6 +84,7 @@ class WordEncoder:
     @cached_property
     def _index(self) -> tuple[Index, Array]:
         keys = split(from_strings(self.forms), self.characters).keys
+        require(len(keys) <= len(self.forms), "an entry of forms is more than one token")
         return Index(keys), np.append(self.size - 1, self.form_ids).astype(np.int32)
 
     @cached_property
@@ -95,7 +97,8 @@ class WordEncoder:
         tokens, bounds, cut = rules.tokens(texts, self.characters)
         found, rows = self._ids(tokens), len(texts)
         ids, counts = np.empty(len(found) + rows + 1, np.int32), np.zeros((3, rows + 1), np.int64)
-        seen, blank = np.zeros(self.size * rules.distinct, np.int32), np.empty(rows, np.bool_)
+        seen = np.zeros(self.size if rules.distinct else 0, np.int32)
+        blank = np.empty(rows, np.bool_)
         window = rules.windows.length if rules.windows else len(found)
         settings = self.size - 1, rules.keep_unknown, window, max_length, rules.keep_end
         if _select(
@@ -104,7 +107,9 @@ class WordEncoder:
             # The rules may have removed all that there was.
             emptied = texts.take(to_arrow(blank.nonzero()[0]))
             blank[blank] = split(emptied, self.characters, keep_end=rules.keep_end).blank
-        return Encoded(ids[: counts[0, -1]], counts[0], blank, cut, counts[1, :-1], counts[2, :-1])
+        offsets, words, unknown = counts[0], counts[1, :-1], counts[2, :-1]
+        unreadable = np.zeros(rows, bool)
+        return Encoded(ids[: offsets[-1]], offsets, blank, cut, words, unknown, unreadable)
 
     def _ids(self, tokens: Tokens) -> Array:
         index, form_ids = self._index
@@ -112,7 +117,9 @@ class WordEncoder:
         ids: Array = form_ids.take(forms)
         if self.rules.stem or self.rules.letters_only:
             new = (forms == 0).nonzero()[0]
-            keys, first, places = np.unique(tokens.keys[new], True, True)
+            keys, first, places = np.unique(
+                tokens.keys[new], return_index=True, return_inverse=True
+            )
             pairs = zip(keys.tolist(), new[first].tolist(), strict=True)
             ids[new] = np.array([self._resolve(key, tokens, at) for key, at in pairs], int)[places]
         return ids
@@ -138,13 +145,14 @@ class WordEncoder:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         windows = stored["rules"]["windows"]
-        return cls(
-            Characters.from_json(stored["characters"]),
-            Rules(**stored["rules"] | {"windows": windows and Windows(**windows)}),
-            unpack_words(stored["words"]),
-            unpack_words(stored["forms"]),
-            unpack(stored["form_ids"], "<i4"),
-        )
+        rules = Rules(**stored["rules"] | {"windows": Windows(**windows) if windows else None})
+        words, forms = unpack_words(stored["words"]), unpack_words(stored["forms"])
+        form_ids = unpack(stored["form_ids"], "<i4", len(forms))
+        encoder = cls(Characters.from_json(stored["characters"]), rules, words, forms, form_ids)
+        require(len(form_ids) == len(forms), "form_ids does not match forms")
+        in_range = (form_ids >= 0) & (form_ids < encoder.size)
+        require(in_range.all(), "form_ids has an id outside the vocabulary")
+        return encoder
 
 
 @kernel
@@ -188,8 +196,9 @@ def _select(
                 used += seen[np.uintp(entry)] <= row
                 seen[np.uintp(entry)] = row + 1
         if used > start + max_length:
-            for at in range(max_length * keep_end):
-                ids[start + at] = ids[used - max_length + at]
+            if keep_end:
+                for at in range(max_length):
+                    ids[start + at] = ids[used - max_length + at]
             used, cut[row] = start + max_length, True
         ids[used] = 0
         counts[0, row + 1], counts[1, row], counts[2, row] = max(used, start + 1), words, strangers

@@ -1,8 +1,10 @@
 import time
 from itertools import count
+from threading import Thread
 
 import pytest
 
+from scorer.compute import parallel
 from scorer.compute.parallel import ordered_map
 
 
@@ -25,3 +27,29 @@ def test_no_failure_passes_for_the_end(threads):
         list(ordered_map(abs, (1 / n for n in (1, 0, 1)), threads))
     with pytest.raises(RuntimeError):
         list(ordered_map(next, [iter([1]), iter([]), iter([1])], threads))
+
+
+def test_no_thread_is_left_waiting_when_an_earlier_task_is_cancelled(monkeypatch):
+    threads = []
+
+    class LosingPool:
+        """Drops the second task, as a shutdown can while a worker is taking the third."""
+
+        def __init__(self, workers):
+            self.submitted = count()
+
+        def submit(self, task, *arguments):
+            if next(self.submitted) != 1:
+                threads.append(Thread(target=task, args=arguments, daemon=True))
+                threads[-1].start()
+
+        def shutdown(self, **options):
+            pass
+
+    monkeypatch.setattr(parallel, "ThreadPoolExecutor", LosingPool)
+    results = ordered_map(abs, count(), 2)
+    assert next(results) == 0
+    results.close()
+    for thread in threads:
+        thread.join(5)
+    assert not any(thread.is_alive() for thread in threads)

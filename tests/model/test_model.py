@@ -23,8 +23,8 @@ def test_built_in_model_tells_praise_from_blame_and_gives_blanks_no_prediction(s
     rows = sentiment.score(TEXTS, probabilities=True).to_pylist()
     assert [row["prediction"] for row in rows[:4]] == ["pos", None, "neg", None]
     assert rows[0]["confidence"] == rows[0]["prob_pos"] > 0.9
-    assert rows[4]["prob_pos"] + rows[4]["prob_neg"] == pytest.approx(1)
-    assert set(rows[1].values()) == {None}
+    assert rows[2]["prob_pos"] + rows[2]["prob_neg"] == pytest.approx(1)
+    assert set(rows[1].values()) == set(rows[4].values()) == {None}
     assert len(sentiment.file.content) <= 8_000_000
 
 
@@ -43,12 +43,56 @@ def test_built_in_model_tells_praise_from_blame_and_gives_blanks_no_prediction(s
         lambda texts: pa.chunked_array([texts[:2], texts[2:]]),
         lambda texts: pa.table({"id": range(5), "body": texts}),
         lambda texts: pa.record_batch({"text": texts, "other": texts[::-1]}),
-        lambda texts: pd.DataFrame({"n": range(5), "body": texts}, index=list("edcba")),
+        lambda texts: pd.DataFrame({"n": range(5), "body": texts}),
         lambda texts: pl.DataFrame({"text": texts}),
     ],
 )
 def test_every_container_gives_the_same_table(sentiment, wrap):
     assert sentiment.score(wrap(TEXTS)) == sentiment.score(TEXTS)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(3, name="row"),
+        pd.RangeIndex(10, 4, -2),
+        pd.Index([7, 9, 11], name="id"),
+        pd.Index([1, 2, 4]),
+        pd.Index([5, 5, 5]),
+        pd.Index(["c", None, "a"], name="prediction"),
+        pd.Index([0.5, 1.5, 0.5], name=0),
+        pd.CategoricalIndex(["x", "y", "x"]),
+        pd.MultiIndex.from_tuples([("a", 2), ("a", 1), ("b", 1)], names=["shop", None]),
+        pd.date_range("2024-03-30", periods=3, tz="Europe/Paris", name="day"),
+        pd.period_range("2024-01", periods=3, freq="M"),
+        pd.interval_range(0, 3),
+    ],
+)
+def test_results_keep_the_index_of_pandas_data(sentiment, index):
+    frame = pd.DataFrame({"text": [TEXTS[0], TEXTS[2], TEXTS[0]]}, index=index)
+    for data in (frame, frame.text, frame[1:2], frame[:0]):
+        results = sentiment.score(data).to_pandas()
+        assert list(results) == ["prediction", "confidence"]
+        assert results.index.equals(data.index) and results.index.names == data.index.names
+    assigned = frame.assign(label=sentiment.score(frame).to_pandas().prediction)
+    assert assigned.label.tolist() == ["pos", "neg", "pos"]
+
+
+def test_an_evenly_spaced_index_adds_no_column(sentiment):
+    series = pd.Series(TEXTS).iloc[[0, 2, 4]]
+    assert sentiment.score(series) == sentiment.score(TEXTS[::2])
+
+
+def test_an_index_that_arrow_cannot_keep_is_refused(sentiment):
+    with pytest.raises(scorer.ScoreError, match="reset_index"):
+        sentiment.score(pd.Series(TEXTS[:2], index=[1, "a"]))
+
+
+@pytest.mark.parametrize("odd", [{"body": "good"}, {}, {1: object()}, ["good"], [1, "a"], {"a"}])
+def test_a_dict_or_a_list_is_not_a_text(sentiment, odd):
+    for texts in ([odd], ["good", odd], [None, odd], pd.Series(["good", odd])):
+        with pytest.raises(scorer.ScoreError, match=r"as (a )?str"):
+            sentiment.score(texts)
 
 
 def test_odd_values(sentiment):

@@ -3,11 +3,14 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from scorer.text.characters import current_characters
 from scorer.text.overlap import LEADS, Overlap
+
+pytestmark = pytest.mark.kernels
 
 WORDS = st.lists(st.sampled_from(["a", "b", "walked", "walker", "c", "d"]), max_size=30)
 WEIGHT = 2.0

@@ -16,6 +16,8 @@ from scorer.text.index import Index
 from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
 from scorer.text.tokens import split
 
+pytestmark = pytest.mark.kernels
+
 TRICKY = "aAb'’ \u00a0\n\u0301\u0323\u0345ßİﷺ酒がｶﾞ한👍🏽\u200d\ufe0f.ก้-1"
 TEXTS = st.lists(st.one_of(st.none(), st.text(max_size=25), st.text(TRICKY, max_size=25)))
 

@@ -13,6 +13,8 @@ from scorer.text.words import WordEncoder
 from scorer.train.data.vocabulary import build_words
 from scorer.train.recipes.recipe import make_recipe
 
+pytestmark = pytest.mark.kernels
+
 TRAINING = "The dogs ran. It isn't well-known, running in 1999 is fun! See http://x.org/a now."
 
 

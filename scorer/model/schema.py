@@ -1,0 +1,187 @@
+"""The types and ranges that a stored manifest must have. Keys that are not named here are free."""
+
+import sys
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+MAX_CLASSES = 2**15 - 1  # A row's class is an int16.
+MAX_STREAMS = 64
+OPTIONAL_PARTS = ("agreement", "architecture", "training", "validation", "probes")
+
+Count = Annotated[int, Meta(ge=0, lt=2**62)]
+Positive = Annotated[int, Meta(ge=1, lt=2**62)]
+Id = Annotated[int, Meta(ge=0, lt=2**31)]
+Size = Annotated[int, Meta(ge=1, le=2**24)]
+RunLength = Annotated[int, Meta(ge=1, le=8)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
+Template = list[tuple[Annotated[int, Meta(ge=-2, lt=2**31)], Id]]
+
+
+class Labels(Struct):
+    values: Annotated[list[str | int | float | bool], Meta(min_length=1, max_length=MAX_CLASSES)]
+    type: str
+    aliases: dict[str, Count] = {}
+
+
+class Characters(Struct):
+    run_starts: str
+    run_traits: str
+    folded: str
+    fold_lengths: str
+    fold_points: str
+
+
+class Language(Struct):
+    evidence: str
+
+
+class Ngrams(Struct, tag="ngrams"):
+    characters: Characters
+    max_phrase: RunLength
+    max_piece: RunLength
+    lead: Count
+    words: str
+    phrases: str
+    pieces: str
+    language: Language | None = None
+
+
+class Windows(Struct):
+    count: Positive
+    length: Positive
+    abbreviations: list[str]
+    collocations: list[tuple[str, str]]
+    starters: list[str]
+    orthography: dict[str, int]
+
+
+class Rules(Struct):
+    remove_urls: bool
+    deleted: str
+    dropped: str
+    letters_only: bool
+    stem: bool
+    keep_unknown: bool
+    keep_end: bool
+    distinct: bool
+    windows: Windows | None
+
+
+class Words(Struct, tag="words"):
+    characters: Characters
+    rules: Rules
+    words: str
+    forms: str
+    form_ids: str
+
+
+class Subwords(Struct, tag="subwords"):
+    characters: Characters
+    definition: str
+    size: Size
+    unknown_id: Id | None
+    templates: tuple[Template, Template]
+    keep_end: bool
+
+
+class Stream(Struct):
+    columns: Annotated[list[Count], Meta(min_length=1)]
+    encoder: Ngrams | Words | Subwords
+    max_length: Size
+    pad_id: Id = 0
+
+
+class Overlap(Struct):
+    characters: Characters
+    keys: str
+    rarity: str
+
+
+class Tokenizer(Struct):
+    streams: Annotated[list[Stream], Meta(min_length=1, max_length=MAX_STREAMS)]
+    overlap: Overlap | None
+
+
+class Recipe(Struct):
+    model: str
+    ensemble: Annotated[int, Meta(ge=1, le=100)]
+
+
+class Architecture(Struct):
+    vocabulary: Size
+    positions: Size
+    types: Id
+    width: Annotated[int, Meta(ge=1, le=2**15)]
+    inner: Annotated[int, Meta(ge=1, le=2**17)]
+    heads: Size
+    layers: Annotated[int, Meta(ge=0, le=1000)]
+    epsilon: Amount
+    activation: str
+    head_activation: str | None
+    skipped_id: Id | None
+
+
+class Epoch(Struct):
+    training_loss: float
+    validation_loss: float
+    validation_accuracy: float
+
+
+class Training(Struct):
+    rows: Count
+    class_rows: list[Count]
+    mean_words: Annotated[float, Meta(ge=0, le=2**24)]
+    unknown_word_rate: Amount
+    best_epoch: Count
+    history: Annotated[list[Epoch], Meta(min_length=1)]
+
+
+class Agreement(Struct):
+    rows: Count
+    generated: bool
+    same_label: Share
+    mean_difference: Share
+    max_difference: Share
+
+
+class Probes(Struct):
+    texts: Annotated[list[Annotated[list[str], Meta(min_length=1)]], Meta(min_length=1)]
+    inputs: dict[str, list[float | list[float]]]
+    probabilities: list[list[float]]
+
+
+class Manifest(Struct):
+    format_version: Positive
+    labels: Labels
+    columns: Annotated[list[str], Meta(min_length=1, max_length=2)]
+    label_column: str
+    tokenizer: Tokenizer
+    batch_ids: Size
+    prefers_gpu: bool
+    recipe: Recipe
+    any_column: bool = False
+    embeddings: list[str] = []
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
+    agreement: Agreement | None = None
+    architecture: Architecture | None = None
+    training: Training | None = None
+    validation: dict[str, float | None] | None = None
+    probes: Probes | None = None
+
+
+def check_types(stored: Any) -> None:
+    """Raise a ValueError that names the first field with a wrong type or range."""
+    if not isinstance(stored, dict):
+        raise ValueError("it is not a JSON object")
+    for name in OPTIONAL_PARTS:
+        if not isinstance(stored.get(name, {}), dict):
+            raise ValueError(f"{name} is not an object")
+    # An empty object stands for a part that this model does not have.
+    present = stored | {name: stored.get(name) or None for name in OPTIONAL_PARTS}
+    try:
+        msgspec.convert(present, Manifest)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("`", "").replace("$.", "")) from error
