@@ -19,7 +19,7 @@ def open_reader(
         raise ScoreError(f"There is no file {path}; check the name.")
     match parse_name(path.name).format:
         case "parquet":
-            from scorer.tables.parquet.encoding import ParquetReader
+            from scorer.tables.parquet.reader import ParquetReader
 
             return ParquetReader(path, reading, expected)
         case "csv":
@@ -39,10 +39,10 @@ def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
         file = Compressing(file, layout.output.compression)  # type: ignore[assignment]
     match layout.output.format:
         case "parquet":
-            from scorer.tables.parquet.encoding import ParquetWriter
-            from scorer.tables.parquet.splice import SpliceWriter, can_splice
+            from scorer.tables.parquet.copying import CopyingWriter, can_copy
+            from scorer.tables.parquet.writer import ParquetWriter
 
-            return (SpliceWriter if can_splice(layout) else ParquetWriter)(file, layout)
+            return (CopyingWriter if can_copy(layout) else ParquetWriter)(file, layout)
         case "csv":
             from scorer.tables.csv.writer import CsvWriter
 

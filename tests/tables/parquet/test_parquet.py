@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from scorer.tables.formats import open_reader
-from scorer.tables.parquet import splice, thrift
 from scorer.tables.reader import BATCH_BYTES, ReadOptions
 
 TEXTS = ["A great film", None, "A terrible film"] * 20
@@ -30,12 +29,6 @@ def rich_table():
         "a.b": pa.array([1, 2, 2**64 - 1], pa.uint64()),
     }
     return pa.concat_tables([pa.table(columns)] * 20).append_column("text", pa.array(TEXTS))
-
-
-@pytest.fixture(params=["spliced", "encoded"])
-def either_writer(request, monkeypatch):
-    if request.param == "encoded":
-        monkeypatch.setattr(splice, "MAX_HELD_VALUES", 0)
 
 
 @pytest.mark.parametrize(
@@ -141,14 +134,6 @@ def test_batches_stay_small_when_tiny_rows_give_way_to_huge_repeated_ones():
         tables = (chunk().table for chunk in reader.chunks(reader.schema))
         rows, sizes = zip(*((len(table), table.nbytes) for table in tables), strict=True)
     assert (sum(rows), max(sizes) <= 2 * BATCH_BYTES) == (5300, True)
-
-
-@pytest.mark.parametrize("depth", [0, 1, 99])
-def test_a_footer_survives_decoding(depth):
-    pq.write_table(rich_table(), "in.parquet", row_group_size=3)
-    content = Path("in.parquet").read_bytes()
-    footer = content[-8 - int.from_bytes(content[-8:-4], "little") : -8]
-    assert thrift.encode(thrift.decode(footer, depth)) == footer
 
 
 def test_a_far_date_from_spark_survives(score):

@@ -1,0 +1,229 @@
+"""Read Parquet in batches of a bounded size."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scorer.compute.arrays import codes_of
+from scorer.compute.slicing import even_runs, text_sizes
+from scorer.errors import ScoreError, listing
+from scorer.storage.places import Place
+from scorer.tables.columns import as_text, is_string
+from scorer.tables.parquet import int96, sizing
+from scorer.tables.parquet.footer import Damaged, Encrypted, Footer, RowGroup, leaves_of
+from scorer.tables.parquet.runs import RunDecoder
+from scorer.tables.parquet.sizing import ChunkPages, RowLimit
+from scorer.tables.parquet.thrift import ThriftError
+from scorer.tables.reader import BATCH_BYTES, Batch, Chunk, Reader, ReadOptions
+
+FIRST_BATCH_ROWS = 8
+
+
+class ParquetReader(Reader):
+    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
+        super().__init__(path, reading, expected)
+        with self.explained():
+            self.footer = Footer(self.file)
+            self._check_self_contained()
+            unit, self._too_precise = int96.choose_unit(self.file, self.footer)
+            self._settings = {
+                "coerce_int96_timestamp_unit": unit,
+                "page_checksum_verification": True,
+                "pre_buffer": False,  # With it, memory grows with the file.
+            }
+            self._parquet = pq.ParquetFile(self.file, buffer_size=2**20, **self._settings)
+            self._schema = self._parquet.schema_arrow
+            self.names = self._schema.names
+            if len(self.names) != len(self.footer.columns):
+                raise Damaged("its schema has stray columns")
+        self._fitting_rows = FIRST_BATCH_ROWS
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+        """No batch spans two row groups."""
+        names = set(wanted.names)
+        positions = [at for at, name in enumerate(self.names) if name in names]
+        self._check_precision(positions)
+        self._fitting_rows = FIRST_BATCH_ROWS
+        schema = pa.schema([self._schema.field(at) for at in positions])
+        columns = [self.footer.columns[at] for at in positions]
+        leaves = leaves_of(columns)
+        flat_leaves = set(leaves_of([column for column in columns if column.is_flat]))
+        done = 0
+        with self.explained():
+            decoders = self._run_decoders(positions, size)
+            for number, group in enumerate(self.footer.groups):
+                if not group.rows:
+                    continue
+                pages = self._pages(group, leaves, size)
+                chunks = list(pages.values())
+                cuts = sizing.page_cuts(chunks, size, self.batch_rows) if decoders and pages else []
+                for start, stop in cuts:
+                    done += stop - start
+                    rows, progress = range(start, stop), done / self.footer.rows
+                    yield partial(self._decode_runs, decoders, chunks, rows, schema, progress)
+                if not cuts:
+                    for batch in self._stream(number, leaves, pages, flat_leaves, size):
+                        done += len(batch)
+                        yield partial(self._expand, batch, schema, done / self.footer.rows)
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        """Turn whatever is wrong with the file into one sentence."""
+        try:
+            yield
+        except Encrypted:
+            raise ScoreError(
+                f"{self.path} is encrypted, in whole or in part; score a decrypted copy."
+            ) from None
+        except sizing.PageTooLarge:
+            raise ScoreError(
+                f"{self.path} has a page that expands more than {sizing.MAX_EXPANSION} times and "
+                f"is then over the limit of {sizing.MAX_PAGE_BYTES // 2**20} MiB; "
+                "write the file again with smaller pages or row groups."
+            ) from None
+        except (Damaged, ThriftError, UnicodeError, pa.ArrowException, OSError) as error:
+            cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+            raise ScoreError(
+                f"{self.path} cannot be read as Parquet ({cause}); "
+                "check that it is complete and not damaged."
+            ) from error
+
+    def _check_self_contained(self) -> None:
+        for path in {chunk.file_path for group in self.footer.groups for chunk in group.chunks}:
+            name = path.decode(errors="replace")
+            if name and PurePosixPath(name).name != self.path.name:
+                raise ScoreError(
+                    f"{self.path} only describes rows that are in other files, such as "
+                    f"{listing([name])}; score those files."
+                )
+
+    def _check_precision(self, positions: list[int]) -> None:
+        if lossy := [self.names[at] for at in self._too_precise if at in positions]:
+            raise ScoreError(
+                f"{self.path} has nanoseconds in {listing(lossy)} as well as dates outside the "
+                "years 1677 to 2262, and no Arrow type holds both; leave it out with --keep."
+            )
+
+    def _pages(self, group: RowGroup, leaves: list[int], size: int) -> dict[int, ChunkPages]:
+        """Read the page headers, unless the group is too small for them to matter."""
+        chunks = {leaf: group.chunks[leaf] for leaf in leaves}
+        stored = sum(chunk.raw_size for chunk in chunks.values())
+        # At worst, a chunk is a dictionary of one entry that every value repeats.
+        at_worst = sum(chunk.raw_size * chunk.values for chunk in chunks.values())
+        if stored <= size and at_worst <= sizing.MAX_DECODED:
+            return {}
+        limit = self.footer.start
+        return {leaf: ChunkPages(self.file, chunk, limit) for leaf, chunk in chunks.items()}
+
+    def _run_decoders(self, positions: list[int], size: int) -> list[RunDecoder]:
+        """Return a decoder for each column, or none if the file is better read as a stream."""
+        columns = [self.footer.columns[at] for at in positions]
+        fields = [self._schema.field(at) for at in positions]
+        if (
+            self.footer.start < size // 8
+            or len(columns) * sizing.RUN_OVERHEAD > size
+            or not all(column.is_flat for column in columns)
+            or any(pa.types.is_dictionary(field.type) for field in fields)
+            or not self.footer.allows(columns)
+        ):
+            return []
+        return [
+            RunDecoder(column.elements[0], field, self._settings)
+            for column, field in zip(columns, fields, strict=True)
+        ]
+
+    def _decode_runs(
+        self,
+        decoders: list[RunDecoder],
+        chunks: list[ChunkPages],
+        rows: range,
+        schema: pa.Schema,
+        progress: float,
+    ) -> Batch:
+        """Read, decompress and decode some rows, on a worker's thread."""
+        columns = []
+        with self.explained():
+            for decoder, pages in zip(decoders, chunks, strict=True):
+                run, skipped = pages.run(rows.start, rows.stop)
+                column = decoder.decode(self.file, pages.chunk, pages.dictionary, run)
+                columns.append(column.slice(skipped, len(rows)))
+            return Batch(pa.Table.from_arrays(columns, schema=schema), progress)
+
+    def _stream(
+        self,
+        number: int,
+        leaves: list[int],
+        pages: dict[int, ChunkPages],
+        flat: set[int],
+        size: int,
+    ) -> Iterator[pa.RecordBatch]:
+        """Decode a row group in order, and size each batch by the one before it.
+
+        Long texts that the file holds only in a dictionary stay encoded for now: a small file of
+        repeated cells could otherwise fill the memory in one batch.
+        """
+        group = self.footer.groups[number]
+        coded = {leaf for leaf in pages if leaf in flat and pages[leaf].repeats_long_texts}
+        expanded = [pages[leaf] for leaf in pages if leaf not in coded]
+        limit = RowLimit(expanded, group.rows) if expanded else None
+        stored = sum(group.chunks[leaf].raw_size for leaf in leaves)
+        most = max(1, min(self.batch_rows, 2 * size * group.rows // max(1, stored)))
+        rows = most if stored < size // 8 else min(most, self._fitting_rows)
+        rows = min(rows, limit.at(0)) if limit else rows
+        reader, done = self._arrow_file(coded).reader, 0
+        for batch in reader.iter_batches(rows, [number], leaves, use_threads=False):
+            done += len(batch)
+            if done > group.rows:
+                break
+            yield from _split_by_size(batch, size)
+            plain = [c for c in batch.columns if not pa.types.is_dictionary(c.type)]
+            fitting = len(batch) * size // max(1, sum(column.nbytes for column in plain))
+            self._fitting_rows = max(1, min(fitting, 8 * rows))
+            rows = min(self._fitting_rows, most, limit.at(done) if limit else most)
+            reader.set_batch_size(rows)
+        if done != group.rows:
+            raise Damaged(f"a row group promises {group.rows} rows and holds {done}")
+
+    def _arrow_file(self, coded: set[int]) -> pq.ParquetFile:
+        if not coded:
+            return self._parquet
+        return pq.ParquetFile(
+            self.file,
+            metadata=self._parquet.metadata,
+            read_dictionary=sorted(coded),
+            buffer_size=2**20,
+            **self._settings,
+        )
+
+    def _expand(self, batch: pa.RecordBatch, schema: pa.Schema, progress: float) -> Batch:
+        """Decode the columns that `_stream` left dictionary-encoded."""
+        with self.explained():
+            columns = [
+                column if column.type == field.type else column.dictionary_decode().cast(field.type)
+                for column, field in zip(batch.columns, schema, strict=True)
+            ]
+            return Batch(pa.Table.from_arrays(columns, schema=schema), progress)
+
+
+def _split_by_size(batch: pa.RecordBatch, size: int) -> list[pa.RecordBatch]:
+    """Cut a batch whose dictionary columns hold more than `size` bytes once they are decoded."""
+    sizes = np.ones(len(batch), np.int64)
+    for column in batch.columns:
+        if pa.types.is_dictionary(column.type) and is_string(column.type):
+            entry_sizes = np.append(text_sizes(as_text(column.dictionary, "")), 0)
+            codes = codes_of(column)
+            if len(codes) and not -1 <= codes.min() <= codes.max() < len(column.dictionary):
+                raise Damaged("a value is missing from its dictionary")
+            sizes += entry_sizes[codes]
+    if sizes.sum() <= 2 * size:
+        return [batch]
+    return [batch[start:stop] for start, stop in even_runs(sizes, size)]

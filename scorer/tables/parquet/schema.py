@@ -1,0 +1,64 @@
+"""The columns and the keys of a Parquet output, whichever way it is written."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+
+from scorer.tables.parquet.footer import Column
+from scorer.tables.parquet.reader import ParquetReader
+from scorer.tables.parquet.runs import ARROW_SCHEMA
+from scorer.tables.reader import UNTYPED
+from scorer.tables.writer import OutputSchema
+
+# Readers that find these keys take the columns from them, and would not see the new ones.
+SCHEMA_KEYS = (
+    ARROW_SCHEMA,
+    b"org.apache.spark.sql.parquet.row.metadata",
+    b"avro.schema",
+    b"iceberg.schema",
+    b"pig.schema",
+    b"proto.class",
+    b"proto.descriptor",
+    b"thrift.class",
+    b"thrift.descriptor",
+)
+
+
+def output_schema(layout: OutputSchema) -> pa.Schema:
+    metadata = layout.reader.schema.metadata or {}
+    if isinstance(layout.reader, ParquetReader):
+        # Arrow leaves out the footer's own keys when the file has an Arrow schema.
+        metadata = metadata | layout.reader.footer.key_values()
+    kept = {key: value for key, value in metadata.items() if _still_holds(key, value, layout)}
+    fields = [*layout.kept(), *layout.results]
+    fields = [field.remove_metadata() if field.metadata == UNTYPED else field for field in fields]
+    return pa.schema(fields, kept | layout.metadata)
+
+
+def kept_columns(reader: ParquetReader, layout: OutputSchema) -> list[Column]:
+    by_name = dict(zip(reader.names, reader.footer.columns, strict=True))
+    return [by_name[name] for name in layout.kept_names]
+
+
+def dictionary_columns(schema: pa.Schema) -> list[str]:
+    """Name the columns that may gain from a dictionary. Probabilities would only take longer."""
+    return [field.name for field in schema if field.type != pa.float32()]
+
+
+def _still_holds(key: bytes, value: bytes, layout: OutputSchema) -> bool:
+    if key == b"pandas":
+        # It would describe columns that are gone, or names of several levels.
+        levels = _member(value, "column_indexes")
+        return layout.keep is None and levels is not None and len(levels) <= 1
+    if key == b"geo" and layout.keep is not None:
+        return set(_member(value, "columns") or ()) <= set(layout.keep)
+    return not key.endswith(SCHEMA_KEYS)
+
+
+def _member(document: bytes, name: str) -> list[Any] | None:
+    """Return a collection in a JSON object, or None if the document is damaged."""
+    try:
+        return list(json.loads(document).get(name, ()))
+    except (ValueError, TypeError, AttributeError):
+        return None

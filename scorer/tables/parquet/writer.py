@@ -1,0 +1,169 @@
+"""Write Parquet by encoding every column afresh."""
+
+import io
+from collections import deque
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from scorer.tables.parquet import thrift
+from scorer.tables.parquet.footer import (
+    TRAILER_BYTES,
+    Column,
+    columns_of,
+    encode_footer,
+    is_leaf,
+    kept_sorting,
+    leaves_of,
+)
+from scorer.tables.parquet.reader import ParquetReader
+from scorer.tables.parquet.schema import dictionary_columns, kept_columns, output_schema
+from scorer.tables.parquet.spec import Element, File, Logical, Sorting, Type
+from scorer.tables.parquet.thrift import I32, STRUCT, TRUE, Struct, get
+from scorer.tables.reader import Batch
+from scorer.tables.writer import OutputSchema, Writer
+
+ROW_GROUP_BYTES = 2**25
+ANNOTATIONS = (Element.CONVERTED_TYPE, Element.LOGICAL_TYPE)
+CONVERTED_TIMESTAMPS = (9, 10)
+
+
+class ParquetWriter(Writer):
+    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
+        super().__init__(file, layout)
+        self.needs, self._schema = layout.kept(), output_schema(layout)
+        self._originals: list[Column] = []  # The kept columns, if the input is Parquet too.
+        self._sorted_groups: deque[int] = deque()  # The rows still to come of each.
+        settings: dict[str, Any] = {"use_dictionary": dictionary_columns(self._schema)}
+        if isinstance(layout.reader, ParquetReader):
+            self._originals = kept_columns(layout.reader, layout)
+            with layout.reader.explained():
+                sorting = _common_sorting(layout.reader, self._originals)
+                settings |= _time_settings(self._originals, layout.results)
+            if sorting:
+                settings["sorting_columns"] = sorting
+                self._sorted_groups.extend(g.rows for g in layout.reader.footer.groups if g.rows)
+        self._sink = _Sink(file)
+        self._writer = pq.ParquetWriter(self._sink, self._schema, **settings)
+        self._held: list[pa.Table] = []
+        self._held_bytes = 0
+
+    def encode(self, batch: Batch, results: pa.Table) -> pa.Table:
+        columns = [*batch.table.select(self.needs.names).columns, *results.columns]
+        return pa.Table.from_arrays(columns, schema=self._schema)
+
+    def write(self, encoded: pa.Table) -> None:
+        self._held.append(encoded)
+        self._held_bytes += encoded.nbytes
+        if self._sorted_groups:
+            self._sorted_groups[0] -= len(encoded)
+            if not self._sorted_groups[0]:  # The order holds only within a group of the input.
+                self._sorted_groups.popleft()
+                self._flush()
+        if self._held_bytes >= ROW_GROUP_BYTES:
+            self._flush()
+
+    def finish(self) -> None:
+        self._flush()
+        ending = self._sink.hold_back()
+        self._writer.close()
+        self.file.write(_with_annotations(ending.getvalue(), self._originals))
+
+    def abandon(self) -> None:
+        self._sink.hold_back()
+        with suppress(OSError, pa.ArrowException):
+            self._writer.close()
+
+    def _flush(self) -> None:
+        if self._held:
+            self._writer.write_table(pa.concat_tables(self._held))
+        self._held, self._held_bytes = [], 0
+
+
+class _Sink:
+    """Passes on what Arrow writes, until it is told to hold back the rest."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._target = file
+
+    def write(self, data: bytes) -> int:
+        return self._target.write(data)
+
+    def hold_back(self) -> io.BytesIO:
+        self._target = held = io.BytesIO()
+        return held
+
+
+def _common_sorting(reader: ParquetReader, columns: list[Column]) -> list[pq.SortingColumn]:
+    """Return the sort keys if every row group has the same, since Arrow takes one set a file."""
+    new_leaves = {leaf: at for at, leaf in enumerate(leaves_of(columns))}
+    orders = [kept_sorting(group, new_leaves) for group in reader.footer.groups if group.rows]
+    if not orders or any(order != orders[0] for order in orders):
+        return []
+    return [
+        pq.SortingColumn(
+            get(key, Sorting.LEAF, I32),
+            descending=_is_true(key, Sorting.DESCENDING),
+            nulls_first=_is_true(key, Sorting.NULLS_FIRST),
+        )
+        for key in orders[0]
+    ]
+
+
+def _time_settings(columns: list[Column], results: pa.Schema) -> dict[str, bool]:
+    """Store times as the input did, where Arrow's one setting for a file can say so."""
+    times, has_int96 = [], False
+    has_int64 = any("timestamp" in str(field.type) for field in results)
+    for element in (element for column in columns for element in column.elements):
+        logical = get(element, Element.LOGICAL_TYPE, STRUCT, {})
+        converted = get(element, Element.CONVERTED_TYPE, I32, -1)
+        has_int96 |= get(element, Element.TYPE, I32, -1) == Type.INT96
+        has_int64 |= Logical.TIMESTAMP in logical or converted in CONVERTED_TIMESTAMPS
+        if Logical.TIME in logical:
+            times.append(_is_true(get(logical, Logical.TIME, STRUCT), Logical.ADJUSTED_TO_UTC))
+    return {
+        "use_deprecated_int96_timestamps": has_int96 and not has_int64,
+        "write_time_adjusted_to_utc": bool(times) and all(times),
+    }
+
+
+def _is_true(struct: Struct, field: int) -> bool:
+    return field in struct and struct[field].kind == TRUE
+
+
+def _with_annotations(ending: bytes, originals: list[Column]) -> bytes:
+    """Give back the types that Arrow reads as bare bytes or structs, such as INTERVAL."""
+    if not originals:
+        return ending
+    size = int.from_bytes(ending[-TRAILER_BYTES:][:4], "little")
+    start = len(ending) - TRAILER_BYTES - size
+    footer, _ = thrift.decode_at(ending, start, thrift.Summary((File.GROUPS,), lambda _, raw: raw))
+    for original, column in zip(originals, columns_of(footer), strict=False):
+        before, after = original.elements, column.elements
+        if len(before) != len(after):  # A legacy list has gained a level.
+            before, after = list(filter(is_leaf, before)), list(filter(is_leaf, after))
+        for old, new in zip(before, after, strict=False):
+            if _is_bare(new) and _storage(old) == _storage(new) and _is_opaque(old):
+                new.update({field: old[field] for field in ANNOTATIONS if field in old})
+    return ending[:start] + encode_footer(footer)
+
+
+def _is_bare(element: Struct) -> bool:
+    return not any(field in element for field in ANNOTATIONS)
+
+
+def _is_opaque(element: Struct) -> bool:
+    """Tell bytes and annotated structs from numbers, lists and maps, which Arrow understands."""
+    if is_leaf(element):
+        return element[Element.TYPE].value in (Type.BYTE_ARRAY, Type.FIXED_LEN_BYTE_ARRAY)
+    return Element.CONVERTED_TYPE not in element and Element.LOGICAL_TYPE in element
+
+
+def _storage(element: Struct) -> tuple[int, int, int]:
+    kind = get(element, Element.TYPE, I32, -1)
+    length = get(element, Element.LENGTH, I32, 0) if kind == Type.FIXED_LEN_BYTE_ARRAY else 0
+    return kind, length, get(element, Element.CHILDREN, I32, 0)
