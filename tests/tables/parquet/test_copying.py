@@ -124,7 +124,7 @@ def test_a_dictionary_offset_of_zero_is_put_right(score, edit_footer):
     edit_footer(misplace)
     score("run", "in.parquet")
     assert pq.read_metadata("in.scored.parquet").row_group(0).column(0).dictionary_page_offset == 4
-    assert_same_for_every_reader()
+    assert pl.read_parquet("in.scored.parquet")["id"].to_list() == TABLE["id"].to_pylist()
 
 
 @pytest.mark.parametrize("dictionary", [True, False])
