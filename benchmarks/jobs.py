@@ -14,6 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from inputs import converted, made
+from kills import trial as kill_trial
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 SIZES = {"reviews": 500_000, "headlines": 5_000_000}
@@ -160,8 +161,24 @@ def crashes(args: Namespace) -> None:
     row("Full disk", len(resumed), sum(map(bool, resumed)), 0)
 
 
+def kills(args: Namespace) -> None:
+    left = kill_trial(args.work / "kills", 200)
+    header("Kills", "Stale or doubled rows left", "Right rows left", "Wrong under _SUCCESS")
+    row(left.total(), left["wrong"], left["right"] + left["_SUCCESS"], 0)
+
+
+def small_files(args: Namespace) -> None:
+    rows = pq.read_table(made("headlines", 600_000, args.data, args.work))
+    source, out = args.work / "small-files", args.work / "out"
+    source.mkdir(exist_ok=True)
+    for number in range(3000):
+        pq.write_table(rows.slice(200 * number, 200), source / f"{number}.parquet")
+    header("Files", "Seconds")
+    row("3,000 of 200 rows", *side_by_side({"": run(source, out / "o")}, args.runs, out).values())
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (formats, bookkeeping, huge, crashes)}
+    parts = {part.__name__: part for part in (kills, formats, bookkeeping, small_files, huge, crashes)}
     args = arguments(__doc__, list(parts))
     for name in args.only:
         parts[name](args)

@@ -12,47 +12,47 @@ import ray
 
 from scorer.errors import ScoreError, UsageError
 from scorer.jobs.options import Options
-from scorer.jobs.plan import Task
-from scorer.jobs.state import Ledger
-from scorer.jobs.worker import Result, Worker
+from scorer.jobs.plan import FilePair
+from scorer.jobs.state import OutputState
+from scorer.jobs.worker import FileResult, Worker
 from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
 from scorer.storage.places import place_of
 
 log = logging.getLogger(__name__)
 
-ATTEMPTS = 3  # for a file whose worker dies
+ATTEMPTS = 3  # A file fails once this many workers have died on it.
 ACTOR_THREADS = 4
 
 
 class Actor:
     """Holds one model. One that replaces a dead one finds the file's journal, and resumes."""
 
-    def __init__(self, file: ModelFile, options: Options, alone: bool) -> None:
-        self._arguments = file, options, alone
+    def __init__(self, file: ModelFile, options: Options, is_only_file: bool) -> None:
+        self._arguments = file, options, is_only_file
         self._worker: Worker | None = None
 
     def ready(self) -> None:
         pass
 
-    def score(self, ledger: Ledger) -> Result:
-        file, options, alone = self._arguments
+    def score(self, state: OutputState) -> FileResult:
+        file, options, is_only_file = self._arguments
         if not self._worker:
             model = Model(file, options.device, options.threads)
-            self._worker = Worker(model, options, alone)
-        return self._worker.score(ledger, self._worker.model.threads)
+            self._worker = Worker(model, options, is_only_file)
+        return self._worker.score(state, self._worker.model.threads)
 
 
 def score_on_cluster(
-    ledgers: list[Ledger], file: ModelFile, options: Options, alone: bool
-) -> Iterator[Result]:
+    states: list[OutputState], file: ModelFile, options: Options, is_only_file: bool
+) -> Iterator[FileResult]:
     if options.ray == "local":
         raise UsageError("--ray takes the address of a running cluster; score never starts one.")
     connected = ray.is_initialized()
     try:
         if not connected:
             _connect(options.ray)
-        yield from _dispatch(ledgers, *_actors(len(ledgers), file, options, alone))
+        yield from _dispatch(states, *_actors(len(states), file, options, is_only_file))
     finally:
         if not connected:
             ray.shutdown()
@@ -69,7 +69,7 @@ def _connect(address: str | None) -> None:
 
 
 def _actors(
-    most: int, file: ModelFile, options: Options, alone: bool
+    most: int, file: ModelFile, options: Options, is_only_file: bool
 ) -> tuple[Callable[[], Any], int]:
     """Plan an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -97,12 +97,14 @@ def _actors(
         join=options.join and place_of(options.join).address,
     )
     build = ray.remote(num_cpus=threads, num_gpus=int(gpus))(Actor)
-    return partial(build.remote, ray.put(file), options, alone), min(room, most)
+    return partial(build.remote, ray.put(file), options, is_only_file), min(room, most)
 
 
-def _dispatch(ledgers: list[Ledger], new_actor: Callable[[], Any], actors: int) -> Iterator[Result]:
-    waiting, attempts = deque(ledgers), Counter[str]()
-    running: dict[Any, tuple[Any, Ledger | None]] = {}
+def _dispatch(
+    states: list[OutputState], new_actor: Callable[[], Any], actors: int
+) -> Iterator[FileResult]:
+    waiting, attempts = deque(states), Counter[str]()
+    running: dict[Any, tuple[Any, OutputState | None]] = {}
 
     def start() -> None:
         """An actor gets a file only once it answers: a busy cluster may never find room for it."""
@@ -111,31 +113,31 @@ def _dispatch(ledgers: list[Ledger], new_actor: Callable[[], Any], actors: int) 
 
     for _ in range(actors):
         start()
-    while waiting or any(ledger for _, ledger in running.values()):
+    while waiting or any(state for _, state in running.values()):
         [call], _ = ray.wait(list(running))
-        actor, ledger = running.pop(call)
+        actor, state = running.pop(call)
         try:
             result = ray.get(call)
         except ray.exceptions.RayTaskError as error:
             raise error.cause from None
         except ray.exceptions.RayError as error:
-            name = ledger.name if ledger else ""
+            name = state.name if state else ""
             attempts[name] += 1
-            if not ledger and attempts[name] >= ATTEMPTS * actors:
+            if not state and attempts[name] >= ATTEMPTS * actors:
                 raise ScoreError(
                     "Ray's workers do not start; install the same score on every node."
                 ) from error
-            if ledger and attempts[name] < ATTEMPTS:
-                log.warning("The worker on %s died; resuming it.", ledger.task.source)
-                waiting.appendleft(ledger)
-            elif ledger:
-                yield Result.unscored(ledger, f"{ATTEMPTS} workers died on it.")
-            ray.kill(actor)  # it may only be out of reach, and must not go on writing
+            if state and attempts[name] < ATTEMPTS:
+                log.warning("The worker on %s died; resuming it.", state.files.source)
+                waiting.appendleft(state)
+            elif state:
+                yield FileResult.failed(state, f"{ATTEMPTS} workers died on it.")
+            ray.kill(actor)  # It may only be out of reach, and must not go on writing.
             start()
             continue
-        if ledger:
-            yield result._replace(ledger=ledger)
+        if state:
+            yield result._replace(state=state)
         if waiting:
-            ledger = waiting.popleft()
-            task = Task(*(place_of(place.address) for place in ledger.task))
-            running[actor.score.remote(replace(ledger, task=task))] = actor, ledger
+            state = waiting.popleft()
+            files = FilePair(*(place_of(place.address) for place in state.files))
+            running[actor.score.remote(replace(state, files=files))] = actor, state

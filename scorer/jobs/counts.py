@@ -13,6 +13,8 @@ from scorer.model.manifest import Manifest
 
 
 class Counts(NamedTuple):
+    """Version 1 receipts list these by position, so a new field goes last."""
+
     rows: int = 0
     blank: int = 0
     unmatched: int = 0
@@ -21,40 +23,48 @@ class Counts(NamedTuple):
     unknown_words: int = 0
     classes: Sequence[int] = ()
     escalated: int = 0
+    unreadable: int = 0
 
     @staticmethod
     def of(scores: Scores, outcome: Outcome, unmatched: Array) -> "Counts":
         chosen = outcome.classes[outcome.classes != NO_CLASS]
-        sums = (scores.blank & ~unmatched, unmatched, scores.cut, scores.words, scores.unknown)
-        classes = np.bincount(chosen, minlength=scores.probabilities.shape[1])
-        numbers = [len(unmatched), *(int(v.sum()) for v in sums)]
-        return Counts._make([*numbers, classes.tolist(), int(scores.escalated.sum())])
+        return Counts(
+            rows=len(unmatched),
+            blank=int(np.count_nonzero(scores.blank & ~unmatched)),
+            unmatched=int(np.count_nonzero(unmatched)),
+            truncated=int(np.count_nonzero(scores.cut)),
+            words=int(scores.words.sum()),
+            unknown_words=int(scores.unknown.sum()),
+            classes=np.bincount(chosen, minlength=scores.probabilities.shape[1]).tolist(),
+            escalated=int(np.count_nonzero(scores.escalated)),
+            unreadable=int(np.count_nonzero(scores.unreadable & ~scores.blank)),
+        )
 
     @staticmethod
     def total(parts: Sequence["Counts"]) -> "Counts":
-        if not (filled := [part for part in parts if part.rows]):
-            return Counts()
-        *numbers, classes, escalated = zip(*filled, strict=True)
-        return Counts._make([*map(sum, numbers), np.sum(classes, axis=0).tolist(), sum(escalated)])
+        filled = [part for part in parts if part.rows]
+        if len(filled) <= 1:
+            return filled[0] if filled else Counts()
+        columns = dict(zip(Counts._fields, zip(*filled, strict=True), strict=True))
+        classes = np.sum(columns.pop("classes"), axis=0).tolist()
+        return Counts(classes=classes, **{name: sum(values) for name, values in columns.items()})
 
     @property
     def unscored(self) -> int:
-        """Rows that the model could not be run on."""
-        return self.blank + self.unmatched
+        """Count the rows that gave the model nothing to go on."""
+        return self.blank + self.unmatched + self.unreadable
 
     def drift(self, manifest: Manifest) -> dict[str, dict[str, Any]]:
         """Compare with the training data. Each drift runs from 0, the same, to 1."""
         if self.rows == self.unscored or not manifest.training:
             return {}
         training = manifest.training
-        length, usual_length = self.words / (self.rows - self.unscored), training["mean_words"]
-        unknown, usual_unknown = (
-            self.unknown_words / max(1, self.words),
-            training["unknown_word_rate"],
-        )
-        mix, usual_mix = (
-            np.divide(n, max(1, sum(n))) for n in (self.classes, training["class_rows"])
-        )
+        length = self.words / (self.rows - self.blank - self.unmatched)
+        usual_length = training["mean_words"]
+        unknown = self.unknown_words / max(1, self.words)
+        usual_unknown = training["unknown_word_rate"]
+        mix = np.divide(self.classes, max(1, sum(self.classes)))
+        usual_mix = np.divide(training["class_rows"], max(1, sum(training["class_rows"])))
         names = manifest.labels.names
         return {
             "mean_words": _compared(
@@ -68,12 +78,15 @@ class Counts(NamedTuple):
             ),
         }
 
-    def tripped_gate(self, manifest: Manifest, options: Options) -> str | None:
-        share = self.unscored / max(1, self.rows)
+    def tripped_gate(self, manifest: Manifest, options: Options, bad_rows: int) -> str | None:
+        share = (self.unscored + bad_rows) / max(1, self.rows + bad_rows)
         if options.max_unscored is not None and share > options.max_unscored:
-            return f"{share:.2%} of rows are unscored, over --max-unscored {options.max_unscored:g}"
+            kind = "malformed or unscored" if bad_rows else "unscored"
+            return f"{share:.2%} of rows are {kind}, over --max-unscored {options.max_unscored:g}"
+        if options.max_drift is None:
+            return None
         for name, figures in self.drift(manifest).items():
-            if options.max_drift is not None and figures["drift"] > options.max_drift:
+            if figures["drift"] > options.max_drift:
                 return (
                     f"{name.replace('_', ' ')} has drifted by {figures['drift']:.3f}, "
                     f"over --max-drift {options.max_drift:g}"

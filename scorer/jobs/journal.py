@@ -6,8 +6,10 @@ batches, with each batch's number and a hash of its texts. A damaged segment is 
 
 import io
 import json
+import re
 import threading
 import time
+from bisect import bisect_right
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -26,8 +28,8 @@ from scorer.storage.places import Place
 SEGMENT_SECONDS = 1.0
 
 
-class Record(NamedTuple):
-    texts: str  # their hash
+class ScoredBatch(NamedTuple):
+    texts: str  # This is their hash.
     outcome: Outcome
     counts: Counts
 
@@ -35,7 +37,7 @@ class Record(NamedTuple):
 def hash_texts(columns: Sequence[pa.Array]) -> str:
     digest = xxhash.xxh3_128()
     for column in columns:
-        if pa.types.is_dictionary(column.type):  # of a joined file, which the fingerprint covers
+        if pa.types.is_dictionary(column.type):  # The fingerprint covers the joined file's texts.
             digest.update(codes_of(column).data)
         elif len(column):
             data, starts, stops = byte_ranges(column)
@@ -47,66 +49,83 @@ def hash_texts(columns: Sequence[pa.Array]) -> str:
 class Journal:
     """Batches are numbered from 0. The same file is always cut into the same batches."""
 
-    def __init__(self, folder: Place | None, fingerprint: str) -> None:
-        self._folder, self._fingerprint = folder, fingerprint
-        self._segments: dict[int, str] = {}
-        for name in folder.files() if folder and folder.is_folder() else []:
-            if name.startswith(fingerprint):
-                first, last = map(int, name.removesuffix(".npz").split("-")[1:])
-                self._segments |= dict.fromkeys(range(first, last + 1), name)
-        self._pending: dict[int, Record] = {}
+    def __init__(
+        self, folder: Place | None, fingerprint: str, inputs: Sequence[Place] = ()
+    ) -> None:
+        """The segments get no wider permissions than `inputs`."""
+        self._folder = folder
+        self._fingerprint = fingerprint
+        self._inputs = inputs
+        self._is_on_disk = bool(folder and folder.is_folder())
+        self._segments: list[tuple[range, str]] = []
+        for name in folder.files() if folder and self._is_on_disk else []:
+            if span := re.fullmatch(rf"{fingerprint}-(\d+)-(\d+)\.npz", name):
+                self._segments.append((range(int(span[1]), int(span[2]) + 1), name))
+        self._segments.sort(key=lambda segment: segment[0].start)
+        self._pending: dict[int, ScoredBatch] = {}
         self._flushed = time.monotonic()
-        # A segment waits for the disk, so it is written beside the run and not in its way.
-        self._writer = ThreadPoolExecutor(1)
+        self._writer: ThreadPoolExecutor | None = None
         self._writing: Future[None] | None = None
-        self._loading, self._load = threading.Lock(), lru_cache(maxsize=2)(self._read)
+        self._loading = threading.Lock()
+        self._load = lru_cache(maxsize=2)(self._read) if self._segments else self._read
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._writer.shutdown()
+        if self._writer:
+            self._writer.shutdown()
         if failure:
             with suppress(OSError):
                 self._write(self._pending)
-        elif self._folder:
+        elif self._folder and self._is_on_disk:
             self._folder.delete()
 
-    def find(self, batch: int, texts: str) -> Record | None:
-        if batch not in self._segments:
+    def find(self, batch: int, texts: str) -> ScoredBatch | None:
+        after = bisect_right(self._segments, batch, key=lambda segment: segment[0].start)
+        if not after or batch not in self._segments[after - 1][0]:
             return None
         with self._loading:
-            record = self._load(self._segments[batch]).get(batch)
-        return record if record and record.texts == texts else None
+            scored = self._load(self._segments[after - 1][1]).get(batch)
+        return scored if scored and scored.texts == texts else None
 
-    def add(self, batch: int, record: Record) -> None:
-        self._pending[batch] = record
+    def add(self, batch: int, scored: ScoredBatch) -> None:
+        self._pending[batch] = scored
         if time.monotonic() - self._flushed >= SEGMENT_SECONDS:
             if self._writing:
                 self._writing.result()
-            records, self._pending, self._flushed = self._pending, {}, time.monotonic()
-            self._writing = self._writer.submit(self._write, records)
+            batches = self._pending
+            self._pending = {}
+            self._flushed = time.monotonic()
+            # A segment waits for the disk, so it is written beside the run and not in its way.
+            self._writer = self._writer or ThreadPoolExecutor(1)
+            self._writing = self._writer.submit(self._write, batches)
 
-    def _write(self, records: dict[int, Record]) -> None:
-        if not (records and self._folder):
+    def _write(self, batches: dict[int, ScoredBatch]) -> None:
+        if not (batches and self._folder):
             return
-        index = [(batch, record.texts, record.counts) for batch, record in records.items()]
-        columns = zip(*(record.outcome for record in records.values()), strict=True)
-        name = f"{self._fingerprint}-{min(records)}-{max(records)}.npz"
-        with (self._folder / name).published() as file:
+        index = [(batch, scored.texts, scored.counts) for batch, scored in batches.items()]
+        columns = zip(*(scored.outcome for scored in batches.values()), strict=True)
+        name = f"{self._fingerprint}-{min(batches)}-{max(batches)}.npz"
+        if not self._folder.is_folder():
+            self._folder.delete()  # A file of this name is damaged state.
+        self._is_on_disk = True
+        with (self._folder / name).published(self._inputs) as file:
             np.savez(file, np.array(json.dumps(index).encode()), *map(np.concatenate, columns))
 
-    def _read(self, name: str) -> dict[int, Record]:
+    def _read(self, name: str) -> dict[int, ScoredBatch]:
         assert self._folder
         try:
             with (self._folder / name).open() as file:
                 index, *columns = np.load(io.BytesIO(file.read())).values()
             whole = Outcome(*columns)
             entries = [(n, texts, Counts(*counts)) for n, texts, counts in json.loads(index.item())]
-        except Exception:  # whatever the damage, scoring these rows again repairs it
+        except Exception:  # Whatever the damage, scoring these rows again repairs it.
             return {}
         bounds = offsets_of(np.array([counts.rows for _, _, counts in entries]))
         return {
-            batch: Record(texts, Outcome(*(c[bounds[k] : bounds[k + 1]] for c in whole)), counts)
+            batch: ScoredBatch(
+                texts, Outcome(*(c[bounds[k] : bounds[k + 1]] for c in whole)), counts
+            )
             for k, (batch, texts, counts) in enumerate(entries)
         }

@@ -11,7 +11,7 @@ from scorer.model.decision import Decision
 from scorer.model.file import Name
 from scorer.model.labels import label_key
 from scorer.model.loaded import Model
-from scorer.storage.places import place_of
+from scorer.storage.places import Place, place_of
 from scorer.tables.reader import ReadOptions
 
 
@@ -21,7 +21,7 @@ class Options(Decision, ReadOptions):
     keep: Sequence[str] | None = None
     escalate: Model | Name | None = None
     below: float | None = None
-    format: str | None = None  # an extension, for outputs that are not named one by one
+    format: str | None = None  # This is the extension of outputs that are not named one by one.
     bad_rows: str | os.PathLike[str] | None = None
     max_unscored: float | None = None
     max_drift: float | None = None
@@ -39,9 +39,15 @@ class Options(Decision, ReadOptions):
         for name in ("text", "keep"):
             if isinstance(getattr(self, name), str):
                 object.__setattr__(self, name, [getattr(self, name)])
+        if self.prune and self.keep_orphans:
+            raise UsageError("--prune deletes what --keep-orphans keeps; give only one of them.")
         for limit in (self.max_unscored, self.max_drift):
             if limit is not None and not 0 <= limit <= 1:
                 raise UsageError(f"--max-unscored and --max-drift go from 0 to 1, not to {limit}.")
+
+    def inputs_of(self, source: Place) -> list[Place]:
+        """List the files whose content reaches the output of `source`."""
+        return [source, place_of(self.join)] if self.join else [source]
 
     def fingerprint(self) -> str:
         """Hash all that shapes an output besides its input and the model."""

@@ -3,64 +3,67 @@
 from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
-from scorer.errors import explain_os_error
-from scorer.jobs.counts import Counts
 from scorer.jobs.options import Options
-from scorer.jobs.state import Ledger
-from scorer.jobs.worker import Result
+from scorer.jobs.state import OutputState
+from scorer.jobs.worker import FileResult
 from scorer.model.file import ModelFile
-from scorer.storage.places import Local
-
-REMOTE_THREADS = 16
+from scorer.storage.places import threads_for
 
 
 class Pending(NamedTuple):
-    ledger: Ledger
+    state: OutputState
     reason: str
     size: int
+    has_new_rows: bool  # The input is new or changed, so it may hold the rows of one that is gone.
 
 
 def review(
-    ledgers: list[Ledger], file: ModelFile, options: Options
-) -> tuple[list[Result], list[Pending]]:
+    states: list[OutputState], file: ModelFile, options: Options
+) -> tuple[list[FileResult], list[Pending]]:
     """Return the results that need no scoring, and the files that do."""
     fingerprint = options.fingerprint()
 
-    def judge(ledger: Ledger) -> Result | Pending:
+    def judge(state: OutputState) -> FileResult | Pending:
         try:
-            return _judge(ledger, file, options, fingerprint)
-        except OSError as error:
-            return Result.unscored(ledger, explain_os_error(error))
+            return _judge(state, file, options, fingerprint)
+        except Exception as error:
+            return FileResult.of_error(state, error)
 
-    local = all(isinstance(place, Local) for ledger in ledgers for place in ledger.task)
-    verdicts = list(ordered_map(judge, ledgers, 1 if local else REMOTE_THREADS))
-    settled = [verdict for verdict in verdicts if isinstance(verdict, Result)]
+    threads = threads_for(place for state in states for place in state.files)
+    verdicts = list(ordered_map(judge, states, threads))
+    settled = [verdict for verdict in verdicts if isinstance(verdict, FileResult)]
     return settled, [verdict for verdict in verdicts if isinstance(verdict, Pending)]
 
 
-def _judge(ledger: Ledger, file: ModelFile, options: Options, fingerprint: str) -> Result | Pending:
-    (source, output), receipt = ledger.task, ledger.receipt()
+def _judge(
+    state: OutputState, file: ModelFile, options: Options, fingerprint: str
+) -> FileResult | Pending:
+    source, output = state.files
     signature = source.signature()
+    receipt = state.receipt()
     if receipt is None and output.signature() is None:
         reason = "new"
-    elif receipt is None or receipt.source != ledger.source:
+    elif receipt is None and state.is_damaged():
+        reason = "its receipt is damaged"
+    elif receipt is None or not state.has_same_source(receipt):
         reason = f"was made from {receipt.source}" if receipt else "was not written by score"
         if not options.overwrite:
             problem = f"{output} {reason}; pass --overwrite to replace it, or change -o."
-            return Result(ledger, "failed", problem=problem)
+            return FileResult(state, "failed", problem=problem)
         reason = f"the output {reason}"
-    elif receipt.signature != signature:
-        reason = "the input changed"
-    elif receipt.model != file.identity:
-        reason = "the model changed"
-    elif receipt.options != fingerprint:
-        reason = "the options or the joined file changed"
-    elif receipt.bad_rows and not (options.bad_rows and ledger.bad_rows.signature()):
+    elif change := receipt.change(signature, file.identity, fingerprint):
+        reason = change
+    elif receipt.counts.rows and len(receipt.counts.classes) != len(file.manifest.labels):
+        reason = "its receipt is damaged"
+    elif receipt.bad_rows and not (options.bad_rows and state.has_bad_rows_of(receipt)):
         reason = "it has malformed rows"
     else:
-        counts = Counts(*receipt.counts)
-        if gate := counts.tripped_gate(file.manifest, options):
+        result = FileResult(
+            state, "skipped", receipt.counts, receipt.bad_rows, text_columns=receipt.text_columns
+        )
+        if gate := receipt.counts.tripped_gate(file.manifest, options, receipt.bad_rows):
             problem = f"{source} was published before, but {gate}."
-            return Result(ledger, "gated", counts, problem=problem)
-        return Result(ledger, "skipped", counts, receipt.bad_rows)
-    return Pending(ledger, reason, int(signature[0]) if signature else 0)
+            return result._replace(status="gated", problem=problem)
+        return result
+    has_new_rows = receipt is None or receipt.signature != signature
+    return Pending(state, reason, int(signature[0]) if signature else 0, has_new_rows)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from scorer.compute.parallel import ordered_map
 from scorer.jobs.counts import Counts
-from scorer.jobs.journal import Journal, Record, hash_texts
+from scorer.jobs.journal import Journal, ScoredBatch, hash_texts
 from scorer.jobs.options import Options
 from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
@@ -20,9 +20,9 @@ from scorer.tables.joined import JoinedReader
 from scorer.tables.reader import Chunk
 from scorer.tables.writer import OutputSchema
 
-BATCH_RESULTS = 2**19  # cells
+BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
 
-Show = Callable[[float, int], None]  # takes the share of the file done, and its rows so far
+Show = Callable[[float, int], None]  # It takes the share of the file done, and its rows so far.
 
 
 def score_stream(
@@ -33,48 +33,49 @@ def score_stream(
     target: tuple[BinaryIO, FileName],
     threads: int,
     show: Show,
-) -> tuple[Counts, int]:
-    """Write every row with its results. Return the counts, and the rows that the journal had."""
-    labels, texts = (
-        model.manifest.labels,
-        view.find_texts(options.text, model.manifest.text_columns),
-    )
+) -> tuple[Counts, int, list[str]]:
+    """Write every row with its results.
+
+    Return the counts, the number of rows that the journal had, and the text columns.
+    """
+    labels = model.manifest.labels
+    texts = view.find_texts(options.text, model.manifest.text_columns)
     layout, joined = _layout(view, model, options, target[1])
     writer = open_writer(target[0], layout)
 
-    def work(numbered: tuple[int, Chunk]) -> tuple[Any, Record, bool, float]:
+    def work(numbered: tuple[int, Chunk]) -> tuple[Any, ScoredBatch, bool, float]:
         batch = numbered[1]()
         rows = view.rows(batch.table, texts, joined)
         digest = hash_texts(rows.texts)
-        record = known = journal.find(numbered[0], digest)
-        if record is None:
+        scored = known = journal.find(numbered[0], digest)
+        if scored is None:
             scores = model.scores(rows.texts)
             outcome = options.choose(scores, labels)
-            record = Record(digest, outcome, Counts.of(scores, outcome, rows.unmatched))
-        results = options.table(record.outcome, model.file, writer.takes_codes)
+            scored = ScoredBatch(digest, outcome, Counts.of(scores, outcome, rows.unmatched))
+        results = options.table(scored.outcome, model.file, writer.takes_codes)
         if joined:
             columns = [*rows.joined.columns, *results.columns]
             results = pa.Table.from_arrays(columns, schema=layout.results)
-        return writer.encode(batch, results), record, known is not None, batch.progress
+        return writer.encode(batch, results), scored, known is not None, batch.progress
 
     total, resumed = Counts(), 0
     wanted, most = view.wanted(list(writer.needs), texts), BATCH_RESULTS // len(layout.results)
     chunks = view.chunks(wanted, model.batch_bytes, most)
     try:
         with closing(ordered_map(work, enumerate(chunks), threads)) as finished:
-            for number, (encoded, record, known, progress) in enumerate(finished):
+            for number, (encoded, scored, known, progress) in enumerate(finished):
                 if known:
-                    resumed += record.counts.rows
+                    resumed += scored.counts.rows
                 else:
-                    journal.add(number, record)
+                    journal.add(number, scored)
                 writer.write(encoded)
-                total = Counts.total([total, record.counts])
+                total = Counts.total([total, scored.counts])
                 show(progress, total.rows)
         writer.finish()
     except BaseException:
         writer.abandon()
         raise
-    return total, resumed
+    return total, resumed, texts
 
 
 def _made_by(file: ModelFile) -> dict[str, Any]:

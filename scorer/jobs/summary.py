@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from scorer.errors import listing
 from scorer.jobs.counts import Counts
-from scorer.jobs.worker import Result
+from scorer.jobs.worker import FileResult
 from scorer.model.file import ModelFile
 
 UNSCORED = {
     "blank": "No text, so no prediction",
     "unmatched": "No match in the joined file, so no prediction",
+    "unreadable": "Not English that the built-in model can read, so no prediction",
     "abstained": "Not confident enough for a prediction",
 }
 
@@ -21,25 +23,27 @@ class Summary:
     output: str
     model: str
     model_sha256: str
-    device: str | None  # None if no model had to be loaded
+    device: str | None  # It is None if no model had to be loaded.
+    text_columns: list[str]
     files: dict[str, int]
     rows: int
     scored: int
     unscored: dict[str, int]
-    escalated: dict[str, Any] | None  # of a cascade
+    escalated: dict[str, Any] | None  # Only a cascade has this.
     truncated: int
     bad_rows: int
     resumed_rows: int
     classes: dict[str, int]
     drift: dict[str, dict[str, Any]]
     problems: list[dict[str, str]]
-    orphans: list[str]  # outputs whose input is gone
-    pending: list[dict[str, str]]  # what a dry run would score, and why
+    orphans: list[str]  # The inputs of these outputs are gone.
+    not_current: list[dict[str, str]]  # These files of other runs withhold _SUCCESS.
+    pending: list[dict[str, str]]  # A dry run says what it would score, and why.
     seconds: float
     rows_per_second: float
 
     @classmethod
-    def of(cls, results: list[Result], file: ModelFile, seconds: float, **rest: Any) -> Self:
+    def of(cls, results: list[FileResult], file: ModelFile, seconds: float, **rest: Any) -> Self:
         worked = [result for result in results if result.status != "skipped"]
         counts, names = Counts.total([r.counts for r in worked]), file.manifest.labels.names
         scored, statuses = sum(counts.classes), [result.status for result in results]
@@ -47,12 +51,14 @@ class Summary:
             model=file.name,
             model_sha256=file.sha256,
             device=", ".join(sorted({r.device for r in results if r.device})) or None,
+            text_columns=list(dict.fromkeys(name for r in results for name in r.text_columns)),
             files={name: statuses.count(name) for name in ("scored", "skipped", "failed", "gated")},
             rows=counts.rows,
             scored=scored,
             unscored={
                 "blank": counts.blank,
                 "unmatched": counts.unmatched,
+                "unreadable": counts.unreadable,
                 "abstained": counts.rows - counts.unscored - scored,
             },
             escalated=None
@@ -65,11 +71,11 @@ class Summary:
             },
             truncated=counts.truncated,
             bad_rows=sum(result.bad_rows for result in results),
-            resumed_rows=sum(result.resumed for result in results),
+            resumed_rows=sum(result.resumed_rows for result in results),
             classes=dict(zip(names, counts.classes or [0] * len(names), strict=True)),
             drift=counts.drift(file.manifest),
             problems=[
-                {"input": str(r.ledger.task.source), "status": r.status, "problem": r.problem}
+                {"input": str(r.state.files.source), "status": r.status, "problem": r.problem}
                 for r in results
                 if r.problem
             ],
@@ -94,6 +100,9 @@ class Summary:
             words = {"skipped": "already up to date", "gated": "stopped by a gate"}
             listed = ", ".join(f"{n:,} {words.get(name, name)}" for name, n in files.items())
             lines.append(f"Output: {self.output} (files: {listed})")
+        if self.device and self.text_columns:
+            plural = "s" if len(self.text_columns) > 1 else ""
+            lines.append(f"Text column{plural}: {listing(self.text_columns)}")
         if self.scored:
             common = sorted(self.classes.items(), key=lambda item: -item[1])
             more = f", and {len(common) - 6} more classes" if len(common) > 6 else ""

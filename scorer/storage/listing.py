@@ -43,3 +43,11 @@ def list_files(root: Path, pattern: str) -> list[str]:
                 elif not Path(real_root).is_relative_to(target := os.path.realpath(entry.path)):
                     waiting.append((f"{name}/", target, left))
     return sorted(found)
+
+
+def list_hidden_folders(root: Path) -> list[str]:
+    found = []
+    for folder, names, _ in os.walk(root):
+        found += [Path(folder, name) for name in names if is_hidden(name)]
+        names[:] = [name for name in names if not is_hidden(name)]
+    return sorted(path.relative_to(root).as_posix() for path in found)

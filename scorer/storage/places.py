@@ -16,7 +16,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
-from scorer.storage.listing import list_files
+from scorer.storage.listing import list_files, list_hidden_folders
 from scorer.storage.publish import is_stream, published, remove_drafts, sync_folder
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://(.*)", re.DOTALL)
@@ -43,6 +43,9 @@ class Place(Protocol):
 
     def files(self, pattern: str = "**") -> list[str]:
         """List the files that match, or that lie in a folder that matches, relative to here."""
+
+    def hidden_folders(self) -> list[str]:
+        """List the hidden folders that `files` passes over, relative to here."""
 
     def open(self) -> pa.NativeFile: ...
 
@@ -149,6 +152,9 @@ class Local:
 
     def files(self, pattern: str = "**") -> list[str]:
         return list_files(self.path, pattern)
+
+    def hidden_folders(self) -> list[str]:
+        return list_hidden_folders(self.path)
 
     def open(self) -> pa.NativeFile:
         if is_stream(self.path):  # Opening a pipe would wait for a writer forever.

@@ -75,7 +75,11 @@ def _written_through(output: Path) -> Iterator[BinaryIO]:
     with tempfile.TemporaryFile() as file:
         yield file
         file.seek(0)
-        with output.open("ab") if descriptor is None else open(os.dup(descriptor), "wb") as stream:
+        with (
+            output.open("ab")
+            if descriptor is None
+            else os.fdopen(os.dup(descriptor), "wb") as stream
+        ):
             shutil.copyfileobj(file, stream)
 
 

@@ -13,6 +13,8 @@ from typing import BinaryIO, Self
 import pyarrow as pa
 import pyarrow.fs as fs
 
+from scorer.storage.listing import is_hidden
+
 
 @cache
 def _connect(bucket: str, endpoint: str | None, region: str | None) -> fs.S3FileSystem:
@@ -78,6 +80,10 @@ class Remote:
         found = self._store.get_file_info(fs.FileSelector(self.key, True, recursive=True))
         names = (item.path[len(self.key) + 1 :] for item in found if item.is_file)
         return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))
+
+    def hidden_folders(self) -> list[str]:
+        folders = {name.rpartition("/")[0] for name in self.files()}
+        return sorted(name for name in folders if is_hidden(name.rpartition("/")[2]))
 
     def open(self) -> pa.NativeFile:
         return self._store.open_input_file(self.key)

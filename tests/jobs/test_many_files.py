@@ -12,7 +12,7 @@ import pytest
 
 import scorer
 from scorer.jobs import worker
-from scorer.jobs.state import State
+from scorer.jobs.state import StateFolder
 from scorer.model import sessions
 from scorer.storage.places import place_of
 
@@ -189,7 +189,7 @@ def test_a_run_that_can_score_no_row_fails_each_time(nightly):
 
 
 def test_a_second_run_on_one_output_is_turned_away(program):
-    with State(place_of("out"), True).locked():
+    with StateFolder(place_of("out"), True).locked():
         done = program("run", "in", "-m", "sentiment", "-o", "out", code=1)
     assert b"Another run is writing" in done.stderr
     assert not Path("out").exists()
@@ -213,7 +213,9 @@ def test_bad_rows_of_earlier_nights_stay(nightly, score):
 
 def test_an_output_in_the_old_format_is_reported_and_pruned(nightly):
     nightly("--format=csv")
-    assert len(nightly().json["orphans"]) == 3
+    for options in ([], ["--keep-orphans"]):
+        assert len(nightly(*options, code=1).json["orphans"]) == 3
+        assert "_SUCCESS" not in outputs()
     nightly("--prune")
     assert outputs() == ALL
 

@@ -13,7 +13,7 @@ import pytest
 
 import scorer
 from scorer.jobs import journal
-from scorer.jobs.state import Ledger
+from scorer.jobs.state import OutputState
 from scorer.model.loaded import Model
 
 # Runs `score`, in small batches that are all journalled, and signals itself at its Nth disk sync.
@@ -95,14 +95,14 @@ class TestOneFile:
 
     def test_a_crash_between_receipt_and_rename_leaves_the_old_output_ours(self, monkeypatch):
         scorer.run("in.parquet", "out.parquet")
-        real = Ledger.record
+        real = OutputState.record
 
-        def record_and_crash(ledger, receipt):
-            real(ledger, receipt)
+        def record_and_crash(state, receipt, inputs):
+            real(state, receipt, inputs)
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Ledger, "record", record_and_crash)
+            patch.setattr(OutputState, "record", record_and_crash)
             scorer.run("in.parquet", "out.parquet", probabilities=True)
         assert scorer.run("in.parquet", "out.parquet", dry_run=True).files["skipped"] == 1
         assert resumed_rows(probabilities=True) == 6000

@@ -65,7 +65,7 @@ def test_a_nightly_job_in_s3(s3, sentiment):
 
 def test_a_crash_publishes_nothing_and_the_journal_is_in_the_bucket(s3, sentiment, monkeypatch):
     arguments = "s3://data/in/dt=2/a.parquet", "s3://data/out/a.parquet"
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+    with monkeypatch.context() as patch, pytest.raises(scorer.ScoreError, match="ZeroDivision"):
         patch.setattr(CopyingWriter, "finish", lambda _: 1 / 0)
         scorer.run(*arguments, model=sentiment)
     assert "out/a.parquet" not in keys(s3)

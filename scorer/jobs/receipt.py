@@ -1,0 +1,68 @@
+"""The stored account of how one output file was made."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO, Self
+
+import pyarrow as pa
+
+from scorer.jobs.counts import Counts
+
+MARK_BYTES = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    source: str  # It is relative to the output's folder, so that the two can move together.
+    location: str  # This is the input too, seen from the folder that any link leads to.
+    mark: str  # It tells this output from any other file of its name.
+    signature: list[int | str] | None = None
+    model: str = ""
+    options: str = ""
+    counts: Counts = field(default_factory=Counts)
+    text_columns: Sequence[str] = ()
+    bad_rows: int = 0
+    bad_rows_mark: str = ""
+
+    def change(self, signature: list[int | str] | None, model: str, options: str) -> str | None:
+        """Say why the output is not current, if it is not."""
+        if self.signature != signature:
+            return "the input changed"
+        if self.model != model:
+            return "the model changed"
+        if self.options != options:
+            return "the options or the joined file changed"
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"counts": self.counts._asdict()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Raise a KeyError, TypeError or ValueError if it is damaged."""
+        # Version 1 has no location, and lists the counts in the order of their fields.
+        numbers = stored["counts"]
+        counts = Counts(*numbers) if isinstance(numbers, list) else Counts(**numbers)
+        receipt = cls(**{"location": stored["source"], **stored, "counts": counts})
+        sums = [value for name, value in counts._asdict().items() if name != "classes"]
+        texts = [receipt.source, receipt.location, *receipt.text_columns]
+        if not (
+            all(type(n) is int and n >= 0 for n in [*sums, *counts.classes, receipt.bad_rows])
+            and all(isinstance(text, str) and "\0" not in text for text in texts)
+            and re.fullmatch("[0-9a-f]{24}", receipt.mark)
+        ):
+            raise ValueError("The receipt is damaged.")
+        return receipt
+
+
+def mark_of(file: BinaryIO | pa.NativeFile) -> str:
+    """Hash a file's size and both its ends."""
+    size = file.seek(0, os.SEEK_END)
+    digest = hashlib.sha256(b"%d" % size)
+    for start in (0, max(0, size - MARK_BYTES)):
+        file.seek(start)
+        digest.update(file.read(MARK_BYTES))
+    return digest.hexdigest()[:24]

@@ -1,0 +1,128 @@
+"""Judge the files of an output folder that this run was not given."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from scorer.compute.parallel import ordered_map
+from scorer.errors import ScoreError, explain_os_error
+from scorer.jobs.receipt import Receipt
+from scorer.jobs.state import OutputState, StateFolder, Unfinished, key_of
+from scorer.storage.places import is_below, real_address, real_addresses, threads_for
+
+UNFINISHED = {
+    "pending": "an earlier run did not finish it",
+    "failed": "it failed in an earlier run",
+    "gated": "a gate stopped it in an earlier run",
+}
+
+
+class Other(NamedTuple):
+    """An output that is there, and that score wrote in another run."""
+
+    state: OutputState
+    receipt: Receipt
+    signature: list[int | str] | None  # This is the input's, as it is now.
+
+
+@dataclass
+class Survey:
+    outputs: list[OutputState] = field(default_factory=list)
+    gone: list[OutputState] = field(default_factory=list)  # Their inputs no longer exist.
+    # Each of these has an input that this run writes under another name, given beside it.
+    replaced: list[tuple[OutputState, OutputState]] = field(default_factory=list)
+    # The state of these is all that is left of them, and their inputs are gone too.
+    leftovers: list[OutputState] = field(default_factory=list)
+    unfinished: dict[str, Unfinished] = field(default_factory=dict)  # They are still open.
+    obstacles: dict[str, str] = field(default_factory=dict)  # It says why each file is not current.
+
+
+def survey(
+    own: StateFolder,
+    related: list[StateFolder],
+    states: list[OutputState],
+    model: str,
+    options: str,
+) -> Survey:
+    """`states` are the run's own files, and `related` the outputs around or inside its folder."""
+    found = Survey()
+    root = real_address(own.output)
+    this_run = {state.real_output for state in states}
+    others: dict[str, Other] = {}
+    for folder in (own, *related):
+        skipped = {key_of(state.name) for state in states} if folder is own else set()
+        for other in _outputs_of(folder, skipped, root, found):
+            if other.state.real_output not in this_run:
+                others.setdefault(other.state.real_output, other)
+    backlogs = [(folder, folder.backlog()) for folder in (own, *related)]
+    if not others and not any(backlog.unfinished for _, backlog in backlogs):
+        return found
+
+    given = dict(zip(real_addresses(state.files.source for state in states), states, strict=True))
+    sources = real_addresses(other.state.files.source for other in others.values())
+    uses = Counter(sources)
+    current = set()
+    for (state, receipt, signature), source in zip(others.values(), sources, strict=True):
+        found.outputs.append(state)
+        if source in given:
+            found.replaced.append((state, given[source]))
+        elif receipt.signature is None:
+            continue  # It came from a pipe, so there is nothing to compare it with.
+        elif signature is None:
+            found.gone.append(state)
+        elif change := receipt.change(signature, model, options):
+            found.obstacles[str(state.files.source)] = f"{change} since it was scored"
+        elif uses[source] > 1:
+            found.obstacles[str(state.files.source)] = "it has more than one output"
+        else:
+            current.add(source)
+
+    for folder, backlog in backlogs:
+        for name, entry in backlog.unfinished.items():
+            state = folder.state_named(name, entry.location)
+            source = real_address(state.files.source)
+            settled = source in given or (source in current and entry.status != "gated")
+            if settled or not is_below(state.real_output, root):
+                continue
+            if state.files.source.signature() is not None:
+                found.obstacles[str(state.files.source)] = UNFINISHED.get(entry.status, "it failed")
+                if folder is own:
+                    found.unfinished[name] = entry
+        for name in backlog.doubled if folder is not own else ():
+            if other_run := others.get(folder.state_named(name, "").real_output):
+                found.obstacles[str(other_run.state.files.output)] = "its rows may be there twice"
+    return found
+
+
+def _outputs_of(
+    folder: StateFolder, skipped: set[str], root: str, found: Survey
+) -> Iterator[Other]:
+    """Yield the outputs below `root`, and note in `found` the state that cannot be used."""
+    damaged = set()
+
+    def read(key: str) -> Other | None:
+        try:
+            state = folder.state_at(key)
+            if state is None:
+                damaged.add(key)
+            elif is_below(state.real_output, root):
+                receipt = state.receipt()
+                if receipt and receipt.location != state.location:  # A run died before its rename.
+                    state = folder.state_named(state.name, receipt.location)
+                signature = state.files.source.signature()
+                if receipt:
+                    return Other(state, receipt, signature)
+                if signature is None:
+                    found.leftovers.append(state)
+        except (OSError, ScoreError) as error:
+            cause = explain_os_error(error).partition(";")[0]
+            found.obstacles[str(folder.folder / f"{key}.json")] = cause
+        return None
+
+    keys = [key for key in folder.keys() if key not in skipped]  # noqa: SIM118 (it is no dict)
+    yield from filter(None, ordered_map(read, keys, threads_for([folder.folder])))
+    for name in folder.output.files() if damaged and folder.output.is_folder() else []:
+        output = folder.output / name
+        if key_of(name) in damaged and is_below(real_address(output), root):
+            found.obstacles[str(output)] = "its receipt is damaged"
