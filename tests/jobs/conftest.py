@@ -18,6 +18,7 @@ def tree(in_scratch_folder, data):
 @pytest.fixture
 def nightly(score):
     def run(*options, source="in", code=0):
-        return score("run", source, "-m", "sentiment", "-o", "out", "--json", *options, code=code)
+        model = () if "-m" in options else ("-m", "sentiment")
+        return score("run", source, *model, "-o", "out", "--json", *options, code=code)
 
     return run
