@@ -23,7 +23,12 @@ from scorer.tables.parquet.footer import (
 )
 from scorer.tables.parquet.pages import BLOCK_BYTES, PageReader
 from scorer.tables.parquet.reader import ParquetReader
-from scorer.tables.parquet.schema import dictionary_columns, kept_columns, output_schema
+from scorer.tables.parquet.schema import (
+    dictionary_columns,
+    kept_columns,
+    output_keys,
+    output_schema,
+)
 from scorer.tables.parquet.spec import MAGIC, ChunkField, Element, File, Group, Metadata, PageType
 from scorer.tables.parquet.thrift import I32, I64, STRUCT, Struct, Value, get, items, struct_list
 from scorer.tables.reader import Batch
@@ -102,7 +107,7 @@ class CopyingWriter(Writer):
             File.SCHEMA: struct_list([root, *elements]),
             File.ROWS: Value(I64, old.rows),
             File.GROUPS: struct_list(self._written),
-            File.KEY_VALUES: blank.fields[File.KEY_VALUES],
+            File.KEY_VALUES: output_keys(blank.fields, self.layout),
         }
         if old_orders := items(old.fields, File.COLUMN_ORDERS):
             new_orders = items(blank.fields, File.COLUMN_ORDERS)

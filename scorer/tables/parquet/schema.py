@@ -8,6 +8,8 @@ import pyarrow as pa
 from scorer.tables.parquet.footer import Column
 from scorer.tables.parquet.reader import ParquetReader
 from scorer.tables.parquet.runs import ARROW_SCHEMA
+from scorer.tables.parquet.spec import Converted, Element, File, KeyValue
+from scorer.tables.parquet.thrift import Struct, Value, items, struct_list
 from scorer.tables.reader import UNTYPED
 from scorer.tables.writer import OutputSchema
 
@@ -39,6 +41,26 @@ def output_schema(layout: OutputSchema) -> pa.Schema:
 def kept_columns(reader: ParquetReader, layout: OutputSchema) -> list[Column]:
     by_name = dict(zip(reader.names, reader.footer.columns, strict=True))
     return [by_name[name] for name in layout.kept_names]
+
+
+def output_keys(written: Struct, layout: OutputSchema) -> Value:
+    """Return the keys of a footer that Arrow wrote, less its own schema where that would mislead.
+
+    Readers disagree on the time zone of a legacy timestamp. Arrow's schema would settle it for
+    them, and so change the values that some of them saw in the input.
+    """
+    pairs, reader = items(written, File.KEY_VALUES), layout.reader
+    if isinstance(reader, ParquetReader) and ARROW_SCHEMA not in reader.footer.key_values():
+        elements = (e for column in kept_columns(reader, layout) for e in column.elements)
+        if any(map(is_legacy_timestamp, elements)):
+            pairs = [pair for pair in pairs if pair[KeyValue.KEY].value != ARROW_SCHEMA]
+    return struct_list(pairs)
+
+
+def is_legacy_timestamp(element: Struct) -> bool:
+    converted = element.get(Element.CONVERTED_TYPE)
+    is_timestamp = converted is not None and converted.value in Converted.TIMESTAMPS
+    return is_timestamp and Element.LOGICAL_TYPE not in element
 
 
 def dictionary_columns(schema: pa.Schema) -> list[str]:

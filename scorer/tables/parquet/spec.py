@@ -73,6 +73,10 @@ class Codec:
     UNCOMPRESSED, SNAPPY, GZIP, LZO, BROTLI, LZ4, ZSTD, LZ4_RAW = range(8)
 
 
+class Converted:
+    TIMESTAMPS = (9, 10)  # In milliseconds and in microseconds.
+
+
 class Logical:
     TIME, TIMESTAMP = 7, 8
     ADJUSTED_TO_UTC = 1  # This is a field of both.

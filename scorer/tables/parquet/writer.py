@@ -19,7 +19,13 @@ from scorer.tables.parquet.footer import (
     leaves_of,
 )
 from scorer.tables.parquet.reader import ParquetReader
-from scorer.tables.parquet.schema import dictionary_columns, kept_columns, output_schema
+from scorer.tables.parquet.schema import (
+    dictionary_columns,
+    is_legacy_timestamp,
+    kept_columns,
+    output_keys,
+    output_schema,
+)
 from scorer.tables.parquet.spec import Element, File, Logical, Sorting, Type
 from scorer.tables.parquet.thrift import I32, STRUCT, TRUE, Struct, get
 from scorer.tables.reader import Batch
@@ -27,7 +33,6 @@ from scorer.tables.writer import OutputSchema, Writer
 
 ROW_GROUP_BYTES = 2**25
 ANNOTATIONS = (Element.CONVERTED_TYPE, Element.LOGICAL_TYPE)
-CONVERTED_TIMESTAMPS = (9, 10)
 
 
 class ParquetWriter(Writer):
@@ -69,12 +74,25 @@ class ParquetWriter(Writer):
         self._flush()
         ending = self._sink.hold_back()
         self._writer.close()
-        self.file.write(_with_annotations(ending.getvalue(), self._originals))
+        self.file.write(self._amended(ending.getvalue()))
 
     def abandon(self) -> None:
         self._sink.hold_back()
         with suppress(OSError, pa.ArrowException):
             self._writer.close()
+
+    def _amended(self, ending: bytes) -> bytes:
+        """Edit the footer at the end of what Arrow wrote on closing the file."""
+        if not self._originals:
+            return ending
+        size = int.from_bytes(ending[-TRAILER_BYTES:][:4], "little")
+        start = len(ending) - TRAILER_BYTES - size
+        undecoded_groups = thrift.Summary((File.GROUPS,), lambda _, encoded: encoded)
+        footer, _ = thrift.decode_at(ending, start, undecoded_groups)
+        for original, column in zip(self._originals, columns_of(footer), strict=False):
+            _restore_annotations(original, column)
+        footer[File.KEY_VALUES] = output_keys(footer, self.layout)
+        return ending[:start] + encode_footer(footer)
 
     def _flush(self) -> None:
         if self._held:
@@ -120,9 +138,8 @@ def _time_settings(columns: list[Column], results: pa.Schema) -> dict[str, bool]
     has_int64 = any("timestamp" in str(field.type) for field in results)
     for element in (element for column in columns for element in column.elements):
         logical = get(element, Element.LOGICAL_TYPE, STRUCT, {})
-        converted = get(element, Element.CONVERTED_TYPE, I32, -1)
         has_int96 |= get(element, Element.TYPE, I32, -1) == Type.INT96
-        has_int64 |= Logical.TIMESTAMP in logical or converted in CONVERTED_TIMESTAMPS
+        has_int64 |= Logical.TIMESTAMP in logical or is_legacy_timestamp(element)
         if Logical.TIME in logical:
             times.append(_is_true(get(logical, Logical.TIME, STRUCT), Logical.ADJUSTED_TO_UTC))
     return {
@@ -135,21 +152,17 @@ def _is_true(struct: Struct, field: int) -> bool:
     return field in struct and struct[field].kind == TRUE
 
 
-def _with_annotations(ending: bytes, originals: list[Column]) -> bytes:
-    """Give back the types that Arrow reads as bare bytes or structs, such as INTERVAL."""
-    if not originals:
-        return ending
-    size = int.from_bytes(ending[-TRAILER_BYTES:][:4], "little")
-    start = len(ending) - TRAILER_BYTES - size
-    footer, _ = thrift.decode_at(ending, start, thrift.Summary((File.GROUPS,), lambda _, raw: raw))
-    for original, column in zip(originals, columns_of(footer), strict=False):
-        before, after = original.elements, column.elements
-        if len(before) != len(after):  # A legacy list has gained a level.
-            before, after = list(filter(is_leaf, before)), list(filter(is_leaf, after))
-        for old, new in zip(before, after, strict=False):
-            if _is_bare(new) and _storage(old) == _storage(new) and _is_opaque(old):
-                new.update({field: old[field] for field in ANNOTATIONS if field in old})
-    return ending[:start] + encode_footer(footer)
+def _restore_annotations(original: Column, column: Column) -> None:
+    """Give back the types that Arrow changes, or reads as bare bytes or structs, like INTERVAL."""
+    before, after = original.elements, column.elements
+    if len(before) != len(after):  # A legacy list has gained a level.
+        before, after = list(filter(is_leaf, before)), list(filter(is_leaf, after))
+    for old, new in zip(before, after, strict=False):
+        if _is_bare(new) and _storage(old) == _storage(new) and _is_opaque(old):
+            new.update({field: old[field] for field in ANNOTATIONS if field in old})
+        same_unit = old.get(Element.CONVERTED_TYPE) == new.get(Element.CONVERTED_TYPE)
+        if is_legacy_timestamp(old) and same_unit:
+            new.pop(Element.LOGICAL_TYPE, None)
 
 
 def _is_bare(element: Struct) -> bool:

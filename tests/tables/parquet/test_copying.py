@@ -243,3 +243,11 @@ def test_int96_that_no_unit_holds_is_copied_or_refused(score):
     assert "nanoseconds in 'exact'" in score("run", "in.parquet", "-o", "out.csv", code=1).err
     score("run", "in.parquet")
     assert pq.read_table("in.scored.parquet")["exact"] == table["exact"]
+
+
+def test_a_legacy_timestamp_gains_no_time_zone(score, edit_footer, either_writer):
+    moments = pa.array(range(40), pa.timestamp("us", "UTC"))
+    write(TABLE.append_column("when", moments), store_schema=False)
+    edit_footer(lambda footer: items(footer, File.SCHEMA)[-1].pop(Element.LOGICAL_TYPE))
+    score("run", "in.parquet")
+    assert_same_for_every_reader()
