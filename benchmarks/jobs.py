@@ -178,7 +178,9 @@ def small_files(args: Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (kills, formats, bookkeeping, small_files, huge, crashes)}
+    parts = {
+        part.__name__: part for part in (kills, formats, bookkeeping, small_files, huge, crashes)
+    }
     args = arguments(__doc__, list(parts))
     for name in args.only:
         parts[name](args)
