@@ -15,6 +15,7 @@ from scorer.errors import ScoreError
 from scorer.tables.columns import BINARY_TYPES, is_string
 from scorer.tables.lines import concatenate, contains_any, literal
 
+NEVER_IN_NUMBERS = ",;|\t"
 JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 JSON_SPECIAL = np.isin(np.arange(256), [*range(32), *b'\\"'])
 RARE_CONTROLS = np.isin(np.arange(256), [code for code in range(32) if code not in b"\n\r\t"])
@@ -23,7 +24,10 @@ RARE_CONTROLS = np.isin(np.arange(256), [code for code in range(32) if code not 
 def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
     """Quote only the cells that need it. An empty string is quoted, to tell it from a null."""
     with _naming_the_column(name, column.type):
-        texts = _texts(_plain(column))
+        values = _plain(column)
+        texts = _texts(values)
+    if _is_unquoted(values.type) and delimiter in NEVER_IN_NUMBERS:
+        return texts
     special = np.zeros(256, bool)
     special[list(f'"\r\n{delimiter}'.encode())] = True
     if not contains_any(texts, special) and pc.min(pc.binary_length(texts)).as_py() != 0:

@@ -25,15 +25,15 @@ COMPRESSORS: dict[str, Callable[[Any], Any]] = {
 }
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gzip": partial(pa.CompressedInputStream, compression="gzip"),
-    "bz2": bz2.BZ2File,  # Arrow's fails on some files of several parts
+    "bz2": bz2.BZ2File,  # Arrow's fails on some files of several parts.
     "zstd": partial(pa.CompressedInputStream, compression="zstd"),
 }
 
 
 class FileName(NamedTuple):
     stem: str
-    extension: str  # as written, with the compression's
-    kind: str  # the format's extension, in lower case
+    extension: str  # The extension as written, with that of the compression.
+    kind: str  # The format's extension, in lower case.
     compression: str | None
 
     @property
@@ -50,7 +50,9 @@ def known_name(name: str) -> FileName | None:
     compression = COMPRESSIONS.get(path.suffix.lower())
     inner = PurePosixPath(path.stem) if compression else path
     kind = inner.suffix.lower()
-    if FORMATS.get(kind) not in (("csv", "jsonl") if compression else FORMATS.values()):
+    if kind not in FORMATS:
+        return None
+    if compression and FORMATS[kind] not in ("csv", "jsonl"):
         return None
     return FileName(inner.stem, path.name[len(inner.stem) :], kind, compression)
 
@@ -68,7 +70,7 @@ class Compressing:
 
     def __init__(self, file: BinaryIO, compression: str) -> None:
         self._file, self._compress = file, COMPRESSORS[compression]
-        self.write(b"")  # a file with no rows must still be valid
+        self.write(b"")  # A file with no rows must still be valid.
 
     def write(self, data: Any) -> None:
         self._file.write(self._compress(data))

@@ -13,9 +13,10 @@ from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, UsageError, explain_os_error
 from scorer.storage.places import Place
 from scorer.tables.extensions import DECOMPRESSORS, parse_name
-from scorer.tables.reader import TOO_LONG, Reader, ReadOptions
+from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, ReadOptions
 from scorer.tables.records import OVERSIZE
 
+WIDE_COLUMNS = 1000
 MAX_BAD_BYTES = 2**28
 BAD_ROW_OVERHEAD = 100  # Python takes about this many bytes to hold one more row.
 
@@ -78,6 +79,11 @@ class LineReader(Reader):
 
     def wrong_encoding(self) -> ScoreError:
         return wrong_encoding(self.path, self.encoding)
+
+
+def block_size(size: int, wanted: pa.Schema) -> int:
+    """Enlarge the batches of a wide table, since each column of each batch has a fixed cost."""
+    return min(size * (1 + len(wanted) // WIDE_COLUMNS), max(size, MAX_BYTES))
 
 
 def codec_name(encoding: str) -> str:

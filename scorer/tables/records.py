@@ -1,4 +1,4 @@
-"""Find where a CSV file's rows begin and end, and which of them are malformed."""
+"""Find where a text file's rows begin and end, and which of them are malformed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,98 +8,112 @@ import numpy as np
 from scorer.compute.arrays import Array, read_only
 from scorer.compute.kernels import inlined, kernel
 from scorer.tables.reader import MAX_BYTES
+from scorer.tables.search import find_any
 
 LF, CR, QUOTE = b'\n\r"'
-NONE = 256  # in place of a delimiter or quote: no byte equals it
-# In place of a row's number of cells.
+NONE = 256  # This stands in for a delimiter or quote that is not used: no byte equals it.
+# These stand in for a row's number of cells.
 BAD_QUOTE, OVERSIZE, UNFINISHED = -1, -2, -3
 
 
 class Records(NamedTuple):
+    """Some rows of a block. Each array has an entry for each row."""
+
     data: bytes
-    bounds: Array  # [rows, 2]: each row's start, and its stop before the line end
-    widths: Array
-    lines: Array  # where each row starts, counting from 1
-    breaks: Array  # line ends inside each row
+    bounds: Array  # Where the row starts, and where it stops before its line end.
+    widths: Array  # How many cells it has.
+    lines: Array  # The line on which it starts, counting from 1.
+    breaks: Array  # How many line ends it has inside quotes.
     progress: float
 
 
 def scan(
     blocks: Iterator[tuple[bytes, float]], delimiter: int, quote: int, line: int, most: int
 ) -> Iterator[Records]:
-    """Cut blocks into rows, `most` at a time. The last block is empty."""
-    stoppers = np.isin(np.arange(256), [LF, CR, delimiter])
-    data, wait = b"", 0
+    """Cut blocks into rows, `most` at a time, from line number `line`. The last block is empty."""
+    pending: list[bytes] = []
+    pending_size = 0
+    enough = 0
     for block, progress in blocks:
-        data += block
-        if block and len(data) < wait:
+        pending.append(block)
+        pending_size += len(block)
+        is_last = not block
+        if pending_size < enough and not is_last:
             continue
-        at, count = 0, most
+        data = b"".join(pending)
+        at = 0
+        count = most
         while count == most:
             found = np.empty((most, 5), np.int64)
-            count, at, line = _scan(
-                read_only(data), at, not block, delimiter, quote, stoppers, line, found
-            )
+            count, at, line = _scan(read_only(data), at, is_last, delimiter, quote, line, found)
             if count:
                 widths, lines, breaks = found[:count, 2:].T
                 yield Records(data, found[:count, :2], widths, lines, breaks, progress)
-        data = data[at:]
-        wait = min(2 * len(data), MAX_BYTES)  # so that a long row is scanned in linear time
+        pending = [data[at:]]
+        pending_size = len(data) - at
+        # An unfinished row is scanned again only once it has doubled, which keeps the time linear.
+        enough = min(2 * pending_size, MAX_BYTES)
 
 
 @inlined
 def _read_row(
-    data: Array, at: int, final: bool, delimiter: int, quote: int, stoppers: Array
+    data: Array, at: int, is_last: bool, delimiter: int, quote: int
 ) -> tuple[int, int, int]:
     """Return where a row stops, its width, and the line breaks inside it."""
-    size, width, breaks = len(data), 1, 0
+    size = len(data)
+    separator = LF if delimiter == NONE else delimiter
+    width = 1
+    breaks = 0
     while True:
         if at < size and data[at] == quote:
-            while at < size and data[at] == quote:  # a doubled quote closes and opens again
-                at += 1
-                while at < size and data[np.uintp(at)] != quote:
-                    breaks += data[np.uintp(at)] == LF
-                    at += 1
+            # A doubled quote closes the cell and opens it again.
+            while at < size and data[at] == quote:
+                at = find_any(data, at + 1, quote, LF, LF)
+                while at < size and data[at] == LF:
+                    breaks += 1
+                    at = find_any(data, at + 1, quote, LF, LF)
                 if at == size:
-                    return at, BAD_QUOTE if final else UNFINISHED, 0
+                    return at, BAD_QUOTE if is_last else UNFINISHED, 0
                 at += 1
-            if at < size and not stoppers[data[at]]:
+            if at < size and data[at] not in (separator, LF, CR):
                 return at, BAD_QUOTE, 0
-        while at < size and not stoppers[data[np.uintp(at)]]:
-            at += 1
-        if not final and (at == size or (at == size - 1 and data[at] == CR)):  # LF may follow
+        else:
+            at = find_any(data, at, separator, LF, CR)
+        # The next block may carry on the cell, or have the LF of a CR LF.
+        if not is_last and (at == size or (at == size - 1 and data[at] == CR)):
             return at, UNFINISHED, 0
         if at == size or data[at] != delimiter:
             return at, width, breaks
-        at, width = at + 1, width + 1
+        at += 1
+        width += 1
 
 
 @kernel
 def _scan(
-    data: Array,
-    at: int,
-    final: bool,
-    delimiter: int,
-    quote: int,
-    stoppers: Array,
-    line: int,
-    found: Array,
+    data: Array, at: int, is_last: bool, delimiter: int, quote: int, line: int, found: Array
 ) -> tuple[int, int, int]:
+    """Fill `found` with rows. Return their count, and the position and line that follow them."""
     count = 0
     while at < len(data) and count < len(found):
-        stop, width, breaks = _read_row(data, at, final, delimiter, quote, stoppers)
+        stop, width, breaks = _read_row(data, at, is_last, delimiter, quote)
         if stop - at > MAX_BYTES:
-            width, breaks = BAD_QUOTE, 0  # unless its first line is too long by itself
-        if width < 0:  # a malformed row is one line, so that it cannot swallow the next
-            stop = at
-            while stop < len(data) and data[stop] != LF and data[stop] != CR:
-                stop += 1
+            # A quote was left open, unless the first line is too long by itself.
+            width = BAD_QUOTE
+            breaks = 0
+        if width < 0:
+            # A malformed row is one line, so that it cannot swallow the next.
+            stop = find_any(data, at, LF, LF, CR)
             if stop - at > MAX_BYTES:
                 width = OVERSIZE
-            elif width == UNFINISHED or (stop + 1 >= len(data) and not final):
+            elif width == UNFINISHED or (stop + 1 >= len(data) and not is_last):
                 break
-        found[count, 0], found[count, 1], found[count, 2], found[count, 3] = at, stop, width, line
+        found[count, 0] = at
+        found[count, 1] = stop
+        found[count, 2] = width
+        found[count, 3] = line
         found[count, 4] = breaks
-        count, line = count + 1, line + 1 + breaks
-        at = stop + 1 + (stop + 1 < len(data) and data[stop] == CR and data[stop + 1] == LF)
+        count += 1
+        line += 1 + breaks
+        ends_in_two_bytes = stop + 1 < len(data) and data[stop] == CR and data[stop + 1] == LF
+        at = stop + 2 if ends_in_two_bytes else stop + 1
     return count, min(at, len(data)), line

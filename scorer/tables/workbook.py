@@ -13,7 +13,7 @@ from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
-MAX_EXACT = 10**15  # Excel keeps 15 digits
+MAX_EXACT = 10**15  # Excel keeps 15 digits.
 OTHERWISE = "write CSV or Parquet instead"
 
 
@@ -27,7 +27,8 @@ class WorkbookWriter(Writer):
         self._scratch = tempfile.TemporaryDirectory()
         settings = {"constant_memory": True, "tmpdir": self._scratch.name, "use_zip64": True}
         self._book = xlsxwriter.Workbook(file, settings)
-        self._sheet, self._row = self._book.add_worksheet("scored"), 0
+        self._sheet = self._book.add_worksheet("scored")
+        self._row = 0
         self._sheet.freeze_panes(1, 0)
         self.write([[name] for name in self._names])
 
@@ -54,7 +55,8 @@ class WorkbookWriter(Writer):
                 f"Row {self._row:,} of {self._names[column]!r} is over Excel's {MAX_CHARACTERS:,} "
                 f"characters for a cell; leave the column out with --keep, or {OTHERWISE}."
             )
-        if text.startswith("<r>") and text.endswith("</r>"):  # XlsxWriter would take it for markup
+        if text.startswith("<r>") and text.endswith("</r>"):
+            # XlsxWriter would take such a text for markup if it came in one piece.
             self._sheet.write_rich_string(self._row, column, text[0], text[1], text[2:])
         else:
             self._sheet.write_string(self._row, column, text)

@@ -17,11 +17,11 @@ class OutputSchema:
     """The output's columns."""
 
     reader: Reader
-    keep: list[str] | None  # None keeps every input column
-    results: pa.Schema  # with any columns of a joined file before them
+    keep: list[str] | None  # None keeps every input column.
+    results: pa.Schema  # Any columns of a joined file come before the results.
     output: FileName
-    metadata: dict[bytes, bytes]  # for a format that can hold it
-    joined: bool = False  # whether `results` has such columns
+    metadata: dict[bytes, bytes]  # It is written only in a format that can hold it.
+    joined: bool = False  # Whether `results` has columns of a joined file.
 
     @property
     def kept_names(self) -> list[str]:
@@ -53,8 +53,8 @@ class OutputSchema:
 class Writer(ABC):
     """Writes rows and their results. Workers call `encode`; one thread calls `write` in order."""
 
-    needs: pa.Schema  # the input columns that `encode` must be given
-    takes_codes = False  # whether it gains from dictionary-encoded predictions
+    needs: pa.Schema  # The input columns that `encode` must be given.
+    takes_codes = False  # Whether it gains from dictionary-encoded predictions.
 
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         self.file, self.layout = file, layout

@@ -15,7 +15,7 @@ from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.storage.places import Place
 from scorer.tables.csv.dialect import sniff, split_lines
-from scorer.tables.lines import LineReader, cut_out, joined_bytes
+from scorer.tables.lines import LineReader, block_size, cut_out, joined_bytes
 from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, ReadOptions
 from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
 
@@ -74,7 +74,7 @@ class CsvReader(LineReader):
     def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
         dialect = self.dialect
         above = dialect.titles + dialect.header
-        blocks = _after(self.blocks(size), len(above.encode()))
+        blocks = _after(self.blocks(block_size(size, wanted)), len(above.encode()))
         first_line = len(list(split_lines(above))) + 1
         # In a file of one column, the delimiter is an ordinary character.
         delimiter = ord(dialect.delimiter) if len(self.names) > 1 else NONE
@@ -88,7 +88,7 @@ class CsvReader(LineReader):
                 for row in np.flatnonzero(good & (records.breaks > 0)).tolist():
                     self._check_not_merged(records, row)
             if good.any():
-                bounds = records.bounds[good]
+                bounds = records.bounds if good.all() else records.bounds[good]
                 yield partial(self._parse, records.data, bounds, wanted, records.progress)
 
     def _reject(self, records: Records, row: int) -> None:

@@ -14,7 +14,7 @@ from scorer.storage.places import Place
 from scorer.tables.columns import NESTED_TEXT, matching
 from scorer.tables.jsonl import syntax
 from scorer.tables.jsonl.values import copy_values
-from scorer.tables.lines import LineReader, cut_out
+from scorer.tables.lines import LineReader, block_size, cut_out
 from scorer.tables.reader import BATCH_BYTES, MAX_COLUMNS, UNTYPED, Batch, Chunk, ReadOptions
 from scorer.tables.records import NONE, Records, scan
 
@@ -86,7 +86,7 @@ class JsonReader(LineReader):
 
     def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
         most_rows = min(self.batch_rows, BATCH_CELLS // max(len(wanted), 1) + 1)
-        for records in self._records(size, most_rows):
+        for records in self._records(block_size(size, wanted), most_rows):
             yield partial(self._parse, records, wanted)
 
     def _records(self, size: int, most_rows: int) -> Iterator[Records]:
