@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from scorer.errors import ScoreError
@@ -56,12 +57,14 @@ class OutputState:
     def bad_rows(self) -> Place:
         return self._part(".bad")
 
-    @property
+    @cached_property
     def source(self) -> str:
         return _relative(self.files.source.address, self.files.output.address)
 
-    @property
+    @cached_property
     def location(self) -> str:
+        if self.real_output == self.files.output.address:
+            return self.source
         return _relative(self.files.source.address, self.real_output)
 
     def has_same_source(self, receipt: Receipt) -> bool:
@@ -158,7 +161,7 @@ class StateFolder:
         for folder in folders_above(place_of(real_address(self.output))):
             with suppress(OSError):  # The folders above an output may be closed to this user.
                 place = _state_place(folder, is_folder=True)
-                if place.is_folder() and place.files("*.json"):
+                if place.is_folder() and (place.files("*.json") or place.files("backlog")):
                     found.append(StateFolder(folder, is_folder=True))
         return found
 

@@ -118,7 +118,7 @@ def sync_folder(folder: Path) -> None:
 def remove_drafts(folder: Path, names: Iterable[str] | None) -> None:
     """Remove what killed writers left of some files, or of all. No writer may be at work."""
     prefixes = None if names is None else set(map(_draft_prefix, names))
-    with suppress(FileNotFoundError, NotADirectoryError):
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         for name in os.listdir(folder):  # noqa: PTH208 (a Path for each name is slow)
             draft = DRAFT_NAME.fullmatch(name)
             if draft and (prefixes is None or draft[1] in prefixes):

@@ -253,3 +253,19 @@ def test_a_run_stopped_at_any_step_leaves_no_success_over_a_wrong_folder(run, mo
         assert (succeeded(out), ids(out)) == (True, [1, 2, 3, 4])
         assert list(Path(f"{last}").rglob("*.tmp")) == []
     assert last > 10
+
+
+def test_version_1_state_beside_a_link_is_moved_and_still_counts(run):
+    run()
+    Path("link").symlink_to("out")
+    Path(".out.score").rename(".link.score")
+    for path in Path(".link.score").glob("*.json"):
+        stored = json.loads(path.read_text())
+        [receipt] = stored["receipts"]
+        for key in ("location", "text_columns", "bad_rows_mark"):
+            del receipt[key]
+        receipt["counts"] = list(receipt["counts"].values())[:8]
+        path.write_text(json.dumps(stored | {"version": 1}))
+    for output in ("link", "out"):
+        assert run(output=output).files["skipped"] == 2
+    assert not Path(".link.score").exists()
