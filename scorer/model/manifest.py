@@ -4,10 +4,12 @@ from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
+from scorer.compute.arrays import from_strings
 from scorer.errors import require
 from scorer.model.labels import Labels
 from scorer.model.schema import check_types
 from scorer.tables.columns import TextColumns
+from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 2  # This is the newest format that can be read.
@@ -75,6 +77,10 @@ class Manifest:
             raise ValueError("the labels or the tokenizer have an unknown key") from error
         manifest = cls(**values)
         manifest._check_consistency()
+        if not manifest.probes:
+            # A vocabulary is checked on its first use. A model file's probes do that at load,
+            # but a checkpoint has none.
+            Inputs(manifest.tokenizer, [from_strings(["a"])] * len(manifest.columns))
         return manifest
 
     def _check_consistency(self) -> None:

@@ -125,3 +125,9 @@ def test_a_vocabulary_must_fit_the_table_in_the_graph():
     words = " ".join(f"w{number}" for number in range(999))
     with pytest.raises(scorer.ScoreError, match="larger than the graph's table"):
         Editor("linear").load((*STREAM, "encoder", "words"), words)
+
+
+def test_the_vocabulary_of_a_checkpoint_is_checked_as_it_is_read():
+    manifest = Editor("linear").edited((*STREAM, "encoder", "words"), "good good")
+    with pytest.raises(ValueError, match="repeated entries"):
+        Manifest.from_json(manifest | {"probes": {}})
