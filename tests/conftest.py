@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 import scorer
 from scorer.cli import main
+from scorer.cli.process import set_environment
 
 settings.register_profile(
     "quick",
@@ -24,7 +25,10 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ.pop("SCORE_MODEL", None)
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # tiny models gain nothing from threads that spin
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tiny models gain nothing from threads that spin.
+# Commands that run in this process get the environment of the real program. The rest of its
+# set-up concerns signals and closed streams, which the tests reach through `program`.
+set_environment(["run"])
 
 ROOT = Path(__file__).parents[1]
 CUES = {
@@ -82,10 +86,7 @@ def score(capsys):
 
     def run(*arguments, code=0):
         capsys.readouterr()
-        try:
-            found = main([str(argument) for argument in arguments])
-        except SystemExit as stop:
-            found = stop.code
+        found = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         assert found == code, out + err
         parsed = json.loads(out) if "--json" in arguments and out else None

@@ -26,7 +26,7 @@ def hardware() -> dict[str, Any]:
         gpus = subprocess.check_output(query, text=True, timeout=20).splitlines()
     return {
         "system": platform.platform(),
-        "cpu": _linux_says("/proc/cpuinfo", "model name") or platform.processor(),
+        "cpu": _proc_value("/proc/cpuinfo", "model name") or platform.processor(),
         "cores": os.cpu_count(),
         "usable_cores": usable_cores(),
         "memory_mib": _mib("/proc/meminfo", "MemTotal"),
@@ -43,16 +43,16 @@ def versions() -> dict[str, str]:
 
 
 def peak_memory_mib() -> int | None:
-    """Of this process. `getrusage` would count the memory of the one that started it."""
+    """Return this process's peak. `getrusage` would count the memory of its parent too."""
     return _mib("/proc/self/status", "VmHWM")
 
 
 def _mib(path: str, key: str) -> int | None:
-    value = _linux_says(path, key)
+    value = _proc_value(path, key)
     return int(value.split()[0]) // 1024 if value else None
 
 
-def _linux_says(path: str, key: str) -> str | None:
+def _proc_value(path: str, key: str) -> str | None:
     text = Path(path).read_text() if Path(path).exists() else ""
     found = re.search(rf"^{key}\s*:\s*(.*)", text, re.MULTILINE)
     return found[1] if found else None

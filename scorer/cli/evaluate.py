@@ -77,7 +77,8 @@ def _report(figures: dict[str, Any]) -> str:
     else:
         confusions = [["label \\ prediction", *names]]
         confusions += [[name, *row] for name, row in zip(names, matrix, strict=True)]
-    tables = [list(overall(figures).items()), class_table(figures), confusions]
+    headline = [[title, value] for title, value in overall(figures).items()]
+    tables = [headline, class_table(figures), confusions]
     if "cascade" in figures:
         tables.append(cascade_table(figures["cascade"]))
     return "\n\n".join(["\n".join(notes(figures)), *map(aligned, tables)])

@@ -50,8 +50,8 @@ def _curves(result: Evaluation) -> list[str]:
 
 def _thinned(name: str, x: Array, y: Array) -> Series:
     kept = _evenly_spaced(len(x), MAX_POINTS)
-    style = "dots" if len(kept) == 1 else "line"  # A line through one point would not show.
-    return Series(name, x[kept], y[kept], style)
+    # A line through one point would not show.
+    return Series(name, x[kept], y[kept], "dots" if len(kept) == 1 else "line")
 
 
 def _evenly_spaced(length: int, most: int) -> Array:

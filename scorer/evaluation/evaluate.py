@@ -61,9 +61,19 @@ def evaluate(
         result.figures["fnc_score"] = fnc_score(result.truth, result.predicted, unrelated)
     if html is not None:
         page = render_page(result, manifest)
-        with published(Path(html)) as file:
+        with published(Path(html), _sources(Path(data), reading)) as file:
             file.write(page)
     return result.figures
+
+
+def _sources(data: Path, reading: ReadOptions) -> list[Path]:
+    """List the files that the page may quote, and whose permissions it must not exceed."""
+    sources = [data]
+    if data.is_dir():
+        sources += data.glob("*/**/*")
+    if reading.join:
+        sources.append(Path(reading.join))
+    return sources
 
 
 def _evaluate_rows(

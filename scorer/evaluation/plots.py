@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from html import escape
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from scorer.compute.arrays import Array
 
-WIDTH, HEIGHT, LEFT, TOP, RIGHT, BOTTOM = 380, 290, 54, 12, 16, 44
+WIDTH, HEIGHT = 380, 290
+LEFT, TOP, RIGHT, BOTTOM = 54, 12, 16, 44  # These are the margins around the axes.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 STYLE = """
 svg { background: white } text { font: 12px system-ui, sans-serif; fill: #555 }
@@ -22,8 +23,8 @@ class Series(NamedTuple):
     name: str
     x: Sequence[float] | Array
     y: Sequence[float] | Array
-    style: str = "line"  # or "dots", "guide", or "bars", where x holds the edges
-    labels: Sequence[str] = ()  # of the points
+    style: Literal["line", "dots", "guide", "bars"] = "line"  # For bars, `x` holds their edges.
+    labels: Sequence[str] = ()  # These are written above the points.
 
 
 def plot(
@@ -50,33 +51,39 @@ def drawing(
     scale: str,
     key: bool = False,
 ) -> str:
-    """Return an SVG image. `scale` is "whole" for whole x, or "log" if both are logarithms."""
+    """Return an SVG image. With `key`, the series are named inside it.
+
+    `scale` is "whole" if x takes whole numbers, and "log" if x and y are logarithms.
+    """
     x_range, y_range = ranges
 
-    def across(value: float) -> float:
+    def x_pixel(value: float) -> float:
         return LEFT + (WIDTH - LEFT - RIGHT) * _share(value, x_range)
 
-    def up(value: float) -> float:
+    def y_pixel(value: float) -> float:
         return HEIGHT - BOTTOM - (HEIGHT - TOP - BOTTOM) * _share(value, y_range)
 
-    def shown(tick: float) -> str:
+    def tick_label(tick: float) -> str:
         if scale != "log":
             return f"{tick:g}"
         thousands = max(0, min(2, int(tick) // 3))
-        return f"{10 ** (tick - 3 * thousands):g}{['', 'k', 'M'][thousands]}"
+        suffix = ["", "k", "M"][thousands]
+        return f"{10 ** (tick - 3 * thousands):g}{suffix}"
 
     parts = [f"<title>{escape(title)}</title><style>{STYLE}</style>"]
     for tick in _ticks(x_range, bool(scale)):
-        parts.append(f'<path class="grid" d="M{across(tick):.1f} {TOP}V{HEIGHT - BOTTOM}"/>')
-        parts.append(_text(across(tick), HEIGHT - BOTTOM + 16, shown(tick)))
+        parts.append(f'<path class="grid" d="M{x_pixel(tick):.1f} {TOP}V{HEIGHT - BOTTOM}"/>')
+        parts.append(_text(x_pixel(tick), HEIGHT - BOTTOM + 16, tick_label(tick)))
     for tick in _ticks(y_range, scale == "log"):
-        parts.append(f'<path class="grid" d="M{LEFT} {up(tick):.1f}H{WIDTH - RIGHT}"/>')
-        parts.append(_text(LEFT - 6, up(tick) + 4, shown(tick), "end"))
+        parts.append(f'<path class="grid" d="M{LEFT} {y_pixel(tick):.1f}H{WIDTH - RIGHT}"/>')
+        parts.append(_text(LEFT - 6, y_pixel(tick) + 4, tick_label(tick), "end"))
     parts.append(_text((LEFT + WIDTH - RIGHT) / 2, HEIGHT - 6, axes[0]))
     parts.append(f'<g transform="rotate(-90)">{_text((BOTTOM - HEIGHT) / 2, 11, axes[1])}</g>')
 
     for number, item in enumerate(series):
-        xs, ys, colour = [*map(across, item.x)], [*map(up, item.y)], _colour(number, item)
+        xs = [x_pixel(x) for x in item.x]
+        ys = [y_pixel(y) for y in item.y]
+        colour = _colour(number, item)
         parts.append(_drawn(xs, ys, item.style, colour))
         parts += [_text(x, y - 7, text) for x, y, text in zip(xs, ys, item.labels, strict=False)]
         if key:
@@ -116,9 +123,10 @@ def _share(value: float, span: Range) -> float:
 
 
 def _ticks(span: Range, whole: bool) -> list[float]:
+    """Return about five round values in the span, a step of 1, 2 or 5 times a power of 10 apart."""
     rough = max((span[1] - span[0]) / 5, 1 if whole else 1e-9)
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.999)
-    return [
-        step * k for k in range(math.ceil(span[0] / step), math.floor(span[1] / step + 1e-9) + 1)
-    ]
+    first = math.ceil(span[0] / step)
+    last = math.floor(span[1] / step + 1e-9)
+    return [step * multiple for multiple in range(first, last + 1)]

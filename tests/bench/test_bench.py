@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scorer.bench import latency
-from scorer.bench.baseline import regressions
+from scorer.bench.baseline import describe_regression, regressions
 from scorer.bench.generated import write_generated
 from scorer.model.file import open_model
 
@@ -107,3 +107,40 @@ def test_it_measures_cuda_too_where_there_is_a_gpu(program, cuda_placement):
     options = "--seconds=0.01", "--batch-sizes=1", "--json"
     done = program("bench", *options, before=[*cuda_placement, "--exec"])
     assert list(json.loads(done.stdout)["devices"]) == ["cpu", "cuda"]
+
+
+def test_a_batch_size_that_became_too_slow_is_a_regression(report):
+    new = copy.deepcopy(report)
+    new["devices"]["cpu"]["too_slow"] = [new["devices"]["cpu"]["latency"].pop()["batch_size"]]
+    [found] = regressions(report, new, 0.2)
+    assert (found["figure"], found["change"]) == ("cpu p50 at batch 4096", None)
+    assert "too slow to measure" in describe_regression(found)
+
+
+def test_a_baseline_of_another_model_or_machine_is_named(report, score, no_cold_start):
+    old = json.loads((report["folder"] / "out.json").read_text())
+    old |= {"model": "triage.onnx", "model_sha256": "0", "hardware": {}}
+    old["devices"]["cpu"]["job"] |= {"noise": 1e6, "peak_memory_mib": None}
+    old["devices"]["cpu"]["cold_start"]["noise"] = 1e6
+    Path("old.json").write_text(json.dumps(old))
+    done = score("bench", *QUICK, "--batch-sizes=3", "--baseline=old.json", "--json")
+    assert done.json["baseline_differences"] == [
+        "The baseline is of a different model (triage.onnx).",
+        "The baseline was measured on a different machine or system.",
+    ]
+    assert "different model (triage.onnx)" in done.err
+    assert "no cpu latency to compare at batch 3" in done.err
+    assert "cannot read" not in done.err
+
+
+@pytest.mark.parametrize("option", ["--plot=file/plot.svg", "--output=file/report.json"])
+def test_an_output_that_cannot_be_written_fails_before_the_measuring(score, option):
+    Path("file").touch()
+    said = score("bench", *QUICK, option, code=1).err
+    assert "cannot be written" in said
+    assert "Measuring" not in said
+
+
+def test_it_says_when_the_model_cannot_read_the_file(score, no_cold_start):
+    Path("in.csv").write_text("text\n这家酒店的房间很干净而且服务非常好\nwonderful\n")
+    assert "cannot read 1 of the first 2" in score("bench", "in.csv", *QUICK, "--batch-sizes=1").err

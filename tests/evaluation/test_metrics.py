@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from scorer.evaluation.metrics import fnc_score, measure
+from scorer.evaluation.metrics import RowFacts, fnc_score, measure, pooled_curve
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -38,3 +38,13 @@ def test_an_unscored_row_is_wrong_and_outside_the_calibration_error():
 def test_fnc_score_follows_the_competition_rule():
     truth, predicted = np.array([3, 3, 0, 0, 1, 2]), np.array([3, 0, 0, 1, 3, -1])
     assert fnc_score(truth, predicted, 3) == pytest.approx(100 * (0.25 + 1 + 0.25) / 4.5)
+
+
+def test_the_pooled_curve_is_the_micro_average():
+    random = np.random.default_rng(0)
+    truth = random.integers(8, size=200)
+    probabilities = (random.integers(1, 9, (200, 8)) + np.eye(8)[truth]) / 16
+    curve = pooled_curve(RowFacts.of(truth, probabilities), np.split(probabilities, 4), 8)
+    cases = np.eye(8)[truth].ravel(), probabilities.ravel()
+    assert curve.roc_auc() == pytest.approx(reference.roc_auc_score(*cases))
+    assert curve.average_precision() == pytest.approx(reference.average_precision_score(*cases))
