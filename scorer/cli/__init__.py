@@ -125,4 +125,5 @@ def _run(words: list[str]) -> int:
         return shell_complete(program, {}, "score", COMPLETION_VARIABLE, instruction)
     with program.make_context("score", words) as context:
         program.invoke(context)
+    sys.stdout.flush()  # A command has not succeeded until all of its output has been written.
     return 0

@@ -104,6 +104,7 @@ def command(inputs: tuple[str, ...], as_json: bool = False, **chosen: Any) -> No
 
 
 def _report(summary: "Summary", as_json: bool) -> None:
+    sys.stdout.flush()  # If rows went to a pipe, the summary must not come before their failure.
     stream = sys.stderr if summary.output == "standard output" else sys.stdout
     if as_json:
         show_json(vars(summary), stream)

@@ -29,6 +29,11 @@ def redirected(redirection):
     return ["sh", "-c", f'exec "$@" {redirection}', "sh"]
 
 
+@pytest.fixture(autouse=True)
+def buffered_streams(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+
+
 @pytest.mark.parametrize("name", ["in.parquet", "in.csv", "in.jsonl"])
 def test_a_run_imports_no_pandas(program, name):
     pq.write_table(pa.table({"id": [1, 2], "text": ["wonderful", None]}), "in.parquet")

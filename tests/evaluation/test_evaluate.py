@@ -28,6 +28,8 @@ def test_figures_do_not_depend_on_how_many_probabilities_are_kept(data, monkeypa
         return found
 
     at_once = figures()
+    # The last bit of a probability can depend on the size of its batch.
+    at_once["calibration_error"] = pytest.approx(at_once["calibration_error"])
     monkeypatch.setattr(metrics, "BATCH_CELLS", 1)
     monkeypatch.setattr(result, "KEPT_CELLS", 70)
     assert figures() == at_once
