@@ -77,7 +77,7 @@ def test_a_workbook_holds_text_as_text(score):
     first, ids, _, confidence = openpyxl.load_workbook("out.xlsx").active.columns
     assert [(cell.value, cell.data_type) for cell in first] == [(t, "s") for t in ["=text", *texts]]
     assert [cell.value for cell in ids[1:3]] == [str(2**60), 1]
-    assert 0.5 <= confidence[1].value <= 1
+    assert 0.5 <= confidence[-1].value <= 1
 
 
 def test_a_workbook_refuses_what_excel_cannot_hold(score, monkeypatch):
