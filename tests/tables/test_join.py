@@ -24,7 +24,7 @@ def test_a_join_keeps_order_and_counts_rows_with_no_match(score, model):
         "first,key\nee ff gg,8\naa bb cc,9\nee ff gg, 7\naa bb cc,7.0\n,8\nx,\n"
     )
     summary = score("run", "in.csv", "-m", model, *JOIN, "-o", "out.parquet", "--json").json
-    assert summary["unscored"] == {"blank": 0, "unmatched": 2, "abstained": 0}
+    assert summary["unscored"] == {"blank": 0, "unmatched": 2, "abstained": 0, "unreadable": 0}
     after = pq.read_table("out.parquet")
     assert after.column_names == ["first", "key", "prediction", "confidence"]
     labels = ["same", None, "unrelated", "same", "unrelated", None]

@@ -64,11 +64,11 @@ def test_a_name_clash_is_found_in_any_row(score):
     score("run", "in.jsonl", "--prefix", "model_")
 
 
-def test_nan_is_no_text(score):
+def test_nan_is_no_text(score, trained):
     Path("in.jsonl").write_text('{"text": NaN}\n{"text": "NaN"}\n')
     pq.write_table(pa.table({"text": [float("nan"), 1.5]}), "in.parquet")
     for name in ("in.jsonl", "in.parquet"):
-        assert score("run", name, "--json").json["unscored"]["blank"] == 1
+        assert score("run", name, "-m", trained(), "--json").json["unscored"]["blank"] == 1
 
 
 def test_broken_lines_that_add_up_to_whole_objects_shift_no_result(score):
