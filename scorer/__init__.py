@@ -16,7 +16,11 @@ __all__ = ["Model", "ScoreError", "load", "run"]
 # ONNX Runtime's Linux wheels send telemetry unless this is set before they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_MODULE_OF = {"Model": "scorer.model.loaded", "load": "scorer.model.loaded", "run": "scorer.jobs.run"}
+_MODULE_OF = {
+    "Model": "scorer.model.loaded",
+    "load": "scorer.model.loaded",
+    "run": "scorer.jobs.run",
+}
 
 
 def __getattr__(name: str) -> Any:
