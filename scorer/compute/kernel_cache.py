@@ -16,6 +16,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from numba.extending import is_jitted
 
 DIGEST_BYTES = 32
@@ -30,6 +31,11 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
         variant = "checked" if numba.config.BOUNDSCHECK else "unchecked"
         name = f"{self._impl.filename_base}.{variant}"
         self._cache_file = _VerifiedFiles(self._cache_path, name, lambda: fingerprint(kernel))
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load machine code without setting up Numba's compiler, which imports SciPy's BLAS."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # A full disk only means compiling again next time.

@@ -39,9 +39,10 @@ def test_a_run_imports_no_pandas(program, name):
     pq.write_table(pa.table({"id": [1, 2], "text": ["wonderful", None]}), "in.parquet")
     Path("in.csv").write_text('id,text\n1,"wonderful, really"\n2,\n')
     Path("in.jsonl").write_text('{"id": 1, "text": "wonderful"}\n{"id": 2}\n')
+    program("run", name, "-o", f"first-{name}")  # Compiling a kernel imports more than loading it.
     modules = imported(program("run", name, env=os.environ | TRACING))
     assert "pyarrow" in modules
-    assert not modules & {"pandas", "nltk", "sklearn", "torch"}
+    assert not modules & {"cffi", "pandas", "nltk", "sklearn", "torch"}
 
 
 def test_help_and_completion_import_nothing_heavy(program):
