@@ -19,7 +19,7 @@ SIZES = {"reviews": 500_000, "headlines": 5_000_000}
 
 
 def run(source: Path, output: Path, copy: bool) -> Command:
-    change = "pass" if copy else "copying.can_copy = lambda layout: False"
+    change = "pass" if copy else "copying.can_copy = lambda *_: False"
     script = (
         "import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'; import scorer.__main__ as program;"
         f"from scorer.tables.parquet import copying; {change}; program.start()"

@@ -18,7 +18,7 @@ from scorer.model.engine import Engine
 from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
 from scorer.storage.places import Place
-from scorer.tables.extensions import parse_name
+from scorer.tables.dataset import largest_source
 from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import Chunk
@@ -32,7 +32,8 @@ class Job:
 
     def __init__(self, source: Place, options: Options, rows: int) -> None:
         """`rows` is about as many as one measurement has time for."""
-        self.source, self.options, self.join = source, options, open_join(options)
+        self.source = largest_source(str(source), options)
+        self.options, self.join = options, open_join(options)
         self._rows, self._clock = rows, _Clock()
 
     def rate(self, model: Model, seconds: float) -> float:
@@ -82,7 +83,7 @@ class Job:
             Journal(None, "") as journal,
             suppress(_TimeIsUp),
         ):
-            view, target = Hurried(reader, self.join), (file, parse_name(self.source.name))
+            view, target = Hurried(reader, self.join), (file, self.source.output_name)
             score_stream(
                 view, model, options, journal, target, model.threads, lambda _, n: counts.append(n)
             )

@@ -65,7 +65,7 @@ def read_labelled(
         if label in names:
             raise ScoreError(f"The column {label!r} cannot be both --text and --label.")
         extras = {option: view.find(name, f"--{option}") for option, name in extras.items()}
-        typed = [] if view.is_joined(label) else [reader.schema.field(label)]
+        typed = [] if view.is_joined(label) else list(reader.select([label]))
         table = reader.read(view.wanted(typed, [*names, *extras.values()]))
     found = view.rows(table, [*names, *extras.values()], [] if typed else [label])
     columns = [as_text(column, "") for column in found.texts]

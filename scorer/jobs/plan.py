@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +25,21 @@ from scorer.storage.places import (
 )
 from scorer.storage.publish import descriptor_of, is_stream
 from scorer.tables.extensions import known_name, parse_name
+from scorer.tables.source import Source
 
 
-class FilePair(NamedTuple):
+@dataclass(frozen=True)
+class FilePair:
     source: Place
     output: Place
+    # It is None in a pair that was only found in a receipt.
+    planned: Source | None = field(default=None, kw_only=True)
+
+    def __iter__(self) -> Iterator[Place]:
+        return iter((self.source, self.output))
+
+    def to_read(self) -> Source:
+        return self.planned or Source(self.source)
 
 
 class Plan(NamedTuple):

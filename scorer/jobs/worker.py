@@ -18,7 +18,6 @@ from scorer.storage.places import PipedIn, PipedOut, Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
-from scorer.tables.reader import Reader
 
 log = logging.getLogger(__name__)
 
@@ -88,16 +87,16 @@ class Worker:
             *(options.keep or ()),
             *filter(None, [options.on]),
         ]
+        malformed: dict[int, bytes] | None = {} if options.bad_rows else None
         with (
             Journal(
                 None if piped else state.journal,
                 model.file.identity[:16] + self._fingerprint,
                 inputs,
             ) as journal,
-            open_reader(source, options, expected) as reader,
+            open_reader(state.files.to_read(), options, expected, malformed) as reader,
             output.published(inputs) as file,
         ):
-            reader.bad_rows = {} if options.bad_rows else None
             target = file, parse_name(output.name)
             view = JoinedReader(reader, self._join)
             counts, resumed, texts = score_stream(
@@ -107,14 +106,14 @@ class Worker:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
                 raise ScoreError(f"{source} changed while it was read; run this again.")
-            bad_rows = len(reader.bad_rows or ())
+            bad_rows = len(malformed or ())
             result = FileResult(state, "scored", counts, bad_rows, resumed, model.device, texts)
             if gate := counts.tripped_gate(model.manifest, options, bad_rows):
                 problem = f"{source} was not published: {gate}."
                 raise _Gated(result._replace(status="gated", problem=problem))
             if self._is_only_file:
                 check_something_scored(counts, bad_rows, str(source))
-            bad_rows_mark = _keep_bad_rows(reader, state, inputs)
+            bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
             if not isinstance(output, PipedOut):
                 receipt = Receipt(
                     source=state.source,
@@ -153,22 +152,20 @@ def check_something_scored(counts: Counts, bad_rows: int, source: str) -> None:
         raise ScoreError(f"No row of {source} {cause}.")
 
 
-def _keep_bad_rows(reader: Reader, state: OutputState, inputs: list[Place]) -> str:
+def _keep_bad_rows(malformed: dict[int, bytes], state: OutputState, inputs: list[Place]) -> str:
     """Store a file's malformed rows with its state, so that a run that skips it still has them.
 
     Return the mark of the stored file.
     """
-    if not reader.bad_rows:
-        return ""
-    lines = sorted(reader.bad_rows)
+    lines = sorted(malformed)
     if state.bad_rows.is_folder():
         state.bad_rows.delete()
     with state.bad_rows.published(inputs) as file:
-        file.writelines(reader.bad_rows[line] + b"\n" for line in lines)
+        file.writelines(malformed[line] + b"\n" for line in lines)
         mark = mark_of(file)
     log.warning(
         "%s: set aside the malformed rows at lines %s.",
-        reader.path,
+        state.files.source,
         listing(lines).replace("'", ""),
     )
     return mark

@@ -5,31 +5,39 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from scorer.errors import ScoreError
-from scorer.storage.places import Place, place_of
+from scorer.storage.places import place_of
 from scorer.tables.extensions import Compressing, parse_name
-from scorer.tables.reader import Reader, ReadOptions
+from scorer.tables.reader import Reader, ReadOptions, Request
+from scorer.tables.source import Source
 from scorer.tables.writer import OutputSchema, Writer
 
 
 def open_reader(
-    name: str | os.PathLike[str] | Place, reading: ReadOptions, expected: Sequence[str] = ()
+    source: Source | str | os.PathLike[str],
+    reading: ReadOptions,
+    expected: Sequence[str] = (),
+    bad_rows: dict[int, bytes] | None = None,
 ) -> Reader:
-    path = place_of(name) if isinstance(name, str | os.PathLike) else name
+    """Open one file. `Request` explains the arguments."""
+    if not isinstance(source, Source):
+        source = Source(place_of(source))
+    request = Request(source, reading, expected, bad_rows)
+    path = source.place
     if path.signature() is None:
         raise ScoreError(f"There is no file {path}; check the name.")
     match parse_name(path.name).format:
         case "parquet":
             from scorer.tables.parquet.reader import ParquetReader
 
-            return ParquetReader(path, reading, expected)
+            return ParquetReader(request)
         case "csv":
             from scorer.tables.csv.reader import CsvReader
 
-            return CsvReader(path, reading, expected)
+            return CsvReader(request)
         case "jsonl":
             from scorer.tables.jsonl.reader import JsonReader
 
-            return JsonReader(path, reading, expected)
+            return JsonReader(request)
     raise ScoreError(f"{path} is a workbook, which score only writes; save it as CSV in UTF-8.")
 
 
@@ -42,7 +50,10 @@ def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
             from scorer.tables.parquet.copying import CopyingWriter, can_copy
             from scorer.tables.parquet.writer import ParquetWriter
 
-            return (CopyingWriter if can_copy(layout) else ParquetWriter)(file, layout)
+            stored = layout.reader.copyable.parquet
+            if stored and can_copy(stored, layout):
+                return CopyingWriter(file, layout, stored)
+            return ParquetWriter(file, layout)
         case "csv":
             from scorer.tables.csv.writer import CsvWriter
 

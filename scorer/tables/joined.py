@@ -69,8 +69,7 @@ class JoinedReader:
 
     def chunks(self, wanted: pa.Schema, size: int, rows: int) -> Iterator[Chunk]:
         """Read the first file in batches of about `size` bytes, and of `rows` at most."""
-        self.reader.batch_rows = min(BATCH_ROWS, rows)
-        return self.reader.chunks(wanted, size)
+        return self.reader.chunks(wanted, size, min(BATCH_ROWS, rows))
 
     def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> Rows:
         """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""

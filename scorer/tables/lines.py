@@ -1,7 +1,7 @@
 """What CSV and JSON Lines share: blocks of bytes in, and lines of text out."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -11,9 +11,8 @@ import pyarrow.compute as pc
 from scorer.compute.arrays import Array, from_strings, read_only, string_array, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, UsageError, explain_os_error
-from scorer.storage.places import Place
 from scorer.tables.extensions import DECOMPRESSORS, parse_name
-from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, ReadOptions
+from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Request
 from scorer.tables.records import OVERSIZE
 
 WIDE_COLUMNS = 1000
@@ -22,11 +21,12 @@ BAD_ROW_OVERHEAD = 100  # Python takes about this many bytes to hold one more ro
 
 
 class LineReader(Reader):
-    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(path, reading, expected)
-        self.encoding = codec_name(reading.encoding)
-        self.name = parse_name(path.name)
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.encoding = codec_name(self.reading.encoding)
+        self.name = parse_name(self.path.name)
         self.has_mark = False
+        self._bad_rows = request.bad_rows
         self._bad_bytes = 0
 
     def blocks(self, size: int) -> Iterator[tuple[bytes, float]]:
@@ -53,14 +53,14 @@ class LineReader(Reader):
 
     def malformed(self, line: int, row: bytes, problem: str) -> None:
         """Stop, unless malformed rows are being collected."""
-        if self.bad_rows is None:
+        if self._bad_rows is None:
             raise ScoreError(
                 f"{self.path}, line {line}: the row {problem}, or collect such rows of the input "
                 "to `score run` with --bad-rows."
             )
-        if line not in self.bad_rows:
+        if line not in self._bad_rows:
             self._bad_bytes += len(row) + BAD_ROW_OVERHEAD
-        self.bad_rows[int(line)] = row
+        self._bad_rows[int(line)] = row
         if self._bad_bytes > MAX_BAD_BYTES:
             raise ScoreError(f"{self.path} has too many malformed rows; line {line} {problem}.")
 

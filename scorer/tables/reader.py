@@ -4,12 +4,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
-from scorer.storage.places import Place
 from scorer.tables.columns import string_columns
+from scorer.tables.source import Source
+
+if TYPE_CHECKING:
+    from scorer.tables.parquet.stored import StoredParquet
 
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15
@@ -41,31 +44,68 @@ class Batch(NamedTuple):
 Chunk: TypeAlias = Callable[[], Batch]
 
 
+class CsvStyle(NamedTuple):
+    """How a CSV file was written."""
+
+    kind: str  # The format's extension.
+    delimiter: str
+    newline: str
+    header: str  # The header as written, or nothing.
+    has_byte_order_mark: bool
+    has_plain_lines: bool  # Whether each of `Batch.lines` is a row of standard CSV.
+
+
+class Copyable(NamedTuple):
+    """What a writer of the input's own format may take over as it is."""
+
+    csv: CsvStyle | None = None
+    json_lines: bool = False  # Whether each of `Batch.lines` is a JSON object.
+    parquet: "StoredParquet | None" = None
+
+
+class Request(NamedTuple):
+    """What a file is opened with."""
+
+    source: Source
+    reading: ReadOptions
+    expected: Sequence[str]  # The columns that the caller will ask for, to find a header by.
+    # Malformed rows are put here by their line numbers. With None, the first is an error.
+    bad_rows: dict[int, bytes] | None
+
+
 class Reader(ABC):
-    """An open file. `expected` names columns that the caller will ask for, to find a header by."""
+    """An open file."""
 
     names: list[str]
     headed = False  # Whether the names come from a first line.
-    batch_rows = BATCH_ROWS  # The most rows that a batch may have.
-    bad_rows: dict[int, bytes] | None = None  # If it is set, malformed rows go there by line.
+    copyable = Copyable()
 
-    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
-        self.path, self.reading = path, reading
-        self.file = path.open()
+    def __init__(self, request: Request) -> None:
+        self.source = request.source
+        self.path = request.source.place
+        self.reading = request.reading
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.file.close()
+        self.close()
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of whatever stays open between reads."""
 
     @property
     @abstractmethod
     def schema(self) -> pa.Schema: ...
 
     @abstractmethod
-    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
-        """Read columns from `schema` or `text_schema`, in batches of about `size` bytes."""
+    def chunks(
+        self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
+        """Read columns from `select` or `text_schema`.
+
+        A batch has about `size` bytes, and at most `rows` rows.
+        """
 
     def text_schema(self, names: Sequence[str]) -> pa.Schema:
         """Describe columns that are needed only as text."""

@@ -3,7 +3,7 @@
 import codecs
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,10 +13,19 @@ import pyarrow.csv
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
-from scorer.storage.places import Place
 from scorer.tables.csv.dialect import sniff, split_lines
 from scorer.tables.lines import LineReader, block_size, cut_out, joined_bytes
-from scorer.tables.reader import BATCH_BYTES, MAX_BYTES, UNTYPED, Batch, Chunk, ReadOptions
+from scorer.tables.reader import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    MAX_BYTES,
+    UNTYPED,
+    Batch,
+    Chunk,
+    Copyable,
+    CsvStyle,
+    Request,
+)
 from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
 
 log = logging.getLogger(__name__)
@@ -26,14 +35,15 @@ NUMBER = re.compile(r"[-+]?[\d.,]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class CsvReader(LineReader):
-    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(path, reading, expected)
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        path, reading = self.path, self.reading
         # The larger sizes are for a file that starts with huge rows.
         for size in (SNIFF_BYTES, 16 * SNIFF_BYTES, MAX_BYTES):
             head, whole = self._head(size)
             if size < MAX_BYTES and not whole and not head.endswith(("\r", "\n")):
                 continue  # Not even the first line is complete.
-            self.dialect = sniff(head, reading, expected, self.name.delimiter, str(path))
+            self.dialect = sniff(head, reading, request.expected, self.name.delimiter, str(path))
             if whole or len(self.dialect.sample) > 1:
                 break
         self.names, self.headed = self.dialect.names, reading.header
@@ -41,6 +51,15 @@ class CsvReader(LineReader):
             raise ScoreError(f"{path} is empty; it needs at least a header line.")
         if self.dialect.titles.strip(f"\r\n {self.dialect.delimiter}"):
             log.warning("%s: skipped a title above the header: %r", path, self.dialect.titles[:80])
+        style = CsvStyle(
+            kind=self.name.kind,
+            delimiter=self.dialect.delimiter,
+            newline=self.dialect.newline,
+            header=self.dialect.header.rstrip("\r\n"),
+            has_byte_order_mark=self.has_mark,
+            has_plain_lines=self.dialect.quotes and len(self.names) > 1,
+        )
+        self.copyable = Copyable(csv=style)
 
     def _head(self, size: int) -> tuple[str, bool]:
         """Return the file's first lines, and whether they are all that it has."""
@@ -71,7 +90,9 @@ class CsvReader(LineReader):
             if not all(NUMBER.fullmatch(row[at].strip()) for row in rows)
         ]
 
-    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+    def chunks(
+        self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
         dialect = self.dialect
         above = dialect.titles + dialect.header
         blocks = _after(self.blocks(block_size(size, wanted)), len(above.encode()))
@@ -79,7 +100,7 @@ class CsvReader(LineReader):
         # In a file of one column, the delimiter is an ordinary character.
         delimiter = ord(dialect.delimiter) if len(self.names) > 1 else NONE
         quote = QUOTE if dialect.quotes else NONE
-        for records in scan(blocks, delimiter, quote, first_line, self.batch_rows):
+        for records in scan(blocks, delimiter, quote, first_line, rows):
             self.check_sizes(records.widths, records.lines)
             good = records.widths == len(self.names)
             for row in np.flatnonzero(~good).tolist():

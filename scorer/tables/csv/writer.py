@@ -8,7 +8,6 @@ import pyarrow.csv
 
 from scorer.compute.arrays import from_strings
 from scorer.tables.cells import csv_cells
-from scorer.tables.csv.reader import CsvReader
 from scorer.tables.lines import joined_bytes
 from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
@@ -19,20 +18,19 @@ class CsvWriter(Writer):
 
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
-        reader = layout.reader
+        style = layout.reader.copyable.csv
         self._delimiter = layout.output.delimiter
         self._newline = "\n"
         self._appends = False
         written_header = ""
-        if isinstance(reader, CsvReader):
-            if reader.has_mark:
+        if style:
+            if style.has_byte_order_mark:
                 file.write(codecs.BOM_UTF8)  # Excel needs it to read UTF-8.
-            self._newline = reader.dialect.newline
-            if reader.name.kind == layout.output.kind:
-                self._delimiter = reader.dialect.delimiter
-                is_plain_csv = reader.dialect.quotes and len(reader.names) > 1
-                self._appends = is_plain_csv and layout.keep is None
-                written_header = reader.dialect.header.rstrip("\r\n")
+            self._newline = style.newline
+            if style.kind == layout.output.kind:
+                self._delimiter = style.delimiter
+                self._appends = style.has_plain_lines and layout.keep is None
+                written_header = style.header
         self.needs = pa.schema([]) if self._appends else layout.kept()
 
         if self._appends and written_header:

@@ -10,12 +10,20 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, read_only
 from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.errors import ScoreError
-from scorer.storage.places import Place
 from scorer.tables.columns import NESTED_TEXT, matching
 from scorer.tables.jsonl import syntax
 from scorer.tables.jsonl.values import copy_values
 from scorer.tables.lines import LineReader, block_size, cut_out
-from scorer.tables.reader import BATCH_BYTES, MAX_COLUMNS, UNTYPED, Batch, Chunk, ReadOptions
+from scorer.tables.reader import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    MAX_COLUMNS,
+    UNTYPED,
+    Batch,
+    Chunk,
+    Copyable,
+    Request,
+)
 from scorer.tables.records import NONE, Records, scan
 
 SAMPLE_BYTES = 2**14
@@ -47,10 +55,13 @@ class _Survey(NamedTuple):
 
 
 class JsonReader(LineReader):
-    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(path, reading, expected)
+    copyable = Copyable(json_lines=True)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        expected = request.expected
         sample: dict[str, int] = {}
-        for records in self._records(SAMPLE_BYTES, self.batch_rows):
+        for records in self._records(SAMPLE_BYTES, BATCH_ROWS):
             sample = self._survey_block(records, None).kinds
             if sample:
                 break
@@ -84,8 +95,10 @@ class JsonReader(LineReader):
     def text_schema(self, names: Sequence[str]) -> pa.Schema:
         return pa.schema([(name, pa.string()) for name in dict.fromkeys(names)])
 
-    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
-        most_rows = min(self.batch_rows, BATCH_CELLS // max(len(wanted), 1) + 1)
+    def chunks(
+        self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
+        most_rows = min(rows, BATCH_CELLS // max(len(wanted), 1) + 1)
         for records in self._records(block_size(size, wanted), most_rows):
             yield partial(self._parse, records, wanted)
 
@@ -139,7 +152,7 @@ class JsonReader(LineReader):
         """Read the whole file for the kinds of some keys, or of all. Malformed lines have none."""
         kinds: dict[str, int] = {}
         rows = members = 0
-        blocks = self._records(BATCH_BYTES, self.batch_rows)
+        blocks = self._records(BATCH_BYTES, BATCH_ROWS)
         for found in ordered_map(partial(self._survey_block, only=only), blocks, usable_cores()):
             for name, kind in found.kinds.items():
                 kinds[name] = kinds.get(name, 0) | kind

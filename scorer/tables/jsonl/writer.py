@@ -6,7 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scorer.tables.cells import json_members
-from scorer.tables.jsonl.reader import JsonReader
 from scorer.tables.lines import joined_bytes, literal
 from scorer.tables.reader import UNTYPED, Batch
 from scorer.tables.writer import OutputSchema, Writer
@@ -17,7 +16,7 @@ class JsonWriter(Writer):
 
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
-        from_json = isinstance(layout.reader, JsonReader)
+        from_json = layout.reader.copyable.json_lines
         self._appends = from_json and layout.keep is None
         if self._appends:
             # Reading the results' names finds a clash in any row.

@@ -22,7 +22,6 @@ from scorer.tables.parquet.footer import (
     leaves_of,
 )
 from scorer.tables.parquet.pages import BLOCK_BYTES, PageReader
-from scorer.tables.parquet.reader import ParquetReader
 from scorer.tables.parquet.schema import (
     dictionary_columns,
     kept_columns,
@@ -30,6 +29,7 @@ from scorer.tables.parquet.schema import (
     output_schema,
 )
 from scorer.tables.parquet.spec import MAGIC, ChunkField, Element, File, Group, Metadata, PageType
+from scorer.tables.parquet.stored import StoredParquet, explained
 from scorer.tables.parquet.thrift import I32, I64, STRUCT, Struct, Value, get, items, struct_list
 from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
@@ -44,29 +44,27 @@ OFFSET_FIELDS = (
 )
 
 
-def can_copy(layout: OutputSchema) -> bool:
-    reader = layout.reader
+def can_copy(stored: StoredParquet, layout: OutputSchema) -> bool:
     # The columns of a joined file could be too large to hold.
-    if not isinstance(reader, ParquetReader) or layout.joined:
+    if layout.joined:
         return False
-    most_rows = max((group.rows for group in reader.footer.groups), default=0)
+    most_rows = max((group.rows for group in stored.footer.groups), default=0)
     if most_rows * len(layout.results) > MAX_HELD_VALUES:
         return False
-    with reader.explained():
-        return reader.footer.allows(kept_columns(reader, layout))
+    with explained(stored.path):
+        return stored.footer.allows(kept_columns(stored, layout))
 
 
 class CopyingWriter(Writer):
     takes_codes = True
 
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
+    def __init__(self, file: BinaryIO, layout: OutputSchema, stored: StoredParquet) -> None:
         super().__init__(file, layout)
-        assert isinstance(layout.reader, ParquetReader)
         self.needs, self._schema = pa.schema([]), output_schema(layout)
-        self._reader = layout.reader
-        self._columns = kept_columns(self._reader, layout)
+        self._stored = stored
+        self._columns = kept_columns(self._stored, layout)
         self._new_leaves = {leaf: at for at, leaf in enumerate(leaves_of(self._columns))}
-        self._waiting = deque(group for group in self._reader.footer.groups if group.rows)
+        self._waiting = deque(group for group in self._stored.footer.groups if group.rows)
         self._written: list[bytes] = []  # What the footer will say of each finished row group.
         self._position = file.write(MAGIC)
         self._group: _OpenGroup | None = None
@@ -81,12 +79,12 @@ class CopyingWriter(Writer):
         """
         if self._group is None:
             source = self._waiting.popleft()
-            self._group = _OpenGroup(self._reader, source, list(self._new_leaves), self._position)
+            self._group = _OpenGroup(self._stored, source, list(self._new_leaves), self._position)
         group = self._group
         for piece in group.add(encoded):
             self._position += self.file.write(piece)
         if group.is_complete:
-            with self._reader.explained():
+            with explained(self._stored.path):
                 sorting = kept_sorting(group.source, self._new_leaves)
             self._written.append(group.describe(sorting))
             self._group = None
@@ -97,7 +95,7 @@ class CopyingWriter(Writer):
     def finish(self) -> None:
         assert self._group is None
         assert not self._waiting
-        old = self._reader.footer
+        old = self._stored.footer
         # An empty file with the new columns supplies what the footer must say of them.
         blank = _blank_footer(self._schema.serialize().to_pybytes())
         added = blank.columns[len(self._columns) :]
@@ -121,7 +119,7 @@ class _OpenGroup:
     """A row group of the output, from its first results until its last."""
 
     def __init__(
-        self, reader: ParquetReader, source: RowGroup, leaves: list[int], start: int
+        self, stored: StoredParquet, source: RowGroup, leaves: list[int], start: int
     ) -> None:
         self.source, self.rows = source, 0
         self._start = self._position = start
@@ -130,7 +128,7 @@ class _OpenGroup:
         self._results: list[pa.Table] = []
         kept = [source.chunks[leaf] for leaf in leaves]
         self._kept_size = sum(chunk.size for chunk in kept)
-        self._kept_pieces = self._copy_kept(reader, kept)
+        self._kept_pieces = self._copy_kept(stored, kept)
 
     @property
     def is_complete(self) -> bool:
@@ -160,10 +158,10 @@ class _OpenGroup:
             group[Group.SORTING] = struct_list(sorting)
         return thrift.encode(group)
 
-    def _copy_kept(self, reader: ParquetReader, chunks: list[ColumnChunk]) -> Iterator[memoryview]:
-        with reader.explained():
+    def _copy_kept(self, stored: StoredParquet, chunks: list[ColumnChunk]) -> Iterator[memoryview]:
+        with explained(stored.path):
             for chunk in chunks:
-                yield from self._copy(reader.file, chunk)
+                yield from self._copy(stored.file, chunk)
 
     def _encode_results(self) -> Iterator[memoryview]:
         source = _in_memory(pa.concat_tables(self._results))

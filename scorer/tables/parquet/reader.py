@@ -1,7 +1,6 @@
 """Read Parquet in batches of a bounded size."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePosixPath
 
@@ -12,22 +11,22 @@ import pyarrow.parquet as pq
 from scorer.compute.arrays import codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, listing
-from scorer.storage.places import Place
 from scorer.tables.columns import as_text, is_string
 from scorer.tables.parquet import int96, sizing
-from scorer.tables.parquet.footer import Damaged, Encrypted, Footer, RowGroup, leaves_of
+from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
 from scorer.tables.parquet.runs import RunDecoder
 from scorer.tables.parquet.sizing import ChunkPages, RowLimit
-from scorer.tables.parquet.thrift import ThriftError
-from scorer.tables.reader import BATCH_BYTES, Batch, Chunk, Reader, ReadOptions
+from scorer.tables.parquet.stored import StoredParquet, explained
+from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, Reader, Request
 
 FIRST_BATCH_ROWS = 8
 
 
 class ParquetReader(Reader):
-    def __init__(self, path: Place, reading: ReadOptions, expected: Sequence[str]) -> None:
-        super().__init__(path, reading, expected)
-        with self.explained():
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.file = self.path.open()
+        with explained(self.path):
             self.footer = Footer(self.file)
             self._check_self_contained()
             unit, self._too_precise = int96.choose_unit(self.file, self.footer)
@@ -42,12 +41,21 @@ class ParquetReader(Reader):
             if len(self.names) != len(self.footer.columns):
                 raise Damaged("its schema has stray columns")
         self._fitting_rows = FIRST_BATCH_ROWS
+        columns = dict(zip(self.names, self.footer.columns, strict=True))
+        metadata = self._schema.metadata or {}
+        stored = StoredParquet(self.path, self.file, self.footer, columns, metadata)
+        self.copyable = Copyable(parquet=stored)
+
+    def close(self) -> None:
+        self.file.close()
 
     @property
     def schema(self) -> pa.Schema:
         return self._schema
 
-    def chunks(self, wanted: pa.Schema, size: int = BATCH_BYTES) -> Iterator[Chunk]:
+    def chunks(
+        self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
         """No batch spans two row groups."""
         names = set(wanted.names)
         positions = [at for at, name in enumerate(self.names) if name in names]
@@ -58,44 +66,22 @@ class ParquetReader(Reader):
         leaves = leaves_of(columns)
         flat_leaves = set(leaves_of([column for column in columns if column.is_flat]))
         done = 0
-        with self.explained():
+        with explained(self.path):
             decoders = self._run_decoders(positions, size)
             for number, group in enumerate(self.footer.groups):
                 if not group.rows:
                     continue
                 pages = self._pages(group, leaves, size)
                 chunks = list(pages.values())
-                cuts = sizing.page_cuts(chunks, size, self.batch_rows) if decoders and pages else []
+                cuts = sizing.page_cuts(chunks, size, rows) if decoders and pages else []
                 for start, stop in cuts:
                     done += stop - start
-                    rows, progress = range(start, stop), done / self.footer.rows
-                    yield partial(self._decode_runs, decoders, chunks, rows, schema, progress)
+                    run, progress = range(start, stop), done / self.footer.rows
+                    yield partial(self._decode_runs, decoders, chunks, run, schema, progress)
                 if not cuts:
-                    for batch in self._stream(number, leaves, pages, flat_leaves, size):
+                    for batch in self._stream(number, leaves, pages, flat_leaves, size, rows):
                         done += len(batch)
                         yield partial(self._expand, batch, schema, done / self.footer.rows)
-
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        """Turn whatever is wrong with the file into one sentence."""
-        try:
-            yield
-        except Encrypted:
-            raise ScoreError(
-                f"{self.path} is encrypted, in whole or in part; score a decrypted copy."
-            ) from None
-        except sizing.PageTooLarge:
-            raise ScoreError(
-                f"{self.path} has a page that expands more than {sizing.MAX_EXPANSION} times and "
-                f"is then over the limit of {sizing.MAX_PAGE_BYTES // 2**20} MiB; "
-                "write the file again with smaller pages or row groups."
-            ) from None
-        except (Damaged, ThriftError, UnicodeError, pa.ArrowException, OSError) as error:
-            cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
-            raise ScoreError(
-                f"{self.path} cannot be read as Parquet ({cause}); "
-                "check that it is complete and not damaged."
-            ) from error
 
     def _check_self_contained(self) -> None:
         for path in {chunk.file_path for group in self.footer.groups for chunk in group.chunks}:
@@ -151,7 +137,7 @@ class ParquetReader(Reader):
     ) -> Batch:
         """Read, decompress and decode some rows, on a worker's thread."""
         columns = []
-        with self.explained():
+        with explained(self.path):
             for decoder, pages in zip(decoders, chunks, strict=True):
                 run, skipped = pages.run(rows.start, rows.stop)
                 column = decoder.decode(self.file, pages.chunk, pages.dictionary, run)
@@ -165,6 +151,7 @@ class ParquetReader(Reader):
         pages: dict[int, ChunkPages],
         flat: set[int],
         size: int,
+        most_rows: int,
     ) -> Iterator[pa.RecordBatch]:
         """Decode a row group in order, and size each batch by the one before it.
 
@@ -176,7 +163,7 @@ class ParquetReader(Reader):
         expanded = [pages[leaf] for leaf in pages if leaf not in coded]
         limit = RowLimit(expanded, group.rows) if expanded else None
         stored = sum(group.chunks[leaf].raw_size for leaf in leaves)
-        most = max(1, min(self.batch_rows, 2 * size * group.rows // max(1, stored)))
+        most = max(1, min(most_rows, 2 * size * group.rows // max(1, stored)))
         rows = most if stored < size // 8 else min(most, self._fitting_rows)
         rows = min(rows, limit.at(0)) if limit else rows
         reader, done = self._arrow_file(coded).reader, 0
@@ -206,7 +193,7 @@ class ParquetReader(Reader):
 
     def _expand(self, batch: pa.RecordBatch, schema: pa.Schema, progress: float) -> Batch:
         """Decode the columns that `_stream` left dictionary-encoded."""
-        with self.explained():
+        with explained(self.path):
             columns = [
                 column if column.type == field.type else column.dictionary_decode().cast(field.type)
                 for column, field in zip(batch.columns, schema, strict=True)

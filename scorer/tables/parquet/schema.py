@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from scorer.tables.parquet.footer import Column
-from scorer.tables.parquet.reader import ParquetReader
 from scorer.tables.parquet.runs import ARROW_SCHEMA
 from scorer.tables.parquet.spec import Converted, Element, File, KeyValue
+from scorer.tables.parquet.stored import StoredParquet
 from scorer.tables.parquet.thrift import Struct, Value, items, struct_list
 from scorer.tables.reader import UNTYPED
 from scorer.tables.writer import OutputSchema
@@ -28,19 +28,18 @@ SCHEMA_KEYS = (
 
 
 def output_schema(layout: OutputSchema) -> pa.Schema:
-    metadata = layout.reader.schema.metadata or {}
-    if isinstance(layout.reader, ParquetReader):
+    metadata = {}
+    if stored := layout.reader.copyable.parquet:
         # Arrow leaves out the footer's own keys when the file has an Arrow schema.
-        metadata = metadata | layout.reader.footer.key_values()
+        metadata = stored.metadata | stored.footer.key_values()
     kept = {key: value for key, value in metadata.items() if _still_holds(key, value, layout)}
     fields = [*layout.kept(), *layout.results]
     fields = [field.remove_metadata() if field.metadata == UNTYPED else field for field in fields]
     return pa.schema(fields, kept | layout.metadata)
 
 
-def kept_columns(reader: ParquetReader, layout: OutputSchema) -> list[Column]:
-    by_name = dict(zip(reader.names, reader.footer.columns, strict=True))
-    return [by_name[name] for name in layout.kept_names]
+def kept_columns(stored: StoredParquet, layout: OutputSchema) -> list[Column]:
+    return [stored.columns[name] for name in layout.kept_names]
 
 
 def output_keys(written: Struct, layout: OutputSchema) -> Value:
@@ -49,9 +48,10 @@ def output_keys(written: Struct, layout: OutputSchema) -> Value:
     Readers disagree on the time zone of a legacy timestamp. Arrow's schema would settle it for
     them, and so change the values that some of them saw in the input.
     """
-    pairs, reader = items(written, File.KEY_VALUES), layout.reader
-    if isinstance(reader, ParquetReader) and ARROW_SCHEMA not in reader.footer.key_values():
-        elements = (e for column in kept_columns(reader, layout) for e in column.elements)
+    pairs = items(written, File.KEY_VALUES)
+    stored = layout.reader.copyable.parquet
+    if stored and ARROW_SCHEMA not in stored.footer.key_values():
+        elements = (e for column in kept_columns(stored, layout) for e in column.elements)
         if any(map(is_legacy_timestamp, elements)):
             pairs = [pair for pair in pairs if pair[KeyValue.KEY].value != ARROW_SCHEMA]
     return struct_list(pairs)

@@ -18,7 +18,6 @@ from scorer.tables.parquet.footer import (
     kept_sorting,
     leaves_of,
 )
-from scorer.tables.parquet.reader import ParquetReader
 from scorer.tables.parquet.schema import (
     dictionary_columns,
     is_legacy_timestamp,
@@ -27,6 +26,7 @@ from scorer.tables.parquet.schema import (
     output_schema,
 )
 from scorer.tables.parquet.spec import Element, File, Logical, Sorting, Type
+from scorer.tables.parquet.stored import StoredParquet, explained
 from scorer.tables.parquet.thrift import I32, STRUCT, TRUE, Struct, get
 from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
@@ -42,14 +42,14 @@ class ParquetWriter(Writer):
         self._originals: list[Column] = []  # The kept columns, if the input is Parquet too.
         self._sorted_groups: deque[int] = deque()  # The rows still to come of each.
         settings: dict[str, Any] = {"use_dictionary": dictionary_columns(self._schema)}
-        if isinstance(layout.reader, ParquetReader):
-            self._originals = kept_columns(layout.reader, layout)
-            with layout.reader.explained():
-                sorting = _common_sorting(layout.reader, self._originals)
+        if stored := layout.reader.copyable.parquet:
+            self._originals = kept_columns(stored, layout)
+            with explained(stored.path):
+                sorting = _common_sorting(stored, self._originals)
                 settings |= _time_settings(self._originals, layout.results)
             if sorting:
                 settings["sorting_columns"] = sorting
-                self._sorted_groups.extend(g.rows for g in layout.reader.footer.groups if g.rows)
+                self._sorted_groups.extend(g.rows for g in stored.footer.groups if g.rows)
         self._sink = _Sink(file)
         self._writer = pq.ParquetWriter(self._sink, self._schema, **settings)
         self._held: list[pa.Table] = []
@@ -116,10 +116,10 @@ class _Sink:
         return held
 
 
-def _common_sorting(reader: ParquetReader, columns: list[Column]) -> list[pq.SortingColumn]:
+def _common_sorting(stored: StoredParquet, columns: list[Column]) -> list[pq.SortingColumn]:
     """Return the sort keys if every row group has the same, since Arrow takes one set a file."""
     new_leaves = {leaf: at for at, leaf in enumerate(leaves_of(columns))}
-    orders = [kept_sorting(group, new_leaves) for group in reader.footer.groups if group.rows]
+    orders = [kept_sorting(group, new_leaves) for group in stored.footer.groups if group.rows]
     if not orders or any(order != orders[0] for order in orders):
         return []
     return [

@@ -40,9 +40,9 @@ def test_rows_and_bad_rows_are_those_that_python_finds(seed):
     chance = random.Random(seed)
     text = "".join(chance.choices(PIECES, k=600))
     Path("in.csv").write_bytes(f"first,second\n{text}".encode())
-    with open_reader("in.csv", ReadOptions(delimiter=","), ["first"]) as reader:
-        reader.bad_rows = {}
+    bad_rows = {}
+    with open_reader("in.csv", ReadOptions(delimiter=","), ["first"], bad_rows) as reader:
         chunks = reader.chunks(reader.schema, chance.choice([5, 64, 10_000]))
         rows = [row for chunk in chunks for row in chunk().table.to_pylist()]
     cells = [[cell or "" for cell in row.values()] for row in rows]
-    assert (cells, list(reader.bad_rows.values())) == python_rows(text)
+    assert (cells, list(bad_rows.values())) == python_rows(text)

@@ -54,10 +54,10 @@ def parsed(line):
 
 def read(lines, wanted, size):
     Path("in.jsonl").write_text("\n".join(lines))
-    with open_reader("in.jsonl", ReadOptions()) as reader:
-        reader.bad_rows = {}
+    bad_rows = {}
+    with open_reader("in.jsonl", ReadOptions(), bad_rows=bad_rows) as reader:
         rows = [row for chunk in reader.chunks(wanted, size) for row in chunk().table.to_pylist()]
-        return rows, reader.bad_rows
+        return rows, bad_rows
 
 
 @pytest.mark.parametrize("seed", range(4))
