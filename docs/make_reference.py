@@ -37,17 +37,17 @@ Each command is a thin shell over one function, whose keywords are the command's
 | Command | Function | Returns |
 |---|---|---|
 | `run` | `scorer.run(inputs, output)` | The summary |
-| `train` | `scorer.fitting.train(data, output)` | The model's manifest |
-| `export` | `scorer.fitting.export(source, output)` | The model's manifest |
-| `eval` | `scorer.evaluation.evaluate.evaluate(model, data)` | What `--json` prints |
-| `predict` | `scorer.evaluation.predictions.predict(model, texts)` | What `--json` prints |
-| `embeddings` | `scorer.evaluation.embeddings.read_embeddings(path)` | The words and vectors |
-| `info` | `scorer.evaluation.description.describe(path)` | What `--json` prints |
-| `bench` | `scorer.bench.run.bench(source, output)` | What `--json` prints |
+| `train` | `scorer.train_model(data, output)` | The model's manifest |
+| `export` | `scorer.export_model(source, output)` | The model's manifest |
+| `eval` | `scorer.evaluate(model, data)` | What `--json` prints |
+| `predict` | `scorer.predict(model, texts)` | What `--json` prints |
+| `embeddings` | `scorer.read_embeddings(path)` | The words and vectors |
+| `info` | `scorer.describe(path)` | What `--json` prints |
+| `bench` | `scorer.benchmark(source, output)` | What `--json` prints |
 
 A `model` comes from `scorer.load`, which takes the device, the threads and a second model. Three
 options have other names: `--threshold` is `thresholds`, `--set` is `settings`, and `--no-header` is
-`header=False`."""
+`header=False`. These functions' errors name keywords where the commands' errors name flags."""
 
 print(INTRODUCTION)
 root = click.Context(program, info_name="score", terminal_width=100, **program.context_settings)

@@ -9,7 +9,7 @@ import onnx
 
 from scorer.errors import GateError, UsageError
 from scorer.export.int8 import to_int8
-from scorer.model.decision import Scores
+from scorer.model.scores import Scores
 from scorer.text.inputs import Inputs
 
 log = logging.getLogger(__name__)

@@ -4,27 +4,59 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from scorer.errors import ScoreError
+from scorer.errors import ScoreError, naming_keywords
 
 if TYPE_CHECKING:
+    from scorer.bench.run import bench as benchmark
+    from scorer.evaluation.description import describe
+    from scorer.evaluation.embeddings import read_embeddings
+    from scorer.evaluation.evaluate import evaluate
+    from scorer.evaluation.predictions import predict
+    from scorer.fitting import export as export_model
+    from scorer.fitting import train as train_model
     from scorer.jobs.run import run
     from scorer.model.loaded import Model, load
 
 __version__ = "0.1.0"
-__all__ = ["Model", "ScoreError", "load", "run"]
+__all__ = [
+    "Model",
+    "ScoreError",
+    "benchmark",
+    "describe",
+    "evaluate",
+    "export_model",
+    "load",
+    "predict",
+    "read_embeddings",
+    "run",
+    "train_model",
+]
 
 # ONNX Runtime's Linux wheels send telemetry unless this is set before they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-_MODULE_OF = {
-    "Model": "scorer.model.loaded",
-    "load": "scorer.model.loaded",
-    "run": "scorer.jobs.run",
+# Where each public name is defined. `bench`, `export` and `train` are taken by subpackages.
+_DEFINITIONS = {
+    "Model": "scorer.model.loaded.Model",
+    "benchmark": "scorer.bench.run.bench",
+    "describe": "scorer.evaluation.description.describe",
+    "evaluate": "scorer.evaluation.evaluate.evaluate",
+    "export_model": "scorer.fitting.export",
+    "load": "scorer.model.loaded.load",
+    "predict": "scorer.evaluation.predictions.predict",
+    "read_embeddings": "scorer.evaluation.embeddings.read_embeddings",
+    "run": "scorer.jobs.run.run",
+    "train_model": "scorer.fitting.train",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import the API on first use, so that `score --help` answers at once."""
-    if name not in _MODULE_OF:
+    if name not in _DEFINITIONS:
         raise AttributeError(f"module 'scorer' has no attribute {name!r}")
-    return getattr(import_module(_MODULE_OF[name]), name)
+    module, _, own_name = _DEFINITIONS[name].rpartition(".")
+    value = getattr(import_module(module), own_name)
+    if not isinstance(value, type):
+        value = naming_keywords(value)
+        value.__module__, value.__qualname__ = __name__, name  # Pickle finds it by these.
+    return globals().setdefault(name, value)

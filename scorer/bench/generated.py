@@ -19,7 +19,7 @@ GAMMA_SHAPE = 3  # Lengths follow a gamma distribution, which has a tail of long
 def write_generated(manifest: Manifest, path: Path) -> None:
     """Draw words by Zipf's law, for texts whose lengths vary as those of real ones do."""
     random = np.random.default_rng(0)
-    mean_words = max(2.0, manifest.training.get("mean_words", USUAL_WORDS))
+    mean_words = max(2.0, manifest.statistics.mean_words if manifest.statistics else USUAL_WORDS)
     rows = min(MAX_ROWS, int(TOTAL_WORDS / mean_words) + 1)
     words_per_text = mean_words / len(manifest.columns)
     space = from_strings([" "])[0]

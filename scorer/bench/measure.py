@@ -23,9 +23,9 @@ from scorer.compute.parallel import usable_cores
 from scorer.compute.slicing import text_sizes
 from scorer.errors import ScoreError
 from scorer.jobs.options import Options
-from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
 from scorer.model.sample import read_sample
+from scorer.model.scorers import OneModel
 from scorer.model.sessions import count_gpus
 from scorer.storage.places import place_of
 from scorer.text.folding import decoded
@@ -42,31 +42,31 @@ class Effort:
     seconds: float  # This is how long each figure is measured for.
 
 
-def measure(source: str | None, file: ModelFile, options: Options, effort: Effort) -> Report:
+def measure(source: str | None, scorer: OneModel, options: Options, effort: Effort) -> Report:
     """Measure on a file, or on generated text. `auto` means the CPU, and CUDA if it can be used."""
     devices: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as scratch:
         path = source or Path(scratch, "generated.parquet")
         if not source:
-            write_generated(file.manifest, Path(path))
-        sample = read_sample(path, options, options.text, file.manifest, LATENCY_ROWS)
-        for device in devices_for(file, options.device):
+            write_generated(scorer.manifest, Path(path))
+        sample = read_sample(path, options.reading, options.text, scorer.manifest, LATENCY_ROWS)
+        for device in devices_for(scorer, options.device):
             try:
-                model = Model(file, device, options.threads)
+                model = Model(scorer, device, options.threads)
             except ScoreError as error:
                 if not devices:
                     raise
                 log.warning("Left out %s. %s", device, error)
                 continue
-            log.info("Measuring model %s on %s.", file.name, model.device)
+            log.info("Measuring model %s on %s.", scorer.name, model.device)
             _warn_of_unreadable_rows(model, sample)
             rows = 1 + int(effort.seconds * _rough_rate(model, sample))
             job = Job(place_of(path), options, rows)
             devices[device] = _on_device(model, job, sample, effort)
     mean_bytes = float(sum(text_sizes(column).mean() for column in sample))
     return {
-        "model": file.name,
-        "model_sha256": file.identity,
+        "model": scorer.name,
+        "model_sha256": scorer.identity,
         "input": {"name": source or "generated text", "mean_bytes": round(mean_bytes, 1)},
         "threads": options.threads or usable_cores(),
         "seconds": effort.seconds,
@@ -76,10 +76,10 @@ def measure(source: str | None, file: ModelFile, options: Options, effort: Effor
     }
 
 
-def devices_for(file: ModelFile, asked: str) -> list[str]:
+def devices_for(scorer: OneModel, asked: str) -> list[str]:
     if asked != "auto":
         return [asked]
-    if file.manifest.cpu_only or not count_gpus():
+    if scorer.manifest.cpu_only or not count_gpus():
         return ["cpu"]
     return ["cpu", "cuda"]
 
@@ -97,7 +97,7 @@ def _warn_of_unreadable_rows(model: Model, sample: list[pa.Array]) -> None:
 
 
 def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -> dict[str, Any]:
-    device, seconds = model.settings[0], effort.seconds
+    seconds = effort.seconds
     rates = [job.rate(model, seconds) for _ in range(ROUNDS)]
     file_to_file = {
         "rows_per_second": statistics.median(rates),
@@ -111,7 +111,7 @@ def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -
         "latency": latency,
         "too_slow": [size for size in effort.batch_sizes if size not in measured],
         "job": file_to_file,
-        "stage_microseconds": job.stages(model.file, device, seconds),
+        "stage_microseconds": job.stages(model, seconds),
         "cold_start": {"seconds": statistics.median(starts), "noise": noise_of(starts)},
     }
 
@@ -132,10 +132,8 @@ def _cold_start(model: Model) -> float:
     """Time a new process from its start to its exit, with one row to score."""
     texts = ["a" for _ in model.manifest.columns]
     command = [sys.executable, "-P", "-m", "scorer", "predict", *texts]
-    command += [f"--model={model.file.name}", f"--device={model.settings[0]}"]
-    command.append(f"--threads={model.threads}")
-    if second := model.file.escalation:
-        command += [f"--escalate={second.file.name}", f"--below={second.below}"]
+    options = model.member.load_keywords() | {"device": model.settings[0], "threads": model.threads}
+    command += [f"--{name}={value}" for name, value in options.items()]
     started = time.perf_counter()
     subprocess.run(command, check=True, capture_output=True)
     return time.perf_counter() - started

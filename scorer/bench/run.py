@@ -19,8 +19,8 @@ from scorer.bench.throughput import draw_plot
 from scorer.errors import GateError, UsageError
 from scorer.evaluation.destination import check_writable
 from scorer.jobs.options import Options
-from scorer.model.file import Name, open_model
-from scorer.model.loaded import Model, file_of
+from scorer.model.file import Name
+from scorer.model.loaded import ModelSource, open_one
 from scorer.storage.publish import published
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,9 @@ def bench(
     source: Name | None = None,
     output: Name | None = None,
     *,
-    model: Model | Name | None = None,
+    model: ModelSource | None = None,
+    escalate: ModelSource | None = None,
+    below: float | None = None,
     batch_sizes: Sequence[int] = BATCH_SIZES,
     seconds: float = 1.0,
     plot: Name | None = None,
@@ -61,17 +63,16 @@ def bench(
         raise UsageError("--tolerance needs a report to compare with; add --baseline.")
     _check_source(source, options)
     # The prefix keeps the result columns from clashing with those of a file that has been scored.
-    chosen = Options(**options, prefix="benchmark_")
-    _check_outputs([output, plot], inputs=[source, chosen.join, baseline])
+    chosen = Options.of(**options, prefix="benchmark_")
+    _check_outputs([output, plot], inputs=[source, chosen.reading.join, baseline])
 
-    file = model.file if isinstance(model, Model) else open_model(model)
-    file = file.escalating(file_of(chosen.escalate), chosen.below)
+    scorer = open_one(model, escalate, below)
     old = None
     if baseline is not None:
-        old = read_baseline(Path(baseline), devices_for(file, chosen.device), batch_sizes)
+        old = read_baseline(Path(baseline), devices_for(scorer, chosen.device), batch_sizes)
 
     effort = Effort(sorted(set(batch_sizes)), seconds)
-    report = measure(None if source is None else str(source), file, chosen, effort)
+    report = measure(None if source is None else str(source), scorer, chosen, effort)
     if old:
         report["baseline_differences"] = differences(old, report)
         for sentence in report["baseline_differences"]:

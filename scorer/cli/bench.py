@@ -1,4 +1,4 @@
-"""`score bench`, the shell over `scorer.bench.run.bench`."""
+"""`score bench`, the shell over `scorer.benchmark`."""
 
 from contextlib import suppress
 from typing import Any

@@ -1,4 +1,4 @@
-"""`score embeddings`, the shell over `scorer.evaluation.embeddings.read_embeddings`."""
+"""`score embeddings`, the shell over `scorer.read_embeddings`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`score eval`, the shell over `scorer.evaluation.evaluate.evaluate`."""
+"""`score eval`, the shell over `scorer.evaluate`."""
 
 import json
 from typing import Any
@@ -9,9 +9,7 @@ from scorer.cli import options, values
 from scorer.cli.command import Command
 from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
 from scorer.cli.terminal import aligned, show
-from scorer.evaluation.figures import cascade_table, class_table, mistakes_table, notes, overall
 
-MAX_MATRIX = 12  # With more classes, a list of the commonest mistakes is easier to read.
 EXAMPLES = """
     score eval test.csv -m triage.onnx --html report.html
     score eval test.csv -m triage.onnx --label queue --json
@@ -38,6 +36,7 @@ EXAMPLES = """
     section=OUTPUT,
     help="Also write a page with plots.",
 )
+@options.top("Also measure how often the label is among the K likeliest.")
 @options.as_json
 @options.model(default_below="the recommended one")
 @options.decision
@@ -48,6 +47,7 @@ def command(data: str, as_json: bool = False, **chosen: Any) -> None:
     DATA is a labelled file, or a folder with a subfolder of text files for each label.
     """
     from scorer.evaluation.evaluate import evaluate
+    from scorer.evaluation.tasks import evaluator_of
 
     below = chosen.get("below")
     model = options.load_model(chosen)
@@ -55,30 +55,18 @@ def command(data: str, as_json: bool = False, **chosen: Any) -> None:
     if as_json:
         _show_json(figures)
     else:
-        show(_report(figures))
+        notes, tables = evaluator_of(model).report(figures)
+        show("\n\n".join(["\n".join(notes), *map(aligned, tables)]))
 
 
 def _show_json(figures: dict[str, Any]) -> None:
-    """Print the confusion matrix last and one row at a time, as it can have millions of cells."""
-    others = dict(figures)
-    *rows, last_row = others.pop("confusion_matrix")
+    """Print any matrix last and one row at a time, as it can have millions of cells."""
+    matrices = {name: value for name, value in figures.items() if name.endswith("_matrix")}
+    others = {name: value for name, value in figures.items() if name not in matrices}
     opening = json.dumps(others, indent=2).removesuffix("\n}")
-    show(f'{opening},\n  "confusion_matrix": [')
-    for row in rows:
-        show(f"    {json.dumps(row)},")
-    show(f"    {json.dumps(last_row)}\n  ]\n}}")
-
-
-def _report(figures: dict[str, Any]) -> str:
-    names = list(figures["classes"])
-    matrix = figures["confusion_matrix"]
-    if len(names) > MAX_MATRIX:
-        confusions = mistakes_table(figures, MAX_MATRIX)
-    else:
-        confusions = [["label \\ prediction", *names]]
-        confusions += [[name, *row] for name, row in zip(names, matrix, strict=True)]
-    headline = [[title, value] for title, value in overall(figures).items()]
-    tables = [headline, class_table(figures), confusions]
-    if "cascade" in figures:
-        tables.append(cascade_table(figures["cascade"]))
-    return "\n\n".join(["\n".join(notes(figures)), *map(aligned, tables)])
+    for name, (*rows, last_row) in matrices.items():
+        show(f'{opening},\n  "{name}": [')
+        for row in rows:
+            show(f"    {json.dumps(row)},")
+        opening = f"    {json.dumps(last_row)}\n  ]"
+    show(f"{opening}\n}}")

@@ -1,4 +1,4 @@
-"""`score info`, the shell over `scorer.evaluation.description.describe`."""
+"""`score info`, the shell over `scorer.describe`."""
 
 from typing import Any
 

@@ -53,14 +53,18 @@ def device(section: str) -> Decorator:
     )
 
 
-def model(default_below: str = "0.9") -> Decorator:
+def model(default_below: str = "0.9", repeats: bool = False) -> Decorator:
+    meaning = "The model file (default: $SCORE_MODEL, else the built-in 'sentiment')."
+    if repeats:
+        meaning += " Repeat it for several, whose columns start with the file's stem or with NAME."
     return together(
         file_option(
             "-m",
             "--model",
-            metavar="MODEL",
+            multiple=repeats,
+            metavar="[NAME=]MODEL" if repeats else "MODEL",
             section=MODEL,
-            help="The model file (default: $SCORE_MODEL, else the built-in 'sentiment').",
+            help=meaning,
         ),
         device(MODEL),
         option(
@@ -90,6 +94,12 @@ def text(
     meaning: str = "The text column (default: the one that the model was trained on).",
 ) -> Decorator:
     return option("--text", multiple=True, metavar="COLUMN", section=INPUT, help=meaning)
+
+
+def top(
+    meaning: str = "Report the K likeliest labels, adding prediction_2, confidence_2 and so on.",
+) -> Decorator:
+    return option("--top", type=int, metavar="K", section=OUTPUT, help=meaning)
 
 
 def _thresholds(

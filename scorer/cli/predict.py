@@ -1,4 +1,4 @@
-"""`score predict`, the shell over `scorer.evaluation.predictions.predict`."""
+"""`score predict`, the shell over `scorer.predict`."""
 
 from typing import Any
 
@@ -22,6 +22,7 @@ EXAMPLES = """
     "--explain", is_flag=True, section=options.OUTPUT, help="Show the words that mattered most."
 )
 @options.probabilities
+@options.top()
 @options.as_json
 @options.model()
 @options.decision
@@ -30,16 +31,18 @@ def command(
 ) -> None:
     """Score texts typed on the command line.
 
-    Each TEXT is one row. A pair model takes them two at a time.
+    Each TEXT is one row. A model of several text columns takes that many for each row.
     """
     from scorer.evaluation.predictions import predict
+    from scorer.evaluation.tasks import evaluator_of
 
     model = options.load_model(chosen)
     rows = predict(model, texts, explain=explain, **chosen)
     if as_json:
         show_json(rows)
     elif explain:
-        show("\n\n".join(map(_explained, rows)))
+        effect = evaluator_of(model).effect
+        show("\n\n".join(_explained(row, effect) for row in rows))
     else:
         show(_table(rows))
 
@@ -49,11 +52,11 @@ def _table(rows: list[dict[str, Any]]) -> str:
     return aligned([names, *([row[name] for name in names] for row in rows)])
 
 
-def _explained(row: dict[str, Any]) -> str:
+def _explained(row: dict[str, Any], effect: str) -> str:
     if not row["explanation"]:
         return _table([row])
     # The empty first column indents the words under their row.
-    lines = [["", "word", f"log odds of {row['prediction']}", "in"]]
+    lines = [["", "word", f"{effect} of {row['prediction']}", "in"]]
     for influence in row["explanation"][:SHOWN_WORDS]:
         lines.append(["", influence["word"], f"{influence['effect']:+.2f}", influence["column"]])
     if "second_text" not in row:  # With one text, there is no need to say where a word is.

@@ -20,6 +20,7 @@ EXAMPLES = """
     score run reviews.csv
     score run tickets.parquet -m triage.onnx --keep id --probabilities -o scored.csv
     score run tickets/ -m triage.onnx -o scored/ --prune --max-unscored 5%
+    score run tickets.csv -m triage.onnx -m mood=sentiment --top 2
 """
 
 
@@ -47,9 +48,10 @@ EXAMPLES = """
     help="An input column to keep; repeat it for more (default: all).",
 )
 @options.probabilities
+@options.top()
 @option("--prefix", section=OUTPUT, help="Put this before the names of the new columns.")
 @options.as_json
-@options.model()
+@options.model(repeats=True)
 @options.decision
 @options.text()
 @options.reading
@@ -79,7 +81,7 @@ EXAMPLES = """
     type=values.share,
     metavar="SHARE",
     section=JOBS,
-    help="Hold back a file that differs more than this from the training data (0 to 1).",
+    help="Hold back a file that differs from the training data by this much more than chance.",
 )
 @file_option("--bad-rows", section=JOBS, help="Collect malformed rows here, and go on.")
 @option("--ray", metavar="ADDRESS", section=JOBS, help="Spread the files over this Ray cluster.")

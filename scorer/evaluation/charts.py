@@ -10,6 +10,7 @@ from scorer.evaluation.metrics import calibration, pooled_curve
 from scorer.evaluation.plots import COLOURS, Series, plot
 from scorer.evaluation.result import Evaluation
 from scorer.model.manifest import Manifest
+from scorer.model.schema import Training
 from scorer.text.words import WordEncoder
 
 MAX_POINTS = 400  # A curve with more points is thinned to this many.
@@ -20,8 +21,8 @@ LENGTH_BARS = 40
 def charts(result: Evaluation, manifest: Manifest) -> list[str]:
     """Return each plot as an HTML figure."""
     figures = [*_curves(result), _calibration(result)]
-    if manifest.training:
-        figures += _training(manifest)
+    if manifest.statistics:
+        figures += _training(manifest.statistics)
     for side in range(min(len(manifest.columns), len(manifest.tokenizer.streams))):
         figures.append(_lengths(result.texts, manifest, side))
     return figures
@@ -69,16 +70,15 @@ def _calibration(result: Evaluation) -> str:
     return plot("Calibration", ("confidence", "accuracy"), series)
 
 
-def _training(manifest: Manifest) -> list[str]:
-    history = manifest.training["history"]
-    best = manifest.training["best_epoch"]
+def _training(training: Training) -> list[str]:
+    history, best = training.history, training.best_epoch
     epochs = range(1, len(history) + 1)
     x_range = 0.5, len(history) + 0.5
     plots = []
     for figure, splits in (("loss", ["training", "validation"]), ("accuracy", ["validation"])):
         series = []
         for split in splits:
-            by_epoch = [epoch[f"{split}_{figure}"] for epoch in history]
+            by_epoch = [getattr(epoch, f"{split}_{figure}") for epoch in history]
             series.append(Series(split, epochs, by_epoch, "dots"))
         values = [value for item in series for value in item.y]
         y_range = max(0, min(values) - 0.02), max(values) + 0.02

@@ -14,6 +14,7 @@ def describe(model: Name | None = None) -> dict[str, Any]:
         "model": file.name,
         "sha256": file.sha256,
         "bytes": len(file.content),
+        "task": manifest.task,
         "text_columns": manifest.columns,
         "label_column": manifest.label_column,
         "labels": manifest.labels.values,

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scorer.compute.arrays import from_strings
-from scorer.model.loaded import Model
+from scorer.model.file import ModelFile
+from scorer.model.scorers import RunGraph
 from scorer.text.characters import LETTER, MARK, SPACE, fold, kind_of
 
 Span = tuple[int, int]
@@ -25,22 +26,25 @@ class Influence(NamedTuple):
     effect: float  # The change in the class's log odds, positive if the word speaks for the class.
 
 
-def influences(model: Model, texts: Sequence[str], predicted_class: int) -> list[Influence]:
+def influences(
+    run: RunGraph, file: ModelFile, texts: Sequence[str], predicted_class: int
+) -> list[Influence]:
     """Return a row's words, the most influential first. A word's uses are removed together."""
     words = []
     variants = [list(texts)]  # The row itself comes first, and then the row without each word.
     for side, text in enumerate(texts):
         for spans in _word_spans(text).values():
             start, stop = spans[0]
-            words.append((text[start:stop], model.manifest.columns[side]))
+            words.append((text[start:stop], file.manifest.columns[side]))
             variant = list(texts)
             variant[side] = _without(text, spans)
             variants.append(variant)
     columns = [from_strings(list(column)) for column in zip(*variants, strict=True)]
-    scores = model.own_scores(columns, model.threads)
+    scores = run(file, columns)
     probabilities = scores.probabilities.astype(np.float64) + 1e-30
     # With nothing left to read, the best guess is the mix of classes in training, if it is known.
-    probabilities[scores.blank | scores.unreadable] = model.manifest.training.get("class_rows", 1)
+    training = file.manifest.statistics
+    probabilities[scores.blank | scores.unreadable] = training.class_rows if training else 1
     others = np.delete(probabilities, predicted_class, axis=1).sum(axis=1)
     log_odds = np.log(probabilities[:, predicted_class] / others)
     effects = log_odds[0] - log_odds[1:]

@@ -10,6 +10,7 @@ Table = list[list[Any]]  # The first row is the header.
 CLASS_FIGURES = ("precision", "recall", "f1", "support")
 TITLES = {
     "accuracy": "Accuracy",
+    "top_k_accuracy": "Top-{top_k} accuracy",
     "macro_f1": "Macro F1",
     "fnc_score": "FNC score (%)",
     "roc_auc": "ROC AUC",
@@ -38,7 +39,8 @@ def notes(figures: dict[str, Any]) -> list[str]:
 
 
 def overall(figures: dict[str, Any]) -> dict[str, float | None]:
-    return {title: figures[key] for key, title in TITLES.items() if key in figures}
+    present = [key for key in TITLES if key in figures]
+    return {TITLES[key].format_map(figures): figures[key] for key in present}
 
 
 def class_table(figures: dict[str, Any]) -> Table:

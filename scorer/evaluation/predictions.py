@@ -6,7 +6,7 @@ from typing import Any
 
 from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError, UsageError
-from scorer.evaluation.explanation import influences
+from scorer.evaluation.tasks import evaluator_of
 from scorer.model.decision import Decision
 from scorer.model.loaded import Model
 
@@ -18,16 +18,18 @@ TEXT_KEYS = ("text", "second_text")
 def predict(
     model: Model, texts: str | Sequence[str], *, explain: bool = False, **decision: Any
 ) -> list[dict[str, Any]]:
-    """Return the rows that `score predict --json` prints. A pair model takes two texts at a time.
+    """Return the rows that `score predict --json` prints.
 
-    The other keywords are those of `Model.score`.
+    A model of several columns takes that many texts for each row. The other
+    keywords are those of `Model.score`.
     """
     texts = [texts] if isinstance(texts, str) else texts
-    chosen = Decision(**decision)
-    labels = model.manifest.labels
+    [chosen] = model.member.decisions(Decision(**decision))
     width = len(model.manifest.columns)
     if len(texts) % width:
-        raise UsageError("This model scores pairs; give an even number of texts.")
+        if width == 2:
+            raise UsageError("This model scores pairs; give an even number of texts.")
+        raise UsageError(f"This model reads {width} texts for a row; give a multiple of {width}.")
     log.info("Model %s on %s.", model.file.name, model.device)
 
     # A command line that is not UTF-8 arrives with lone surrogates, which Arrow cannot hold.
@@ -43,21 +45,15 @@ def predict(
             len(scores.unreadable),
         )
 
-    outcome = chosen.choose(scores, labels)
-    rows: list[dict[str, Any]] = chosen.table(outcome, model.file).to_pylist()
+    rows: list[dict[str, Any]] = model.member.table(scores, chosen).to_pylist()
     for index, row in enumerate(rows):
         row_texts = [column[index] for column in columns]
-        row.update(zip(TEXT_KEYS, row_texts, strict=False))
+        row.update({_text_key(side): text for side, text in enumerate(row_texts)})
         if explain:
-            answerer = model.second if model.second and scores.escalated[index] else model
-            row["explanation"] = _explanation(
-                answerer, row_texts, row[f"{chosen.prefix}prediction"]
-            )
+            prediction, escalated = row[f"{chosen.prefix}prediction"], scores.escalated[index]
+            row["explanation"] = evaluator_of(model).explain(row_texts, prediction, escalated)
     return rows
 
 
-def _explanation(model: Model, texts: list[str], prediction: Any) -> list[dict[str, Any]]:
-    if prediction is None:
-        return []
-    predicted_class = model.manifest.labels.number(prediction, "--explain")
-    return [influence._asdict() for influence in influences(model, texts, predicted_class)]
+def _text_key(side: int) -> str:
+    return TEXT_KEYS[side] if side < len(TEXT_KEYS) else f"text_{side + 1}"

@@ -9,7 +9,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array
 from scorer.evaluation.metrics import RowFacts
 from scorer.evaluation.ranking import Curve
-from scorer.model.decision import Scores
+from scorer.model.scores import Scores
 
 KEPT_CELLS = 2**25  # This many probabilities, or 128 MiB, are kept from one pass to the next.
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from scorer.compute.arrays import Array
+from scorer.evaluation.evaluator import Targets
 from scorer.evaluation.metrics import batches_of
 from scorer.evaluation.result import is_kept
-from scorer.model.decision import Decision, Scores
-from scorer.model.loaded import Model
+from scorer.model.decision import Decision
+from scorer.model.scorers import Cascade, RunGraph
+from scorer.model.scores import Scores
 
 THRESHOLDS = (0.0, 0.4, 0.5, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.95, 0.98, 0.99, 1.0)
 # The recommended threshold may lose this much accuracy against escalating every row.
@@ -19,15 +19,14 @@ TOLERANCE = 0.0025
 
 
 def trade_off(
-    model: Model, texts: list[pa.Array], truth: Array, decision: Decision, below: float | None
+    cascade: Cascade, run: RunGraph, targets: Targets, decision: Decision, below: float | None
 ) -> tuple[Callable[[slice], Scores], dict[str, Any]]:
     """Measure the cascade at each threshold. Return a way to score a batch, and the figures.
 
     Batches are then scored at `below`, or else at the recommended threshold. Rows go to the second
     model from the least confident up, so every time in the curve is a measured one.
     """
-    assert model.file.escalation
-    labels = model.manifest.labels
+    texts, truth, labels = targets.texts, targets.truth, cascade.manifest.labels
     thresholds = sorted({*THRESHOLDS, below or 0.0})
     escalated, right, seconds = np.zeros((3, len(thresholds)))
     # The first model's scores, and the scores with every row escalated, by a batch's first row.
@@ -35,14 +34,14 @@ def trade_off(
     for rows in batches_of(len(truth), len(labels)):
         columns = [column[rows] for column in texts]
         started = time.perf_counter()
-        first = model.own_scores(columns, model.threads)
+        first = run(cascade.file, columns)
         scores = first
         for step, threshold in enumerate(thresholds):
-            newly_unsure = np.flatnonzero(first.unsure(threshold) & ~scores.escalated)
-            scores = model.escalated(scores, columns, newly_unsure, model.threads)
+            newly_unsure = np.flatnonzero(cascade.unsure(first, threshold) & ~scores.escalated)
+            scores = cascade.escalate(run, scores, columns, newly_unsure)
             seconds[step:] += time.perf_counter() - started
             escalated[step] += scores.escalated.sum()
-            right[step] += (decision.choose(scores, labels).classes == truth[rows]).sum()
+            right[step] += (cascade.task.decide(scores, decision)["classes"] == truth[rows]).sum()
             started = time.perf_counter()
         if is_kept(rows, len(labels)):
             kept[rows.start] = first, scores
@@ -64,11 +63,11 @@ def trade_off(
     def score(rows: slice) -> Scores:
         if rows.start in kept:
             first, second = kept.pop(rows.start)
-            unsure = np.flatnonzero(first.unsure(used))
+            unsure = np.flatnonzero(cascade.unsure(first, used))
             return first.overruled(unsure, second.take(unsure))
         columns = [column[rows] for column in texts]
-        first = model.own_scores(columns, model.threads)
-        return model.escalated(first, columns, np.flatnonzero(first.unsure(used)), model.threads)
+        first = run(cascade.file, columns)
+        return cascade.escalate(run, first, columns, np.flatnonzero(cascade.unsure(first, used)))
 
-    name = model.file.escalation.file.name
+    name = cascade.second.name
     return score, {"model": name, "below": used, "recommended": recommended, "curve": curve}

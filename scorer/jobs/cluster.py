@@ -10,13 +10,13 @@ from typing import Any
 
 import ray
 
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError, UsageError, first_sentence
 from scorer.jobs.options import Options
 from scorer.jobs.plan import FilePair
 from scorer.jobs.state import OutputState
 from scorer.jobs.worker import FileResult, Worker
-from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
+from scorer.model.scorers import Scorer
 from scorer.storage.places import place_of
 
 log = logging.getLogger(__name__)
@@ -28,23 +28,23 @@ ACTOR_THREADS = 4
 class Actor:
     """Holds one model. One that replaces a dead one finds the file's journal, and resumes."""
 
-    def __init__(self, file: ModelFile, options: Options, is_only_file: bool) -> None:
-        self._arguments = file, options, is_only_file
+    def __init__(self, scorer: Scorer, options: Options, is_only_file: bool) -> None:
+        self._arguments = scorer, options, is_only_file
         self._worker: Worker | None = None
 
     def ready(self) -> None:
         pass
 
     def score(self, state: OutputState) -> FileResult:
-        file, options, is_only_file = self._arguments
+        scorer, options, is_only_file = self._arguments
         if not self._worker:
-            model = Model(file, options.device, options.threads)
+            model = Model(scorer, options.device, options.threads)
             self._worker = Worker(model, options, is_only_file)
         return self._worker.score(state, self._worker.model.threads)
 
 
 def score_on_cluster(
-    states: list[OutputState], file: ModelFile, options: Options, is_only_file: bool
+    states: list[OutputState], scorer: Scorer, options: Options, is_only_file: bool
 ) -> Iterator[FileResult]:
     if options.ray == "local":
         raise UsageError("--ray takes the address of a running cluster; score never starts one.")
@@ -52,7 +52,7 @@ def score_on_cluster(
     try:
         if not connected:
             _connect(options.ray)
-        yield from _dispatch(states, *_actors(len(states), file, options, is_only_file))
+        yield from _dispatch(states, *_actors(len(states), scorer, options, is_only_file))
     finally:
         if not connected:
             ray.shutdown()
@@ -62,20 +62,20 @@ def _connect(address: str | None) -> None:
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        cause = str(error).partition("\n")[0][:200]
+        cause = first_sentence(error, most=200)
         raise ScoreError(
             f"Cannot join a Ray cluster at {address} ({cause}); check --ray and its token."
         ) from error
 
 
 def _actors(
-    most: int, file: ModelFile, options: Options, is_only_file: bool
+    most: int, scorer: Scorer, options: Options, is_only_file: bool
 ) -> tuple[Callable[[], Any], int]:
     """Plan an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     wanted = options.device.startswith("cuda")
-    heaviest = file.escalation.file if file.escalation else file
-    gpus = wanted or (options.device == "auto" and heaviest.manifest.prefers_gpu)
+    prefers_gpu = any(file.manifest.prefers_gpu for file in scorer.files)
+    gpus = wanted or (options.device == "auto" and prefers_gpu)
     gpus = gpus and any(node.get("GPU") for node in nodes)
     shares = [
         int(node.get("CPU", 0) // (node.get("GPU", math.inf) if gpus else 1)) for node in nodes
@@ -90,14 +90,10 @@ def _actors(
             f"No node of the cluster has {threads} cores{' and a GPU' * wanted}; "
             "check --threads and --device."
         )
-    options = replace(
-        options,
-        escalate=None,
-        threads=threads,
-        join=options.join and place_of(options.join).address,
-    )
+    join = options.reading.join and place_of(options.reading.join).address
+    options = replace(options, threads=threads, reading=replace(options.reading, join=join))
     build = ray.remote(num_cpus=threads, num_gpus=int(gpus))(Actor)
-    return partial(build.remote, ray.put(file), options, is_only_file), min(room, most)
+    return partial(build.remote, ray.put(scorer), options, is_only_file), min(room, most)
 
 
 def _dispatch(

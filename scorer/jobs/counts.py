@@ -1,19 +1,19 @@
-"""What was seen in some rows, how it compares with the training data, and the quality gates."""
+"""What was seen in some rows, and the quality gates that judge it."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from scorer.compute.arrays import Array
+from scorer.jobs.drift import length_drift, unknown_word_drift
 from scorer.jobs.options import Options
-from scorer.model.decision import Outcome, Scores
-from scorer.model.labels import NO_CLASS
-from scorer.model.manifest import Manifest
+from scorer.model.scorers import Answer, OneModel, Scorer
+from scorer.model.tasks.task import Drift, Tally
 
 
-class Counts(NamedTuple):
-    """Version 1 receipts list these by position, so a new field goes last."""
+class ModelCounts(NamedTuple):
+    """What one model saw. Version 1 receipts list these by position, so a new field goes last."""
 
     rows: int = 0
     blank: int = 0
@@ -21,78 +21,100 @@ class Counts(NamedTuple):
     truncated: int = 0
     words: int = 0
     unknown_words: int = 0
-    classes: Sequence[int] = ()
+    tally: Tally = ()  # Only the model's task knows what these numbers mean.
     escalated: int = 0
     unreadable: int = 0
 
     @staticmethod
-    def of(scores: Scores, outcome: Outcome, unmatched: Array) -> "Counts":
-        chosen = outcome.classes[outcome.classes != NO_CLASS]
-        return Counts(
+    def of(member: OneModel, answer: Answer, unmatched: Array) -> "ModelCounts":
+        scores = answer.scores
+        return ModelCounts(
             rows=len(unmatched),
             blank=int(np.count_nonzero(scores.blank & ~unmatched)),
             unmatched=int(np.count_nonzero(unmatched)),
             truncated=int(np.count_nonzero(scores.cut)),
             words=int(scores.words.sum()),
             unknown_words=int(scores.unknown.sum()),
-            classes=np.bincount(chosen, minlength=scores.probabilities.shape[1]).tolist(),
+            tally=member.task.tally(answer.outcome),
             escalated=int(np.count_nonzero(scores.escalated)),
             unreadable=int(np.count_nonzero(scores.unreadable & ~scores.blank)),
         )
 
     @staticmethod
-    def total(parts: Sequence["Counts"]) -> "Counts":
-        filled = [part for part in parts if part.rows]
-        if len(filled) <= 1:
-            return filled[0] if filled else Counts()
-        columns = dict(zip(Counts._fields, zip(*filled, strict=True), strict=True))
-        classes = np.sum(columns.pop("classes"), axis=0).tolist()
-        return Counts(classes=classes, **{name: sum(values) for name, values in columns.items()})
+    def total(parts: Sequence["ModelCounts"]) -> "ModelCounts":
+        columns = dict(zip(ModelCounts._fields, zip(*parts, strict=True), strict=True))
+        tally = [sum(numbers) for numbers in zip(*columns.pop("tally"), strict=True)]
+        return ModelCounts(tally=tally, **{name: sum(values) for name, values in columns.items()})
 
     @property
     def unscored(self) -> int:
         """Count the rows that gave the model nothing to go on."""
         return self.blank + self.unmatched + self.unreadable
 
-    def drift(self, manifest: Manifest) -> dict[str, dict[str, Any]]:
-        """Compare with the training data. Each drift runs from 0, the same, to 1."""
-        if self.rows == self.unscored or not manifest.training:
+    def drift(self, member: OneModel) -> dict[str, Drift]:
+        training = member.manifest.statistics
+        if self.rows == self.unscored or not training:
             return {}
-        training = manifest.training
-        length = self.words / (self.rows - self.blank - self.unmatched)
-        usual_length = training["mean_words"]
-        unknown = self.unknown_words / max(1, self.words)
-        usual_unknown = training["unknown_word_rate"]
-        mix = np.divide(self.classes, max(1, sum(self.classes)))
-        usual_mix = np.divide(training["class_rows"], max(1, sum(training["class_rows"])))
-        names = manifest.labels.names
+        rows = self.rows - self.blank - self.unmatched
         return {
-            "mean_words": _compared(
-                length, usual_length, abs(length - usual_length) / max(length, usual_length, 1e-9)
-            ),
-            "unknown_word_rate": _compared(unknown, usual_unknown, max(0, unknown - usual_unknown)),
-            "class_mix": _compared(
-                dict(zip(names, mix.tolist(), strict=True)),
-                dict(zip(names, usual_mix.tolist(), strict=True)),
-                float(abs(mix - usual_mix).sum() / 2),
-            ),
+            "mean_words": length_drift(self.words, rows, training),
+            "unknown_word_rate": unknown_word_drift(self.unknown_words, self.words, rows, training),
+            **member.task.drift(self.tally, training),
         }
 
-    def tripped_gate(self, manifest: Manifest, options: Options, bad_rows: int) -> str | None:
+    def tripped_gate(self, member: OneModel, options: Options, bad_rows: int) -> str | None:
         share = (self.unscored + bad_rows) / max(1, self.rows + bad_rows)
         if options.max_unscored is not None and share > options.max_unscored:
             kind = "malformed or unscored" if bad_rows else "unscored"
             return f"{share:.2%} of rows are {kind}, over --max-unscored {options.max_unscored:g}"
         if options.max_drift is None:
             return None
-        for name, figures in self.drift(manifest).items():
-            if figures["drift"] > options.max_drift:
+        for name, measure in self.drift(member).items():
+            if measure.beyond_chance > options.max_drift:
                 return (
-                    f"{name.replace('_', ' ')} has drifted by {figures['drift']:.3f}, "
-                    f"over --max-drift {options.max_drift:g}"
+                    f"{name.replace('_', ' ')} has drifted by {measure.beyond_chance:.3f} beyond "
+                    f"chance, over --max-drift {options.max_drift:g}"
                 )
         return None
 
 
-def _compared(here: Any, training: Any, drift: float) -> dict[str, Any]:
-    return {"input": here, "training": training, "drift": drift}
+class Counts(NamedTuple):
+    """The counts of each of a scorer's members. There need be none if there are no rows."""
+
+    models: Sequence[ModelCounts] = ()
+
+    @staticmethod
+    def of(scorer: Scorer, answers: Sequence[Answer], unmatched: Array) -> "Counts":
+        pairs = zip(scorer.members.values(), answers, strict=True)
+        return Counts([ModelCounts.of(member, answer, unmatched) for member, answer in pairs])
+
+    @staticmethod
+    def total(parts: Sequence["Counts"]) -> "Counts":
+        filled = [part for part in parts if part.rows]
+        if len(filled) <= 1:
+            return filled[0] if filled else Counts()
+        by_model = zip(*(part.models for part in filled), strict=True)
+        return Counts([ModelCounts.total(counts) for counts in by_model])
+
+    @property
+    def rows(self) -> int:
+        return self.models[0].rows if self.models else 0
+
+    def by_member(self, scorer: Scorer) -> Iterator[tuple[str, OneModel, ModelCounts]]:
+        for number, (name, member) in enumerate(scorer.members.items()):
+            yield name, member, self.models[number] if self.rows else ModelCounts()
+
+    def fits(self, scorer: Scorer) -> bool:
+        """Say whether stored counts can be this scorer's."""
+        if not self.rows:
+            return True
+        return len(self.models) == len(scorer.members) and all(
+            counts.rows == self.rows and member.task.is_tally(counts.tally)
+            for _, member, counts in self.by_member(scorer)
+        )
+
+    def tripped_gate(self, scorer: Scorer, options: Options, bad_rows: int) -> str | None:
+        for name, member, counts in self.by_member(scorer):
+            if gate := counts.tripped_gate(member, options, bad_rows):
+                return f"for model {name!r}, {gate}" if name else gate
+        return None

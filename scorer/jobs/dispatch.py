@@ -9,15 +9,15 @@ from scorer.jobs.options import Options
 from scorer.jobs.review import Pending
 from scorer.jobs.stream import Show
 from scorer.jobs.worker import FileResult, Worker
-from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
+from scorer.model.scorers import Scorer
 
 SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the threads whole.
 
 
 def score_files(
     pending: list[Pending],
-    file: ModelFile,
+    scorer: Scorer,
     loaded: Model | None,
     options: Options,
     is_only_file: bool,
@@ -34,11 +34,11 @@ def score_files(
             from scorer.jobs.cluster import score_on_cluster
 
             largest_first = [item.state for item in sorted(pending, key=lambda item: -item.size)]
-            results = score_on_cluster(largest_first, file, options, is_only_file)
+            results = score_on_cluster(largest_first, scorer, options, is_only_file)
         else:
-            model = loaded or Model(file, options.device, options.threads)
-            if model.file is not file:  # A loaded model was given together with `escalate`.
-                model = Model(file, *model.settings)
+            model = loaded or Model(scorer, options.device, options.threads)
+            if model.scorer is not scorer:  # The run's options have added to a loaded model.
+                model = Model(scorer, *model.settings)
             results = _score_here(pending, Worker(model, options, is_only_file), show)
         for result in results:
             done += sizes[result.state.name]

@@ -12,8 +12,8 @@ from scorer.jobs.state import StateFolder
 from scorer.jobs.summary import Summary
 from scorer.jobs.survey import Survey, survey
 from scorer.jobs.worker import check_something_scored
-from scorer.model.file import ModelFile
 from scorer.model.loaded import Model
+from scorer.model.scorers import Scorer
 from scorer.storage.places import place_of
 
 
@@ -23,23 +23,23 @@ class Job:
         plan: Plan,
         state: StateFolder,
         related: list[StateFolder],
-        file: ModelFile,
+        scorer: Scorer,
         options: Options,
     ) -> None:
         """Find out what there is to do, and change nothing. A dry run goes no further."""
         self._plan = plan
         self._related = related
-        self._file = file
+        self._scorer = scorer
         self._options = options
         self._bad_rows = None
         if options.bad_rows:
             self._bad_rows = BadRows(place_of(options.bad_rows), plan, options.overwrite)
         states = [state.state_of(files) for files in plan.files]
-        self._results, self._pending = review(states, file, options)
+        self._results, self._pending = review(states, scorer, options)
         self._others = Survey()
         self._folder = None
         if plan.is_folder:
-            self._others = survey(state, related, states, file.identity, options.fingerprint())
+            self._others = survey(state, related, states, scorer.identity, options.fingerprint())
             self._folder = OutputFolder(plan, state, related, self._others, options)
 
     def carry_out(self, loaded: Model | None) -> list[str]:
@@ -76,7 +76,7 @@ class Job:
         pending = self._pending if self._options.dry_run else []
         return Summary.of(
             self._results,
-            self._file,
+            self._scorer,
             seconds,
             output=str(self._plan.output),
             orphans=[str(state.files.output) for state in orphans],
@@ -88,7 +88,9 @@ class Job:
         outputs = [item.state.files.output for item in self._pending]
         is_only_file = len(self._plan.files) == 1
         remove_drafts(outputs)  # An earlier run may have been killed.
-        self._results += score_files(self._pending, self._file, loaded, self._options, is_only_file)
+        self._results += score_files(
+            self._pending, self._scorer, loaded, self._options, is_only_file
+        )
         if self._options.ray:  # A worker may have been killed.
             remove_drafts(outputs)
 
@@ -96,8 +98,9 @@ class Job:
         if any(result.problem for result in self._results):
             return None
         counts = Counts.total([result.counts for result in self._results])
+        bad_rows = sum(result.bad_rows for result in self._results)
         try:
-            check_something_scored(counts, sum(r.bad_rows for r in self._results), "the input")
+            check_something_scored(counts, self._scorer, bad_rows, "the input")
         except ScoreError as error:
             return str(error)
         return None

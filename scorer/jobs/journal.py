@@ -14,15 +14,15 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from scorer.compute.arrays import byte_ranges, codes_of, offsets_of
-from scorer.jobs.counts import Counts
-from scorer.model.decision import Outcome
+from scorer.compute.arrays import Array, byte_ranges, codes_of
+from scorer.jobs.counts import Counts, ModelCounts
+from scorer.model.tasks.task import Outcome
 from scorer.storage.places import Place
 
 SEGMENT_SECONDS = 1.0
@@ -30,7 +30,7 @@ SEGMENT_SECONDS = 1.0
 
 class ScoredBatch(NamedTuple):
     texts: str  # This is their hash.
-    outcome: Outcome
+    outcomes: list[Outcome]  # There is one for each of the scorer's members.
     counts: Counts
 
 
@@ -104,28 +104,38 @@ class Journal:
     def _write(self, batches: dict[int, ScoredBatch]) -> None:
         if not (batches and self._folder):
             return
-        index = [(batch, scored.texts, scored.counts) for batch, scored in batches.items()]
-        columns = zip(*(scored.outcome for scored in batches.values()), strict=True)
+        index = [(batch, scored.texts, scored.counts.models) for batch, scored in batches.items()]
+        arrays: dict[str, Any] = {"index": np.array(json.dumps(index).encode())}
+        by_member = zip(*(scored.outcomes for scored in batches.values()), strict=True)
+        for member, outcomes in enumerate(by_member):
+            for key in outcomes[0]:
+                arrays[f"{member}-{key}"] = np.concatenate([outcome[key] for outcome in outcomes])
         name = f"{self._fingerprint}-{min(batches)}-{max(batches)}.npz"
         if not self._folder.is_folder():
             self._folder.delete()  # A file of this name is damaged state.
         self._is_on_disk = True
         with (self._folder / name).published(self._inputs) as file:
-            np.savez(file, np.array(json.dumps(index).encode()), *map(np.concatenate, columns))
+            np.savez(file, **arrays)
 
     def _read(self, name: str) -> dict[int, ScoredBatch]:
         assert self._folder
         try:
             with (self._folder / name).open() as file:
-                index, *columns = np.load(io.BytesIO(file.read())).values()
-            whole = Outcome(*columns)
-            entries = [(n, texts, Counts(*counts)) for n, texts, counts in json.loads(index.item())]
+                return _unpacked(dict(np.load(io.BytesIO(file.read()))))
         except Exception:  # Whatever the damage, scoring these rows again repairs it.
             return {}
-        bounds = offsets_of(np.array([counts.rows for _, _, counts in entries]))
-        return {
-            batch: ScoredBatch(
-                texts, Outcome(*(c[bounds[k] : bounds[k + 1]] for c in whole)), counts
-            )
-            for k, (batch, texts, counts) in enumerate(entries)
-        }
+
+
+def _unpacked(arrays: dict[str, Array]) -> dict[int, ScoredBatch]:
+    """Cut a segment's arrays back into its batches."""
+    batches = {}
+    start = 0
+    for batch, texts, models in json.loads(arrays.pop("index").item()):
+        counts = Counts([ModelCounts(*numbers) for numbers in models])
+        outcomes: list[Outcome] = [{} for _ in models]
+        for name, values in arrays.items():
+            member, _, key = name.partition("-")
+            outcomes[int(member)][key] = values[start : start + counts.rows]
+        batches[batch] = ScoredBatch(texts, outcomes, counts)
+        start += counts.rows
+    return batches

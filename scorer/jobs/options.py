@@ -1,26 +1,37 @@
-"""The options of `score run` and `scorer.run`."""
+"""The options of `score run` and `scorer.run`, apart from those that choose the models."""
 
 import hashlib
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
 
 from scorer.errors import ScoreError, UsageError
 from scorer.model.decision import Decision
-from scorer.model.file import Name
 from scorer.model.labels import label_key
-from scorer.model.loaded import Model
 from scorer.storage.places import Place, place_of
 from scorer.tables.reader import ReadOptions
 
+# A fingerprint always covers these. It covers any other option only where that is not at its
+# default, so that adding an option leaves earlier receipts current.
+ALWAYS_FINGERPRINTED = {
+    "probabilities",
+    "prefix",
+    "on",
+    "encoding",
+    "header",
+    "delimiter",
+    "quotes",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Decision, ReadOptions):
+class Options:
+    decision: Decision = field(default_factory=Decision)
+    reading: ReadOptions = field(default_factory=ReadOptions)
     text: Sequence[str] = ()
     keep: Sequence[str] | None = None
-    escalate: Model | Name | None = None
-    below: float | None = None
     format: str | None = None  # This is the extension of outputs that are not named one by one.
     bad_rows: str | os.PathLike[str] | None = None
     max_unscored: float | None = None
@@ -34,8 +45,18 @@ class Options(Decision, ReadOptions):
     ray: str | None = None
     progress: bool = False
 
+    @classmethod
+    def of(cls, **keywords: Any) -> Self:
+        """Sort a call's keywords into the decision's, the reader's and the run's own."""
+
+        def take(kind: type) -> Any:
+            names = {item.name for item in fields(kind)} & keywords.keys()
+            return kind(**{name: keywords.pop(name) for name in names})
+
+        decision, reading = take(Decision), take(ReadOptions)
+        return cls(decision=decision, reading=reading, **keywords)
+
     def __post_init__(self) -> None:
-        super().__post_init__()
         for name in ("text", "keep"):
             if isinstance(getattr(self, name), str):
                 object.__setattr__(self, name, [getattr(self, name)])
@@ -47,20 +68,24 @@ class Options(Decision, ReadOptions):
 
     def inputs_of(self, source: Place) -> list[Place]:
         """List the files whose content reaches the output of `source`."""
-        return [source, place_of(self.join)] if self.join else [source]
+        return [source, place_of(self.reading.join)] if self.reading.join else [source]
 
     def fingerprint(self) -> str:
         """Hash all that shapes an output besides its input and the model."""
-        shaping = {
-            item.name: getattr(self, item.name) for item in fields(Decision) + fields(ReadOptions)
-        }
+        decision, join = self.decision, self.reading.join
+        shaping = {}
+        for part in (decision, self.reading):
+            for item in fields(part):
+                value = getattr(part, item.name)
+                if item.name in ALWAYS_FINGERPRINTED or value != item.default:
+                    shaping[item.name] = value
         shaping |= {
-            "thresholds": {label_key(label): float(p) for label, p in self.thresholds.items()},
-            "min_confidence": float(self.min_confidence),
+            "thresholds": {label_key(label): float(p) for label, p in decision.thresholds.items()},
+            "min_confidence": float(decision.min_confidence),
             "text": list(self.text),
             "keep": self.keep and list(self.keep),
-            "join": self.join and place_of(self.join).signature(),
+            "join": join and place_of(join).signature(),
         }
-        if self.join and not shaping["join"]:
-            raise ScoreError(f"There is no file {self.join}; check --join.")
+        if join and not shaping["join"]:
+            raise ScoreError(f"There is no file {join}; check --join.")
         return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]

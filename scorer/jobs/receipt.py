@@ -1,6 +1,7 @@
 """The stored account of how one output file was made."""
 
 import hashlib
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 
-from scorer.jobs.counts import Counts
+from scorer.jobs.counts import Counts, ModelCounts
 
 MARK_BYTES = 4096
 
@@ -38,19 +39,25 @@ class Receipt:
         return None
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"counts": self.counts._asdict()}
+        first, *further = [counts._asdict() for counts in self.counts.models or [ModelCounts()]]
+        return vars(self) | {"counts": first, "further_counts": further}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Raise a KeyError, TypeError or ValueError if it is damaged."""
         # Version 1 has no location, and lists the counts in the order of their fields.
-        numbers = stored["counts"]
-        counts = Counts(*numbers) if isinstance(numbers, list) else Counts(**numbers)
-        receipt = cls(**{"location": stored["source"], **stored, "counts": counts})
-        sums = [value for name, value in counts._asdict().items() if name != "classes"]
+        values = {"location": stored["source"], **stored}
+        models = [
+            ModelCounts(*numbers) if isinstance(numbers, list) else ModelCounts(**numbers)
+            for numbers in (values.pop("counts"), *values.pop("further_counts", []))
+        ]
+        receipt = cls(**values, counts=Counts(models))
+        sums = [n for counts in models for name, n in counts._asdict().items() if name != "tally"]
+        tallies = [number for counts in models for number in counts.tally]
         texts = [receipt.source, receipt.location, *receipt.text_columns]
         if not (
-            all(type(n) is int and n >= 0 for n in [*sums, *counts.classes, receipt.bad_rows])
+            all(type(n) is int and n >= 0 for n in [*sums, receipt.bad_rows])
+            and all(type(n) is int or math.isfinite(n) for n in tallies)
             and all(isinstance(text, str) and "\0" not in text for text in texts)
             and re.fullmatch("[0-9a-f]{24}", receipt.mark)
         ):

@@ -6,7 +6,7 @@ from scorer.compute.parallel import ordered_map
 from scorer.jobs.options import Options
 from scorer.jobs.state import OutputState
 from scorer.jobs.worker import FileResult
-from scorer.model.file import ModelFile
+from scorer.model.scorers import Scorer
 from scorer.storage.places import threads_for
 
 
@@ -18,14 +18,14 @@ class Pending(NamedTuple):
 
 
 def review(
-    states: list[OutputState], file: ModelFile, options: Options
+    states: list[OutputState], scorer: Scorer, options: Options
 ) -> tuple[list[FileResult], list[Pending]]:
     """Return the results that need no scoring, and the files that do."""
     fingerprint = options.fingerprint()
 
     def judge(state: OutputState) -> FileResult | Pending:
         try:
-            return _judge(state, file, options, fingerprint)
+            return _judge(state, scorer, options, fingerprint)
         except Exception as error:
             return FileResult.of_error(state, error)
 
@@ -36,7 +36,7 @@ def review(
 
 
 def _judge(
-    state: OutputState, file: ModelFile, options: Options, fingerprint: str
+    state: OutputState, scorer: Scorer, options: Options, fingerprint: str
 ) -> FileResult | Pending:
     source, output = state.files
     signature = source.signature()
@@ -51,9 +51,9 @@ def _judge(
             problem = f"{output} {reason}; pass --overwrite to replace it, or change -o."
             return FileResult(state, "failed", problem=problem)
         reason = f"the output {reason}"
-    elif change := receipt.change(signature, file.identity, fingerprint):
+    elif change := receipt.change(signature, scorer.identity, fingerprint):
         reason = change
-    elif receipt.counts.rows and len(receipt.counts.classes) != len(file.manifest.labels):
+    elif not receipt.counts.fits(scorer):
         reason = "its receipt is damaged"
     elif receipt.bad_rows and not (options.bad_rows and state.has_bad_rows_of(receipt)):
         reason = "it has malformed rows"
@@ -61,7 +61,7 @@ def _judge(
         result = FileResult(
             state, "skipped", receipt.counts, receipt.bad_rows, text_columns=receipt.text_columns
         )
-        if gate := receipt.counts.tripped_gate(file.manifest, options, receipt.bad_rows):
+        if gate := receipt.counts.tripped_gate(scorer, options, receipt.bad_rows):
             problem = f"{source} was published before, but {gate}."
             return result._replace(status="gated", problem=problem)
         return result

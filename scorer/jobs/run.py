@@ -14,8 +14,9 @@ from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan, find_inputs, is_many, make_plan
 from scorer.jobs.state import StateFolder
 from scorer.jobs.summary import Summary
-from scorer.model.file import Name, open_model
-from scorer.model.loaded import Model, file_of
+from scorer.model.file import Name
+from scorer.model.loaded import Model, ModelSource, ModelSources, open_scorer
+from scorer.model.scorers import Scorer
 from scorer.storage.places import Local, PipedIn, PipedOut, place_of, real_address, real_addresses
 
 
@@ -23,15 +24,18 @@ def run(
     source: Name | Sequence[Name],
     output: Name | None = None,
     *,
-    model: Model | Name | None = None,
+    model: ModelSources | None = None,
+    escalate: ModelSource | None = None,
+    below: float | None = None,
     **options: Any,
 ) -> Summary:
     """Score files, folders or globs. The keywords are those of `score run`: see `Options`.
 
+    `model` may be a list of models, or a dict of them by name, to score with all in one pass.
     A failure raises `ScoreError`, with a `summary` if the run got as far as its files.
     """
     started = time.perf_counter()
-    chosen = Options(**options)
+    chosen = Options.of(**options)
     sources = [source] if isinstance(source, str | os.PathLike) else source
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as locks:
         inputs = find_inputs([os.fspath(name) for name in sources], Path(scratch))
@@ -46,19 +50,14 @@ def run(
             raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
         _spare_inputs(plan, chosen)
         loaded = model if isinstance(model, Model) else None
-        file = model.file if isinstance(model, Model) else open_model(model)
-        file = file.escalating(file_of(chosen.escalate), chosen.below)
-        if chosen.max_drift is not None and not file.manifest.training:
-            raise UsageError(
-                f"{file.name} was imported, so it has no training data to compare with; "
-                "leave out --max-drift."
-            )
+        scorer = open_scorer(model, escalate, below)
+        _check_options(chosen, plan, scorer)
         state = StateFolder(Local(Path(scratch, "out")) if piped else plan.output, plan.is_folder)
         related = [] if piped else state.enclosing() + state.nested()
         if not chosen.dry_run:
             for folder in (state, *related):
                 locks.enter_context(folder.locked())
-        job = Job(plan, state, related, file, chosen)
+        job = Job(plan, state, related, scorer, chosen)
         refusals = [] if chosen.dry_run else job.carry_out(loaded)
         job.report()
     summary = job.summary(time.perf_counter() - started)
@@ -67,14 +66,32 @@ def run(
     return summary
 
 
+def _check_options(options: Options, plan: Plan, scorer: Scorer) -> None:
+    """Refuse the options that mean nothing for this output or these models."""
+    scorer.decisions(options.decision)
+    if not plan.is_folder and (options.prune or options.keep_orphans):
+        flag = "--prune" if options.prune else "--keep-orphans"
+        raise UsageError(
+            f"{flag} applies to an output folder, and this output is one file; leave it out."
+        )
+    for member in scorer.members.values():
+        if options.max_drift is not None and not member.manifest.statistics:
+            raise UsageError(
+                f"{member.name} was imported, so it has no training data to compare with; "
+                "leave out --max-drift."
+            )
+
+
 def _spare_inputs(plan: Plan, options: Options) -> None:
-    if not options.join:
+    if not options.reading.join:
         return
     written = [pair.output for pair in plan.files]
     if options.bad_rows:
         written.append(place_of(options.bad_rows))
-    if real_address(place_of(options.join)) in real_addresses(written):
-        raise ScoreError(f"The output would replace the input {options.join}; name another.")
+    if real_address(place_of(options.reading.join)) in real_addresses(written):
+        raise ScoreError(
+            f"The output would replace the input {options.reading.join}; name another."
+        )
 
 
 def _failure(summary: Summary, files: int, refusals: list[str]) -> ScoreError:

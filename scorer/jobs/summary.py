@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from scorer.errors import listing
-from scorer.jobs.counts import Counts
+from scorer.jobs.counts import Counts, ModelCounts
 from scorer.jobs.worker import FileResult
-from scorer.model.file import ModelFile
+from scorer.model.scorers import OneModel, Scorer
+from scorer.model.stages import STAGES
 
+SHOWN_CLASSES = 6
 UNSCORED = {
     "blank": "No text, so no prediction",
     "unmatched": "No match in the joined file, so no prediction",
@@ -18,7 +20,10 @@ UNSCORED = {
 
 @dataclass(frozen=True)
 class Summary:
-    """What `scorer.run` returns and `score run --json` prints. Rows are those of this run."""
+    """What `scorer.run` returns and `score run --json` prints. Rows are those of this run.
+
+    With several models, `models` has the facts of each, and the other fields describe the first.
+    """
 
     output: str
     model: str
@@ -35,45 +40,31 @@ class Summary:
     resumed_rows: int
     classes: dict[str, int]
     drift: dict[str, dict[str, Any]]
+    models: dict[str, dict[str, Any]]
     problems: list[dict[str, str]]
     orphans: list[str]  # The inputs of these outputs are gone.
     not_current: list[dict[str, str]]  # These files of other runs withhold _SUCCESS.
     pending: list[dict[str, str]]  # A dry run says what it would score, and why.
     seconds: float
     rows_per_second: float
+    stage_seconds: dict[str, float]
 
     @classmethod
-    def of(cls, results: list[FileResult], file: ModelFile, seconds: float, **rest: Any) -> Self:
+    def of(cls, results: list[FileResult], scorer: Scorer, seconds: float, **rest: Any) -> Self:
         worked = [result for result in results if result.status != "skipped"]
-        counts, names = Counts.total([r.counts for r in worked]), file.manifest.labels.names
-        scored, statuses = sum(counts.classes), [result.status for result in results]
+        counts = Counts.total([result.counts for result in worked])
+        statuses = [result.status for result in results]
+        facts = {name: _facts(member, own) for name, member, own in counts.by_member(scorer)}
+        timings = [result.stage_seconds for result in results if result.stage_seconds]
         return cls(
-            model=file.name,
-            model_sha256=file.sha256,
+            **next(iter(facts.values())),
+            models={name: own for name, own in facts.items() if name},
             device=", ".join(sorted({r.device for r in results if r.device})) or None,
             text_columns=list(dict.fromkeys(name for r in results for name in r.text_columns)),
             files={name: statuses.count(name) for name in ("scored", "skipped", "failed", "gated")},
             rows=counts.rows,
-            scored=scored,
-            unscored={
-                "blank": counts.blank,
-                "unmatched": counts.unmatched,
-                "unreadable": counts.unreadable,
-                "abstained": counts.rows - counts.unscored - scored,
-            },
-            escalated=None
-            if file.escalation is None
-            else {
-                "model": file.escalation.file.name,
-                "model_sha256": file.escalation.file.sha256,
-                "below": file.escalation.below,
-                "rows": counts.escalated,
-            },
-            truncated=counts.truncated,
             bad_rows=sum(result.bad_rows for result in results),
             resumed_rows=sum(result.resumed_rows for result in results),
-            classes=dict(zip(names, counts.classes or [0] * len(names), strict=True)),
-            drift=counts.drift(file.manifest),
             problems=[
                 {"input": str(r.state.files.source), "status": r.status, "problem": r.problem}
                 for r in results
@@ -81,18 +72,21 @@ class Summary:
             ],
             seconds=round(seconds, 3),
             rows_per_second=round(counts.rows / seconds, 1),
+            stage_seconds={s: round(sum(timing[s] for timing in timings), 3) for s in STAGES},
             **rest,
         )
 
     def __str__(self) -> str:
         lines = [f"Would score {item['input']}: {item['reason']}." for item in self.pending]
+        names = [facts["model"] for facts in self.models.values()] or [self.model]
+        models = f"{'models' if len(names) > 1 else 'model'} {', '.join(names)}"
         if self.device:
             lines.append(
                 f"Scored {self.rows:,} rows in {self.seconds:.1f} s ({self.rows_per_second:,.0f} "
-                f"rows/s) with model {self.model} on {self.device}."
+                f"rows/s) with {models} on {self.device}."
             )
         else:
-            lines.append(f"Scored nothing with model {self.model}.")
+            lines.append(f"Scored nothing with {models}.")
         files = {name: count for name, count in self.files.items() if count}
         if files == {"scored": 1}:
             lines.append(f"Output: {self.output}")
@@ -103,24 +97,60 @@ class Summary:
         if self.device and self.text_columns:
             plural = "s" if len(self.text_columns) > 1 else ""
             lines.append(f"Text column{plural}: {listing(self.text_columns)}")
-        if self.scored:
-            common = sorted(self.classes.items(), key=lambda item: -item[1])
-            more = f", and {len(common) - 6} more classes" if len(common) > 6 else ""
-            lines.append(f"Predictions: {', '.join(f'{k} {n:,}' for k, n in common[:6])}{more}")
-        if self.escalated and self.rows:
-            name, below, rows = (self.escalated[key] for key in ("model", "below", "rows"))
-            lines.append(f"Below {below:g}, so sent to {name}: {rows:,} ({rows / self.rows:.1%})")
-        if self.drift:
-            length, unknown, mix = self.drift.values()
-            lines.append(
-                f"Against training: {length['input']:,.0f} words a row "
-                f"({length['training']:,.0f}), "
-                f"{unknown['input']:.1%} unknown ({unknown['training']:.1%}), "
-                f"class mix {mix['drift']:.1%} apart"
-            )
-        remarks = {UNSCORED[cause]: count for cause, count in self.unscored.items()} | {
-            "Longer than the model reads": self.truncated,
+        for name, facts in (self.models or {"": vars(self)}).items():
+            lines += [f"[{name}] {line}" if name else line for line in _lines(facts, self.rows)]
+        remarks = {
             "Malformed rows set aside": self.bad_rows,
             "Taken from an earlier, unfinished run": self.resumed_rows,
         }
-        return "\n".join(lines + [f"{text}: {n:,}" for text, n in remarks.items() if n])
+        return "\n".join(lines + _counted(remarks))
+
+
+def _facts(member: OneModel, counts: ModelCounts) -> dict[str, Any]:
+    """Return the part of a summary that differs from model to model."""
+    scored = member.task.predicted_rows(counts.tally)
+    return {
+        "model": member.name,
+        "model_sha256": member.file.sha256,
+        "scored": scored,
+        "unscored": {
+            "blank": counts.blank,
+            "unmatched": counts.unmatched,
+            "unreadable": counts.unreadable,
+            "abstained": counts.rows - counts.unscored - scored,
+        },
+        "escalated": member.escalation(counts.escalated),
+        "truncated": counts.truncated,
+        "classes": member.task.label_counts(counts.tally),
+        "drift": {name: measure._asdict() for name, measure in counts.drift(member).items()},
+    }
+
+
+def _lines(facts: dict[str, Any], rows: int) -> list[str]:
+    """Put one model's facts into words."""
+    lines = []
+    if facts["scored"] and facts["classes"]:
+        common = sorted(facts["classes"].items(), key=lambda item: -item[1])
+        shown = ", ".join(f"{label} {count:,}" for label, count in common[:SHOWN_CLASSES])
+        hidden = len(common) - SHOWN_CLASSES
+        more = f", and {hidden} more classes" if hidden > 0 else ""
+        lines.append(f"Predictions: {shown}{more}")
+    if facts["escalated"] and rows:
+        name, below, sent = (facts["escalated"][key] for key in ("model", "below", "rows"))
+        lines.append(f"Below {below:g}, so sent to {name}: {sent:,} ({sent / rows:.1%})")
+    if drift := dict(facts["drift"]):
+        length, unknown = drift.pop("mean_words"), drift.pop("unknown_word_rate")
+        parts = [
+            f"{length['input']:,.0f} words a row ({length['training']:,.0f})",
+            f"{unknown['input']:.1%} unknown ({unknown['training']:.1%})",
+        ]
+        for name, measure in drift.items():
+            parts.append(f"{name.replace('_', ' ')} {measure['drift']:.1%} apart")
+        lines.append(f"Against training: {', '.join(parts)}")
+    remarks = {UNSCORED[cause]: count for cause, count in facts["unscored"].items()}
+    remarks["Longer than the model reads"] = facts["truncated"]
+    return lines + _counted(remarks)
+
+
+def _counted(remarks: dict[str, int]) -> list[str]:
+    return [f"{text}: {count:,}" for text, count in remarks.items() if count]

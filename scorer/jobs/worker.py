@@ -1,19 +1,20 @@
 """Score one file and publish it. A local run and a Ray actor both do it through this."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from scorer.errors import ScoreError, UsageError, explain_os_error, listing
+from scorer.errors import ScoreError, UsageError, explain_os_error, first_sentence, listing
 from scorer.jobs.counts import Counts
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.receipt import Receipt, mark_of
 from scorer.jobs.state import OutputState
-from scorer.jobs.stream import Show, score_stream
+from scorer.jobs.stream import Pace, Show, expected_columns, score_stream
 from scorer.model.loaded import Model
+from scorer.model.scorers import Scorer
 from scorer.storage.places import PipedIn, PipedOut, Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
@@ -30,6 +31,7 @@ class FileResult(NamedTuple):
     resumed_rows: int = 0
     device: str = ""
     text_columns: Sequence[str] = ()
+    stage_seconds: Mapping[str, float] | None = None
     problem: str = ""
 
     @staticmethod
@@ -43,7 +45,7 @@ class FileResult(NamedTuple):
             return FileResult(state, "failed", problem=str(error))
         if isinstance(error, OSError | UnicodeError | pa.ArrowException):
             return FileResult.failed(state, explain_os_error(error))
-        detail = str(error).partition("\n")[0][:200]
+        detail = first_sentence(error, most=200)
         cause = f"an unexpected {type(error).__name__} ({detail}); check the file, or report this."
         return FileResult.failed(state, cause)
 
@@ -55,7 +57,7 @@ class Worker:
         self.options = options
         self._is_only_file = is_only_file
         self._fingerprint = options.fingerprint()
-        self._join = open_join(options)
+        self._join = open_join(options.reading)
         self._stopped = False
 
     def stop(self) -> None:
@@ -78,41 +80,39 @@ class Worker:
 
     def _score(self, state: OutputState, threads: int, show: Show) -> FileResult:
         source, output = state.files
-        model, options = self.model, self.options
+        model, scorer, options = self.model, self.model.scorer, self.options
         inputs = options.inputs_of(source)
         signature = source.signature()
         piped = isinstance(source, PipedIn) or isinstance(output, PipedOut)
-        expected = [
-            *(options.text or model.manifest.columns),
-            *(options.keep or ()),
-            *filter(None, [options.on]),
-        ]
+        expected = expected_columns(scorer, options)
         malformed: dict[int, bytes] | None = {} if options.bad_rows else None
         with (
             Journal(
                 None if piped else state.journal,
-                model.file.identity[:16] + self._fingerprint,
+                scorer.identity[:16] + self._fingerprint,
                 inputs,
             ) as journal,
-            open_reader(state.files.to_read(), options, expected, malformed) as reader,
+            open_reader(state.files.to_read(), options.reading, expected, malformed) as reader,
             output.published(inputs) as file,
         ):
             target = file, parse_name(output.name)
             view = JoinedReader(reader, self._join)
-            counts, resumed, texts = score_stream(
-                view, model, options, journal, target, threads, show
+            counts, resumed, texts, seconds = score_stream(
+                view, model, options, journal, target, Pace(threads, show)
             )
             if self._stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
                 raise ScoreError(f"{source} changed while it was read; run this again.")
             bad_rows = len(malformed or ())
-            result = FileResult(state, "scored", counts, bad_rows, resumed, model.device, texts)
-            if gate := counts.tripped_gate(model.manifest, options, bad_rows):
+            result = FileResult(
+                state, "scored", counts, bad_rows, resumed, model.device, texts, seconds
+            )
+            if gate := counts.tripped_gate(scorer, options, bad_rows):
                 problem = f"{source} was not published: {gate}."
                 raise _Gated(result._replace(status="gated", problem=problem))
             if self._is_only_file:
-                check_something_scored(counts, bad_rows, str(source))
+                check_something_scored(counts, scorer, bad_rows, str(source))
             bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
             if not isinstance(output, PipedOut):
                 receipt = Receipt(
@@ -120,7 +120,7 @@ class Worker:
                     location=state.location,
                     mark=mark_of(file),
                     signature=None if piped else signature,
-                    model=model.file.identity,
+                    model=scorer.identity,
                     options=self._fingerprint,
                     counts=counts,
                     text_columns=texts,
@@ -137,19 +137,22 @@ class _Gated(Exception):
         self.result = result
 
 
-def check_something_scored(counts: Counts, bad_rows: int, source: str) -> None:
-    if (counts.rows or bad_rows) and counts.rows == counts.unscored:
+def check_something_scored(counts: Counts, scorer: Scorer, bad_rows: int, source: str) -> None:
+    if bad_rows and not counts.rows:
+        raise ScoreError(f"No row of {source} is well formed; run without --bad-rows to see why.")
+    for name, _, own in counts.by_member(scorer):
+        if not own.rows or own.unscored < own.rows:
+            continue
         cause = "has any text; name the right column with --text"
-        if not counts.rows:
-            cause = "is well formed; run without --bad-rows to see why"
-        elif counts.unreadable:
+        if own.unreadable:
             cause = (
                 "is readable, because the built-in model reads only English; name the right "
                 "column with --text, or train a model for this text"
             )
-        elif counts.unmatched:
+        elif own.unmatched:
             cause = "has text and a match in the joined file; check --on"
-        raise ScoreError(f"No row of {source} {cause}.")
+        opening = f"For model {name!r}, no" if name else "No"
+        raise ScoreError(f"{opening} row of {source} {cause}.")
 
 
 def _keep_bad_rows(malformed: dict[int, bytes], state: OutputState, inputs: list[Place]) -> str:

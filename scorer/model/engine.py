@@ -11,14 +11,16 @@ from scorer.compute.arrays import Array, from_strings
 from scorer.compute.kernels import brief_kernel
 from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, first_sentence
-from scorer.model.decision import Scores
 from scorer.model.file import ModelFile, invalid_model
+from scorer.model.scores import Scores
 from scorer.model.sessions import GraphError, Session, WrongResults, open_sessions
+from scorer.model.stages import StageTimer
 from scorer.text.inputs import Inputs
 
 AGREEMENT = 1e-4  # The graph and PyTorch may differ by this much, as their sums round differently.
 FP16_AGREEMENT, MOST_FP16_ERROR = 0.02, 0.1
 GPU_BATCH_FACTOR = 32
+LARGEST_FLOAT = np.finfo(np.float32).max
 CALLS_PER_GPU = 2  # Each call takes memory of its own. One can copy while the other computes.
 
 
@@ -51,17 +53,23 @@ class Engine:
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
 
-    def score(self, columns: list[pa.Array]) -> Scores:
-        return self.infer(self.encode(columns))
+    def score(self, columns: list[pa.Array], timer: StageTimer | None = None) -> Scores:
+        if timer is None:
+            return self.infer(self.encode(columns))
+        inputs = timer.timed("tokenize", self.encode, columns)
+        return timer.timed("model", self.infer, inputs)
 
     def encode(self, columns: list[pa.Array]) -> Inputs:
         return Inputs(self.manifest.tokenizer, columns)
 
     def infer(self, inputs: Inputs) -> Scores:
         manifest = self.manifest
-        probabilities = np.zeros((len(inputs), len(manifest.labels)), np.float32)
+        probabilities = np.empty((len(inputs), len(manifest.labels)), np.float32)
         grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
-        readable = (~(inputs.blank | inputs.unreadable)).nonzero()[0]
+        unanswered = inputs.blank | inputs.unreadable
+        readable = (~unanswered).nonzero()[0]
+        if len(readable) < len(unanswered):
+            probabilities[unanswered] = 0
         batches = list(grouped(readable, manifest.batch_ids * self.scale))
 
         def work(rows: Array) -> None:
@@ -93,18 +101,18 @@ class Engine:
 
     def _probe(self, session: Session) -> None:
         """Warm a session up on the file's invented texts, and check their ids and results."""
-        probes = self.manifest.probes
+        probes = self.manifest.expected
         try:
-            inputs = self.encode([from_strings(texts) for texts in probes["texts"]])
+            inputs = self.encode([from_strings(texts) for texts in probes.texts])
             feed = inputs.feed(np.arange(len(inputs)))
-            same_inputs = feed.keys() == probes["inputs"].keys() and all(
-                _difference(feed[name], probes["inputs"][name]) <= AGREEMENT for name in feed
+            same_inputs = feed.keys() == probes.inputs.keys() and all(
+                _difference(feed[name], probes.inputs[name]) <= AGREEMENT for name in feed
             )
         except ValueError as error:  # A vocabulary is checked when its index is first built.
             raise invalid_model(self.file.name, first_sentence(error)) from error
         if not same_inputs:
             raise self._changed()
-        difference = _difference(session.run(feed), probes["probabilities"])
+        difference = _difference(session.run(feed), probes.probabilities)
         tolerance = self._tolerance(session.device)
         if not difference <= tolerance:
             raise WrongResults(
@@ -118,8 +126,7 @@ class Engine:
             return AGREEMENT
         if device == "cpu":
             return 1.0  # Export measured the agreement, so the results only have to be numbers.
-        measured: float = self.manifest.agreement.get("max_difference", 0.0)
-        return min(FP16_AGREEMENT + measured, MOST_FP16_ERROR)
+        return min(FP16_AGREEMENT + self.manifest.max_difference, MOST_FP16_ERROR)
 
     def _changed(self) -> ScoreError:
         return ScoreError(
@@ -156,7 +163,10 @@ def _scatter(found: Array, rows: Array, probabilities: Array) -> bool:
     """Copy a batch's results to their rows, and return whether all are finite."""
     finite = True
     for at in range(len(rows)):
-        for label in range(probabilities.shape[1]):
-            probabilities[rows[at], label] = found[at, label]
-            finite &= math.isfinite(found[at, label])
+        source = found[at]
+        target = probabilities[rows[at]]
+        for label in range(len(source)):
+            value = source[np.uintp(label)]
+            target[np.uintp(label)] = value
+            finite &= abs(value) <= LARGEST_FLOAT  # Unlike isfinite, this vectorizes.
     return finite

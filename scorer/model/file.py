@@ -3,17 +3,16 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from scorer.errors import ScoreError, UsageError, first_sentence, listing, require
+from scorer.errors import ScoreError, first_sentence, require
 from scorer.model.graph import TENSOR_DATA, check_graph, initializers, read_fields
 from scorer.model.manifest import FORMAT_VERSION, Manifest
 
 Name = str | os.PathLike[str]
 BUILT_IN = "sentiment"
-BELOW = 0.9
 MANIFEST_KEY, CHECKSUM_KEY = "score.manifest", "score.sha256"
 GRAPH_FIELD, METADATA_FIELD = 7, 14  # These are fields of ONNX's ModelProto.
 
@@ -24,57 +23,9 @@ class ModelFile:
     content: bytes = field(repr=False)
     manifest: Manifest = field(repr=False)
     sha256: str
-    escalation: "Escalation | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return parse_model, (self.name, self.content, self.escalation)
-
-    @property
-    def identity(self) -> str:
-        """A hash of all that decides the results."""
-        if not self.escalation:
-            return self.sha256
-        second, below = self.escalation
-        facts = [self.sha256, second.identity, below, self.answerers]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-    @property
-    def answerers(self) -> list[str]:
-        """What the output calls the two models of a cascade."""
-        names = [self.name, self.escalation.file.name] if self.escalation else []
-        short = [Path(name).name for name in names]
-        return short if len(set(short)) == len(names) else names
-
-    def escalating(self, second: "ModelFile | None", below: float | None) -> "ModelFile":
-        """Return a cascade, if there is a second model."""
-        if second is None and below is None:
-            return self
-        if second is None:
-            if not self.escalation:
-                raise UsageError("--below needs a model to send the rows to; add --escalate.")
-            second = self.escalation.file
-        below = BELOW if below is None else float(below)
-        if not 0 <= below <= 1:
-            raise UsageError(f"--below takes a probability from 0 to 1, not {below}.")
-        mine, theirs = self.manifest, second.manifest
-        if sorted(mine.labels.keys) != sorted(theirs.labels.keys):
-            raise ScoreError(
-                f"{self.name} has the labels {listing(mine.labels.names)} and {second.name} has "
-                f"{listing(theirs.labels.names)}; train both on the same labels, or rename an "
-                "imported model's with `score export --labels`."
-            )
-        if len(mine.columns) not in theirs.widths:
-            raise ScoreError(
-                f"Only one of {self.name} and {second.name} reads pairs; use two of one kind."
-            )
-        return replace(self, escalation=Escalation(second, below))
-
-
-class Escalation(NamedTuple):
-    """The model that gets the rows whose confidence is below a threshold."""
-
-    file: ModelFile
-    below: float
+        return parse_model, (self.name, self.content)
 
 
 def open_model(name: Name | None = None) -> ModelFile:
@@ -93,7 +44,7 @@ def open_model(name: Name | None = None) -> ModelFile:
     return parse_model(str(name), path.read_bytes())
 
 
-def parse_model(name: str, content: bytes, escalation: Escalation | None = None) -> ModelFile:
+def parse_model(name: str, content: bytes) -> ModelFile:
     try:
         model = read_fields(memoryview(content))
         [graph] = model[GRAPH_FIELD]
@@ -122,7 +73,7 @@ def parse_model(name: str, content: bytes, escalation: Escalation | None = None)
         check_graph(read_fields(graph), manifest)
     except (ValueError, LookupError, TypeError) as error:
         raise invalid_model(name, first_sentence(error)) from error
-    return ModelFile(name, content, manifest, digest, escalation)
+    return ModelFile(name, content, manifest, digest)
 
 
 def invalid_model(name: str, cause: str) -> ScoreError:

@@ -44,13 +44,17 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
             lambda: string_columns(table.schema),
         )
         return [as_text(table[name], name) for name in names]
-    listed_pairs = isinstance(data, list) and any(isinstance(row, tuple | list) for row in data[:1])
-    if len(manifest.columns) == 2 or (listed_pairs and 2 in manifest.widths):
-        pairs = list(data)
-        kinds = set(map(type, pairs))
-        if not all(issubclass(kind, tuple | list) for kind in kinds) or set(map(len, pairs)) - {2}:
-            raise ScoreError("This model scores pairs; give a list of (text, text), or a table.")
-        return [_column([pair[k] for pair in pairs], "data") for k in range(2)]
+    width = len(manifest.columns)
+    if isinstance(data, list) and data and isinstance(data[0], tuple | list):
+        width = len(data[0]) if len(data[0]) in manifest.widths else width
+    if width > 1:
+        rows = list(data)
+        are_sequences = all(issubclass(kind, tuple | list) for kind in set(map(type, rows)))
+        if not are_sequences or set(map(len, rows)) - {width}:
+            what = "pairs" if width == 2 else f"rows of {width} texts"
+            example = ", ".join(["text"] * width)
+            raise ScoreError(f"This model scores {what}; give a list of ({example}), or a table.")
+        return [_column([row[side] for row in rows], "data") for side in range(width)]
     return [_column([data] if isinstance(data, str | bytes) else data, "data")]
 
 

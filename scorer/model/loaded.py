@@ -1,22 +1,27 @@
-"""A loaded model: text in, probabilities out."""
+"""A scorer whose graphs are loaded: text in, results out."""
 
-from collections.abc import Sequence
-from typing import Any
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, to_arrow
 from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.compute.slicing import ROW_BYTES
-from scorer.errors import UsageError
-from scorer.model.decision import Decision, Scores
+from scorer.errors import UsageError, naming_keywords
+from scorer.model.decision import Decision
 from scorer.model.engine import Engine
 from scorer.model.file import ModelFile, Name, open_model
 from scorer.model.inmemory import text_columns, with_index_of
+from scorer.model.scorers import OneModel, RunGraph, Scorer, SeveralModels, Texts
+from scorer.model.scores import Scores
+from scorer.model.stages import StageTimer
 from scorer.tables.reader import BATCH_BYTES
 from scorer.text.inputs import divide
 
-PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # of text, for one thread at a time
+PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
 BYTES_PER_BATCH_ID = 512
 USUAL_DECISION = Decision()
 
@@ -24,106 +29,157 @@ USUAL_DECISION = Decision()
 class Model:
     """A model file, ready to score. It can be pickled, and shared between threads."""
 
-    engine_type = Engine
-
-    def __init__(self, file: ModelFile, device: str = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self, source: ModelFile | Scorer, device: str = "auto", threads: int | None = None
+    ) -> None:
         if threads is not None and threads < 1:
             raise UsageError(f"--threads must be 1 or more, not {threads}.")
-        self.file, self.manifest = file, file.manifest
+        self.scorer = source if isinstance(source, Scorer) else OneModel(source)
         self.settings = device, threads
         self.threads = threads or usable_cores()
-        self.engine = self.engine_type(file, device, self.threads)
-        self.device = self.engine.device
-        self.second = type(self)(file.escalation.file, device, threads) if file.escalation else None
-        if self.second and self.second.device != self.device:
-            self.device += f", {self.second.device}"
+        self._engines: dict[str, Engine] = {}
+        for file in self.scorer.files:
+            if file.sha256 not in self._engines:
+                self._engines[file.sha256] = Engine(file, device, self.threads)
+        self.device = ", ".join(dict.fromkeys(engine.device for engine in self._engines.values()))
+        # Only a run has several members. Everything else works with the first.
+        self.member = next(iter(self.scorer.members.values()))
+        self.file, self.manifest = self.member.file, self.member.manifest
+        self.engine = self._engines[self.file.sha256]
+        self._run_on_every_thread = self.runner(self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.file, *self.settings)
+        return Model, (self.scorer, *self.settings)
 
     def __repr__(self) -> str:
-        return f"<scorer.Model {self.file.name} on {self.device}>"
+        return f"<scorer.Model {self.scorer.name} on {self.device}>"
 
     @property
     def batch_bytes(self) -> int:
         """How much of a file to take at once. A heavy model takes less, so a crash loses little."""
-        manifest, most = self.manifest, BATCH_BYTES
-        if self.second:
-            most = min(most, 4 * self.second.batch_bytes)
-        if len(manifest.tokenizer.streams) > 1:  # more of a large batch is repeats
-            return most
-        share = manifest.batch_ids * self.engine.scale * BYTES_PER_BATCH_ID
-        return min(most, share // int(manifest.recipe["ensemble"]))
+        return self.scorer.batch_bytes(self._batch_bytes_of)
+
+    def _batch_bytes_of(self, file: ModelFile) -> int:
+        manifest = file.manifest
+        if len(manifest.tokenizer.streams) > 1:  # More of a large batch is repeats.
+            return BATCH_BYTES
+        share = manifest.batch_ids * self._engines[file.sha256].scale * BYTES_PER_BATCH_ID
+        return min(BATCH_BYTES, share // manifest.ensemble)
 
     @property
     def labels(self) -> list[Any]:
         return list(self.manifest.labels.values)
 
+    @naming_keywords
     def score(self, data: Any, text: str | Sequence[str] = (), **decision: Any) -> pa.Table:
         """Score a list of str, or pandas or Arrow data, and return a row of results for each row.
 
         `text` names a table's text column. The other keywords are `probabilities`, `thresholds`,
-        `min_confidence` and `prefix`. For pandas data, `to_pandas()` gives back its index.
+        `min_confidence`, `top` and `prefix`. For pandas data, `to_pandas()` gives back its index.
         """
-        chosen = Decision(**decision) if decision else USUAL_DECISION
+        member, chosen = self.member, USUAL_DECISION
+        if decision:
+            [chosen] = member.decisions(Decision(**decision))
         columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
-        outcome = chosen.choose(self.scores(columns, self.threads), self.manifest.labels)
-        results = chosen.table(outcome, self.file)
+        results = member.table(member.scores(self._run_on_every_thread, columns), chosen)
         return results if type(data) is list else with_index_of(data, results)
 
-    def scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
+    def scores(self, columns: Texts, threads: int = 1) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns."""
-        scores = self.own_scores(columns, threads)
-        if not self.file.escalation:
-            return scores
-        rows = scores.unsure(self.file.escalation.below).nonzero()[0]
-        return self.escalated(scores, columns, rows, threads)
+        return self.member.scores(self.runner(threads), columns)
 
-    def escalated(
-        self, scores: Scores, columns: list[pa.Array], rows: Array, threads: int
-    ) -> Scores:
-        """Let a cascade's second model answer for some rows."""
-        assert self.second
-        if not len(rows):
-            return scores
-        if len(columns) not in self.second.manifest.widths:
-            raise UsageError(f"{self.second.file.name} does not read pairs; give --text once.")
-        found = self.second.scores([column.take(to_arrow(rows)) for column in columns], threads)
-        order = [self.second.manifest.labels.keys.index(key) for key in self.manifest.labels.keys]
-        return scores.overruled(rows, found._replace(probabilities=found.probabilities[:, order]))
+    def runner(self, threads: int, timer: StageTimer | None = None) -> RunGraph:
+        """Return a function that runs any of the scorer's graphs."""
+        return partial(_run_graph, self._engines, threads, timer)
 
-    def own_scores(self, columns: list[pa.Array], threads: int = 1) -> Scores:
-        """Score without escalating."""
-        if len(columns[0]) == 1:
-            return self.engine.score(columns)
-        if len(columns) == 2:
-            size = PART_BYTES // 2
-        else:
-            share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
-            size = min(PART_BYTES, max(MIN_PART_BYTES, share))
-        # Only a heavy model takes longer over a repeated text than finding the repeat does.
-        parts, places = divide(columns, size, deduplicate=self.manifest.heavy)
-        scores = Scores.join(list(ordered_map(self.engine.score, parts, min(threads, len(parts)))))
-        return scores if places is None else scores.take(places)
+
+def _run_graph(
+    engines: dict[str, Engine],
+    threads: int,
+    timer: StageTimer | None,
+    file: ModelFile,
+    columns: Texts,
+) -> Scores:
+    engine = engines[file.sha256]
+    if len(columns[0]) == 1:
+        return engine.score(columns, timer)
+    if len(columns) > 1:
+        size = PART_BYTES // 2
+    else:
+        share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
+        size = min(PART_BYTES, max(MIN_PART_BYTES, share))
+    # Only a heavy model takes longer over a repeated text than finding the repeat does.
+    parts, places = divide(columns, size, deduplicate=file.manifest.heavy)
+    score_part = partial(engine.score, timer=timer)
+    scores = Scores.join(list(ordered_map(score_part, parts, min(threads, len(parts)))))
+    return scores if places is None else scores.take(places)
+
+
+ModelSource: TypeAlias = Model | Name
+ModelSources: TypeAlias = ModelSource | Sequence[ModelSource] | Mapping[str, ModelSource]
 
 
 def load(
     model: Name | None = None,
     device: str = "auto",
     threads: int | None = None,
-    escalate: Model | Name | None = None,
+    escalate: ModelSource | None = None,
     below: float | None = None,
 ) -> Model:
     """Load a model file. The default is $SCORE_MODEL, or else the built-in sentiment model.
 
     `escalate` names a second model, for the rows whose confidence is less than `below`.
     """
-    return Model(open_model(model).escalating(file_of(escalate), below), device, threads)
+    return Model(open_one(model, escalate, below), device, threads)
 
 
-def file_of(model: Model | Name | None) -> ModelFile | None:
-    if model == "":
+def open_one(
+    model: ModelSource | None, escalate: ModelSource | None = None, below: float | None = None
+) -> OneModel:
+    """Open a model or a cascade, and load no graph."""
+    first = model.member if isinstance(model, Model) else OneModel(open_model(model))
+    if escalate == "":
         raise UsageError("The second model's name is empty; check --escalate.")
-    if model is None:
-        return None
-    return model.file if isinstance(model, Model) else open_model(model)
+    return first.escalating(None if escalate is None else open_one(escalate), below)
+
+
+def open_scorer(
+    models: ModelSources | None, escalate: ModelSource | None = None, below: float | None = None
+) -> Scorer:
+    """Open one model, or several from a list or from a dict by their names, and load no graph."""
+    if models is None:
+        return open_one(None, escalate, below)
+    named: list[tuple[str | None, ModelSource]]
+    if isinstance(models, Mapping):
+        named = list(models.items())
+    elif isinstance(models, Model | str | os.PathLike):
+        named = [_split_name(models)]
+    else:
+        named = [_split_name(model) for model in models]
+    if not named:
+        raise UsageError("The list of models is empty; give -m at least one.")
+    if len(named) == 1 and named[0][0] is None:
+        return open_one(named[0][1], escalate, below)
+    if len(named) > 1 and (escalate is not None or below is not None):
+        raise UsageError("--escalate and --below go with one model; run the cascade on its own.")
+    members: dict[str, OneModel] = {}
+    for given_name, model in named:
+        member = open_one(model, escalate, below)
+        name = Path(member.name).stem if given_name is None else given_name
+        if not (name and isinstance(name, str)):
+            raise UsageError(f"{name!r} cannot name the model {member.name}; give it a word.")
+        # SQL engines take two columns for one if their names differ only in case.
+        if name.casefold() in map(str.casefold, members):
+            raise UsageError(f"Two models are called {name!r}; give -m one of them as NAME=FILE.")
+        members[name] = member
+    return SeveralModels(members)
+
+
+def _split_name(model: ModelSource) -> tuple[str | None, ModelSource]:
+    """Read `NAME=FILE`. A file that is there keeps an equals sign, as in `dt=1/model.onnx`."""
+    if not isinstance(model, str) or Path(model).is_file():
+        return None, model
+    name, equals, path = model.partition("=")
+    if not equals or "/" in name:
+        return None, model
+    return name, path

@@ -4,10 +4,13 @@ from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
+import msgspec
+
 from scorer.compute.arrays import from_strings
 from scorer.errors import require
 from scorer.model.labels import Labels
-from scorer.model.schema import check_types
+from scorer.model.schema import Agreement, Probes, Recipe, Training, check_types
+from scorer.model.tasks import TASKS, USUAL_TASK
 from scorer.tables.columns import TextColumns
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
@@ -17,6 +20,8 @@ FORMAT_VERSION = 2  # This is the newest format that can be read.
 
 @dataclass(frozen=True)
 class Manifest:
+    """Scoring reads the dicts, which may hold any further keys, only through typed properties."""
+
     labels: Labels
     columns: list[str]  # the text columns that the model was trained on
     label_column: str
@@ -32,6 +37,27 @@ class Manifest:
     training: dict[str, Any] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
     probes: dict[str, Any] = field(default_factory=dict)
+    task: str = USUAL_TASK
+
+    @cached_property
+    def ensemble(self) -> int:
+        """How many networks the graph averages."""
+        return msgspec.convert(self.recipe, Recipe).ensemble
+
+    @cached_property
+    def statistics(self) -> Training | None:
+        """What is known of the training rows. An imported model has none."""
+        return msgspec.convert(self.training, Training) if self.training else None
+
+    @cached_property
+    def expected(self) -> Probes:
+        """The texts that a model file is tried on, with the ids and results that they must give."""
+        return msgspec.convert(self.probes, Probes)
+
+    @property
+    def max_difference(self) -> float:
+        """How far from fp32's the export found this precision's probabilities."""
+        return msgspec.convert(self.agreement, Agreement).max_difference if self.agreement else 0.0
 
     @property
     def widths(self) -> set[int]:
@@ -60,7 +86,10 @@ class Manifest:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
         stored["labels"] = asdict(self.labels)
         stored["tokenizer"] = self.tokenizer.to_json()
-        return {"format_version": self.format_version, **stored}
+        if self.task == USUAL_TASK:
+            del stored["task"]
+        version = max(self.format_version, TASKS[self.task].format_version)
+        return {"format_version": version, **stored}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -76,6 +105,9 @@ class Manifest:
         except TypeError as error:
             raise ValueError("the labels or the tokenizer have an unknown key") from error
         manifest = cls(**values)
+        require(manifest.task in TASKS, f"there is no task {manifest.task!r}")
+        is_new_enough = stored["format_version"] >= TASKS[manifest.task].format_version
+        require(is_new_enough, "the task needs a newer format_version")
         manifest._check_consistency()
         if not manifest.probes:
             # A vocabulary is checked on its first use. A model file's probes do that at load,
@@ -87,8 +119,8 @@ class Manifest:
         self.tokenizer.check_columns(len(self.columns))
         streams, classes = self.tokenizer.streams, len(self.labels)
         require(len(self.embeddings) in (0, len(streams)), "embeddings does not match the streams")
-        if self.training:
-            counted = len(self.training["class_rows"])
+        if self.statistics:
+            counted = len(self.statistics.class_rows)
             require(counted == classes, "training.class_rows does not match the labels")
         if self.architecture:
             sizes = self.architecture
@@ -96,7 +128,7 @@ class Manifest:
             fits = streams[0].max_length <= sizes["positions"]
             require(fits, "max_length is more than the model has positions for")
         if self.probes:
-            texts, expected = self.probes["texts"], self.probes["probabilities"]
+            texts, expected = self.expected.texts, self.expected.probabilities
             require(len(texts) in self.widths, "probes.texts does not match the text columns")
             require({len(t) for t in texts} == {len(expected)}, "the probes differ in length")
             require({len(p) for p in expected} == {classes}, "the probes do not match the labels")

@@ -170,6 +170,7 @@ class Manifest(Struct):
     training: Training | None = None
     validation: dict[str, float | None] | None = None
     probes: Probes | None = None
+    task: str = "single"
 
 
 def check_types(stored: Any) -> None:

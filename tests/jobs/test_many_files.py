@@ -158,7 +158,7 @@ def test_an_unreadable_file_does_not_stop_the_others(nightly):
             ],
         ),
         ("--max-drift=0.4", ["great", "awful"]),
-        ("--max-drift=0.4", ["the film was great and this story was superb"] * 9),
+        ("--max-drift=0.4", ["the film was great and this story was superb"] * 200),
     ],
 )
 def test_a_gate_keeps_a_file_unpublished_on_a_retry_too(nightly, trained, gate, texts):
@@ -230,18 +230,18 @@ def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
     for number in range(4):
         pq.write_table(data.invent(1 + number), f"few/{number}.parquet")
     model, began, over = scorer.load(threads=2), threading.Event(), threading.Event()
-    real, workers = model.scores, set()
+    real, workers = model.scorer.scores, set()
 
-    def scores(texts):
+    def scores(run, texts):
         workers.add(threading.current_thread())
         if len(texts[0]) == 1:
             began.wait(10)
             raise KeyboardInterrupt
         began.set()
         over.wait(10)
-        return real(texts)
+        return real(run, texts)
 
-    monkeypatch.setattr(model, "scores", scores)
+    monkeypatch.setattr(model.scorer, "scores", scores)
     with pytest.raises(KeyboardInterrupt):
         scorer.run("few", "out", model=model)
     over.set()

@@ -14,7 +14,7 @@ import pytest
 import scorer
 from scorer.jobs import journal
 from scorer.jobs.state import OutputState
-from scorer.model.loaded import Model
+from scorer.model.scorers import Scorer
 
 # Runs `score`, in small batches that are all journalled, and signals itself at its Nth disk sync.
 DOOMED = """
@@ -40,15 +40,15 @@ def small_batches(monkeypatch, data, in_scratch_folder):
 
 
 def interrupted(monkeypatch, after=5, **options):
-    calls, real = iter(range(after)), Model.scores
+    calls, real = iter(range(after)), Scorer.score_batch
 
-    def failing(model, columns):
+    def failing(*arguments):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return real(model, columns)
+        return real(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Model, "scores", failing)
+        patch.setattr(Scorer, "score_batch", failing)
         scorer.run("in.parquet", "out.parquet", threads=1, **options)
     assert not Path("out.parquet").exists()
 
@@ -77,7 +77,8 @@ class TestOneFile:
     def test_changed_text_reuses_nothing(self, monkeypatch):
         interrupted(monkeypatch)
         table = pq.read_table("in.parquet")
-        reversed_texts = pa.array([text[::-1] for text in table["text"].to_pylist()])
+        words = [text.split() for text in table["text"].to_pylist()]
+        reversed_texts = pa.array([" ".join(reversed(text)) for text in words])
         pq.write_table(
             table.set_column(1, "text", reversed_texts), "in.parquet", row_group_size=2500
         )
@@ -108,8 +109,10 @@ class TestOneFile:
         assert resumed_rows(probabilities=True) == 6000
 
     def test_an_input_that_changes_during_the_run_is_not_published(self, monkeypatch):
-        real = Model.scores
-        monkeypatch.setattr(Model, "scores", lambda *a: os.utime("in.parquet", (1, 1)) or real(*a))
+        real = Scorer.score_batch
+        monkeypatch.setattr(
+            Scorer, "score_batch", lambda *a: os.utime("in.parquet", (1, 1)) or real(*a)
+        )
         with pytest.raises(scorer.ScoreError, match="changed while it was read"):
             scorer.run("in.parquet", "out.parquet")
         assert not Path("out.parquet").exists()

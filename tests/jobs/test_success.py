@@ -76,7 +76,7 @@ def test_a_renamed_part_is_refused_until_the_user_chooses(run, remedy, rows):
     run()
     Path("in/dt=1/a.csv").rename("in/dt=1/b.csv")
     for source in ("in", "in", "in/dt=2"):
-        with pytest.raises(scorer.ScoreError, match=r"--keep-orphans.*--prune"):
+        with pytest.raises(scorer.ScoreError, match=r"keep_orphans=True.*prune=True"):
             run(source)
         assert not succeeded()
     run(**{remedy: True})
@@ -195,9 +195,9 @@ def test_unreadable_rows_are_counted_and_gated(run, sentiment, monkeypatch):
     write("in/dt=2/a.csv", 3, text="zzz")
     summary = run()
     assert (summary.unscored["unreadable"], summary.text_columns) == (1, ["text"])
-    with pytest.raises(scorer.ScoreError, match="over --max-unscored"):
+    with pytest.raises(scorer.ScoreError, match="over `max_unscored"):
         run(max_unscored=0.5)
-    with pytest.raises(scorer.ScoreError, match=r"only English.*--text"):
+    with pytest.raises(scorer.ScoreError, match=r"only English.*`text`"):
         run("in/dt=2/a.csv", "one.csv")
 
 

@@ -100,7 +100,7 @@ def test_odd_values(sentiment):
     assert sentiment.score(["good \ud83d", 42]) == sentiment.score(["good", "42"])
     with pytest.raises(scorer.ScoreError, match="not text"):
         sentiment.score([["a"], ["b"]])
-    with pytest.raises(scorer.ScoreError, match="'a', 'b' with --text"):
+    with pytest.raises(scorer.ScoreError, match="'a', 'b' with `text`"):
         sentiment.score(pa.table({"a": ["x"], "b": ["y"]}))
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import scorer
+from scorer.model.scorers import Cascade, OneModel
 from scorer.text.language import SAMPLED_WORDS
 from scorer.text.tokens import split
 
@@ -57,7 +58,7 @@ def test_a_cascade_sends_unreadable_rows_to_the_second_model(trained):
     first = scorer.load().file
     theirs = scorer.load(second).file
     theirs = replace(theirs, manifest=replace(theirs.manifest, labels=first.manifest.labels))
-    cascade = scorer.Model(first.escalating(theirs, 0.0))
+    cascade = scorer.Model(Cascade(first, OneModel(theirs), 0.0))
     rows = cascade.score(["A wonderful film.", UNREADABLE[0]]).to_pydict()
     assert rows["answered_by"] == ["sentiment", "model.onnx"]
     assert None not in rows["confidence"]

@@ -1,0 +1,129 @@
+"""Measure and explain a single-label model."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scorer.errors import ScoreError
+from scorer.evaluation.evaluator import Evaluator, Measured, Targets
+from scorer.evaluation.explanation import influences
+from scorer.evaluation.figures import (
+    Table,
+    cascade_table,
+    class_table,
+    mistakes_table,
+    notes,
+    overall,
+)
+from scorer.evaluation.metrics import RowFacts, batches_of, class_curves, figures_of, fnc_score
+from scorer.evaluation.page import render_page
+from scorer.evaluation.result import Evaluation, ScoredBatches
+from scorer.evaluation.tradeoff import trade_off
+from scorer.model.decision import Decision
+from scorer.model.scorers import Cascade
+from scorer.model.scores import Scores
+
+# The confusion matrix has a row and a column for each label, whether or not the model knows it.
+MAX_LABELS = 10_000
+MAX_MATRIX = 12  # With more classes, a list of the commonest mistakes is easier to read.
+
+
+class SingleLabelEvaluator(Evaluator):
+    metrics = frozenset(["fnc"])
+    effect = "log odds"
+
+    def check_metric(self, metric: str) -> None:
+        self._unrelated()
+
+    def _unrelated(self) -> int:
+        return self.model.manifest.labels.number("unrelated", "--metric fnc")
+
+    def measure(
+        self, rows: Targets, decision: Decision, metric: str | None, below: float | None
+    ) -> Measured:
+        model, truth, names = self.model, rows.truth, rows.names
+        classes = len(model.manifest.labels)
+        if len(names) > MAX_LABELS:
+            raise ScoreError(
+                f"{rows.source} has {len(names) - classes:,} labels that the model never saw, and "
+                f"an evaluation takes {MAX_LABELS:,} labels in all; check --label."
+            )
+        scored, cascade = self._scored_batches(rows, decision, below)
+
+        # The first pass keeps a few numbers for each row. The second, for the curves, needs all.
+        predicted = np.empty(len(truth), np.int64)
+        confidence = np.empty(len(truth), np.float32)
+        facts_by_batch = []
+        unreadable = runners_up = 0
+        for batch, scores in scored:
+            outcome = model.member.task.decide(scores, decision)
+            predicted[batch] = outcome["classes"]
+            confidence[batch] = outcome["confidence"]
+            if decision.top > 1:
+                runners_up += int((outcome["next_classes"] == truth[batch, None]).sum())
+            facts_by_batch.append(RowFacts.of(truth[batch], scores.probabilities))
+            unreadable += int(scores.unreadable.sum())
+        facts = RowFacts.join(facts_by_batch)
+        if not len(facts.truth) and not unreadable:
+            raise ScoreError(f"No labelled row of {rows.source} has any text; check --text.")
+        curves = class_curves(facts, scored.probabilities(), classes)
+
+        figures = {
+            "model": model.file.name,
+            "device": model.device,
+            **figures_of(truth, predicted, facts, curves, names),
+            "unreadable": unreadable,
+            "unlabelled": rows.unlabelled,
+            "unknown_labels": names[classes:],
+        }
+        if decision.top > 1:
+            figures["top_k"] = decision.top
+            figures["top_k_accuracy"] = (int((predicted == truth).sum()) + runners_up) / len(truth)
+        if cascade:
+            figures["cascade"] = cascade
+        if metric:
+            figures["fnc_score"] = fnc_score(truth, predicted, self._unrelated())
+        found = Evaluation(figures, rows.texts, truth, predicted, confidence, facts, curves, scored)
+        return Measured(figures, partial(render_page, found, model.manifest))
+
+    def _scored_batches(
+        self, rows: Targets, decision: Decision, below: float | None
+    ) -> tuple[ScoredBatches, dict[str, Any] | None]:
+        """Return the rows' scores and, if the model is a cascade, the figures of its trade-off."""
+        model = self.model
+        batches = batches_of(len(rows.truth), len(model.manifest.labels))
+        if isinstance(model.member, Cascade):
+            run = model.runner(model.threads)
+            score_cascade, cascade = trade_off(model.member, run, rows, decision, below)
+            return ScoredBatches(batches, score_cascade), cascade
+
+        def score(batch: slice) -> Scores:
+            return model.scores([column[batch] for column in rows.texts], model.threads)
+
+        return ScoredBatches(batches, score), None
+
+    def report(self, figures: dict[str, Any]) -> tuple[list[str], list[Table]]:
+        names = list(figures["classes"])
+        matrix = figures["confusion_matrix"]
+        if len(names) > MAX_MATRIX:
+            confusions = mistakes_table(figures, MAX_MATRIX)
+        else:
+            confusions = [["label \\ prediction", *names]]
+            confusions += [[name, *row] for name, row in zip(names, matrix, strict=True)]
+        headline: Table = [[title, value] for title, value in overall(figures).items()]
+        tables = [headline, class_table(figures), confusions]
+        if "cascade" in figures:
+            tables.append(cascade_table(figures["cascade"]))
+        return notes(figures), tables
+
+    def explain(
+        self, texts: Sequence[str], prediction: Any, escalated: bool
+    ) -> list[dict[str, Any]]:
+        if prediction is None:
+            return []
+        file = self.model.member.answerer(escalated).file
+        predicted_class = file.manifest.labels.number(prediction, "--explain")
+        found = influences(self.model.runner(self.model.threads), file, texts, predicted_class)
+        return [influence._asdict() for influence in found]

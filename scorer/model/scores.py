@@ -1,0 +1,36 @@
+"""What a model's graph says of some rows, before anything is decided."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scorer.compute.arrays import Array
+
+
+class Scores(NamedTuple):
+    probabilities: Array  # The shape is [rows, labels]. A blank or unreadable row has zeros.
+    blank: Array  # The row has no text.
+    cut: Array  # The model read only part of the row.
+    words: Array  # How many words the row has.
+    unknown: Array  # How many of those words the vocabulary lacks.
+    escalated: Array  # A cascade's second model was asked.
+    unreadable: Array  # The row has text, but the model knows too little of it to answer.
+
+    def overruled(self, rows: Array, second: "Scores") -> "Scores":
+        """Take a second model's word on some rows."""
+        changed = {}
+        for name in ("probabilities", "cut", "unreadable"):
+            changed[name] = getattr(self, name).copy()
+            changed[name][rows] = getattr(second, name)
+        escalated = self.escalated.copy()
+        escalated[rows] = True
+        return self._replace(**changed, escalated=escalated)
+
+    def take(self, rows: Array) -> "Scores":
+        return Scores(*(values[rows] for values in self))
+
+    @staticmethod
+    def join(parts: list["Scores"]) -> "Scores":
+        if len(parts) == 1:
+            return parts[0]
+        return Scores(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,224 @@
+"""Single-label classification: each row belongs to exactly one class."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import Array, to_arrow
+from scorer.compute.kernels import kernel
+from scorer.errors import ScoreError, UsageError, listing
+from scorer.model.decision import Decision
+from scorer.model.labels import NO_CLASS, Label, label_key, spelling
+from scorer.model.schema import Training
+from scorer.model.scores import Scores
+from scorer.model.tasks.task import STANDARD_ERRORS, Drift, Outcome, Tally, Task
+
+NO_THRESHOLD = -1.0
+
+
+class SingleLabel(Task):
+    """The outcome has each row's class, or NO_CLASS, and the tally has the rows of each class."""
+
+    title = "single-label"
+    format_version = 1
+    flags = frozenset(["--probabilities", "--threshold", "--min-confidence", "--top", "--escalate"])
+
+    def check(self, decision: Decision) -> None:
+        super().check(decision)
+        if decision.thresholds:
+            self._thresholds(decision)
+        if decision.top > len(self.labels):
+            raise UsageError(
+                f"--top asks for {decision.top} labels, and the model has only "
+                f"{len(self.labels)}; ask for fewer."
+            )
+
+    def targets(self, codes: Array, values: list[Label], source: str) -> tuple[Array, list[str]]:
+        used_codes = np.unique(codes)
+        used_values = [values[code] for code in used_codes]
+        matches = self.labels.match(used_values)
+        if all(match is None for match in matches):
+            raise ScoreError(
+                f"The labels in {source} ({listing(used_values)}) are not the model's "
+                f"({listing(self.labels.names)}); check --label and -m."
+            )
+        names = list(self.labels.names)
+        unknown: dict[str, int] = {}
+        class_of_code = np.zeros(len(values), np.int64)
+        for code, value, match in zip(used_codes, used_values, matches, strict=True):
+            if match is not None:
+                class_of_code[code] = match
+                continue
+            key = label_key(value)
+            if key not in unknown:
+                unknown[key] = len(names)
+                names.append(spelling(value))
+            class_of_code[code] = unknown[key]
+        return class_of_code[codes], names
+
+    def decide(self, scores: Scores, decision: Decision) -> Outcome:
+        """A label with a threshold wins if its probability reaches it, and otherwise cannot."""
+        probabilities = scores.probabilities
+        answered = ~(scores.blank | scores.unreadable)
+        classes = np.empty(len(answered), np.int16)
+        confidence = np.empty(len(answered), np.float32)
+        if decision.thresholds:
+            _choose(probabilities, answered, self._thresholds(decision), classes, confidence)
+        else:
+            _argmax(probabilities.view(np.int32), answered, classes, confidence.view(np.int32))
+        outcome: Outcome = {"classes": classes, "confidence": confidence, "answered": answered}
+        if decision.top > 1:
+            shape = len(answered), decision.top - 1
+            outcome["next_classes"] = next_classes = np.empty(shape, np.int16)
+            outcome["next_confidence"] = next_confidence = np.empty(shape, np.float32)
+            _runners_up(probabilities, classes, next_classes, next_confidence)
+        if decision.min_confidence:
+            classes[confidence < np.float32(decision.min_confidence)] = NO_CLASS
+        if decision.top > 1:
+            next_classes[classes == NO_CLASS] = NO_CLASS
+        if decision.probabilities:
+            outcome["probabilities"] = probabilities
+        return outcome
+
+    def _thresholds(self, decision: Decision) -> Array:
+        """Return each class's threshold, or NO_THRESHOLD."""
+        thresholds = np.full(len(self.labels), NO_THRESHOLD, np.float32)
+        spellings: dict[int, Label] = {}
+        for label, threshold in decision.thresholds.items():
+            number = self.labels.number(label, "--threshold")
+            earlier = spellings.setdefault(number, label)
+            if decision.thresholds[earlier] != threshold:
+                raise UsageError(
+                    f"--threshold gives different values to {earlier!r} and {label!r}, which are "
+                    "the same label; keep one."
+                )
+            thresholds[number] = threshold
+        return thresholds
+
+    def types(self, decision: Decision) -> dict[str, pa.DataType]:
+        label_type, probability_type = self.labels.array.type, pa.float32()
+        types = {"prediction": label_type, "confidence": probability_type}
+        for rank in range(2, decision.top + 1):
+            types[f"prediction_{rank}"] = label_type
+            types[f"confidence_{rank}"] = probability_type
+        if decision.probabilities:
+            types |= {f"prob_{name}": probability_type for name in self.labels.names}
+        return types
+
+    def columns(self, outcome: Outcome, coded: bool) -> list[pa.Array]:
+        labels, answered = self.labels, outcome["answered"]
+        columns = [
+            labels.of_classes(outcome["classes"], coded),
+            to_arrow(outcome["confidence"], answered),
+        ]
+        if "next_classes" in outcome:
+            ranks = zip(outcome["next_classes"].T, outcome["next_confidence"].T, strict=True)
+            for classes, confidence in ranks:
+                columns += [labels.of_classes(classes, coded), to_arrow(confidence, answered)]
+        if "probabilities" in outcome:
+            columns += [to_arrow(values, answered) for values in outcome["probabilities"].T.copy()]
+        return columns
+
+    def certainty(self, scores: Scores) -> Array:
+        highest: Array = scores.probabilities.max(1)
+        return highest
+
+    def tally(self, outcome: Outcome) -> Tally:
+        classes = outcome["classes"]
+        tally: Tally = np.bincount(classes[classes != NO_CLASS], None, len(self.labels)).tolist()
+        return tally
+
+    def is_tally(self, stored: Tally) -> bool:
+        return len(stored) == len(self.labels) and all(type(n) is int and n >= 0 for n in stored)
+
+    def predicted_rows(self, tally: Tally) -> int:
+        return int(sum(tally))
+
+    def label_counts(self, tally: Tally) -> dict[str, int]:
+        return dict(zip(self.labels.names, map(int, tally or [0] * len(self.labels)), strict=True))
+
+    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
+        """Measure the total variation distance between the two mixes of classes."""
+        rows = max(1, self.predicted_rows(tally))
+        mix = np.divide(tally, rows)
+        usual_mix = np.divide(training.class_rows, max(1, sum(training.class_rows)))
+        distance = float(abs(mix - usual_mix).sum() / 2)
+        beyond_chance = max(0.0, distance - _chance_distance(usual_mix, rows))
+        names = self.labels.names
+        shares = dict(zip(names, mix.tolist(), strict=True))
+        usual_shares = dict(zip(names, usual_mix.tolist(), strict=True))
+        return {"class_mix": Drift(shares, usual_shares, distance, beyond_chance)}
+
+
+def _chance_distance(mix: Array, rows: int) -> float:
+    """Return how far from a mix a random sample of it may lie.
+
+    The error in a common class's share is about half-normal. That of a class which is expected
+    less than once is at most twice the variance of one draw.
+    """
+    variances = mix * (1 - mix)
+    mean_errors = np.minimum(np.sqrt(2 / math.pi * variances / rows), 2 * variances)
+    standard_error = math.sqrt((1 - 2 / math.pi) / rows) / 2
+    return float(mean_errors.sum() / 2 + STANDARD_ERRORS * standard_error)
+
+
+@kernel
+def _argmax(bits: Array, answered: Array, classes: Array, confidence_bits: Array) -> None:
+    """Find each row's first highest probability.
+
+    Floats that are not negative have the same order as their bits. The highest integer, and then
+    the lowest position that holds it, are two reductions that vectorize where an argmax does not.
+    """
+    count = np.int32(bits.shape[1])
+    for row in range(len(answered)):
+        values = bits[row]
+        highest = values[0]
+        for label in range(count):
+            highest = max(highest, values[np.uintp(label)])
+        best = count
+        for label in range(count):
+            best = min(best, np.int32(label) if values[np.uintp(label)] == highest else count)
+        confidence_bits[row] = highest
+        classes[row] = best if answered[row] else NO_CLASS
+
+
+@kernel
+def _choose(
+    probabilities: Array, answered: Array, thresholds: Array, classes: Array, confidence: Array
+) -> None:
+    """Take the argmax, with a class ranked first if it reaches its threshold and last if not."""
+    for row in range(len(answered)):
+        best, most = 0, -np.inf
+        for label in range(len(thresholds)):
+            merit = np.float64(probabilities[row, label])
+            if thresholds[label] != NO_THRESHOLD:
+                merit += 2 if merit >= thresholds[label] else -2
+            best = label if merit > most else best
+            most = max(merit, most)
+        confidence[row] = probabilities[row, best]
+        classes[row] = best if answered[row] and most >= 0 else NO_CLASS
+
+
+@kernel
+def _runners_up(probabilities: Array, winners: Array, classes: Array, confidence: Array) -> None:
+    """Keep each row's likeliest classes besides its winner, in order, by an insertion sort."""
+    last = classes.shape[1] - 1
+    for row in range(len(winners)):
+        for rank in range(last + 1):
+            classes[row, rank] = NO_CLASS
+            confidence[row, rank] = -np.inf
+        winner = winners[row]
+        if winner == NO_CLASS:  # No class reached its threshold, so the likeliest is the first.
+            winner = probabilities[row].argmax()
+        for label in range(probabilities.shape[1]):
+            probability = probabilities[row, label]
+            if probability <= confidence[row, last] or label == winner:
+                continue
+            rank = last
+            while rank and probability > confidence[row, rank - 1]:
+                classes[row, rank] = classes[row, rank - 1]
+                confidence[row, rank] = confidence[row, rank - 1]
+                rank -= 1
+            classes[row, rank] = label
+            confidence[row, rank] = probability

@@ -1,0 +1,94 @@
+"""What a kind of prediction has to say for itself on the scoring side."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import pyarrow as pa
+
+from scorer.compute.arrays import Array
+from scorer.errors import UsageError
+from scorer.model.decision import Decision
+from scorer.model.labels import Label, Labels
+from scorer.model.schema import Training
+from scorer.model.scores import Scores
+
+# What was decided for some rows. Each array has an item for each row along its first axis, and
+# that is all that a journal needs to know in order to store it.
+Outcome: TypeAlias = dict[str, Array]
+# A few numbers about some predictions. The tallies of two batches add up item by item.
+Tally: TypeAlias = Sequence[float]
+
+STANDARD_ERRORS = 2  # A difference of up to this many standard errors is put down to sampling.
+
+
+class Drift(NamedTuple):
+    """One measure of some rows, beside the same measure of the training rows."""
+
+    input: Any
+    training: Any
+    drift: float  # It runs from 0, for no difference, to 1.
+    beyond_chance: float  # This is what is left of it after allowing for sampling.
+
+
+class Task(ABC):
+    """One kind of prediction, for a model with these labels."""
+
+    title: ClassVar[str]  # Messages call a model "a {title} model".
+    format_version: ClassVar[int]  # This is the first model format that has the task.
+    flags: ClassVar[frozenset[str]]  # These options have a meaning for it.
+
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
+
+    def require(self, flag: str) -> None:
+        if flag not in self.flags:
+            raise UsageError(f"{flag} has no meaning for a {self.title} model; leave it out.")
+
+    def check(self, decision: Decision) -> None:
+        """Refuse a decision that this model cannot make."""
+        for flag in decision.flags():
+            self.require(flag)
+
+    @abstractmethod
+    def targets(self, codes: Array, values: list[Label], source: str) -> tuple[Array, list[str]]:
+        """Match a file's labels, `values[codes]`, to the model's.
+
+        Return each row's target, and the labels' names: the model's, then any that it never saw.
+        """
+
+    @abstractmethod
+    def decide(self, scores: Scores, decision: Decision) -> Outcome:
+        """Choose each row's prediction. A blank or unreadable row gets none."""
+
+    @abstractmethod
+    def types(self, decision: Decision) -> dict[str, pa.DataType]:
+        """Return the result columns' types by their names, without the prefix."""
+
+    @abstractmethod
+    def columns(self, outcome: Outcome, coded: bool) -> list[pa.Array]:
+        """Return the result columns. With `coded`, strings may come dictionary-encoded."""
+
+    def certainty(self, scores: Scores) -> Array:
+        """Return each row's certainty from 0 to 1. Only a task with `--escalate` needs it."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def tally(self, outcome: Outcome) -> Tally:
+        """Return what receipts, gates and the summary keep of the predictions."""
+
+    @abstractmethod
+    def is_tally(self, stored: Tally) -> bool:
+        """Say whether a receipt's numbers can be a tally of this model."""
+
+    @abstractmethod
+    def predicted_rows(self, tally: Tally) -> int:
+        """Count the rows that got a prediction. An empty tally stands for no rows."""
+
+    @abstractmethod
+    def label_counts(self, tally: Tally) -> dict[str, int]:
+        """Say how often each label was predicted, for the summary's `classes`."""
+
+    @abstractmethod
+    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
+        """Compare the predictions with the training labels."""
