@@ -31,7 +31,7 @@ def altered(change: str, command: Command) -> Command:
     """Run `score` with a statement run first."""
     script = (
         "import os, sys, scorer.__main__ as program; os.environ['OPENBLAS_NUM_THREADS'] = '1';"
-        "sys.meta_path.insert(0, program._Unneeded()); from scorer.jobs import journal, stream;"
+        "from scorer.jobs import journal, stream;"
         f"{change}; program.start()"
     )
     return [sys.executable, "-c", script, *command[len(SCORE) :]]
@@ -177,10 +177,39 @@ def small_files(args: Namespace) -> None:
     row("3,000 of 200 rows", *side_by_side({"": run(source, out / "o")}, args.runs, out).values())
 
 
+def several_models(args: Namespace) -> None:
+    """Each model is the default recipe, trained on its own third of IMDB's training reviews."""
+    reviews = pq.read_table(args.data / "imdb" / "train.parquet")
+    models = [args.work / f"third{number}.onnx" for number in range(3)]
+    for number, model in enumerate(models):
+        if not model.exists():
+            part = model.with_suffix(".parquet")
+            pq.write_table(reviews.take(list(range(number, len(reviews), len(models)))), part)
+            output_of([*SCORE, "train", part, "--text=text", "--label=label", "-o", model])
+    source, out = made("reviews", SIZES["reviews"], args.data, args.work), args.work / "out"
+
+    def scoring(name: str, chosen: list[Path]) -> Command:
+        options = [f"--model={model}" for model in chosen]
+        return [*SCORE, "run", source, *options, "-o", out / f"{name}.parquet"]
+
+    commands = {model.stem: scoring(model.stem, [model]) for model in models}
+    commands["together"] = scoring("together", models)
+    timings = side_by_side(commands, args.runs, out)
+    for model in models:  # The last command's output is still there.
+        output_of(commands[model.stem])
+        for name in ("prediction", "confidence"):
+            alone = pq.read_table(out / f"{model.stem}.parquet", columns=[name])
+            beside = pq.read_table(out / "together.parquet", columns=[f"{model.stem}_{name}"])
+            assert alone[0].equals(beside[0])
+    together = timings.pop("together")
+    apart = sum(timing.seconds for timing in timings.values())
+    header("Three runs, s", "One pass, s", "Ratio")
+    row(f"{apart:.2f}", together, f"{together.seconds / apart:.2f}")
+
+
 def main() -> None:
-    parts = {
-        part.__name__: part for part in (kills, formats, bookkeeping, small_files, huge, crashes)
-    }
+    steps = kills, formats, bookkeeping, small_files, several_models, huge, crashes
+    parts = {step.__name__: step for step in steps}
     args = arguments(__doc__, list(parts))
     for name in args.only:
         parts[name](args)

@@ -37,3 +37,6 @@ class Decision:
             "--top": self.top > 1,
         }
         return [flag for flag, is_used in in_use.items() if is_used]
+
+
+USUAL_DECISION = Decision()

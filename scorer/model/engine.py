@@ -66,10 +66,10 @@ class Engine:
         manifest = self.manifest
         probabilities = np.empty((len(inputs), len(manifest.labels)), np.float32)
         grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
-        unanswered = inputs.blank | inputs.unreadable
-        readable = (~unanswered).nonzero()[0]
-        if len(readable) < len(unanswered):
-            probabilities[unanswered] = 0
+        answered = ~(inputs.blank | inputs.unreadable)
+        readable = answered.nonzero()[0]
+        if len(readable) < len(answered):
+            probabilities[~answered] = 0
         batches = list(grouped(readable, manifest.batch_ids * self.scale))
 
         def work(rows: Array) -> None:
@@ -96,7 +96,7 @@ class Engine:
         counts = inputs.words, inputs.unknown
         escalated = np.zeros(len(inputs), bool)
         return Scores(
-            probabilities, inputs.blank, inputs.cut, *counts, escalated, inputs.unreadable
+            probabilities, inputs.blank, inputs.cut, *counts, escalated, inputs.unreadable, answered
         )
 
     def _probe(self, session: Session) -> None:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.compute.slicing import ROW_BYTES
 from scorer.errors import UsageError, naming_keywords
-from scorer.model.decision import Decision
+from scorer.model.decision import USUAL_DECISION, Decision
 from scorer.model.engine import Engine
 from scorer.model.file import ModelFile, Name, open_model
 from scorer.model.inmemory import text_columns, with_index_of
@@ -23,7 +23,6 @@ from scorer.text.inputs import divide
 
 PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
 BYTES_PER_BATCH_ID = 512
-USUAL_DECISION = Decision()
 
 
 class Model:

@@ -9,6 +9,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,7 +18,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.model.decision import Decision
+from scorer.model.decision import USUAL_DECISION, Decision
 from scorer.model.file import ModelFile
 from scorer.model.labels import Label
 from scorer.model.scores import Scores
@@ -144,7 +145,13 @@ class OneModel(Scorer):
 
     def table(self, scores: Scores, decision: Decision) -> pa.Table:
         columns = self.columns(self.decide(scores, decision), coded=False)
-        return pa.Table.from_arrays(columns, list(self.types(decision)))
+        names = self._usual_names if decision is USUAL_DECISION else list(self.types(decision))
+        return pa.Table.from_arrays(columns, names)
+
+    @cached_property
+    def _usual_names(self) -> list[str]:
+        """These are kept because working them out shows in the time for a single row."""
+        return list(self.types(USUAL_DECISION))
 
 
 class Cascade(OneModel):
@@ -232,7 +239,7 @@ class Cascade(OneModel):
 
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         answerer = scores.escalated.astype(np.int8)
-        answerer[scores.blank | scores.unreadable] = -1
+        answerer[~scores.answered] = -1
         return super().decide(scores, decision) | {"answerer": answerer}
 
     def types(self, decision: Decision) -> dict[str, pa.DataType]:

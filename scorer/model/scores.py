@@ -15,11 +15,12 @@ class Scores(NamedTuple):
     unknown: Array  # How many of those words the vocabulary lacks.
     escalated: Array  # A cascade's second model was asked.
     unreadable: Array  # The row has text, but the model knows too little of it to answer.
+    answered: Array  # The row is neither blank nor unreadable.
 
     def overruled(self, rows: Array, second: "Scores") -> "Scores":
         """Take a second model's word on some rows."""
         changed = {}
-        for name in ("probabilities", "cut", "unreadable"):
+        for name in ("probabilities", "cut", "unreadable", "answered"):
             changed[name] = getattr(self, name).copy()
             changed[name][rows] = getattr(second, name)
         escalated = self.escalated.copy()

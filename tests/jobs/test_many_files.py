@@ -157,8 +157,8 @@ def test_an_unreadable_file_does_not_stop_the_others(nightly):
                 "awful et encore ici un autre texte pour nous",
             ],
         ),
-        ("--max-drift=0.4", ["great", "awful"]),
-        ("--max-drift=0.4", ["the film was great and this story was superb"] * 200),
+        ("--max-drift=0.4", ["great", "awful"] * 10),
+        ("--max-drift=0.4", ["the film was great and this story was superb"] * 400),
     ],
 )
 def test_a_gate_keeps_a_file_unpublished_on_a_retry_too(nightly, trained, gate, texts):

@@ -60,13 +60,13 @@ class SingleLabel(Task):
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         """A label with a threshold wins if its probability reaches it, and otherwise cannot."""
         probabilities = scores.probabilities
-        answered = ~(scores.blank | scores.unreadable)
+        answered = scores.answered
         classes = np.empty(len(answered), np.int16)
         confidence = np.empty(len(answered), np.float32)
         if decision.thresholds:
             _choose(probabilities, answered, self._thresholds(decision), classes, confidence)
         else:
-            _argmax(probabilities.view(np.int32), answered, classes, confidence.view(np.int32))
+            _argmax(probabilities, answered, classes, confidence)
         outcome: Outcome = {"classes": classes, "confidence": confidence, "answered": answered}
         if decision.top > 1:
             shape = len(answered), decision.top - 1
@@ -164,12 +164,13 @@ def _chance_distance(mix: Array, rows: int) -> float:
 
 
 @kernel
-def _argmax(bits: Array, answered: Array, classes: Array, confidence_bits: Array) -> None:
+def _argmax(probabilities: Array, answered: Array, classes: Array, confidence: Array) -> None:
     """Find each row's first highest probability.
 
     Floats that are not negative have the same order as their bits. The highest integer, and then
     the lowest position that holds it, are two reductions that vectorize where an argmax does not.
     """
+    bits = probabilities.view(np.int32)
     count = np.int32(bits.shape[1])
     for row in range(len(answered)):
         values = bits[row]
@@ -179,7 +180,7 @@ def _argmax(bits: Array, answered: Array, classes: Array, confidence_bits: Array
         best = count
         for label in range(count):
             best = min(best, np.int32(label) if values[np.uintp(label)] == highest else count)
-        confidence_bits[row] = highest
+        confidence[row] = probabilities[row, best]
         classes[row] = best if answered[row] else NO_CLASS
 
 

@@ -19,7 +19,9 @@ Outcome: TypeAlias = dict[str, Array]
 # A few numbers about some predictions. The tallies of two batches add up item by item.
 Tally: TypeAlias = Sequence[float]
 
-STANDARD_ERRORS = 2  # A difference of up to this many standard errors is put down to sampling.
+# A difference of up to this many standard errors is put down to sampling. It is the usual limit of
+# a control chart, because a gate is applied to many files, night after night.
+STANDARD_ERRORS = 3
 
 
 class Drift(NamedTuple):
