@@ -21,8 +21,8 @@ import torch
 
 from scorer.text.tokenizer import Stream
 from scorer.text.urls import URL
-from scorer.train import additive, blocks
 from scorer.train.checkpoint import load_checkpoint
+from scorer.train.networks import additive, blocks
 
 TOKEN = re.compile(r"[^\W_]+(?:'[^\W_]+)*|\S")
 CHUNK_ROWS = 20_000
@@ -67,7 +67,10 @@ def tokenizer(stream: Stream, tuned: bool, pairs: bool) -> Callable[[str], list[
 class Peer:
     def __init__(self, path: Path, batch: int) -> None:
         self.manifest, classifier = load_checkpoint(path)
-        self.network, self.sharpness = classifier.networks[0].eval(), classifier.sharpness
+        self.network, self.inverse_temperature = (
+            classifier.networks[0].eval(),
+            classifier.inverse_temperature,
+        )
         self.batch, self.pairs = batch, len(self.manifest.columns) == 2
         self.streams = self.manifest.tokenizer.streams
         self.tokenizers = [tokenizer(stream, bool(batch), self.pairs) for stream in self.streams]
@@ -105,7 +108,7 @@ class Peer:
                 for _, inputs in batches
             ]
         )
-        found = (scores.float() * self.sharpness).softmax(1).cpu().numpy()
+        found = (scores.float() * self.inverse_temperature).softmax(1).cpu().numpy()
         return found[np.concatenate([rows for rows, _ in batches]).argsort()]
 
     def predict(self, columns: list[list[str]]) -> np.ndarray:

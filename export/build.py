@@ -22,12 +22,13 @@ from scorer.storage.publish import published
 from scorer.text.inputs import Inputs
 from scorer.train.checkpoint import Checkpoint, save_checkpoint
 from scorer.train.data.preparation import Prepared
+from scorer.train.families import FAMILIES
 from scorer.train.training import choose_device, train
 
 log = logging.getLogger(__name__)
 
 Columns = list[pa.Array]
-CHECK_BATCHES = 32  # of the sample's rows go through PyTorch, which is slow
+CHECK_BATCHES = 32  # PyTorch is slow, so only this many batches of the sample go through it.
 GENERATED_LENGTHS = [1 + row % 40 for row in range(400)]
 
 
@@ -84,8 +85,8 @@ def _traced(checkpoint: Checkpoint) -> tuple[onnx.ModelProto, Manifest]:
         "probabilities": classifier.probabilities(inputs).tolist(),
     }
     graph = trace(classifier, example)
-    has_vectors = manifest.recipe["model"] in ("multihot", "sequence")
-    return graph, replace(manifest, probes=probes, embeddings=embedding_names(graph) * has_vectors)
+    embeddings = embedding_names(graph) if FAMILIES[manifest.recipe["model"]].word_vectors else []
+    return graph, replace(manifest, probes=probes, embeddings=embeddings)
 
 
 def _generated(manifest: Manifest, lengths: list[int], width: int) -> Columns:

@@ -5,7 +5,7 @@ import logging
 import warnings
 
 import onnx
-import onnxscript.function_libs.torch_lib.ops  # noqa: F401  (early, while rows are prepared)
+import onnxscript.function_libs.torch_lib.ops  # noqa: F401  (It loads while rows are encoded.)
 import torch
 import torch._dynamo
 

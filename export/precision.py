@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from scorer.errors import GateError, UsageError
+from scorer.errors import GateError
 from scorer.export.int8 import to_int8
 from scorer.model.scores import Scores
 from scorer.text.inputs import Inputs
+from scorer.train.families import FAMILIES
 
 log = logging.getLogger(__name__)
-
-GAINERS = {"fp16": ("transformer", "sequence"), "int8": ("transformer",)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +22,7 @@ class Precision:
     min_agreement: float
 
     def check_suits(self, model: str) -> None:
-        if model not in GAINERS.get(self.precision, [model]):
-            raise UsageError(
-                f"{self.precision} would not make a {model} model faster; leave out --precision."
-            )
+        FAMILIES[model].check_precision(model, self.precision)
 
     def applied(self, model: onnx.ModelProto, examples: Inputs) -> onnx.ModelProto:
         if self.precision == "fp16":
@@ -36,7 +32,7 @@ class Precision:
     def agreement(self, full: Scores, lowered: Scores, generated: bool) -> dict[str, Any]:
         """Compare with fp32's results, say so, and fail below the floor."""
         expected, found = (scores.probabilities[~full.blank] for scores in (full, lowered))
-        if generated:  # such rows are nonsense, so many are toss-ups: keep the clearer half
+        if generated:  # Many such rows are toss-ups, so only the clearer half is compared.
             clearer = expected.max(1) >= np.median(expected.max(1))
             expected, found = expected[clearer], found[clearer]
         differences, same = abs(found - expected).max(1), found.argmax(1) == expected.argmax(1)
@@ -47,9 +43,10 @@ class Precision:
             "mean_difference": float(differences.mean()),
             "max_difference": float(differences.max()),
         }
+        kind = "generated rows" if generated else "rows"
         told = (
             f"{self.precision} agrees with fp32 on {same.mean():.2%} of the labels of "
-            f"{len(same):,} {'generated ' * generated}rows (floor {self.min_agreement:.2%})"
+            f"{len(same):,} {kind} (floor {self.min_agreement:.2%})"
         )
         if same.mean() < self.min_agreement or not np.isfinite(differences).all():
             raise GateError(f"{told}, so it was not written; use fp32, or lower --min-agreement.")
@@ -58,7 +55,7 @@ class Precision:
             told,
             differences.mean(),
             differences.max(),
-            " Give --sample to measure on your own rows." * generated,
+            " Give --sample to measure on your own rows." if generated else "",
         )
         return figures
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,8 +16,8 @@ from scorer.errors import ScoreError, UsageError
 from scorer.model.manifest import Manifest
 from scorer.model.sample import read_sample
 from scorer.tables.reader import ReadOptions
-from scorer.train.data.dataset import Sources
-from scorer.train.data.preparation import prepare
+from scorer.train.data.dataset import Sources, load_dataset
+from scorer.train.data.preparation import Prepared, encode_dataset, rehearse
 from scorer.train.recipes.recipe import Recipe, load_recipe
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -63,6 +64,11 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
     if chosen.validation and chosen.group:
         raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
     recipe = _choose_recipe(chosen)
+    recipe.family.check_precision(recipe.model, chosen.precision)
+    if chosen.vectors and not recipe.family.word_vectors:
+        raise UsageError(
+            f"A {recipe.model} model has no use for --vectors; choose another --recipe."
+        )
     sources = Sources(
         data=os.fspath(data),
         text=chosen.text,
@@ -73,15 +79,13 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
         weight=chosen.weight,
         reading=chosen.reading,
     )
-    with ThreadPoolExecutor(1) as background:
-        prepared = background.submit(prepare, sources, recipe)
-        if recipe.model != "linear":
-            prepared.result()
-        from scorer.export.build import train_and_export
-        from scorer.export.precision import Precision
+    prepared = _prepare(sources, recipe)
+
+    from scorer.export.build import train_and_export
+    from scorer.export.precision import Precision
 
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
-    return train_and_export(prepared.result(), Path(output), chosen.device, target)
+    return train_and_export(prepared, Path(output), chosen.device, target)
 
 
 def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
@@ -117,6 +121,18 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
     build.export(checkpoint, output, sample, target, original)
     return checkpoint.manifest
+
+
+def _prepare(sources: Sources, recipe: Recipe) -> Prepared:
+    """Importing PyTorch and its exporter takes as long as encoding the rows, so do both at once."""
+    data = load_dataset(sources, recipe)
+    if recipe.family.base:  # A pretrained model's tokenizer is itself loaded with PyTorch.
+        return encode_dataset(data, recipe, sources.vectors)
+    rehearse(data, recipe)
+    with ThreadPoolExecutor(1) as background:
+        prepared = background.submit(encode_dataset, data, recipe, sources.vectors)
+        import_module("scorer.export.build")
+        return prepared.result()
 
 
 def _gathered(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Turn scores into probabilities that are right as often as they claim."""
+"""Temperature scaling: one factor on the scores makes the probabilities match the accuracy."""
 
 import math
 
@@ -7,20 +7,23 @@ from torch import Tensor
 
 from scorer.train.data.preparation import Examples
 
-# Before it sees a row, the fit expects the sharpness within a factor of about e^1.5 of 1. That
+# The log of the inverse temperature has a normal prior around 0 with this standard deviation. That
 # keeps a small or error-free validation set from making the model certain.
 PRIOR_SPREAD = 1.5
-STEPS = 16
+BISECTIONS = 16
 
 
 def calibrate(scores: Tensor, held: Examples) -> tuple[float, float]:
-    """Return the factor on the scores with the lowest log loss, and that loss."""
+    """Return the inverse temperature with the lowest log loss, and that loss."""
     classes, weights = torch.from_numpy(held.classes), torch.from_numpy(held.weights)
-    lead = scores - scores.gather(1, classes[:, None])
+    margins = scores - scores.gather(1, classes[:, None])
     low, high = -5.0, 5.0
-    for _ in range(STEPS):
+    for _ in range(BISECTIONS):
         middle = (low + high) / 2
-        scaled = lead * math.exp(middle)
+        scaled = margins * math.exp(middle)
         slope = float((scaled.softmax(1) * scaled).sum(1) @ weights) + middle / PRIOR_SPREAD**2
-        low, high = (low, middle) if slope > 0 else (middle, high)
+        if slope > 0:
+            high = middle
+        else:
+            low = middle
     return math.exp(middle), float((torch.logsumexp(scaled, 1) * weights).mean())

@@ -3,6 +3,7 @@
 import json
 import pickle
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ from scorer.storage.publish import published
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.recipes.recipe import make_recipe
 
+# Format 1 stores two tensors of a linear model under other names than they have in the code.
+STORED_NAMES = {"coordinates": "steps", "preconditioner": "stride"}
+CODE_NAMES = {stored: name for name, stored in STORED_NAMES.items()}
+
 
 class Checkpoint(NamedTuple):
     manifest: Manifest
@@ -25,8 +30,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     manifest, classifier = checkpoint
     stored = {
         "manifest": json.dumps(manifest.to_json()),
-        "weights": classifier.state_dict(),
-        "sharpness": classifier.sharpness,
+        "weights": _renamed(classifier.state_dict(), STORED_NAMES),
+        "sharpness": classifier.inverse_temperature,
     }
     with published(path) as file:
         torch.save(stored, file)
@@ -37,7 +42,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         raise ScoreError(f"There is no checkpoint {path}; give the .pt file beside a model.")
     try:
         with zipfile.ZipFile(path) as archive:
-            if archive.testzip():  # torch.load does not look at the checksums
+            if archive.testzip():  # torch.load does not look at the checksums.
                 raise ValueError("wrong checksum")
         stored = torch.load(path, map_location="cpu", weights_only=True)
         fields = json.loads(stored["manifest"])
@@ -49,10 +54,18 @@ def load_checkpoint(path: Path) -> Checkpoint:
             for _ in range(recipe.ensemble)
         ]
         classifier = Classifier(members, stored["sharpness"])
-        classifier.load_state_dict(stored["weights"])
+        classifier.load_state_dict(_renamed(stored["weights"], CODE_NAMES))
     except (zipfile.BadZipFile, pickle.PickleError, ValueError, LookupError, RuntimeError) as error:
         raise ScoreError(
             f"{path} is damaged or is not a checkpoint; give the .pt file that `score train` "
             "wrote beside the model, or a Hugging Face id or folder."
         ) from error
     return Checkpoint(manifest, classifier)
+
+
+def _renamed(weights: Mapping[str, torch.Tensor], names: dict[str, str]) -> dict[str, torch.Tensor]:
+    renamed = {}
+    for key, values in weights.items():
+        module, dot, name = key.rpartition(".")
+        renamed[module + dot + names.get(name, name)] = values
+    return renamed

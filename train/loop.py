@@ -22,13 +22,13 @@ from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-LBFGS_STEPS = 20  # in one epoch
-MIN_GAIN = 0.002  # the share by which the validation loss must fall for an epoch to count
-MIN_FALL = 2e-4  # and the amount
+LBFGS_STEPS = 20  # This many steps of L-BFGS count as one epoch.
+MIN_GAIN = 0.002  # An epoch is an improvement if the validation loss falls by this share,
+MIN_FALL = 2e-4  # and by at least this amount.
 MIN_STEPS = 400
 MAX_GRADIENT = 1.0
-WARM_UP = 0.1  # the share of a linear schedule over which the rate rises
-SORTED_BATCHES = 50  # rows are sorted by length within runs of this many batches
+WARM_UP = 0.1  # The learning rate rises over this share of a linear schedule.
+SORTED_BATCHES = 50  # Rows are sorted by length within runs of this many batches.
 
 History = list[dict[str, float]]
 
@@ -80,7 +80,7 @@ def fit(
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
     steps = _Steps(network, training, class_weights, recipe)
     random = np.random.default_rng(recipe.seed)
-    if validation:  # judge each epoch by what training aims at
+    if validation:  # Each epoch is judged with the class weights that training uses.
         weights = class_weights[validation.classes].astype(np.float32) * validation.weights
         validation = validation._replace(weights=weights / weights.mean())
     history: History = []
@@ -126,7 +126,9 @@ class _Steps:
         if self.recipe.batch_size:
             batch = self.network.batch(self.inputs, rows)
         else:
-            batch = self.whole = self.whole or self.network.batch(self.inputs, rows)
+            if not self.whole:
+                self.whole = self.network.batch(self.inputs, rows)
+            batch = self.whole
         if self.recipe.schedule == "linear":
             done = (self.rows_seen + len(rows) / 2) / (self.recipe.epochs * len(self.classes))
             share = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
@@ -136,7 +138,7 @@ class _Steps:
         self.rows_seen += len(rows)
         if self.recipe.averaging:
             span = self.recipe.averaging * len(self.classes) / len(rows)
-            rate = min(1, max(1 / span, 3 / self.taken))  # the first steps are soon forgotten
+            rate = min(1, max(1 / span, 3 / self.taken))  # The first steps are soon forgotten.
             pairs = self.result.state_dict().values(), self.network.state_dict().values()
             for average, latest in zip(*pairs, strict=True):
                 if average.is_floating_point():
@@ -149,13 +151,14 @@ class _Steps:
 
     def _objective(self, rows: Array, batch: Sequence[Any]) -> float:
         self.optimizer.zero_grad()
-        for _ in range(2 if self.recipe.adversarial else 1):  # see `Embedding`
+        # FGM adversarial training takes a second pass, in which `Embedding` perturbs its output.
+        for _ in range(2 if self.recipe.adversarial else 1):
             losses = LOSSES[self.recipe.loss](self.network(*batch), self.classes[rows])
             loss = (losses * self.weights[rows]).mean()
             if self.recipe.l2:
                 loss = loss + self.recipe.l2 / (2 * len(self.classes)) * self.network.penalty()
             loss.backward()  # type: ignore[no-untyped-call]
-        if self.recipe.optimizer != "lbfgs":  # whose line search needs the true gradient
+        if self.recipe.optimizer != "lbfgs":  # Its line search needs the true gradient.
             torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT)
         return loss.item()
 

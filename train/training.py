@@ -37,6 +37,7 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
         f"{len(data.validation):,}",
     )
     weights = _class_weights(data, recipe)
+    architecture = dict(stage.base.architecture) if stage.base else {}
 
     def learn(
         stage: Stage, held: Examples | None, member: int, epochs: int
@@ -45,18 +46,19 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
             log.info("Member %d of %d.", member + 1, recipe.ensemble)
         settings = replace(recipe, seed=recipe.seed + member, epochs=epochs)
         torch.manual_seed(settings.seed)
-        network = build_network(stage.tokenizer, len(data.labels), settings, stage.architecture)
+        network = build_network(stage.tokenizer, len(data.labels), settings, architecture)
         network.start_from(stage)
         return network, fit(network.to(device), stage.examples, held, weights, settings)
 
     learned = [learn(stage, held, member, recipe.epochs) for member in range(recipe.ensemble)]
-    members, histories = map(list, zip(*learned, strict=True))
+    members = [network for network, _ in learned]
+    histories = [history for _, history in learned]
     scores = Classifier(members).scores(held.inputs)
-    sharpness, _ = calibrate(scores, held)
+    inverse_temperature, _ = calibrate(scores, held)
     rows = np.arange(len(scores))
-    if data.unused:  # the weights restore the mix of classes, so the figures follow them too
+    if data.unused:  # The weights restore the mix of classes, so the figures follow them too.
         rows = rows.repeat(np.rint(4 * held.weights).astype(int).clip(1))
-    probabilities = (scores * sharpness).softmax(1).numpy()[rows]
+    probabilities = (scores * inverse_temperature).softmax(1).numpy()[rows]
     figures = measure(held.classes[rows], probabilities.argmax(1), probabilities, data.labels.names)
     figures["rows"] = len(scores)
 
@@ -72,7 +74,7 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
         tokenizer=stage.tokenizer,
         batch_ids=members[0].batch_ids,
         prefers_gpu=members[0].prefers_gpu,
-        architecture=dict(stage.architecture),
+        architecture=architecture,
         recipe=applicable(recipe),
         training={
             **_statistics(stage.examples, held),
@@ -82,7 +84,7 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
         },
         validation={name: figures[name] for name in SUMMARY_FIGURES},
     )
-    return Checkpoint(manifest, Classifier(members, sharpness).cpu())
+    return Checkpoint(manifest, Classifier(members, inverse_temperature).cpu())
 
 
 def choose_device(name: str) -> torch.device:
@@ -115,8 +117,9 @@ def _class_weights(data: Dataset, recipe: Recipe) -> Array:
     if isinstance(recipe.class_weights, dict):
         for label, weight in recipe.class_weights.items():
             weights[data.labels.number(label, "class_weights")] = weight
-    else:
-        power = recipe.class_weights
-        weights /= counts ** float(power == "balanced" if isinstance(power, str) else power)
+    elif recipe.class_weights == "balanced":
+        weights /= counts
+    elif recipe.class_weights != "none":
+        weights /= counts ** float(recipe.class_weights)
     scaled: Array = weights / np.average(weights, weights=counts)
     return scaled

@@ -100,7 +100,7 @@ def test_export_fails_on_a_mismatch(trained, score, monkeypatch):
 
     def wrong(classifier, example):
         graph = real(classifier, example)
-        classifier.sharpness /= 2
+        classifier.inverse_temperature /= 2
         return graph
 
     monkeypatch.setattr(build, "trace", wrong)

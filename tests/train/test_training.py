@@ -154,7 +154,7 @@ def test_training_stops_early_on_noise_and_keeps_the_best_epoch(data):
     )
 
 
-def test_calibration_recovers_the_true_sharpness():
+def test_calibration_recovers_the_true_inverse_temperature():
     torch.manual_seed(0)
     scores = torch.randn(20_000, 3)
     classes = torch.multinomial((2.5 * scores).softmax(1), 1)[:, 0].numpy()

@@ -1,32 +1,42 @@
-"""Everything before the first step of training. Only a transformer's needs PyTorch."""
+"""Everything before the first step of training. Only a pretrained base needs PyTorch."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.compute.parallel import ordered_map
-from scorer.errors import UsageError
 from scorer.text.inputs import Inputs, distinct
 from scorer.text.tokenizer import Tokenizer
 from scorer.text.words import WordEncoder
 from scorer.train.data.dataset import Dataset, Rows, Sources, load_dataset
 from scorer.train.data.vectors import embedding_table, read_vectors
 from scorer.train.data.vocabulary import build_tokenizer
-from scorer.train.recipes.recipe import RATE_BY_WIDTH, Recipe
+from scorer.train.networks.catalog import resolve
+from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-LARGE_BYTES = 2**26  # of text; building two such vocabularies at once takes gigabytes
+LARGE_BYTES = 2**26  # Building two vocabularies at once from more text takes gigabytes.
+REHEARSAL_TEXTS = ["Order 1234567 came late. See https://example.com", "It came early. Thanks!"]
 
 
 class Examples(NamedTuple):
     inputs: Inputs
     classes: Array
-    weights: Array  # how many rows each counts as
+    weights: Array  # How many rows each one counts as.
+
+
+class Base(NamedTuple):
+    """A pretrained model to fine-tune."""
+
+    tokenizer: Tokenizer
+    architecture: Mapping[str, Any]
+    weights: Mapping[str, Any]
 
 
 class Stage(NamedTuple):
@@ -34,9 +44,8 @@ class Stage(NamedTuple):
 
     tokenizer: Tokenizer
     examples: Examples
-    vectors: Sequence[Array] = ()  # a table for each stream
-    architecture: Mapping[str, Any] = {}  # of a pretrained transformer
-    weights: Mapping[str, Any] = {}
+    vectors: Sequence[Array] = ()  # A table of pretrained word vectors for each stream.
+    base: Base | None = None
 
 
 class Prepared(NamedTuple):
@@ -44,55 +53,61 @@ class Prepared(NamedTuple):
     recipe: Recipe
     first: Stage
     validation: Examples
-    refit: Stage | None  # the training and validation rows together
+    refit: Stage | None  # The training and validation rows together.
 
 
 def prepare(sources: Sources, recipe: Recipe) -> Prepared:
-    if sources.vectors and recipe.model in ("linear", "transformer"):
-        raise UsageError(
-            f"A {recipe.model} model has no use for --vectors; choose another --recipe."
-        )
-    data = load_dataset(sources, recipe)
-    fixed, pretrained = None, dict[str, Any]()
-    if recipe.model == "transformer":
-        recipe, fixed, pretrained = _from_base(data, recipe)
+    return encode_dataset(load_dataset(sources, recipe), recipe, sources.vectors)
+
+
+def encode_dataset(data: Dataset, recipe: Recipe, vectors: Sequence[str]) -> Prepared:
+    """Build the vocabularies, and turn every text into ids."""
+    base = None
+    if recipe.family.base:
+        base, recipe = resolve(recipe.family.base)(data, recipe)
 
     def stage(rows: Rows) -> Stage:
-        tokenizer = fixed or build_tokenizer(rows.texts, len(data.labels), recipe)
-        examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights)
-        return Stage(
-            tokenizer, _evened(examples, rows) if len(rows.texts) == 2 else examples, **pretrained
-        )
+        return _stage(rows, len(data.labels), recipe, base)
 
     refits = recipe.refit and len(data.everything) > len(data.training)
-    threads = 1 if sum(texts.nbytes for texts in data.everything.texts) > LARGE_BYTES else 2
-    stages = list(ordered_map(stage, [data.training, data.everything][: 1 + refits], threads))
-    if sources.vectors:
-        stages = _with_vectors(stages, sources.vectors, recipe.seed)
+    row_sets = [data.training, data.everything] if refits else [data.training]
+    is_large = sum(texts.nbytes for texts in data.everything.texts) > LARGE_BYTES
+    stages = list(ordered_map(stage, row_sets, 1 if is_large else 2))
+    if vectors:
+        stages = _with_vectors(stages, vectors, recipe.seed)
         recipe = replace(recipe, embedding=stages[0].vectors[0].shape[1])
-
-    held = data.validation
-    weights = held.weights
-    if data.unused:  # the split took more of some classes than of others, so restore their mix
-        counts = np.bincount(held.classes, minlength=len(data.labels))
-        weights = weights * (np.bincount(data.everything.classes) / counts.clip(1))[held.classes]
-    inputs = Inputs(stages[0].tokenizer, held.texts)
-    validation = Examples(inputs, held.classes, (weights / weights.mean()).astype(np.float32))
+    validation = _validation(data, stages[0].tokenizer)
     return Prepared(data, recipe, stages[0], validation, stages[1] if refits else None)
 
 
-def _from_base(data: Dataset, recipe: Recipe) -> tuple[Recipe, Tokenizer, dict[str, Any]]:
-    """Return the recipe to record, the base's tokenizer, and its part of a `Stage`."""
-    from scorer.train.networks.pretrained import Pretrained
+def rehearse(data: Dataset, recipe: Recipe) -> None:
+    """Encode two invented rows, which imports all that `encode_dataset` will need.
 
-    base, lengths = Pretrained(recipe.base), recipe.max_length
-    base.check_size(len(data.labels), recipe.ensemble)
-    limit = lengths if isinstance(lengths, int) else sum(lengths)
-    _, tokenizer = base.load_tokenizer(len(data.columns), limit)
-    weights = {k: v for k, v in base.load_model()[1].items() if not k.startswith("output.")}
-    pretrained = {"architecture": asdict(base.architecture), "weights": weights}
-    rate = recipe.learning_rate or RATE_BY_WIDTH / base.architecture.width
-    return replace(recipe, base=base.public_name, learning_rate=rate), tokenizer, pretrained
+    NLTK, pandas and Numba import much of themselves on first use. SciPy, which they bring in,
+    looks inside PyTorch if that is in `sys.modules`, and fails if it is only half imported. So a
+    thread that works while another imports PyTorch must have no imports left to do.
+    """
+    texts = [pa.array(REHEARSAL_TEXTS)] * len(data.columns)
+    _stage(Rows(texts, np.arange(2), np.ones(2, np.float32)), 2, recipe, None)
+
+
+def _stage(rows: Rows, classes: int, recipe: Recipe, base: Base | None) -> Stage:
+    tokenizer = base.tokenizer if base else build_tokenizer(rows.texts, classes, recipe)
+    examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights)
+    if len(rows.texts) == 2:
+        examples = _evened(examples, rows)
+    return Stage(tokenizer, examples, base=base)
+
+
+def _validation(data: Dataset, tokenizer: Tokenizer) -> Examples:
+    held = data.validation
+    weights = held.weights
+    if data.unused:
+        # The split took more of some classes than of others, so weights restore their mix.
+        counts = np.bincount(held.classes, minlength=len(data.labels))
+        weights = weights * (np.bincount(data.everything.classes) / counts.clip(1))[held.classes]
+    weights = (weights / weights.mean()).astype(np.float32)
+    return Examples(Inputs(tokenizer, held.texts), held.classes, weights)
 
 
 def _evened(pairs: Examples, rows: Rows) -> Examples:
@@ -103,7 +118,8 @@ def _evened(pairs: Examples, rows: Rows) -> Examples:
     inputs, classes, weights = pairs
     evened = weights.astype(np.float64)
     for texts in (distinct(column).rows for column in rows.texts):
-        _, places, uses = np.unique(texts * (classes.max() + 1) + classes, False, True, True)
+        text_and_class = texts * (classes.max() + 1) + classes
+        _, places, uses = np.unique(text_and_class, return_inverse=True, return_counts=True)
         evened /= np.sqrt(uses[places])
     evened *= (np.bincount(classes, weights) / np.bincount(classes, evened))[classes]
     return Examples(inputs, classes, evened.astype(np.float32))

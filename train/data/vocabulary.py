@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.text.characters import current_characters, fold
-from scorer.text.encoded import Encoder
 from scorer.text.inputs import distinct
 from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
@@ -20,45 +19,65 @@ from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import Tokens, split
 from scorer.text.words import DROPPED, Rules, WordEncoder
 from scorer.train.data.redaction import redacted
+from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.recipe import Recipe, of_column
 
-SAMPLE_BYTES = 2**27  # counting in more text than this costs memory and changes little
-MAX_WEIGHTS = 2**24  # of a linear model: with many classes, its file stays near 64 MB
-LONG_TEXT = 12  # bytes for each token of the lead: a shorter text is mostly its lead
+SAMPLE_BYTES = 2**27  # Counting in more text than this costs memory and changes little.
+MAX_WEIGHTS = 2**24  # This keeps the file of a linear model with many classes near 64 MB.
+LONG_TEXT = 12  # A text with fewer bytes than this for each token of the lead is mostly its lead.
 MANY_REPEATS = 10
 RARE_ONE_IN = 200
 MAX_FORMS = 2**19
-MAX_SPELLED = 200  # characters of a word; a longer one is not a word, and could be a whole text
+MAX_SPELLED = 200  # A token with more characters is not a word, and could be a whole text.
+
+
+class Corpus(NamedTuple):
+    """The texts of one column, as a vocabulary is counted from them."""
+
+    texts: pa.Array  # A sample of the texts, with their secrets taken out.
+    repeats: float  # The mean number of pairs that a text is in, or 1 for a single column.
+    mean_bytes: float
 
 
 class WordCounts(NamedTuple):
     tokens: Tokens
-    examples: Array  # one token of each distinct word
+    examples: Array  # The position of one token of each distinct word.
     counts: Array
 
 
 def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> Tokenizer:
-    pairs = len(columns) == 2
-    rows = len(columns[0])
-    columns = [distinct(texts).texts if pairs else texts for texts in columns]
-    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(columns))))
-    samples = [redacted(_sample(texts)) for texts in columns]
+    is_pair = len(columns) == 2
+    corpora = []
+    for column in columns:
+        texts = distinct(column).texts if is_pair else column
+        sample = redacted(_sample(texts))
+        corpora.append(Corpus(sample, len(column) / len(texts), texts.nbytes / len(texts)))
+    streams = resolve(recipe.family.streams)(corpora, classes, recipe)
+    if is_pair and recipe.overlap:
+        return Tokenizer(streams, build_overlap([corpus.texts for corpus in corpora]))
+    return Tokenizer(streams)
+
+
+def ngram_streams(corpora: list[Corpus], classes: int, recipe: Recipe) -> list[Stream]:
+    """Return a stream for each column, and then one for the lead of each long text of a pair."""
+    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(corpora))))
+    streams, leads = [], []
+    for column, corpus in enumerate(corpora):
+        settings = _for_repeats(recipe, corpus.repeats)
+        max_length = of_column(recipe.max_length, column)
+        streams.append(Stream([column], build_ngrams(corpus.texts, settings, size), max_length))
+        if len(corpora) == 2 and recipe.lead and corpus.mean_bytes > LONG_TEXT * recipe.lead:
+            encoder = build_ngrams(corpus.texts, settings, size // 4, recipe.lead)
+            leads.append(Stream([column], encoder, max_length))
+    return streams + leads
+
+
+def word_streams(corpora: list[Corpus], classes: int, recipe: Recipe) -> list[Stream]:
     streams = []
-    for k, texts in enumerate(columns):
-        encoder: Encoder
-        if recipe.model == "linear":
-            encoder = build_ngrams(samples[k], _for_repeats(recipe, rows / len(texts)), size)
-        else:
-            encoder = build_words(samples[k], recipe, k)
-        streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
-    for k, texts in enumerate(
-        columns if pairs and recipe.model == "linear" and recipe.lead else []
-    ):
-        if texts.nbytes > LONG_TEXT * recipe.lead * len(texts):
-            settings = _for_repeats(recipe, rows / len(texts))
-            encoder = build_ngrams(samples[k], settings, size // 4, recipe.lead)
-            streams.append(Stream([k], encoder, of_column(recipe.max_length, k)))
-    return Tokenizer(streams, build_overlap(samples) if pairs and recipe.overlap else None)
+    for column, corpus in enumerate(corpora):
+        encoder = build_words(corpus.texts, recipe, column)
+        streams.append(Stream([column], encoder, of_column(recipe.max_length, column)))
+    return streams
 
 
 def _for_repeats(recipe: Recipe, repeats: float) -> Recipe:
@@ -80,7 +99,7 @@ def count_words(tokens: Tokens) -> WordCounts:
     counts = np.bincount(words)
     examples = np.empty(len(counts), np.int64)
     examples[words] = np.arange(len(words))
-    # In order of key, not of appearance, so that a vocabulary never spells out a training text.
+    # Sorting by key, not by first use, keeps a vocabulary from spelling out a training text.
     order = np.argsort(tokens.keys[examples])
     return WordCounts(tokens, examples[order], counts[order])
 
@@ -173,7 +192,7 @@ def _rules(texts: pa.Array, recipe: Recipe, column: int) -> Rules:
         stem=recipe.stem,
         keep_unknown=recipe.unknown == "keep",
         keep_end=recipe.truncate == "start",
-        distinct=recipe.model == "multihot",
+        distinct=recipe.family.distinct_words,
         windows=Windows.fitted(texts, sentences, recipe.sentence_length) if sentences else None,
     )
 

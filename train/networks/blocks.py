@@ -2,6 +2,7 @@
 
 A block between the embedding and the pooling maps states [texts, length, width] to states.
 Attention adds to the states that it reads, so that pooling still sees each position's own.
+catalog.py gives each block the name that recipes know it by.
 """
 
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class MultiHeadAttention(nn.Module):
             for project in self.projections
         )
         penalty = extent.penalty.mT.unsqueeze(1)
-        if torch.compiler.is_exporting():  # the fused call exports with guards that CUDA lacks
+        if torch.compiler.is_exporting():  # The fused call exports with guards that CUDA lacks.
             mixed = (queries / self.head_width**0.5 @ keys.mT + penalty).softmax(3) @ values
         else:
             mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, penalty)
@@ -123,20 +124,6 @@ class AttentionPooling(Pooling):
         return (weights @ states).squeeze(1)
 
 
-ATTENTIONS: dict[str, list[type[nn.Module]]] = {
-    "none": [NoAttention],
-    "self": [SelfAttention],
-    "multihead": [MultiHeadAttention],
-    "both": [SelfAttention, MultiHeadAttention],
-}
-POOLINGS: dict[str, type[Pooling]] = {
-    "last": LastPooling,
-    "max": MaxPooling,
-    "mean": MeanPooling,
-    "attention": AttentionPooling,
-}
-
-
 class RowNorm(nn.BatchNorm1d):
     """Batch norm that also accepts a batch of one text, which has no spread of its own."""
 
@@ -150,7 +137,9 @@ def dense_layers(width: int, recipe: Recipe) -> tuple[nn.Sequential, int]:
     layers: list[nn.Module] = []
     for size in recipe.dense:
         layer = nn.Linear(width, size)
-        nn.init.constant_(layer.bias, 0.1)  # a narrow layer could otherwise start dead
-        layers += [layer, nn.ReLU(), *([RowNorm(size)] if recipe.batch_norm else [])]
+        nn.init.constant_(layer.bias, 0.1)  # Otherwise a narrow layer could start dead.
+        layers += [layer, nn.ReLU()]
+        if recipe.batch_norm:
+            layers.append(RowNorm(size))
         width = size
     return nn.Sequential(*layers, nn.Dropout(recipe.dropout)), width

@@ -1,6 +1,6 @@
 """The default model: scores = Σ scale·weight / sqrt(Σ scale²) + bias, over a text's distinct ids.
 
-`scale` says how much an id is worth listening to: its inverse document frequency, times, for two
+`scale` is an id's feature value: its inverse document frequency, times, for two
 classes, the size of its naive Bayes log ratio. A known word also stands for its pieces.
 """
 
@@ -19,35 +19,38 @@ from scorer.train.networks.network import Network
 from scorer.train.networks.sparse import Bags
 from scorer.train.recipes.recipe import Recipe
 
-TYPICAL_PIECES = 12  # a word with more shares the same say among them
-SHORT_TEXT = 20  # ids; pieces count for less in longer texts, which have enough whole words
+TYPICAL_PIECES = 12  # The pieces of any word weigh as much together as this many would.
+SHORT_TEXT = 20  # Pieces weigh less in texts with more ids, which have enough whole words.
 RATIO_FLOOR = 0.2
-ACTIVE_ROWS = 0.5  # over the number of classes: roughly the share of rows inside a margin
-TINY = 1e-6  # keeps a text with no known id at the bias
+ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
+TINY = 1e-6  # This keeps the score of a text with no known id at the bias.
 
 
 def _finish(sums: Tensor, squares: Tensor, bias: Tensor) -> Tensor:
     lengths = (squares.flatten() + TINY).sqrt()
     if len(bias) > 1:
         return torch.addcmul(bias, sums, 1 / lengths[:, None])
-    scores = sums.flatten() / lengths + bias  # ONNX Runtime is slow on a matrix one column wide
+    # Two classes have one score. It is a vector, since ONNX Runtime is slow on a one-column matrix.
+    scores = sums.flatten() / lengths + bias
     return torch.stack([-scores, scores], dim=1)
 
 
 class Linear(Network):
-    prefers_gpu = False  # tokenizing takes longer than the graph does
+    prefers_gpu = False  # Tokenizing takes longer than the graph does.
     scale: Tensor
-    stride: Tensor
+    preconditioner: Tensor
 
     def __init__(self, encoder: Encoder, classes: int, recipe: Recipe) -> None:
         super().__init__()
         assert isinstance(encoder, NgramEncoder)
         self.piece_weight = recipe.piece_weight
-        self.classes, outputs = classes, 1 if classes == 2 else classes
+        self.classes = classes
+        outputs = 1 if classes == 2 else classes
         self.batch_ids = max(2**15 if outputs == 1 else 2**18 // outputs, 256)
-        # Id 0 is padding, so row 0 is free to hold the bias. A weight is `steps` times `stride`.
-        self.steps = nn.Parameter(torch.zeros(encoder.size, outputs))
-        self.register_buffer("stride", torch.ones(encoder.size, 1))
+        # Id 0 is padding, so row 0 is free to hold the bias.
+        # A weight is its coordinate, which the optimizer moves, times its preconditioner.
+        self.coordinates = nn.Parameter(torch.zeros(encoder.size, outputs))
+        self.register_buffer("preconditioner", torch.ones(encoder.size, 1))
         self.register_buffer("scale", torch.zeros(encoder.size, 1))
 
         words = np.arange(len(encoder.words))
@@ -60,25 +63,27 @@ class Linear(Network):
         self._first_piece = encoder.size - len(encoder.pieces)
 
     def _pieces(self) -> tuple[Bags, Tensor]:
-        """Return each word's pieces, and the square of the say that they have in it."""
+        """Return each word's pieces, and the square of the weight that each has in it."""
         pieces = self._word_pieces = self._word_pieces.to(self.device)
         return pieces, TYPICAL_PIECES / pieces.lengths.clamp(min=1).unsqueeze(1)
 
     def prepare(self, training: Examples) -> list[Any]:
         inputs, classes, weights = training
-        votes = np.stack([1 - classes, classes], 1) if self.classes == 2 else np.ones((1, 1))
-        return self.learn_scales(inputs.encoded[0], (votes * weights[:, None]).astype(np.float32))
+        text_weights = np.stack([1 - classes, classes], 1) if self.classes == 2 else np.ones((1, 1))
+        return self.learn_scales(
+            inputs.encoded[0], (text_weights * weights[:, None]).astype(np.float32)
+        )
 
     @torch.no_grad()
-    def learn_scales(self, texts: Encoded, votes: Array) -> list[Any]:
-        """Set scales and strides from each text's weight, by class if there are two classes."""
-        bags, _ = self.bags(texts, np.arange(len(votes)))
+    def learn_scales(self, texts: Encoded, text_weights: Array) -> list[Any]:
+        """Set the scales and the preconditioner. With two classes, each has its own weights."""
+        bags, _ = self.bags(texts, np.arange(len(text_weights)))
         pieces, shares = self._pieces()
-        by_class = torch.from_numpy(votes).to(self.device)
+        by_class = torch.from_numpy(text_weights).to(self.device)
         weights, counts = by_class.sum(1, keepdim=True), bags.transposed @ by_class
         counts += pieces.transposed @ counts[: len(shares)]
-        rarity = (weights.sum() + 1) / (counts.sum(1, keepdim=True) + 1)
-        self.scale[1:] = rarity[1:].log().clamp(min=0) + 1
+        inverse_frequency = (weights.sum() + 1) / (counts.sum(1, keepdim=True) + 1)
+        self.scale[1:] = inverse_frequency[1:].log().clamp(min=0) + 1
         if self.classes == 2:
             for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
                 rates = (counts[kind] + 1) / (counts[kind] + 1).sum(0)
@@ -86,14 +91,16 @@ class Linear(Network):
         shortness = SHORT_TEXT / max(SHORT_TEXT, texts.lengths.mean())
         self.scale[self._first_piece :] *= self.piece_weight * shortness**0.5
 
-        # Strides that even out the loss's curvature let L-BFGS finish in a third of the steps.
+        # A diagonal (Jacobi) preconditioner evens out the curvature of the loss, which lets L-BFGS
+        # finish in a third of the steps.
         squares = bags @ self._squares()
         reach = bags.transposed @ (weights / (squares + TINY))
         reach += pieces.transposed @ (shares * reach[: len(shares)])
         curvature = self.scale**2 * reach
         curvature[0] = weights.sum()
-        self.stride[:] = (len(votes) / (1 + curvature * ACTIVE_ROWS / self.classes)).sqrt()
-        self.steps[0] = (2 / self.classes - 1) / self.stride[0]
+        hessian_diagonal = 1 + curvature * ACTIVE_ROWS / self.classes
+        self.preconditioner[:] = (len(text_weights) / hessian_diagonal).sqrt()
+        self.coordinates[0] = (2 / self.classes - 1) / self.preconditioner[0]
         return [bags, squares]
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
@@ -102,7 +109,7 @@ class Linear(Network):
     def bags(self, texts: Encoded, rows: Array) -> list[Any]:
         """Return the rows' ids, and their sums of squares, which training does not change."""
         ids, lengths = (torch.from_numpy(a).to(self.device) for a in texts.selected(rows))
-        bags = Bags(ids, lengths, len(self.steps))
+        bags = Bags(ids, lengths, len(self.coordinates))
         return [bags, bags @ self._squares()]
 
     def inference_batches(self, inputs: Inputs) -> list[Array]:
@@ -114,19 +121,19 @@ class Linear(Network):
         return table.index_add(0, words, shares**power * (pieces @ table))
 
     def _sums(self) -> Tensor:
-        return self._with_pieces(self.steps * (self.scale * self.stride), 0.5)
+        return self._with_pieces(self.coordinates * (self.scale * self.preconditioner), 0.5)
 
     def _squares(self) -> Tensor:
         return self._with_pieces(self.scale**2, 1)
 
     def _bias(self) -> Tensor:
-        return self.steps[0] * self.stride[0]
+        return self.coordinates[0] * self.preconditioner[0]
 
     def forward(self, bags: Bags, squares: Tensor) -> Tensor:
         return _finish(bags @ self._sums(), squares, self._bias())
 
     def penalty(self) -> Tensor:
-        return (self.steps * self.stride).square().sum()
+        return (self.coordinates * self.preconditioner).square().sum()
 
     @torch.no_grad()
     def exportable(self) -> nn.Module:

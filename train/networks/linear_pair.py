@@ -1,6 +1,6 @@
 """The default model for pairs: linear models of each text and its lead, and a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,14 @@ from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
 
 
+def build_linear(
+    tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
+) -> Network:
+    if len(tokenizer.streams) > 1:
+        return LinearPair(tokenizer, classes, recipe)
+    return Linear(tokenizer.streams[0].encoder, classes, recipe)
+
+
 class LinearPair(Network):
     prefers_gpu = False
 
@@ -25,7 +33,7 @@ class LinearPair(Network):
         self.linears = [Linear(stream.encoder, classes, recipe) for stream in tokenizer.streams]
         self.joined = _Joined(self.linears, Comparison(0, classes) if tokenizer.overlap else None)
         self.batch_ids = self.linears[0].batch_ids
-        self.restraints = [1.0] * len(self.linears)
+        self.penalty_weights = [1.0] * len(self.linears)
 
     def prepare(self, training: Examples) -> None:
         inputs, classes, weights = training
@@ -33,11 +41,11 @@ class LinearPair(Network):
             # A text with many rows is still one piece of evidence about its words.
             texts = inputs.text_rows[k]
             uses = np.bincount(texts)
-            votes = np.zeros((len(uses), side.classes), np.float32)
-            np.add.at(votes, (texts, classes), weights / uses[texts])
-            side.learn_scales(inputs.encoded[k], votes)
-            # The more rows share a text, the more its words must be held back from naming it.
-            self.restraints[k] = float(len(texts) / len(uses)) ** 1.5
+            text_weights = np.zeros((len(uses), side.classes), np.float32)
+            np.add.at(text_weights, (texts, classes), weights / uses[texts])
+            side.learn_scales(inputs.encoded[k], text_weights)
+            # The more rows share a text, the more its words are kept from memorizing it.
+            self.penalty_weights[k] = float(len(texts) / len(uses)) ** 1.5
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         arguments: list[Any] = []
@@ -59,7 +67,9 @@ class LinearPair(Network):
         return scores
 
     def penalty(self) -> Tensor:
-        terms = [side.penalty() * n for side, n in zip(self.linears, self.restraints, strict=True)]
+        terms = [
+            side.penalty() * n for side, n in zip(self.linears, self.penalty_weights, strict=True)
+        ]
         if self.joined.comparison:
             terms += [values.square().sum() for values in self.joined.comparison.parameters()]
         return torch.stack(terms).sum()

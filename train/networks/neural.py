@@ -1,6 +1,8 @@
 """Neural models: for each text an embedding, blocks chosen by the recipe, and dense layers."""
 
 import copy
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,11 +10,14 @@ from torch import Tensor, nn
 from scorer.compute.arrays import Array
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Stage
-from scorer.train.networks.blocks import ATTENTIONS, POOLINGS, dense_layers, extent_of
+from scorer.train.networks.blocks import dense_layers, extent_of
+from scorer.train.networks.catalog import ATTENTIONS, POOLINGS, resolve
 from scorer.train.networks.comparison import Comparison
 from scorer.train.networks.network import Network
 from scorer.train.networks.recurrent import Recurrent
 from scorer.train.recipes.recipe import Recipe
+
+PAIR_BATCH_IDS = 2**14  # The larger a batch of pairs is, the more of its texts are repeats.
 
 
 class Embedding(nn.Embedding):
@@ -21,16 +26,19 @@ class Embedding(nn.Embedding):
         self.recipe = recipe
         self.weight.data[1:].uniform_(-0.05, 0.05)
         self._probe: Tensor | None = None
-        self._spread = 0.1  # the size of a typical entry, which `adversarial` is measured in
+        self._spread = 0.1  # The size of a typical entry, which is the unit of `adversarial`.
 
     def start_from(self, vectors: Array) -> None:
         self.weight.data[1:] = torch.from_numpy(vectors[1:])
         self.weight.requires_grad = self.recipe.tune_vectors
         self._spread = float(vectors.std())
 
-    def _nudge(self, states: Tensor) -> Tensor:
-        """On a batch's first pass, return zeros that collect a gradient. On its second, return a
-        step of a set length along that gradient: the small change that hurts the most."""
+    def _perturbation(self, states: Tensor) -> Tensor:
+        """Return the perturbation of FGM (fast gradient method) adversarial training.
+
+        On a batch's first pass it is zeros that collect a gradient. On the second it is a step of
+        a set length along that gradient, which is the small change that raises the loss most.
+        """
         probe, self._probe = self._probe, None
         if probe is None or probe.grad is None:
             self._probe = torch.zeros_like(states, requires_grad=True)
@@ -43,7 +51,7 @@ class Embedding(nn.Embedding):
         if not self.training:
             return states
         if self.recipe.adversarial:
-            states = states + self._nudge(states)
+            states = states + self._perturbation(states)
         texts, length, width = states.shape
         for rate, shape in (
             (self.recipe.word_dropout, (texts, length, 1)),
@@ -58,26 +66,44 @@ class Embedding(nn.Embedding):
 class MultiHot(nn.Module):
     """A dense ReLU layer on a multi-hot vector, which is a sum of the rows of the words present."""
 
+    prefers_gpu = False
+
+    @staticmethod
+    def batch_ids(recipe: Recipe, is_pair: bool) -> int:
+        return PAIR_BATCH_IDS if is_pair else 2**13
+
     def __init__(self, size: int, recipe: Recipe) -> None:
         super().__init__()
         self.embedding, self.width = Embedding(size, recipe), recipe.embedding
         self.bias = nn.Parameter(torch.zeros(self.width))
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        return torch.relu(self.embedding(ids).sum(1) + self.bias)  # padding's row is zeros
+        return torch.relu(self.embedding(ids).sum(1) + self.bias)  # The row for padding is zeros.
 
 
 class Sequence(nn.Module):
+    """An embedding, a recurrent layer, attention and pooling."""
+
+    prefers_gpu = True
+
+    @staticmethod
+    def batch_ids(recipe: Recipe, is_pair: bool) -> int:
+        if recipe.attention != "none":
+            return 2**9  # The work of attention grows with the square of the length.
+        return PAIR_BATCH_IDS if is_pair else 2**11
+
     def __init__(self, size: int, recipe: Recipe) -> None:
         super().__init__()
         self.embedding = Embedding(size, recipe)
         self.recurrent = None if recipe.cell == "none" else Recurrent(recipe.embedding, recipe)
         width = self.recurrent.width if self.recurrent else recipe.embedding
         self.attentions = nn.ModuleList(
-            build(width, recipe) for build in ATTENTIONS[recipe.attention]
+            resolve(block)(width, recipe) for block in ATTENTIONS[recipe.attention]
         )
         self.poolings = nn.ModuleList(
-            POOLINGS[name](width, recipe) for _ in self.attentions for name in recipe.pooling
+            resolve(POOLINGS[name])(width, recipe)
+            for _ in self.attentions
+            for name in recipe.pooling
         )
         self.width = width * len(self.poolings)
 
@@ -92,15 +118,15 @@ class Sequence(nn.Module):
         )
 
 
-READERS: dict[str, type[MultiHot | Sequence]] = {"multihot": MultiHot, "sequence": Sequence}
+Reader = type[MultiHot | Sequence]
 
 
 class Side(nn.Module):
-    """One text to one vector."""
+    """Turns one text of a row into one vector."""
 
-    def __init__(self, size: int, recipe: Recipe) -> None:
+    def __init__(self, size: int, recipe: Recipe, reader: Reader) -> None:
         super().__init__()
-        self.reader = READERS[recipe.model](size, recipe)
+        self.reader = reader(size, recipe)
         self.dense, self.width = dense_layers(self.reader.width, recipe)
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
@@ -109,18 +135,14 @@ class Side(nn.Module):
 
 
 class Neural(Network):
-    def __init__(self, tokenizer: Tokenizer, classes: int, recipe: Recipe) -> None:
+    def __init__(self, tokenizer: Tokenizer, classes: int, recipe: Recipe, reader: Reader) -> None:
         super().__init__()
-        sides = [Side(stream.encoder.size, recipe) for stream in tokenizer.streams]
+        sides = [Side(stream.encoder.size, recipe, reader) for stream in tokenizer.streams]
         self.sides = nn.ModuleList(sides)
         self.output = nn.Linear(sides[0].width * (1 if len(sides) == 1 else 4), classes)
         self.comparison = Comparison(0, classes) if tokenizer.overlap else None
-        self.prefers_gpu = recipe.model == "sequence"
-        self.batch_ids = 2**11 if self.prefers_gpu else 2**13
-        if self.prefers_gpu and recipe.attention != "none":
-            self.batch_ids = 2**9  # its work grows with the square of the length
-        elif len(sides) == 2:
-            self.batch_ids = 2**14  # more of a large batch is repeats
+        self.prefers_gpu = reader.prefers_gpu
+        self.batch_ids = reader.batch_ids(recipe, is_pair=len(sides) == 2)
 
     def start_from(self, stage: Stage) -> None:
         embeddings = (module for module in self.modules() if isinstance(module, Embedding))
@@ -145,3 +167,15 @@ class Neural(Network):
             if isinstance(module, Recurrent):
                 module.arrange_for_export()
         return twin
+
+
+def build_multihot(
+    tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
+) -> Network:
+    return Neural(tokenizer, classes, recipe, MultiHot)
+
+
+def build_sequence(
+    tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
+) -> Network:
+    return Neural(tokenizer, classes, recipe, Sequence)

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +16,20 @@ import torch
 import transformers
 from torch import Tensor
 
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.errors import ScoreError, UsageError, first_sentence, listing
 from scorer.text.characters import current_characters
 from scorer.text.subwords import FIRST, SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
+from scorer.train.data.dataset import Dataset
+from scorer.train.data.preparation import Base
 from scorer.train.networks.transformer import ACTIVATIONS, Architecture, Transformer
+from scorer.train.recipes.recipe import Recipe
 
-FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
-MAX_WEIGHT_BYTES = 2**31 - 2**25  # ONNX's limit, less room for the manifest
+MODEL_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
+MAX_WEIGHT_BYTES = 2**31 - 2**25  # This is ONNX's limit, less room for the manifest.
 MIN_LENGTH = 8
-# The names of weights in `Transformer`, from the ends of their names in each family.
+RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
+# The names of weights in `Transformer`, each with how its name ends in the model types.
 NAMES = {
     "words": "word_embeddings",
     "positions": "position_embeddings",
@@ -59,9 +64,9 @@ class Pretrained:
             raise self.refusal("it has no config.json")
         if stored.get("auto_map"):
             raise self.refusal("it needs its repository's own code, which score never runs")
-        if stored.get("model_type") not in FAMILIES:
+        if stored.get("model_type") not in MODEL_TYPES:
             kind = stored.get("model_type")
-            raise self.refusal(f"its type is {kind!r}, and score reads {listing(FAMILIES)}")
+            raise self.refusal(f"its type is {kind!r}, and score reads {listing(MODEL_TYPES)}")
         with self._explained():
             self.config: Any = transformers.AutoConfig.from_pretrained(
                 name, trust_remote_code=False
@@ -144,12 +149,26 @@ class Pretrained:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # the hub, safetensors and torch.load share no narrower class
-            cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")[:200]
+        except Exception as error:  # The hub, safetensors and torch.load share no narrower class.
+            cause = first_sentence(error, 200).partition(". ")[0]
             raise ScoreError(
                 f"Cannot read {self.name} ({cause}); give a model's id on the Hugging Face hub, "
                 "or a folder that `save_pretrained` wrote."
             ) from error
+
+
+def load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
+    """Return the model to fine-tune, without its output layer, and the recipe to record."""
+    source = Pretrained(recipe.base)
+    source.check_size(len(data.labels), recipe.ensemble)
+    lengths = recipe.max_length
+    limit = lengths if isinstance(lengths, int) else sum(lengths)
+    _, tokenizer = source.load_tokenizer(len(data.columns), limit)
+    _, weights = source.load_model()
+    weights = {name: values for name, values in weights.items() if not name.startswith("output.")}
+    rate = recipe.learning_rate or RATE_BY_WIDTH / source.architecture.width
+    recorded = replace(recipe, base=source.public_name, learning_rate=rate)
+    return Base(tokenizer, asdict(source.architecture), weights), recorded
 
 
 def _architecture(config: Any) -> Architecture:

@@ -31,7 +31,8 @@ class Recurrent(nn.Module):
         self.name, self.hidden = recipe.cell, recipe.hidden
         build: Any = CELLS[self.name].layer
         self.directions = nn.ModuleList(
-            build(width, recipe.hidden, batch_first=True) for _ in range(1 + recipe.bidirectional)
+            build(width, recipe.hidden, batch_first=True)
+            for _ in range(2 if recipe.bidirectional else 1)
         )
         self.width = recipe.hidden * len(self.directions)
         for name, values in self.directions.named_parameters():
@@ -39,10 +40,12 @@ class Recurrent(nn.Module):
             for gate in gates:
                 if "bias" in name:
                     gate.zero_()
+                elif "hh" in name:
+                    nn.init.orthogonal_(gate)
                 else:
-                    (nn.init.orthogonal_ if "hh" in name else nn.init.xavier_uniform_)(gate)
+                    nn.init.xavier_uniform_(gate)
             if "bias_ih" in name and len(gates) > 1:
-                gates[1].fill_(1)  # the gate that keeps the old state starts open
+                gates[1].fill_(1)  # The forget gate (in a GRU, the update gate) starts open.
 
     def forward(self, states: Tensor, extent: Extent) -> Tensor:
         if torch.compiler.is_exporting():

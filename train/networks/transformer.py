@@ -1,13 +1,17 @@
 """A BERT-style encoder with a classification head. `pretrained.py` supplies its weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Stage
 from scorer.train.networks.blocks import extent_of
 from scorer.train.networks.network import Network
+from scorer.train.recipes.recipe import Recipe
 
 ACTIVATIONS = {
     "gelu": nn.GELU(),
@@ -61,7 +65,7 @@ class Layer(nn.Module):
             return torch.onnx.ops.symbolic(
                 "com.microsoft::MultiHeadAttention",
                 [queries, keys, values, None, lengths],
-                {"num_heads": self.heads, "mask_filter_value": -6e4},  # finite in fp16
+                {"num_heads": self.heads, "mask_filter_value": -6e4},  # It is finite in fp16.
                 dtype=queries.dtype,
                 shape=queries.shape,
                 version=1,
@@ -71,7 +75,7 @@ class Layer(nn.Module):
             torch.unflatten(x, 2, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values)
         ]
         mixed = nn.functional.scaled_dot_product_attention(
-            heads[0], heads[1], heads[2], in_text, self.dropout.p * self.training
+            heads[0], heads[1], heads[2], in_text, self.dropout.p if self.training else 0.0
         )
         return mixed.transpose(1, 2).flatten(2)
 
@@ -93,7 +97,8 @@ class Transformer(Network):
         self.output = nn.Linear(shape.width, classes)
 
     def start_from(self, stage: Stage) -> None:
-        self.load_state_dict(self.state_dict() | dict(stage.weights))
+        assert stage.base
+        self.load_state_dict(self.state_dict() | dict(stage.base.weights))
 
     def forward(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
         states = self.words(ids) + self._positions(ids)
@@ -115,6 +120,12 @@ class Transformer(Network):
         return self.positions.forward(
             counted.cumsum(1, dtype=torch.int32) * counted + self.skipped_id
         )
+
+
+def build_transformer(
+    tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
+) -> Network:
+    return Transformer(Architecture(**architecture), classes, recipe.dropout)
 
 
 def _has_bf16(values: Tensor) -> bool:

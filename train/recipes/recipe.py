@@ -1,122 +1,61 @@
-"""The settings of a training run. docs/training.md describes each."""
+"""Read and check the settings of a training run. `--help` imports this, so it stays light."""
 
 import difflib
 import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from scorer.errors import UsageError, listing
+from scorer.train.families import FAMILIES, Family
+from scorer.train.recipes.settings import (
+    BlockSettings,
+    DropoutSettings,
+    GeneralSettings,
+    NgramSettings,
+    PretrainedSettings,
+    VocabularySettings,
+    WordSettings,
+)
+
+if TYPE_CHECKING:
+    FamilyName = str
+else:
+    FamilyName = Literal[*FAMILIES]
 
 SHIPPED = Path(__file__).parent
 
 
-def within(default: Any, low: float, high: float = math.inf) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
-
-
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    model: Literal["linear", "multihot", "sequence", "transformer"] = "linear"
-    ensemble: int = within(1, 1, 100)
-    base: str = ""
+class Recipe(
+    GeneralSettings,
+    DropoutSettings,
+    BlockSettings,
+    WordSettings,
+    NgramSettings,
+    VocabularySettings,
+    PretrainedSettings,
+):
+    """A value for every setting. `make_recipe` checks them, and applies the family's defaults."""
 
-    # Text. A list gives the two columns of a pair a value each.
-    vocabulary_size: int = within(2**18, 3, 2**24 - 1)
-    min_count: int = within(2, 1)
-    max_length: int | list[int] = within(2**15, 1, 65_535)  # some CUDA kernels fail on more
-    overlap: bool = True
+    model: FamilyName = "linear"
 
-    # The linear model.
-    max_phrase: int = within(3, 1, 8)
-    max_piece: int = within(5, 1, 8)
-    piece_weight: float = within(1.0, 0)
-    lead: int = within(70, 0)
-
-    # Text, for the neural models.
-    unknown: Literal["keep", "drop"] = "keep"
-    truncate: Literal["end", "start"] = "end"
-    punctuation: Literal["keep", "split", "delete"] = "keep"
-    kept_punctuation: str = ""
-    letters_only: bool = False
-    remove_urls: bool = False
-    stem: bool = False
-    sentences: int | list[int] = within(0, 0)
-    sentence_length: int = within(20, 1)
-
-    # The neural models.
-    embedding: int = within(64, 1)
-    tune_vectors: bool = True
-    cell: Literal["none", "rnn", "lstm", "gru"] = "gru"
-    hidden: int = within(64, 1)
-    bidirectional: bool = False
-    attention: Literal["none", "self", "multihead", "both"] = "none"
-    attention_size: int = within(32, 1)
-    heads: int = within(4, 1)
-    pooling: list[Literal["last", "max", "mean", "attention"]] = field(
-        default_factory=lambda: ["max"]
-    )
-    dense: list[int] = field(default_factory=list, metadata={"range": (1, math.inf)})
-    batch_norm: bool = False
-    dropout: float = within(0.0, 0, 0.95)
-    word_dropout: float = within(0.0, 0, 0.95)
-    spatial_dropout: float = within(0.0, 0, 0.95)
-    input_dropout: float = within(0.0, 0, 0.95)
-    adversarial: float = within(0.0, 0)
-
-    # Training.
-    loss: Literal["squared_hinge", "cross_entropy"] = "squared_hinge"
-    optimizer: Literal["lbfgs", "adam", "rmsprop"] = "lbfgs"
-    learning_rate: float = within(1.0, 1e-9)
-    schedule: Literal["constant", "linear"] = "constant"
-    epsilon: float = within(1e-8, 1e-12)
-    l2: float = within(1.0, 0)
-    batch_size: int = within(0, 0)
-    averaging: float = within(0.0, 0)
-    epochs: int = within(10, 1)
-    patience: int = within(1, 1)
-    class_weights: Literal["none", "balanced"] | float | dict[str, float] = "none"
-    validation_share: float = within(0.1, 0.001, 0.9)
-    refit: bool = True
-    seed: int = within(0, 0, 2**31)
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.model]
 
 
-# A neural model's defaults, where they differ from the linear model's.
-NEURAL: dict[str, Any] = {
-    "loss": "cross_entropy",
-    "optimizer": "adam",
-    "learning_rate": 0.003,
-    "l2": 0.0,
-    "batch_size": 64,
-    "averaging": 0.5,
-    "patience": 2,
-    "refit": False,
-    "max_length": 500,
-}
-TRANSFORMER = NEURAL | {
-    "learning_rate": 0.0,  # see RATE_BY_WIDTH
-    "schedule": "linear",
-    "batch_size": 32,
-    "averaging": 0.0,
-    "dropout": 0.1,
-    "epochs": 3,
-    "max_length": 512,
-}
-RATE_BY_WIDTH = 0.0384  # over its width: a wider transformer needs smaller steps
-NAMES = [item.name for item in fields(Recipe)]
-LINEAR_ONLY = NAMES[NAMES.index("max_phrase") : NAMES.index("unknown")]
-NEURAL_ONLY = NAMES[NAMES.index("unknown") : NAMES.index("loss")]
+FIELDS = {item.name: item for item in fields(Recipe)}
+NAMES = list(FIELDS)
 
 
 def applicable(recipe: Recipe) -> dict[str, Any]:
-    """Return the settings that have an effect on the recipe's kind of model."""
-    idle = {"base", *(NEURAL_ONLY if recipe.model == "linear" else LINEAR_ONLY)}
-    if recipe.model == "transformer":
-        idle = {"vocabulary_size", "min_count", "overlap", *LINEAR_ONLY, *NEURAL_ONLY} - {"dropout"}
-    return {name: getattr(recipe, name) for name in NAMES if name not in idle}
+    """Return the settings that the recipe's family takes, with the family's name first."""
+    taken = recipe.family.setting_names
+    return {name: getattr(recipe, name) for name in ["model", *NAMES] if name in taken}
 
 
 def of_column(setting: int | list[int], column: int) -> int:
@@ -154,18 +93,16 @@ def load_recipe(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) ->
 
 def make_recipe(settings: dict[str, Any]) -> Recipe:
     checked = {key: _checked(key, value) for key, value in settings.items()}
-    defaults = {"linear": {}, "transformer": TRANSFORMER}.get(
-        checked.get("model", "linear"), NEURAL
-    )
-    recipe = replace(Recipe(), **defaults | checked)
-    for key in checked:
-        if key not in applicable(recipe) and checked[key] != getattr(Recipe(), key):
+    family = FAMILIES[checked.get("model", Recipe.model)]
+    recipe = Recipe(**{**family.defaults, **checked})
+    for key, value in checked.items():
+        if key not in family.setting_names and value != getattr(Recipe(), key):
             raise UsageError(
                 f"The setting {key!r} does nothing in a {recipe.model} model; "
                 "leave it out, or choose another --recipe."
             )
-    if recipe.model == "transformer" and not recipe.base:
-        raise UsageError("A transformer starts from a pretrained one; add --set base=HUB_ID.")
+    if family.base and not recipe.base:
+        raise UsageError(f"A {recipe.model} starts from a pretrained one; add --set base=HUB_ID.")
     if recipe.optimizer == "lbfgs" and recipe.batch_size:
         raise UsageError("lbfgs needs every row at once; set batch_size=0, or optimizer=adam.")
     return recipe
@@ -176,9 +113,10 @@ def _checked(key: str, value: Any) -> Any:
         close = difflib.get_close_matches(key, NAMES, 1)
         advice = f"did you mean {close[0]!r}?" if close else "docs/training.md lists them."
         raise UsageError(f"There is no setting {key!r}; {advice}")
-    item = fields(Recipe)[NAMES.index(key)]
+    item = FIELDS[key]
     if get_origin(item.type) is list and not isinstance(value, list):
-        value = re.findall(r"\w+", value) if isinstance(value, str) else [value]  # max+mean
+        # A list can be typed as one value, or as names joined in the manner of max+mean.
+        value = re.findall(r"\w+", value) if isinstance(value, str) else [value]
     if not _fits(value, item.type) or (value == [] and key != "dense"):
         raise UsageError(f"The setting {key!r} takes {_describe(item.type)}, not {value!r}.")
     if "range" in item.metadata:
@@ -198,7 +136,7 @@ def _parse_value(text: str) -> Any:
 
 def _number_or_text(text: str) -> float | str:
     try:
-        return float(text)  # TOML has no .5
+        return float(text)  # TOML does not accept a number such as .5.
     except ValueError:
         return text
 

@@ -1,0 +1,103 @@
+"""Every setting with its type, default and range, in the groups that a family can take.
+
+docs/training.md describes each setting.
+"""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from scorer.train.networks.catalog import ATTENTIONS, POOLINGS
+
+if TYPE_CHECKING:
+    AttentionName = PoolingName = str
+else:
+    AttentionName = Literal[*ATTENTIONS]
+    PoolingName = Literal[*POOLINGS]
+
+
+def within(default: Any, low: float, high: float = math.inf) -> Any:
+    return field(default=default, metadata={"range": (low, high)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeneralSettings:
+    """What every family takes. A list gives the two columns of a pair a value each."""
+
+    ensemble: int = within(1, 1, 100)
+    max_length: int | list[int] = within(2**15, 1, 65_535)  # Some CUDA kernels fail on more.
+    loss: Literal["squared_hinge", "cross_entropy"] = "squared_hinge"
+    optimizer: Literal["lbfgs", "adam", "rmsprop"] = "lbfgs"
+    learning_rate: float = within(1.0, 1e-9)
+    schedule: Literal["constant", "linear"] = "constant"
+    epsilon: float = within(1e-8, 1e-12)
+    l2: float = within(1.0, 0)
+    batch_size: int = within(0, 0)
+    averaging: float = within(0.0, 0)
+    epochs: int = within(10, 1)
+    patience: int = within(1, 1)
+    class_weights: Literal["none", "balanced"] | float | dict[str, float] = "none"
+    validation_share: float = within(0.1, 0.001, 0.9)
+    refit: bool = True
+    seed: int = within(0, 0, 2**31)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabularySettings:
+    """For a vocabulary that is counted from the training rows."""
+
+    vocabulary_size: int = within(2**18, 3, 2**24 - 1)
+    min_count: int = within(2, 1)
+    overlap: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class NgramSettings:
+    max_phrase: int = within(3, 1, 8)
+    max_piece: int = within(5, 1, 8)
+    piece_weight: float = within(1.0, 0)
+    lead: int = within(70, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordSettings:
+    """How a text becomes a sequence of words."""
+
+    unknown: Literal["keep", "drop"] = "keep"
+    truncate: Literal["end", "start"] = "end"
+    punctuation: Literal["keep", "split", "delete"] = "keep"
+    kept_punctuation: str = ""
+    letters_only: bool = False
+    remove_urls: bool = False
+    stem: bool = False
+    sentences: int | list[int] = within(0, 0)
+    sentence_length: int = within(20, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockSettings:
+    embedding: int = within(64, 1)
+    tune_vectors: bool = True
+    cell: Literal["none", "rnn", "lstm", "gru"] = "gru"
+    hidden: int = within(64, 1)
+    bidirectional: bool = False
+    attention: AttentionName = "none"
+    attention_size: int = within(32, 1)
+    heads: int = within(4, 1)
+    pooling: list[PoolingName] = field(default_factory=lambda: ["max"])
+    dense: list[int] = field(default_factory=list, metadata={"range": (1, math.inf)})
+    batch_norm: bool = False
+    word_dropout: float = within(0.0, 0, 0.95)
+    spatial_dropout: float = within(0.0, 0, 0.95)
+    input_dropout: float = within(0.0, 0, 0.95)
+    adversarial: float = within(0.0, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropoutSettings:
+    dropout: float = within(0.0, 0, 0.95)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainedSettings:
+    base: str = ""
