@@ -1,9 +1,8 @@
-"""Make a model file, check it against its original, and only then publish it."""
+"""Make a model file, check it against its original, and return its bytes."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,12 +17,9 @@ from scorer.model.engine import AGREEMENT
 from scorer.model.file import parse_model
 from scorer.model.loaded import Model
 from scorer.model.manifest import Manifest
-from scorer.storage.publish import published
 from scorer.text.inputs import Inputs
-from scorer.train.checkpoint import Checkpoint, save_checkpoint
-from scorer.train.data.preparation import Prepared
+from scorer.train.checkpoint import Checkpoint
 from scorer.train.families import FAMILIES
-from scorer.train.training import choose_device, train
 
 log = logging.getLogger(__name__)
 
@@ -32,32 +28,26 @@ CHECK_BATCHES = 32  # PyTorch is slow, so only this many batches of the sample g
 GENERATED_LENGTHS = [1 + row % 40 for row in range(400)]
 
 
-def train_and_export(prepared: Prepared, output: Path, device: str, target: Precision) -> Manifest:
-    target.check_suits(prepared.recipe.model)
-    checkpoint = train(prepared, choose_device(device))
-    save_checkpoint(checkpoint, output.with_suffix(".pt"))
-    export(checkpoint, output, prepared.data.validation.texts, target)
-    return checkpoint.manifest
-
-
-def export(
+def build_model(
     checkpoint: Checkpoint,
-    output: Path,
+    name: str,
     sample: Columns | None,
     target: Precision,
     original: Callable[[Columns], Array] | None = None,
-) -> None:
+) -> tuple[bytes, Manifest]:
     """`original` gives the probabilities to match, if they are not the checkpoint's own."""
-    target.check_suits(checkpoint.manifest.recipe["model"])
+    family = checkpoint.manifest.recipe["model"]
+    FAMILIES[family].check_precision(family, target.precision)
     graph, manifest = _traced(checkpoint)
 
     def own(columns: Columns) -> Array:
         return checkpoint.classifier.probabilities(Inputs(manifest.tokenizer, columns)).numpy()
 
     def loaded(device: str) -> Model:
-        return Model(parse_model(str(output), seal(graph, manifest)), device)
+        return Model(parse_model(name, seal(graph, manifest)), device)
 
-    model, sample = loaded("cpu"), sample and chosen_rows(sample)
+    model = loaded("cpu")
+    sample = chosen_rows(sample) if sample else None
     _check(model, original or own, sample)
     content = model.file.content
     if target.precision != "fp32":
@@ -69,9 +59,9 @@ def export(
         manifest = replace(manifest, precision=target.precision, prefers_gpu=on_gpu)
         model = loaded("auto")
         agreement = target.agreement(full, model.scores(rows, model.threads), not sample)
-        content = seal(graph, replace(manifest, agreement=agreement | {"device": model.device}))
-    with published(output) as file:
-        file.write(content)
+        manifest = replace(manifest, agreement=agreement | {"device": model.device})
+        content = seal(graph, manifest)
+    return content, manifest
 
 
 def _traced(checkpoint: Checkpoint) -> tuple[onnx.ModelProto, Manifest]:

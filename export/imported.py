@@ -1,5 +1,6 @@
 """A Hugging Face classifier as a checkpoint, with the original to check it against."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
@@ -20,6 +21,9 @@ from scorer.train.networks.pretrained import Pretrained
 from scorer.train.networks.transformer import Transformer
 
 FINE_TUNE = "fine-tune it with `score train --recipe transformer --set base=...`"
+STANDARD_CLASS = re.compile(
+    r"(TF|Flax)?(Bert|DistilBert|Roberta|XLMRoberta|Camembert)ForSequenceClassification"
+)
 
 
 def import_classifier(
@@ -52,15 +56,28 @@ def import_classifier(
 
 
 def _check_task(source: Pretrained) -> None:
+    """Only a model whose probabilities are a softmax can be imported."""
     config = source.config
-    if not all(name.endswith("SequenceClassification") for name in config.architectures or []):
-        made_as = config.architectures[0]
-        raise source.refusal(f"it is a {made_as}, with no trained classification head", FINE_TUNE)
-    if config.problem_type == "regression" or config.num_labels == 1:
-        raise source.refusal("it is a regression model, which gives a number and not a label")
+    classes = config.architectures or []
+    names = " ".join(classes).lower().replace("_", "")
     sigmoid = getattr(config, "function_to_apply", None) == "sigmoid"
-    if config.problem_type == "multi_label_classification" or sigmoid:
+    if config.problem_type == "multi_label_classification" or sigmoid or "multilabel" in names:
         raise source.refusal("it is a multi-label model, and score gives each row one label")
+    is_classifier = all(name.endswith("SequenceClassification") for name in classes)
+    has_one_output = is_classifier and config.num_labels == 1
+    if config.problem_type == "regression" or has_one_output or "regress" in names:
+        raise source.refusal("it is a regression model, which gives a number and not a label")
+    if not is_classifier:
+        reason = f"it is a {classes[0]}, with no trained classification head"
+        raise source.refusal(reason, FINE_TUNE)
+    # A subclass can apply any loss to the same weights, and its code is not there to read.
+    custom = [name for name in classes if not STANDARD_CLASS.fullmatch(name)]
+    if custom and config.problem_type != "single_label_classification":
+        raise source.refusal(
+            f"it was saved as the custom class {custom[0]}, which may be multi-label",
+            "if it gives each row one label, set problem_type to single_label_classification in "
+            "its config.json",
+        )
 
 
 def _labels(config: Any, given: Sequence[str]) -> Labels:

@@ -11,18 +11,14 @@ from scorer.errors import GateError
 from scorer.export.int8 import to_int8
 from scorer.model.scores import Scores
 from scorer.text.inputs import Inputs
-from scorer.train.families import FAMILIES
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Precision:
-    precision: str
-    min_agreement: float
-
-    def check_suits(self, model: str) -> None:
-        FAMILIES[model].check_precision(model, self.precision)
+    precision: str = "fp32"
+    min_agreement: float = 0.98
 
     def applied(self, model: onnx.ModelProto, examples: Inputs) -> onnx.ModelProto:
         if self.precision == "fp16":

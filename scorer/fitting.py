@@ -4,6 +4,7 @@
 only once the options have been checked.
 """
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,15 +13,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError, UsageError, listing
+from scorer.export.destination import Destination
 from scorer.model.manifest import Manifest
 from scorer.model.sample import read_sample
+from scorer.model.sessions import check_device_name
+from scorer.tables.folder import text_files
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Prepared, encode_dataset, rehearse
 from scorer.train.recipes.recipe import Recipe, load_recipe
 
+log = logging.getLogger(__name__)
+
 PathLike: TypeAlias = str | os.PathLike[str]
+PRECISIONS = ("fp32", "fp16", "int8")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +70,8 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
     chosen = TrainOptions(**_gathered(options))
     if chosen.validation and chosen.group:
         raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
+    check_device_name(chosen.device)
+    _check_precision(chosen)
     recipe = _choose_recipe(chosen)
     recipe.family.check_precision(recipe.model, chosen.precision)
     if chosen.vectors and not recipe.family.word_vectors:
@@ -79,13 +88,28 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
         weight=chosen.weight,
         reading=chosen.reading,
     )
+    inputs = _guarding_files([data, chosen.validation, chosen.reading.join])
+    destination = Destination(Path(output), chosen.overwrite, inputs)
+    destination.check(with_checkpoint=True)
     prepared = _prepare(sources, recipe)
 
-    from scorer.export.build import train_and_export
+    from scorer.export.build import build_model
     from scorer.export.precision import Precision
+    from scorer.train import training
+    from scorer.train.checkpoint import save_checkpoint
 
+    checkpoint = training.train(prepared, training.choose_device(chosen.device))
+    saved = destination.new_checkpoint()
+    save_checkpoint(checkpoint, saved, inputs)
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
-    return train_and_export(prepared, Path(output), chosen.device, target)
+    sample = prepared.data.validation.texts
+    try:
+        content, manifest = build_model(checkpoint, os.fspath(output), sample, target)
+        destination.publish(content, saved)
+    except BaseException:
+        log.warning("The training is kept in %s, which `score export` can finish.", saved)
+        raise
+    return manifest
 
 
 def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
@@ -100,12 +124,17 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
         raise UsageError("The model would replace the checkpoint; change -o.")
     if name.startswith((".", "/")) and not path.exists():
         raise ScoreError(f"There is no checkpoint or folder {name}; check the name.")
+    _check_precision(chosen)
     if len(chosen.text) > 2:
         raise UsageError("Give --text once, or twice for pairs.")
     if is_checkpoint and chosen.labels:
         raise UsageError("A checkpoint keeps its training labels; leave out --labels.")
+    if not chosen.sample and (chosen.reading != ReadOptions() or (is_checkpoint and chosen.text)):
+        raise UsageError("--text and the reading options describe a --sample here; add one.")
+    destination = Destination(output, chosen.overwrite, [path] if is_checkpoint else [])
+    destination.check(with_checkpoint=path.resolve() == destination.pending)
 
-    from scorer.export import build
+    from scorer.export.build import build_model
     from scorer.export.precision import Precision
     from scorer.train.checkpoint import load_checkpoint
 
@@ -119,8 +148,30 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
     if chosen.sample:
         sample = read_sample(chosen.sample, chosen.reading, chosen.text, checkpoint.manifest)
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
-    build.export(checkpoint, output, sample, target, original)
-    return checkpoint.manifest
+    content, manifest = build_model(checkpoint, str(output), sample, target, original)
+    destination.publish(content, path if is_checkpoint else None)
+    return manifest
+
+
+def _check_precision(options: TrainOptions | ExportOptions) -> None:
+    if options.precision not in PRECISIONS:
+        raise UsageError(f"--precision takes {listing(PRECISIONS)}, not {options.precision!r}.")
+    if not 0 <= options.min_agreement <= 1:
+        raise UsageError(f"--min-agreement takes a share from 0 to 1, not {options.min_agreement}.")
+
+
+def _guarding_files(names: Sequence[PathLike | None]) -> list[Path]:
+    """Return the files whose permissions guard the training data.
+
+    In a folder of texts, one file stands for all its neighbours that have the same permissions.
+    """
+    paths = [Path(name) for name in names if name]
+    examples = {}
+    for folder in filter(Path.is_dir, paths):
+        for file in text_files(folder):
+            status = file.stat()
+            examples[file.parent, status.st_mode, status.st_gid] = file
+    return [*paths, *examples.values()]
 
 
 def _prepare(sources: Sources, recipe: Recipe) -> Prepared:

@@ -3,7 +3,7 @@
 import json
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,14 +26,15 @@ class Checkpoint(NamedTuple):
     classifier: Classifier
 
 
-def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
+def save_checkpoint(checkpoint: Checkpoint, path: Path, inputs: Sequence[Path] = ()) -> None:
+    """Write a checkpoint with no wider permissions than `inputs` have."""
     manifest, classifier = checkpoint
     stored = {
         "manifest": json.dumps(manifest.to_json()),
         "weights": _renamed(classifier.state_dict(), STORED_NAMES),
         "sharpness": classifier.inverse_temperature,
     }
-    with published(path) as file:
+    with published(path, inputs) as file:
         torch.save(stored, file)
 
 

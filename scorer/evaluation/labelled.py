@@ -1,14 +1,16 @@
 """Texts with their labels, for `score train` and `score eval`."""
 
+import logging
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError, UsageError, listing
 from scorer.model.labels import Label, label_key
 from scorer.model.manifest import Manifest
 from scorer.tables.columns import as_text
@@ -17,17 +19,26 @@ from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import UNTYPED, ReadOptions
 
+log = logging.getLogger(__name__)
+
+# The patterns and spellings here are matched against `label_key`, which is in lower case.
+NUMBER = re.compile(r"[-+]?[$\u20ac\u00a3]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?%?")
+# Databases, spreadsheets and pandas write these for a missing value, and they name no class.
+MISSING_MARKS = {"\\n", "#n/a", "<na>"}
+# These mean a missing value among numbers. Among words they can be classes: NA is Namibia.
+MISSING_WORDS = {"na", "n/a", "n.a.", "nan", "null", "(null)", "none", "nil", "-", "?", "."}
+
 
 @dataclass(frozen=True)
 class Labelled:
     columns: list[str]
     label_column: str
     texts: list[pa.Array]
-    unmatched: Array  # per row: the joined file does not have its key
-    values: list[Label]  # the distinct labels, as they were typed
-    codes: Array  # each row's position in `values`, or -1 if it has no label
-    type: pa.DataType | None  # None if the file does not say
-    extras: dict[str, pa.Array]  # further columns as text, by the option that named them
+    unmatched: Array  # Whether the joined file lacks each row's key.
+    values: list[Label]  # The distinct labels, as they were typed.
+    codes: Array  # Each row's position in `values`, or -1 if it has no label.
+    type: pa.DataType | None  # It is None if the file does not say.
+    extras: dict[str, pa.Array]  # Further columns as text, by the option that named them.
 
 
 def read_labelled(
@@ -36,20 +47,80 @@ def read_labelled(
     text: Sequence[str],
     label: str | None,
     manifest: Manifest | None = None,
+    verbatim: bool = False,
     **extras: str,
 ) -> Labelled:
-    """Read a file or a folder. A manifest supplies the columns that are not named."""
-    if Path(path).is_dir():
-        if extras or reading.join or len(manifest.columns if manifest else text) > 1:
-            raise UsageError(
-                f"The folder {path} has one text and a label for each row; use a file."
-            )
-        table = read_folder(Path(path), reading.encoding)
-        texts, unmatched = [as_text(table["text"], "text")], np.zeros(len(table), bool)
-        return Labelled(
-            list(text or ["text"]), label or "label", texts, unmatched, *_labels(table, "label"), {}
-        )
+    """Read a file or a folder. A manifest supplies the columns that are not named.
 
+    A label that stands for a missing value is no label, unless `verbatim` is set.
+    """
+    if Path(path).is_dir():
+        columns = manifest.columns if manifest else text
+        if extras or len(columns) > 1 or reading != ReadOptions(encoding=reading.encoding):
+            raise UsageError(
+                f"A folder such as {path} is read as one text for each file, with no columns to "
+                "pair, join or split; put the rows in one file, or leave out those options."
+            )
+        data = _read_folder(Path(path), reading, text, label)
+    else:
+        data = _read_file(path, reading, text, label, manifest, extras)
+    classes = set(manifest.labels.keys) if manifest else set()
+    if manifest:
+        _check_one_label_each(data, classes)
+    return data if verbatim else _without_missing(data, classes, path)
+
+
+def tags_of(key: str) -> list[str]:
+    """Split a label that is a list of tags, such as `a,b`, `a|b`, `a; b` or `['a', 'b']`."""
+    parts = re.split(r"[,|;]|' '", key)
+    tags = [part.strip(" []{}()'\"") for part in parts]
+    return [tag for tag in tags if tag]
+
+
+def _check_one_label_each(data: Labelled, classes: set[str]) -> None:
+    for value in data.values:
+        key = label_key(value)
+        tags = tags_of(key)
+        if key not in classes and len(tags) > 1 and classes.issuperset(tags):
+            raise ScoreError(
+                f"The column {data.label_column!r} holds several tags in a row, such as "
+                f"{listing([value])}, and the model is not multi-label; give each row one label."
+            )
+
+
+def _without_missing(data: Labelled, classes: set[str], path: str | Path) -> Labelled:
+    """Read a spelling of a missing value as no label, unless it is one of a model's classes."""
+    keys = [label_key(value) for value in data.values]
+    others = set(keys) - MISSING_MARKS - MISSING_WORDS - {""}
+    are_values = all(NUMBER.fullmatch(key) or key in ("true", "false") for key in others)
+    missing = MISSING_MARKS | MISSING_WORDS if others and are_values else MISSING_MARKS
+    codes = [code for code, key in enumerate(keys) if key in missing and key not in classes]
+    if not codes:
+        return data
+    log.warning("%s: read %s as no label.", path, listing(data.values[code] for code in codes))
+    return replace(data, codes=np.where(np.isin(data.codes, codes), -1, data.codes))
+
+
+def _read_folder(
+    path: Path, reading: ReadOptions, text: Sequence[str], label: str | None
+) -> Labelled:
+    """A folder has no columns, so `text` and `label` only name those that the model will expect."""
+    table = read_folder(path, reading.encoding, text, label)
+    texts = [as_text(table["text"], "text")]
+    unmatched = np.zeros(len(table), bool)
+    return Labelled(
+        list(text or ["text"]), label or "label", texts, unmatched, *_labels(table, "label"), {}
+    )
+
+
+def _read_file(
+    path: str | Path,
+    reading: ReadOptions,
+    text: Sequence[str],
+    label: str | None,
+    manifest: Manifest | None,
+    extras: dict[str, str],
+) -> Labelled:
     label = label or (manifest.label_column if manifest else None)
     if not label or not (text or manifest):
         raise UsageError("Name the columns with --text and --label.")

@@ -19,6 +19,7 @@ from scorer.model.labels import Label, Labels, label_key
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.inputs import blank_rows, distinct
+from scorer.train.data.label_checks import check_labels
 from scorer.train.data.splitting import split_rows
 from scorer.train.recipes.recipe import Recipe
 
@@ -58,10 +59,10 @@ class Dataset:
     columns: list[str]
     label_column: str
     labels: Labels
-    everything: Rows  # all usable rows of the training file
+    everything: Rows  # All usable rows of the training file.
     training: Rows
     validation: Rows
-    unused: int  # rows of `everything` on neither side
+    unused: int  # How many rows of `everything` are on neither side of the split.
     left_out: dict[str, int]
 
 
@@ -69,13 +70,18 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     if len(sources.text) > 2:
         raise UsageError("Give --text once, or twice for pairs.")
     extras = {"group": sources.group, "weight": sources.weight}
-    data, usable, left_out = _read(sources.data, sources, **{k: v for k, v in extras.items() if v})
+    given = {option: column for option, column in extras.items() if column}
+    data, usable, left_out = _read(sources.data, sources, recipe, given)
+    if recipe.check_labels:
+        check_labels(data, usable)
     labels = _settle_labels(data, usable)
     everything = training = _classified(data, usable, labels, sources.data)
     if lonely := [labels.names[k] for k in np.flatnonzero(np.bincount(everything.classes) == 1)]:
         log.warning("Only one row has each of the labels %s; are they typos?", listing(lonely))
     if path := sources.validation:
-        validation, unused = _classified(*_read(path, sources)[:2], labels, path), 0
+        held, held_usable, _ = _read(path, sources, recipe, {})
+        validation = _classified(held, held_usable, labels, path)
+        unused = 0
     else:
         links = _links(data)[usable]
         sides = split_rows(everything.classes, links, recipe.validation_share, recipe.seed)
@@ -114,10 +120,13 @@ def _links(data: Labelled) -> Array:
 
 
 def _read(
-    path: str | Path, sources: Sources, **extras: str
+    path: str | Path, sources: Sources, recipe: Recipe, extras: dict[str, str]
 ) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
-    data = read_labelled(path, sources.reading, sources.text, sources.label, None, **extras)
+    verbatim = not recipe.check_labels
+    data = read_labelled(
+        path, sources.reading, sources.text, sources.label, None, verbatim, **extras
+    )
     blank = blank_rows(data.texts, current_characters())
     left_out = {
         "no_text": int((blank & ~data.unmatched).sum()),
@@ -149,7 +158,7 @@ def _settle_labels(data: Labelled, usable: Array) -> Labels:
     if len(spellings) > MAX_CLASSES or (len(usable) > 100 and len(spellings) > 0.9 * len(usable)):
         raise ScoreError(
             f"The column {data.label_column!r} has {len(spellings):,} different values, too many "
-            "for classes; check --label."
+            "for classes; check that --text and --label are right, and not swapped."
         )
     for group in spellings.values():
         if len(group) > 1:

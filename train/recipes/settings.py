@@ -37,6 +37,7 @@ class GeneralSettings:
     epochs: int = within(10, 1)
     patience: int = within(1, 1)
     class_weights: Literal["none", "balanced"] | float | dict[str, float] = "none"
+    check_labels: bool = True
     validation_share: float = within(0.1, 0.001, 0.9)
     refit: bool = True
     seed: int = within(0, 0, 2**31)

@@ -1,0 +1,108 @@
+"""Where a model and its checkpoint go, and the order in which they replace older ones."""
+
+import filecmp
+import logging
+import os
+import re
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from scorer.errors import ScoreError, UsageError
+from scorer.storage.publish import published
+
+log = logging.getLogger(__name__)
+
+# An ONNX file starts with its IR version and then the name of its producer.
+MODEL_START = re.compile(rb"\x08.\x12\x05score", re.DOTALL)
+CHECKPOINT_MARK = b'{"format_version"'
+URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A model file and a checkpoint that share a name must come from the same training run."""
+
+    model: Path
+    overwrite: bool = False
+    inputs: Sequence[Path] = ()  # The files get no wider permissions than these have.
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.model.with_suffix(".pt")
+
+    @property
+    def pending(self) -> Path:
+        """Where a new checkpoint waits while an older model still has the name."""
+        return self.checkpoint.resolve().with_suffix(".unexported.pt")
+
+    def check(self, with_checkpoint: bool) -> None:
+        """Refuse, before any work is done, a place that cannot or should not be written."""
+        if URL.match(self.model.as_posix()) or self.model.suffix.lower() != ".onnx":
+            raise UsageError(f"Name a local file that ends in .onnx with -o, not {self.model}.")
+        folder = next(parent for parent in self.model.resolve().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise ScoreError(f"{folder} is not a folder that you can write to; change -o.")
+        checks = {self.model: _is_own_model}
+        if with_checkpoint:
+            checks |= dict.fromkeys([self.checkpoint, self.pending], _is_own_checkpoint)
+        for path, is_own in checks.items():
+            if not path.exists():
+                continue
+            if not path.is_file():
+                raise ScoreError(f"{path} is not a regular file; change -o.")
+            if not self.overwrite and path.stat().st_size and not is_own(path):
+                raise ScoreError(
+                    f"{path} is not one of score's files, and would be replaced; change -o, or "
+                    "add --overwrite."
+                )
+
+    def new_checkpoint(self) -> Path:
+        """Return where to save a checkpoint whose model has not been exported yet."""
+        return self.pending if self.model.exists() else self.checkpoint
+
+    def publish(self, content: bytes, source: Path | None) -> None:
+        """Write the model. `source` is the checkpoint that it was made from, if there is one."""
+        if source and source.resolve() == self.pending:
+            self._publish_with_pending(content)
+            return
+        with published(self.model, self.inputs) as file:
+            file.write(content)
+        if _is_own_checkpoint(self.checkpoint) and not (
+            source and filecmp.cmp(source, self.checkpoint, shallow=False)
+        ):
+            # It may be the only copy of a long training run, so it is not ours to delete.
+            log.warning(
+                "%s belongs to an earlier model, not to the new %s; rename or delete it.",
+                self.checkpoint,
+                self.model,
+            )
+
+    def _publish_with_pending(self, content: bytes) -> None:
+        """Two files cannot be replaced at once, so for a moment the model has no checkpoint."""
+        checkpoint = self.checkpoint.resolve()
+        with published(self.model, self.inputs) as file:
+            file.write(content)
+            # A full disk must show itself while the old pair is still whole.
+            file.flush()
+            os.fsync(file.fileno())
+            if checkpoint.exists():
+                with suppress(PermissionError):  # Some file systems have no modes.
+                    self.pending.chmod(self.pending.stat().st_mode & checkpoint.stat().st_mode)
+                checkpoint.unlink()
+        self.pending.replace(checkpoint)
+
+
+def _is_own_model(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(MODEL_START.match(file.read(16)))
+
+
+def _is_own_checkpoint(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with suppress(zipfile.BadZipFile, KeyError, OSError), zipfile.ZipFile(path) as archive:
+        return CHECKPOINT_MARK in archive.open("archive/data.pkl").read(200)
+    return False
