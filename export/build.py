@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
+from scorer.export.destination import Destination
 from scorer.export.graph import embedding_names, seal, trace
 from scorer.export.precision import Precision
 from scorer.export.samples import CHECK_LENGTHS, PROBE_LENGTHS, chosen_rows, invented
@@ -26,6 +28,14 @@ log = logging.getLogger(__name__)
 Columns = list[pa.Array]
 CHECK_BATCHES = 32  # PyTorch is slow, so only this many batches of the sample go through it.
 GENERATED_LENGTHS = [1 + row % 40 for row in range(400)]
+
+
+def export(
+    checkpoint: Checkpoint, output: Path, sample: Columns | None, target: Precision | None = None
+) -> None:
+    """Write the model of a checkpoint that exists only in memory."""
+    content, _ = build_model(checkpoint, str(output), sample, target or Precision())
+    Destination(output).publish(content, source=None)
 
 
 def build_model(

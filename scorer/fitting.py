@@ -129,8 +129,8 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
         raise UsageError("Give --text once, or twice for pairs.")
     if is_checkpoint and chosen.labels:
         raise UsageError("A checkpoint keeps its training labels; leave out --labels.")
-    if not chosen.sample and (chosen.reading != ReadOptions() or (is_checkpoint and chosen.text)):
-        raise UsageError("--text and the reading options describe a --sample here; add one.")
+    if not chosen.sample and chosen.reading != ReadOptions():
+        raise UsageError("The reading options describe a --sample; add one, or leave them out.")
     destination = Destination(output, chosen.overwrite, [path] if is_checkpoint else [])
     destination.check(with_checkpoint=path.resolve() == destination.pending)
 
@@ -144,6 +144,8 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
         from scorer.export.imported import import_classifier
 
         checkpoint, original = import_classifier(name, chosen.text, chosen.labels)
+    if chosen.text and not chosen.sample and list(chosen.text) != checkpoint.manifest.columns:
+        raise UsageError("A checkpoint keeps its training columns; --text is only for a --sample.")
     sample = None
     if chosen.sample:
         sample = read_sample(chosen.sample, chosen.reading, chosen.text, checkpoint.manifest)
