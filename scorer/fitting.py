@@ -83,7 +83,7 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
         text=chosen.text,
         label=chosen.label,
         vectors=[os.fspath(name) for name in chosen.vectors],
-        validation=chosen.validation and os.fspath(chosen.validation),
+        validation=os.fspath(chosen.validation) if chosen.validation else None,
         group=chosen.group,
         weight=chosen.weight,
         reading=chosen.reading,

@@ -26,7 +26,7 @@ def find_any(data: Array, at: int, first: int, second: int, third: int) -> int:
     return at
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def _first_matching_lane(
     _typing: Any, data: Any, at: Any, first: Any, second: Any, third: Any
 ) -> Any:

@@ -90,7 +90,7 @@ def mark_unreadable(
             entry = np.uintp(ids[np.uintp(first + step)])
             is_word = entry <= last_word  # Masking is quicker than a branch that leaves the loop.
             total += evidence[min(entry, last_word)] * is_word
-            sampled += is_word
+            sampled += int(is_word)
         # Both sides are multiplied by `sampled`, which spares a division.
         support = total * (words[row] - unknown[row])
         penalty = -np.int64(evidence[0]) * sampled

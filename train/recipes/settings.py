@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from scorer.train.networks.catalog import ATTENTIONS, POOLINGS
 
 if TYPE_CHECKING:
-    AttentionName = PoolingName = str
+    AttentionName = str
+    PoolingName = str
 else:
     AttentionName = Literal[*ATTENTIONS]
     PoolingName = Literal[*POOLINGS]

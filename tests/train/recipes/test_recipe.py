@@ -32,8 +32,7 @@ def test_a_wrong_setting_is_a_usage_error(score, option, message):
     assert message in score("train", "in.csv", "-o", "model.onnx", option, code=2).err
 
 
-def test_help_lists_the_recipes(score, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "300")
+def test_help_lists_the_recipes(score):
     five = {"sarcasm-mlp", "reviews-rnn", "imdb-lstm", "imdb-attention", "fnc-bilstm"}
     assert five < set(shipped_recipes())
-    assert ", ".join(shipped_recipes()) in score("train", "--help").out
+    assert ",".join(shipped_recipes()) in "".join(score("train", "--help").out.split())
