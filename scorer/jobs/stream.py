@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -64,8 +65,7 @@ def score_stream(
     scorer, timer = model.scorer, StageTimer()
     run_graph = model.runner(threads=1, timer=timer)
     decisions = scorer.decisions(options.decision)
-    manifests = [member.manifest for member in scorer.members.values()]
-    texts_of = [view.find_texts(options.text, manifest.text_columns) for manifest in manifests]
+    texts_of = scorer.input_columns(partial(view.find_texts, options.text))
     texts = list(dict.fromkeys(name for names in texts_of for name in names))
     layout, joined = _layout(view, scorer, scorer.schema(decisions), options, target[1])
     writer = open_writer(target[0], layout)
@@ -95,7 +95,7 @@ def score_stream(
     most_rows = min(
         pace.batch_rows,
         BATCH_RESULTS // len(layout.results),
-        BATCH_PROBABILITIES // max(len(manifest.labels) for manifest in manifests),
+        BATCH_PROBABILITIES // max(len(file.manifest.labels) for file in scorer.files),
     )
     chunks = view.chunks(view.wanted(list(writer.needs), texts), model.batch_bytes, most_rows)
     timed_chunks = _until(pace.deadline, chunks, timer)

@@ -136,6 +136,8 @@ def open_one(
     model: ModelSource | None, escalate: ModelSource | None = None, below: float | None = None
 ) -> OneModel:
     """Open a model or a cascade, and load no graph."""
+    if isinstance(model, list | tuple | Mapping):
+        raise UsageError("Only `scorer.run` takes several models; give one here.")
     first = model.member if isinstance(model, Model) else OneModel(open_model(model))
     if escalate == "":
         raise UsageError("The second model's name is empty; check --escalate.")

@@ -7,7 +7,8 @@ can compare identities without it. Whoever has loaded the graphs lends it a `Run
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,7 @@ from scorer.model.labels import Label
 from scorer.model.scores import Scores
 from scorer.model.tasks import TASKS
 from scorer.model.tasks.task import Outcome
+from scorer.tables.columns import TextColumns
 
 Texts: TypeAlias = list[pa.Array]  # There is an array for each of a model's text columns.
 RunGraph: TypeAlias = Callable[[ModelFile, Texts], Scores]
@@ -64,6 +66,14 @@ class Scorer(ABC):
     def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
         """Return how much of an input to take at once."""
         return min(member.batch_bytes(of_file) for member in self.members.values())
+
+    def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
+        """Return each member's text columns, as `find` names them in some data."""
+        columns = []
+        for name, member in self.members.items():
+            with _blaming(name):
+                columns.append(find(member.manifest.text_columns))
+        return columns
 
     def schema(self, decisions: Sequence[Decision]) -> pa.Schema:
         fields: list[tuple[str, pa.DataType]] = []
@@ -275,10 +285,8 @@ class SeveralModels(Scorer):
         decisions = []
         for name, member in self.members.items():
             own = replace(decision, thresholds=thresholds[name], prefix=f"{decision.prefix}{name}_")
-            try:
+            with _blaming(name):
                 decisions += member.decisions(own)
-            except ScoreError as error:
-                raise type(error)(f"Model {name!r}: {error}") from None
         names = self.schema(decisions).names
         if len(set(names)) < len(names):
             raise UsageError("Two models' columns would have the same name; rename one with NAME=.")
@@ -306,6 +314,17 @@ class SeveralModels(Scorer):
                 f"which one you mean, as in {example!r}."
             )
         return owners[0], typed
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    """Say which member an error is about, if it has a name."""
+    try:
+        yield
+    except ScoreError as error:
+        if not name:
+            raise
+        raise type(error)(f"Model {name!r}: {error}") from None
 
 
 def _hash(facts: list[Any]) -> str:

@@ -95,6 +95,7 @@ def test_a_gate_judges_every_model_also_from_its_receipt(score, data):
         ("--threshold=good=0.5", 2, "as in 'two:good'"),
         ("--threshold=other=0.5", 1, "which no model has"),
         ("--threshold=two:meh=0.5", 1, "Model 'two': --threshold names the label 'meh'"),
+        ("--text=nothing", 1, "Model 'two': in.parquet has no column 'nothing'"),
         ("--top=3", 2, "Model 'two': --top asks for 3"),
         ("--model=TONE=two.onnx", 2, "Two models are called 'TONE'"),
         ("--escalate=two.onnx", 2, "go with one model"),
@@ -102,6 +103,11 @@ def test_a_gate_judges_every_model_also_from_its_receipt(score, data):
 )
 def test_an_option_that_fits_no_one_model_is_refused(score, option, code, said):
     assert said in score(*BOTH, option, code=code).err
+
+
+def test_only_a_run_takes_several_models():
+    with pytest.raises(scorer.ScoreError, match="takes several models"):
+        scorer.load(["two.onnx", "three.onnx"])
 
 
 @pytest.mark.parametrize(("model", "column"), [("v=1.onnx", ""), ("v=two.onnx", "v_")])
