@@ -103,10 +103,12 @@ def test_generated_rows_are_as_long_as_the_training_rows(trained):
     assert mean == pytest.approx(manifest.training["mean_words"], rel=0.1)
 
 
-def test_it_measures_cuda_too_where_there_is_a_gpu(program, cuda_placement):
+def test_it_tries_cuda_too_and_leaves_out_a_gpu_with_wrong_results(program, cuda_placement):
+    """The stub libraries compute nothing, so they stand for a faulty GPU."""
     options = "--seconds=0.01", "--batch-sizes=1", "--json"
     done = program("bench", *options, before=[*cuda_placement, "--exec"])
-    assert list(json.loads(done.stdout)["devices"]) == ["cpu", "cuda"]
+    assert list(json.loads(done.stdout)["devices"]) == ["cpu"]
+    assert b"Left out cuda. cuda:0 disagrees" in done.stderr
 
 
 def test_a_batch_size_that_became_too_slow_is_a_regression(report):
