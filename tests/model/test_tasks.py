@@ -50,6 +50,11 @@ def test_runners_up_follow_a_winner_by_threshold_and_share_its_abstention():
     outcome = decided([[0.5, 0.25, 0.125]], top=2, min_confidence=0.6)
     assert (outcome["classes"].tolist(), outcome["next_classes"].tolist()) == ([-1], [[-1]])
     assert outcome["next_confidence"].tolist() == [[0.25]]
+    outcome = decided([[0.25, 0.75]], top=2, thresholds={0: 0.9, 1: 0.9})
+    assert (outcome["confidence"].tolist(), outcome["next_confidence"].tolist()) == (
+        [0.75],
+        [[0.25]],
+    )
 
 
 def test_top_gives_the_same_columns_everywhere(score, trained, data):

@@ -66,7 +66,7 @@ class SingleLabel(Task):
         if decision.thresholds:
             _choose(probabilities, answered, self._thresholds(decision), classes, confidence)
         else:
-            _argmax(probabilities, answered, classes, confidence)
+            _argmax(probabilities, probabilities.view(np.int32), answered, classes, confidence)
         outcome: Outcome = {"classes": classes, "confidence": confidence, "answered": answered}
         if decision.top > 1:
             shape = len(answered), decision.top - 1
@@ -164,13 +164,15 @@ def _chance_distance(mix: Array, rows: int) -> float:
 
 
 @kernel
-def _argmax(probabilities: Array, answered: Array, classes: Array, confidence: Array) -> None:
+def _argmax(
+    probabilities: Array, bits: Array, answered: Array, classes: Array, confidence: Array
+) -> None:
     """Find each row's first highest probability.
 
     Floats that are not negative have the same order as their bits. The highest integer, and then
     the lowest position that holds it, are two reductions that vectorize where an argmax does not.
+    The caller makes the view, since loading a kernel that calls an array's method takes 0.2 s.
     """
-    bits = probabilities.view(np.int32)
     count = np.int32(bits.shape[1])
     for row in range(len(answered)):
         values = bits[row]
@@ -211,7 +213,10 @@ def _runners_up(probabilities: Array, winners: Array, classes: Array, confidence
             confidence[row, rank] = -np.inf
         winner = winners[row]
         if winner == NO_CLASS:  # No class reached its threshold, so the likeliest is the first.
-            winner = probabilities[row].argmax()
+            winner = 0
+            for label in range(probabilities.shape[1]):
+                if probabilities[row, label] > probabilities[row, winner]:
+                    winner = label
         for label in range(probabilities.shape[1]):
             probability = probabilities[row, label]
             if probability <= confidence[row, last] or label == winner:
