@@ -8,6 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+# Numba is imported first, while the stack is shallow. CPython maps and unmaps memory for each call
+# that crosses a block of its frame stack, and at the depth of the imports below, a hot loop in
+# Numba's own import does that for 0.15 s.
+import numba  # noqa: F401
+
 from scorer.errors import GateError, ScoreError, UsageError
 from scorer.jobs.job import Job
 from scorer.jobs.options import Options
