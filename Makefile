@@ -21,7 +21,7 @@ lint: .venv/development
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed && cp -R scorer build/typed/
 	cp -R train export build/typed/scorer/
-	cd build/typed && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache --no-logo
+	cd build/typed && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy scorer
 
 reference: .venv/development

@@ -19,15 +19,15 @@ from scorer.export.graph import seal
 from scorer.export.precision import Precision
 from scorer.model.file import open_model
 from scorer.storage.publish import published
-from scorer.train.data.dataset import Sources
-from scorer.train.data.preparation import prepare
-from scorer.train.recipes.recipe import Recipe
+from scorer.train.data.dataset import Sources, load_dataset
+from scorer.train.data.preparation import Preparation
+from scorer.train.recipes.recipe import make_recipe
 from scorer.train.training import choose_device, train
 
 # Chosen on folds of the two training splits. The sentences are few and short beside IMDB's
 # reviews, so they count for more, and so do word pieces.
 SENTENCE_WEIGHT = 15
-RECIPE = Recipe(l2=4, piece_weight=2.5)
+SETTINGS = {"search": False, "l2": 4, "piece_weight": 2.5}
 ALIASES = {"0": 0, "negative": 0, "1": 1, "positive": 1}
 BUILT_IN = Path(__file__).parents[1] / "scorer" / "models" / "sentiment.onnx"
 
@@ -49,12 +49,12 @@ def train_model(rows: pa.Table, output: Path) -> None:
         path = Path(scratch, "sentiment.parquet")
         pq.write_table(rows, path)
         sources = Sources(data=path, text=["text"], label="label", weight="weight")
-        prepared = prepare(sources, RECIPE)
-    checkpoint = train(prepared, choose_device("cpu"))
+        data = load_dataset(sources, make_recipe(SETTINGS))
+    checkpoint = train(Preparation(data, SETTINGS), choose_device("cpu"))
     labels = replace(checkpoint.manifest.labels, aliases=ALIASES)
     manifest = replace(checkpoint.manifest, labels=labels, any_column=True)
     full = Precision(precision="fp32", min_agreement=1)
-    export(checkpoint._replace(manifest=manifest), output, prepared.data.validation.texts, full)
+    export(checkpoint._replace(manifest=manifest), output, data.check_texts(), full)
 
 
 def add_language(rows: pa.Table, path: Path) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pyarrow as pa
+import torch
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
@@ -54,7 +55,7 @@ def build_model(
         return checkpoint.classifier.probabilities(Inputs(manifest.tokenizer, columns)).numpy()
 
     def loaded(device: str) -> Model:
-        return Model(parse_model(name, seal(graph, manifest)), device)
+        return Model(parse_model(name, seal(graph, manifest)), device, torch.get_num_threads())
 
     model = loaded("cpu")
     sample = chosen_rows(sample) if sample else None

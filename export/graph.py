@@ -61,6 +61,7 @@ def _axes(name: str) -> list[str]:
     kind, _, stream = name.partition("_")
     return {
         "ids": [f"texts_{stream}", f"length_{stream}"],
+        "counts": [f"texts_{stream}", f"length_{stream}"],
         "types": [f"texts_{stream}", f"length_{stream}"],
         "lengths": [f"texts_{stream}"],
     }.get(kind, ["rows"])

@@ -6,13 +6,16 @@ only once the options have been checked.
 
 import logging
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
+from threading import Event
 from typing import Any, TypeAlias
 
+from scorer.compute.parallel import usable_cores
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.export.destination import Destination
 from scorer.model.manifest import Manifest
@@ -21,8 +24,8 @@ from scorer.model.sessions import check_device_name
 from scorer.tables.folder import text_files
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Prepared, encode_dataset, rehearse
-from scorer.train.recipes.recipe import Recipe, load_recipe
+from scorer.train.data.preparation import Preparation
+from scorer.train.recipes.recipe import load_settings, make_recipe
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,7 @@ class TrainOptions:
     precision: str = "fp32"
     min_agreement: float = 0.98
     device: str = "auto"
+    threads: int | None = None
     overwrite: bool = False
     reading: ReadOptions = field(default_factory=ReadOptions)
 
@@ -72,7 +76,10 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
         raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
     check_device_name(chosen.device)
     _check_precision(chosen)
-    recipe = _choose_recipe(chosen)
+    if chosen.threads is not None and chosen.threads < 1:
+        raise UsageError(f"--threads must be 1 or more, not {chosen.threads}.")
+    settings = load_settings(os.fspath(chosen.recipe or "default"), chosen.settings)
+    recipe = make_recipe(settings)
     recipe.family.check_precision(recipe.model, chosen.precision)
     if chosen.vectors and not recipe.family.word_vectors:
         raise UsageError(
@@ -91,20 +98,22 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
     inputs = _guarding_files([data, chosen.validation, chosen.reading.join])
     destination = Destination(Path(output), chosen.overwrite, inputs)
     destination.check(with_checkpoint=True)
-    prepared = _prepare(sources, recipe)
+    preparation = _prepare(sources, settings, chosen.threads or usable_cores())
 
     from scorer.export.build import build_model
     from scorer.export.precision import Precision
     from scorer.train import training
     from scorer.train.checkpoint import save_checkpoint
 
-    checkpoint = training.train(prepared, training.choose_device(chosen.device))
+    with training.limited_threads(chosen.threads):
+        checkpoint = training.train(preparation, training.choose_device(chosen.device))
     saved = destination.new_checkpoint()
     save_checkpoint(checkpoint, saved, inputs)
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
-    sample = prepared.data.validation.texts
+    sample = preparation.data.check_texts()
     try:
-        content, manifest = build_model(checkpoint, os.fspath(output), sample, target)
+        with training.limited_threads(chosen.threads):
+            content, manifest = build_model(checkpoint, os.fspath(output), sample, target)
         destination.publish(content, saved)
     except BaseException:
         log.warning("The training is kept in %s, which `score export` can finish.", saved)
@@ -125,7 +134,7 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
     if name.startswith((".", "/")) and not path.exists():
         raise ScoreError(f"There is no checkpoint or folder {name}; check the name.")
     _check_precision(chosen)
-    if len(chosen.text) > 2:
+    if len(chosen.text) > 2 and not is_checkpoint:
         raise UsageError("Give --text once, or twice for pairs.")
     if is_checkpoint and chosen.labels:
         raise UsageError("A checkpoint keeps its training labels; leave out --labels.")
@@ -176,16 +185,21 @@ def _guarding_files(names: Sequence[PathLike | None]) -> list[Path]:
     return [*paths, *examples.values()]
 
 
-def _prepare(sources: Sources, recipe: Recipe) -> Prepared:
+def _prepare(sources: Sources, settings: Mapping[str, Any], threads: int) -> Preparation:
     """Importing PyTorch and its exporter takes as long as encoding the rows, so do both at once."""
-    data = load_dataset(sources, recipe)
-    if recipe.family.base:  # A pretrained model's tokenizer is itself loaded with PyTorch.
-        return encode_dataset(data, recipe, sources.vectors)
-    rehearse(data, recipe)
-    with ThreadPoolExecutor(1) as background:
-        prepared = background.submit(encode_dataset, data, recipe, sources.vectors)
-        import_module("scorer.export.build")
-        return prepared.result()
+    recipe = make_recipe(settings)
+    preparation = Preparation(load_dataset(sources, recipe), settings, sources.vectors)
+    if threads > 1 and "scorer.export.build" not in sys.modules and not recipe.family.base:
+        preparation.rehearse()
+        with ThreadPoolExecutor(1) as background:
+            imported = Event()
+            working = background.submit(preparation.work_ahead, imported)
+            try:
+                import_module("scorer.export.build")
+            finally:
+                imported.set()
+            working.result()
+    return preparation
 
 
 def _gathered(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -197,10 +211,3 @@ def _gathered(options: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(gathered.get(name), str | os.PathLike):
             gathered[name] = [gathered[name]]
     return {"reading": reading} | gathered
-
-
-def _choose_recipe(options: TrainOptions) -> Recipe:
-    name = os.fspath(options.recipe or "default")
-    if name == "default" and len(options.text) == 2:
-        name = "pair"
-    return load_recipe(name, options.settings)

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -129,6 +130,8 @@ def trained(tmp_path_factory):
                 columns = ["--text=first", "--text=second", "--on=key"]
                 columns.append(f"--join={folder / 'bodies.parquet'}")
             pq.write_table(table, folder / "train.parquet")
+            if not re.search("--recipe|model=|search=", options):
+                columns.append("--recipe=pair" if pairs else "--set=search=false")
             settings = [o if o.startswith("--") else f"--set={o}" for o in options.split()]
             paths = [str(folder / "train.parquet"), "-o", str(folder / "model.onnx")]
             assert main(["train", *paths, *columns, "--label=label", *settings]) == 0

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from scorer.train.data.preparation import Examples
+from scorer.compute.arrays import Array
 
 # The log of the inverse temperature has a normal prior around 0 with this standard deviation. That
 # keeps a small or error-free validation set from making the model certain.
@@ -13,10 +13,10 @@ PRIOR_SPREAD = 1.5
 BISECTIONS = 16
 
 
-def calibrate(scores: Tensor, held: Examples) -> tuple[float, float]:
-    """Return the inverse temperature with the lowest log loss, and that loss."""
-    classes, weights = torch.from_numpy(held.classes), torch.from_numpy(held.weights)
-    margins = scores - scores.gather(1, classes[:, None])
+def calibrate(scores: Tensor, classes: Array, row_weights: Array) -> tuple[float, Array]:
+    """Return the inverse temperature with the lowest log loss, and each row's loss under it."""
+    weights = torch.from_numpy(row_weights)
+    margins = scores - scores.gather(1, torch.from_numpy(classes)[:, None])
     low, high = -5.0, 5.0
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
@@ -26,4 +26,4 @@ def calibrate(scores: Tensor, held: Examples) -> tuple[float, float]:
             high = middle
         else:
             low = middle
-    return math.exp(middle), float((torch.logsumexp(scaled, 1) * weights).mean())
+    return math.exp(middle), torch.logsumexp(scaled, 1).numpy()

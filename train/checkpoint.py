@@ -5,7 +5,7 @@ import pickle
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -49,7 +49,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         fields = json.loads(stored["manifest"])
         check_version(str(path), fields)
         manifest = Manifest.from_json(fields)
-        recipe = make_recipe(manifest.recipe)
+        recipe = make_recipe(_with_released_defaults(manifest.recipe))
         members = [
             build_network(manifest.tokenizer, len(manifest.labels), recipe, manifest.architecture)
             for _ in range(recipe.ensemble)
@@ -62,6 +62,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
             "wrote beside the model, or a Hugging Face id or folder."
         ) from error
     return Checkpoint(manifest, classifier)
+
+
+def _with_released_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """A linear model from before there were int8 weights keeps its float ones."""
+    return {"int8_weights": False} | settings if settings["model"] == "linear" else settings
 
 
 def _renamed(weights: Mapping[str, torch.Tensor], names: dict[str, str]) -> dict[str, torch.Tensor]:

@@ -35,6 +35,8 @@ class Family:
     precisions: tuple[str, ...] = ("fp32",)
     # Whether it has a table of word vectors, which --vectors fills and `score embeddings` reads.
     word_vectors: bool = False
+    # The function (settings, data) that lists the recipes to choose from, if training searches.
+    candidates: str = ""
     # Whether a word counts only once in a text.
     distinct_words: bool = False
 
@@ -76,7 +78,8 @@ FAMILIES = {
     "linear": Family(
         settings=(VocabularySettings, NgramSettings),
         streams="data.vocabulary:ngram_streams",
-        network="networks.linear_pair:build_linear",
+        network="networks.linear_columns:build_linear",
+        candidates="recipes.candidates:linear_candidates",
     ),
     "multihot": Family(
         settings=NEURAL_SETTINGS,

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -76,6 +76,7 @@ def fit(
     validation: Examples | None,
     class_weights: Array,
     recipe: Recipe,
+    log_level: int = logging.INFO,
 ) -> History:
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
     steps = _Steps(network, training, class_weights, recipe)
@@ -83,6 +84,7 @@ def fit(
     if validation:  # Each epoch is judged with the class weights that training uses.
         weights = class_weights[validation.classes].astype(np.float32) * validation.weights
         validation = validation._replace(weights=weights / weights.mean())
+    is_weighted = bool(validation and np.ptp(validation.weights) > 1e-3)
     history: History = []
     for epoch in range(1, recipe.epochs + 1):
         batches, losses = _shuffled(training.inputs, recipe.batch_size, random), []
@@ -95,7 +97,7 @@ def fit(
             figures |= _validate(steps.result, validation)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
-        log.info("Epoch %d: %s", epoch, _in_words(figures.items()))
+        log.log(log_level, "Epoch %d: %s", epoch, _in_words(figures, is_weighted))
         history.append(figures)
         if not validation or best_epoch(history) == epoch:
             best = copy.deepcopy(steps.result.state_dict())
@@ -185,11 +187,13 @@ def _validate(network: Network, validation: Examples) -> dict[str, float]:
     """Measure the loss after calibration, which does not punish a model for growing confident."""
     scores = network.scores(validation.inputs)
     right = scores.argmax(1).numpy() == validation.classes
+    _, losses = calibrate(scores, validation.classes, validation.weights)
     return {
-        "validation_loss": calibrate(scores, validation)[1],
+        "validation_loss": float(np.average(losses, weights=validation.weights)),
         "validation_accuracy": float(np.average(right, weights=validation.weights)),
     }
 
 
-def _in_words(figures: Iterable[tuple[str, float]]) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures)
+def _in_words(figures: dict[str, float], is_weighted: bool) -> str:
+    text = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
+    return text.replace("validation", "weighted validation") if is_weighted else text

@@ -1,7 +1,8 @@
 """From prepared rows to a calibrated checkpoint."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,64 +10,43 @@ import torch
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
+from scorer.evaluation.intervals import jackknife_intervals, wilson_interval
 from scorer.evaluation.metrics import measure
 from scorer.model.manifest import Manifest
 from scorer.model.sessions import check_device_name
 from scorer.train.calibration import calibrate
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.data.dataset import Dataset
-from scorer.train.data.preparation import Examples, Prepared, Stage
-from scorer.train.loop import History, best_epoch, fit
-from scorer.train.networks.classifier import Classifier, build_network
-from scorer.train.networks.network import Network
+from scorer.train.data.preparation import Preparation
+from scorer.train.loop import best_epoch
+from scorer.train.networks.classifier import Classifier
 from scorer.train.recipes.recipe import Recipe, applicable
+from scorer.train.search import Trial, fit_members, run_trial, search
 
 log = logging.getLogger(__name__)
 
-SUMMARY_FIGURES = ("rows", "accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
+SUMMARY_FIGURES = ("accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
 
 
-def train(prepared: Prepared, device: torch.device) -> Checkpoint:
-    """Fit on the training rows and calibrate on the others. Then, with `refit`, fit on both."""
-    data, recipe, stage, held, refit = prepared
-    log.info(
-        "Training on %s: %s rows of %d classes, and %s for validation.",
-        device,
-        f"{len(data.training):,}",
-        len(data.labels),
-        f"{len(data.validation):,}",
-    )
-    weights = _class_weights(data, recipe)
-    architecture = dict(stage.base.architecture) if stage.base else {}
-
-    def learn(
-        stage: Stage, held: Examples | None, member: int, epochs: int
-    ) -> tuple[Network, History]:
-        if recipe.ensemble > 1:
-            log.info("Member %d of %d.", member + 1, recipe.ensemble)
-        settings = replace(recipe, seed=recipe.seed + member, epochs=epochs)
-        torch.manual_seed(settings.seed)
-        network = build_network(stage.tokenizer, len(data.labels), settings, architecture)
-        network.start_from(stage)
-        return network, fit(network.to(device), stage.examples, held, weights, settings)
-
-    learned = [learn(stage, held, member, recipe.epochs) for member in range(recipe.ensemble)]
-    members = [network for network, _ in learned]
-    histories = [history for _, history in learned]
-    scores = Classifier(members).scores(held.inputs)
-    inverse_temperature, _ = calibrate(scores, held)
-    rows = np.arange(len(scores))
-    if data.unused:  # The weights restore the mix of classes, so the figures follow them too.
-        rows = rows.repeat(np.rint(4 * held.weights).astype(int).clip(1))
-    probabilities = (scores * inverse_temperature).softmax(1).numpy()[rows]
-    figures = measure(held.classes[rows], probabilities.argmax(1), probabilities, data.labels.names)
-    figures["rows"] = len(scores)
-
-    if refit:
-        stage = refit
+def train(preparation: Preparation, device: torch.device) -> Checkpoint:
+    """Choose a recipe and calibrate it on the validation rows. With `refit`, then fit on all."""
+    data = preparation.data
+    _announce(data, device)
+    trial, choice = _validated(preparation, device)
+    inverse_temperature, _ = calibrate(trial.scores, trial.classes, trial.weights)
+    validation = _figures(trial, inverse_temperature, data)
+    statistics = {
+        "unknown_word_rate": trial.unknown_word_rate,
+        "best_epoch": best_epoch(trial.first.histories[0]),
+        "history": trial.first.histories[0],
+    }
+    fitted, recipe, epochs = trial.first, trial.first.stage.recipe, trial.epochs
+    if _refits(recipe, data):
         log.info("Training again on all %s rows.", f"{len(data.everything):,}")
-        members = [learn(stage, None, k, best_epoch(h))[0] for k, h in enumerate(histories)]
+        del trial, fitted  # Their ids take as much memory as the next stage's will.
+        fitted = fit_members(preparation.final_stage(recipe), data, device, epochs)
 
+    stage, members, _ = fitted
     manifest = Manifest(
         labels=data.labels,
         columns=data.columns,
@@ -74,17 +54,86 @@ def train(prepared: Prepared, device: torch.device) -> Checkpoint:
         tokenizer=stage.tokenizer,
         batch_ids=members[0].batch_ids,
         prefers_gpu=members[0].prefers_gpu,
-        architecture=architecture,
+        architecture=dict(stage.base.architecture) if stage.base else {},
         recipe=applicable(recipe),
         training={
-            **_statistics(stage.examples, held),
+            "rows": len(stage.examples.classes),
+            "class_rows": np.bincount(stage.examples.classes).tolist(),
+            "mean_words": float(stage.examples.inputs.words.mean()),
+            **statistics,
             **data.left_out,
-            "best_epoch": best_epoch(histories[0]),
-            "history": histories[0],
+            **choice,
         },
-        validation={name: figures[name] for name in SUMMARY_FIGURES},
+        validation=validation,
     )
     return Checkpoint(manifest, Classifier(members, inverse_temperature).cpu())
+
+
+def _refits(recipe: Recipe, data: Dataset) -> bool:
+    return recipe.refit and len(data.everything) > len(data.splits[0].training)
+
+
+def _announce(data: Dataset, device: torch.device) -> None:
+    held = f"{sum(len(split.validation) for split in data.splits):,}"
+    if len(data.splits) > 1:
+        rows, plan = data.everything, f"cross-validating on {held} in {len(data.splits)} folds"
+    else:
+        rows, plan = data.splits[0].training, f"and {held} for validation"
+    classes = len(data.labels)
+    log.info("Training on %s: %s rows of %d classes, %s.", device, f"{len(rows):,}", classes, plan)
+
+
+def _validated(preparation: Preparation, device: torch.device) -> tuple[Trial, dict[str, Any]]:
+    """Return the trial of the recipe to use, and the record of any search for it."""
+    data, candidates = preparation.data, preparation.candidates
+    if len(candidates) == 1:
+        stages = preparation.trial_stages(candidates[0])
+        preparation.end_search()
+        level = logging.DEBUG if len(stages) > 1 else logging.INFO
+        return run_trial(stages, data, device, log_level=level), {}
+    chosen, trial, losses = search(preparation, device)
+    preparation.end_search()
+    recipe = trial.first.stage.recipe
+    if preparation.searches_a_sample or not _refits(recipe, data):
+        del trial
+        trial = run_trial(preparation.whole_stages(recipe), data, device)
+    return trial, {"chosen": chosen, "candidates": losses}
+
+
+def _figures(trial: Trial, inverse_temperature: float, data: Dataset) -> dict[str, Any]:
+    """Return the validation figures, each with its 95% interval."""
+    probabilities = (trial.scores * inverse_temperature).softmax(1).numpy()
+    repeats = np.ones(len(probabilities), np.int64)
+    if data.is_rebalanced:  # The weights restore the mix of classes, so the figures follow them.
+        repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
+
+    def measured(rows: Array) -> dict[str, float | None]:
+        rows = rows.repeat(repeats[rows])
+        found = probabilities[rows]
+        figures = measure(trial.classes[rows], found.argmax(1), found, data.labels.names)
+        return {name: figures[name] for name in SUMMARY_FIGURES}
+
+    figures, intervals = jackknife_intervals(measured, len(probabilities))
+    effective_rows = repeats.sum() ** 2 / np.square(repeats).sum()
+    intervals["accuracy"] = wilson_interval(figures["accuracy"] or 0, effective_rows)
+    return {
+        "rows": len(probabilities),
+        **figures,
+        "intervals": intervals,
+        "folds": len(data.splits),
+        "weighted": data.is_rebalanced,
+    }
+
+
+@contextmanager
+def limited_threads(threads: int | None) -> Iterator[None]:
+    """Let PyTorch use so many threads, and then as many as the caller's program had set."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def choose_device(name: str) -> torch.device:
@@ -98,28 +147,3 @@ def choose_device(name: str) -> torch.device:
             "install its CUDA build, or use --device cpu."
         )
     return device
-
-
-def _statistics(used: Examples, held: Examples) -> dict[str, Any]:
-    """Unknown words are counted in validation rows, which the vocabulary did not see."""
-    return {
-        "rows": len(used.classes),
-        "class_rows": np.bincount(used.classes).tolist(),
-        "mean_words": float(used.inputs.words.mean()),
-        "unknown_word_rate": float(held.inputs.unknown.sum() / max(1, held.inputs.words.sum())),
-    }
-
-
-def _class_weights(data: Dataset, recipe: Recipe) -> Array:
-    """Return a weight for each class, such that the mean row has weight 1."""
-    counts = np.bincount(data.everything.classes)
-    weights = np.ones(len(counts))
-    if isinstance(recipe.class_weights, dict):
-        for label, weight in recipe.class_weights.items():
-            weights[data.labels.number(label, "class_weights")] = weight
-    elif recipe.class_weights == "balanced":
-        weights /= counts
-    elif recipe.class_weights != "none":
-        weights /= counts ** float(recipe.class_weights)
-    scaled: Array = weights / np.average(weights, weights=counts)
-    return scaled

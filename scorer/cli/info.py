@@ -36,6 +36,8 @@ def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
     """Flatten a fact by one level. What is nested more deeply is only in the JSON."""
     if isinstance(value, dict):
         flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
+        for key, (low, high) in value.get("intervals", {}).items():
+            flat[key] = f"{flat[key]:.4f} (95% interval {low:.3f} to {high:.3f})"
         return [(f"{name}.{key}", item) for key, item in flat.items()]
     if not isinstance(value, list):
         return [(name, value)]

@@ -53,6 +53,16 @@ def device(section: str) -> Decorator:
     )
 
 
+def threads(section: str) -> Decorator:
+    return option(
+        "--threads",
+        type=int,
+        metavar="N",
+        section=section,
+        help="How many threads to use (default: one for each usable core).",
+    )
+
+
 def model(default_below: str = "0.9", repeats: bool = False) -> Decorator:
     meaning = "The model file (default: $SCORE_MODEL, else the built-in 'sentiment')."
     if repeats:
@@ -67,13 +77,7 @@ def model(default_below: str = "0.9", repeats: bool = False) -> Decorator:
             help=meaning,
         ),
         device(MODEL),
-        option(
-            "--threads",
-            type=int,
-            metavar="N",
-            section=MODEL,
-            help="How many threads to use (default: one for each usable core).",
-        ),
+        threads(MODEL),
         file_option(
             "--escalate",
             metavar="MODEL",

@@ -26,7 +26,7 @@ EXAMPLES = """
     epilog=f"Keys for --set: {', '.join(setting_names())}.",
 )
 @file_argument("data")
-@options.text("The text column; give it twice for pairs.")
+@options.text("A text column; give it once for each.")
 @option("--label", metavar="COLUMN", section=INPUT, help="The label column.")
 @option("--weight", metavar="COLUMN", section=INPUT, help="How many rows each row counts as.")
 @file_option(
@@ -70,6 +70,7 @@ EXAMPLES = """
     help="Word vectors as GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER. Several are averaged.",
 )
 @options.device(TRAINING)
+@options.threads(TRAINING)
 @options.precision
 @options.reading
 def command(data: str, output: Path, as_json: bool = False, **chosen: Any) -> None:
@@ -77,6 +78,7 @@ def command(data: str, output: Path, as_json: bool = False, **chosen: Any) -> No
 
     DATA is a labelled file, or a folder with a subfolder of text files for each label.
     """
+    from scorer.evaluation.description import validation_sentence
     from scorer.fitting import train
 
     assignments = [setting.partition("=") for setting in chosen.get("settings", ())]
@@ -88,8 +90,4 @@ def command(data: str, output: Path, as_json: bool = False, **chosen: Any) -> No
     if as_json:
         show_json({"model": str(output), "training": manifest.training, "validation": figures})
     else:
-        show(
-            f"Wrote {output}. On {figures['rows']:,} validation rows: accuracy "
-            f"{figures['accuracy']:.4f}, macro F1 {figures['macro_f1']:.4f}, calibration error "
-            f"{figures['calibration_error']:.4f}."
-        )
+        show(f"Wrote {output}. {validation_sentence(figures)}")

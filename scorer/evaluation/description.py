@@ -4,6 +4,12 @@ from typing import Any
 
 from scorer.model.file import Name, open_model
 
+HEADLINE_FIGURES = {
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "calibration_error": "calibration error",
+}
+
 
 def describe(model: Name | None = None) -> dict[str, Any]:
     """Return the facts that `score info --json` prints, without loading the graph."""
@@ -28,3 +34,16 @@ def describe(model: Name | None = None) -> dict[str, Any]:
         "training": manifest.training,
         "validation": manifest.validation,
     }
+
+
+def validation_sentence(figures: dict[str, Any]) -> str:
+    """Say how a model did on its validation rows."""
+    source = "cross-validated rows" if figures["folds"] > 1 else "validation rows"
+    if figures["weighted"]:
+        source += ", weighted to the mix of classes"
+    parts = []
+    for name, title in HEADLINE_FIGURES.items():
+        if name in figures["intervals"]:
+            low, high = figures["intervals"][name]
+            parts.append(f"{title} {figures[name]:.4f} ({low:.3f} to {high:.3f})")
+    return f"On {figures['rows']:,} {source}, with 95% intervals: {', '.join(parts)}."

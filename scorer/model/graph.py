@@ -17,7 +17,7 @@ NODE_INPUT, NODE_OUTPUT, NODE_OPERATOR = 1, 2, 4
 TENSOR_DIMENSION, TENSOR_NAME, TENSOR_DATA = 1, 8, 9
 VALUE_NAME, VALUE_TYPE, TYPE_TENSOR, TYPE_ELEMENT, TYPE_SHAPE = 1, 2, 1, 1, 2
 SHAPE_DIMENSION, DIMENSION_SIZE = 1, 1
-FLOAT32, INT32 = 1, 6
+FLOAT32, UINT8, INT32 = 1, 2, 6
 VARINT, LENGTH_DELIMITED = 0, 2
 
 Fields = dict[int, list[Any]]
@@ -85,10 +85,12 @@ def _expected_inputs(manifest: Manifest) -> dict[str, TensorType]:
     tokenizer = manifest.tokenizer
     matrix, vector = TensorType(INT32, [None, None]), TensorType(INT32, [None])
     inputs = {}
-    for k in range(len(tokenizer.streams)):
+    for k, stream in enumerate(tokenizer.streams):
         inputs[f"ids_{k}"] = matrix
         inputs[f"lengths_{k}"] = vector
-        if len(tokenizer.streams) > 1:
+        if stream.has_counts:
+            inputs[f"counts_{k}"] = TensorType(UINT8, [None, None])
+        if tokenizer.separate_columns:
             inputs[f"rows_{k}"] = vector
     if tokenizer.joiner and tokenizer.joiner.has_types:
         inputs["types_0"] = matrix

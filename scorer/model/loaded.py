@@ -19,7 +19,7 @@ from scorer.model.scorers import OneModel, RunGraph, Scorer, SeveralModels, Text
 from scorer.model.scores import Scores
 from scorer.model.stages import StageTimer
 from scorer.tables.reader import BATCH_BYTES
-from scorer.text.inputs import divide
+from scorer.text.columns import divide
 
 PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
 BYTES_PER_BATCH_ID = 512
@@ -108,7 +108,8 @@ def _run_graph(
         share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
         size = min(PART_BYTES, max(MIN_PART_BYTES, share))
     # Only a heavy model takes longer over a repeated text than finding the repeat does.
-    parts, places = divide(columns, size, deduplicate=file.manifest.heavy)
+    deduplicate = file.manifest.heavy or file.manifest.tokenizer.separate_columns
+    parts, places = divide(columns, size, deduplicate)
     score_part = partial(engine.score, timer=timer)
     scores = Scores.join(list(ordered_map(score_part, parts, min(threads, len(parts)))))
     return scores if places is None else scores.take(places)

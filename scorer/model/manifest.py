@@ -80,7 +80,7 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The oldest format that holds this model's meaning, so that older releases can use it."""
-        return 2 if self.tokenizer.has_language else 1
+        return max(self.tokenizer.format_version, TASKS[self.task].format_version)
 
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -88,8 +88,7 @@ class Manifest:
         stored["tokenizer"] = self.tokenizer.to_json()
         if self.task == USUAL_TASK:
             del stored["task"]
-        version = max(self.format_version, TASKS[self.task].format_version)
-        return {"format_version": version, **stored}
+        return {"format_version": self.format_version, **stored}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

@@ -13,7 +13,7 @@ from scorer.tables.dataset import Names, find_sources, list_names
 from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import ReadOptions
-from scorer.text.inputs import blank_rows
+from scorer.text.columns import blank_rows
 
 SAMPLE_BYTES = 2**24
 

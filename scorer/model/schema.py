@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 MAX_CLASSES = 2**15 - 1  # A row's class is an int16.
-MAX_STREAMS = 64
+MAX_STREAMS = 1024
 OPTIONAL_PARTS = ("agreement", "architecture", "training", "validation", "probes")
 
 Count = Annotated[int, Meta(ge=0, lt=2**62)]
@@ -38,6 +38,12 @@ class Language(Struct):
     evidence: str
 
 
+class Counting(Struct):
+    values: Annotated[list[Annotated[int, Meta(ge=1, le=127)]], Meta(min_length=1, max_length=255)]
+    lead_words: Annotated[int, Meta(ge=0, le=2**20)]
+    lead_uses: Annotated[int, Meta(ge=1, le=255)]
+
+
 class Ngrams(Struct, tag="ngrams"):
     characters: Characters
     max_phrase: RunLength
@@ -47,6 +53,7 @@ class Ngrams(Struct, tag="ngrams"):
     phrases: str
     pieces: str
     language: Language | None = None
+    counting: Counting | None = None
 
 
 class Windows(Struct):
@@ -103,6 +110,7 @@ class Overlap(Struct):
 class Tokenizer(Struct):
     streams: Annotated[list[Stream], Meta(min_length=1, max_length=MAX_STREAMS)]
     overlap: Overlap | None
+    compared: tuple[Count, Count] = (0, 1)
 
 
 class Recipe(Struct):
@@ -139,6 +147,18 @@ class Training(Struct):
     history: Annotated[list[Epoch], Meta(min_length=1)]
 
 
+class Validation(Struct):
+    rows: Count
+    accuracy: float | None = None
+    macro_f1: float | None = None
+    roc_auc: float | None = None
+    pr_auc: float | None = None
+    calibration_error: float | None = None
+    intervals: dict[str, tuple[float, float]] = {}
+    folds: Positive = 1
+    weighted: bool = False
+
+
 class Agreement(Struct):
     rows: Count
     generated: bool
@@ -156,7 +176,7 @@ class Probes(Struct):
 class Manifest(Struct):
     format_version: Positive
     labels: Labels
-    columns: Annotated[list[str], Meta(min_length=1, max_length=2)]
+    columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_STREAMS)]
     label_column: str
     tokenizer: Tokenizer
     batch_ids: Size
@@ -168,7 +188,7 @@ class Manifest(Struct):
     agreement: Agreement | None = None
     architecture: Architecture | None = None
     training: Training | None = None
-    validation: dict[str, float | None] | None = None
+    validation: Validation | None = None
     probes: Probes | None = None
     task: str = "single"
 

@@ -20,14 +20,15 @@ class Encoded(NamedTuple):
     words: Array  # How many words each text has, before any are cut.
     unknown: Array  # How many of those words the vocabulary lacks.
     unreadable: Array  # Whether each text is outside the model's language, if it has one.
+    counts: Array | None = None  # For each id, a uint8 that grows with its uses in the text.
 
     @staticmethod
     def join(parts: list["Encoded"]) -> "Encoded":
         if len(parts) == 1:
             return parts[0]
-        fields = (part._replace(offsets=part.lengths) for part in parts)
-        ids, lengths, *rest = map(np.concatenate, zip(*fields, strict=True))
-        return Encoded(ids, offsets_of(lengths), *rest)
+        fields = zip(*(part._replace(offsets=part.lengths) for part in parts), strict=True)
+        whole = Encoded._make(None if f[0] is None else np.concatenate(f) for f in fields)
+        return whole._replace(offsets=offsets_of(whole.offsets))
 
     @property
     def lengths(self) -> Array:
@@ -43,7 +44,7 @@ class Encoded(NamedTuple):
     def padded(self, rows: Array, pad_id: int = 0) -> tuple[Array, Array]:
         """Return some texts as a matrix at least one id wide, and their lengths."""
         lengths = np.empty(len(rows), np.int32)
-        matrix = np.empty((len(rows), _measure(self.offsets, rows, lengths)), np.int32)
+        matrix = np.empty((len(rows), _measure(self.offsets, rows, lengths)), self.ids.dtype)
         _copy_rows(self.ids, self.offsets, rows, pad_id, matrix)
         return matrix, lengths
 

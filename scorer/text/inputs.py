@@ -1,98 +1,91 @@
 """From text columns to the graph's inputs, in batches of which little is padding."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, codes_of, renumbered, to_arrow
-from scorer.compute.slicing import ROW_BYTES, even_runs, slices, text_sizes
-from scorer.text.characters import Characters
+from scorer.compute.arrays import Array, renumbered
+from scorer.text.columns import (
+    SLICE_BYTES,
+    Distinct,
+    distinct,
+    divide_sides,
+    joined,
+    joined_slices,
+)
 from scorer.text.encoded import Encoded
 from scorer.text.overlap import Overlap
 from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
-from scorer.text.tokens import split
-
-SLICE_BYTES = 2**19  # of text tokenized at once: its working memory should stay in the cache
-
-
-class Distinct(NamedTuple):
-    texts: pa.Array
-    rows: Array  # each row's text
-
-
-class Parts(NamedTuple):
-    """Rows divided into parts that each fit a budget of bytes."""
-
-    columns: list[list[pa.Array]]  # The text columns of each part.
-    places: Array | None  # Each row's place among the parts' rows. None if they are in order.
 
 
 class Inputs:
     """Rows of text, encoded for a model. Training and scoring both feed from it.
 
-    The texts of pairs repeat, so each is encoded once, and the graph is told which rows have it.
+    Where a model reads its columns separately, their texts tend to repeat. Each is then encoded
+    once, and the graph is told which rows have it.
     """
 
     def __init__(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
         self.streams = tokenizer.streams
         self.features: Array | None = None
-        self.text_rows: list[Array] = []  # For pairs, this has each row's text in each stream.
+        self.text_rows: list[Array] = []  # With separate columns: each row's text in each stream.
         self.types: Encoded | None = None
-        self._longer = 0  # The column whose texts are longer on the whole.
+        self._longest = 0  # The column whose texts are longest on the whole.
         if tokenizer.joiner:
-            self._encode_joined(tokenizer.joiner, columns)
-        elif len(columns) == 2:
-            self._encode_pairs(tokenizer, columns)
+            self._encode_segments(tokenizer.joiner, columns)
+        elif tokenizer.separate_columns:
+            self._encode_separately(tokenizer, columns)
         else:
-            self._describe_rows(_encode(self.streams[0], columns[0]))
+            self._describe_rows([_encode(s, [columns[k] for k in s.columns]) for s in self.streams])
 
-    def _describe_rows(self, texts: Encoded) -> None:
-        """Take the facts about each row from the one sequence of ids that it has."""
-        self.encoded, self.lengths = [texts], [texts.lengths]
-        self.blank, self.cut, self.unreadable = texts.blank, texts.cut, texts.unreadable
-        self.words, self.unknown = texts.words, texts.unknown
+    def _describe_rows(self, encoded: list[Encoded]) -> None:
+        """Take the facts about each row from the first stream, which reads all of its text."""
+        whole = encoded[0]
+        self.encoded, self.lengths = encoded, [whole.lengths]
+        self.blank, self.cut, self.unreadable = whole.blank, whole.cut, whole.unreadable
+        self.words, self.unknown = whole.words, whole.unknown
 
-    def _encode_joined(self, encoder: SubwordEncoder, columns: Sequence[pa.Array]) -> None:
-        """Encode a row's one or two texts as a single sequence."""
-        if len(columns) == 2:
-            sides = [distinct(column) for column in columns]
+    def _encode_segments(self, encoder: SubwordEncoder, columns: Sequence[pa.Array]) -> None:
+        """Encode a row as one sequence. Its second segment has every column but the first."""
+        if len(columns) == 1:
+            sides = [Distinct(joined(columns), np.arange(len(columns[0])))]
         else:
-            sides = [Distinct(columns[0], np.arange(len(columns[0])))]
-        joined, types = encoder.encode_joined(sides, self.streams[0].max_length)
-        self._describe_rows(joined)
+            second = columns[1] if len(columns) == 2 else joined(columns[1:])
+            sides = [distinct(columns[0]), distinct(second)]
+        sequences, types = encoder.encode_joined(sides, self.streams[0].max_length)
+        self._describe_rows([sequences])
         if encoder.has_types:
-            self.types = joined._replace(ids=types)
+            self.types = sequences._replace(ids=types)
 
-    def _encode_pairs(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
-        """Encode the distinct texts of each side, and combine their facts for each row."""
+    def _encode_separately(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
+        """Encode the distinct texts of each column, and combine their facts for each row."""
         sides = [distinct(column) for column in columns]
         self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
-        self.encoded = [_encode(stream, sides[stream.columns[0]].texts) for stream in self.streams]
+        self.encoded = [_encode(s, [sides[s.columns[0]].texts]) for s in self.streams]
         if tokenizer.overlap:
-            self.features = _compared(tokenizer.overlap, sides)
+            self.features = _compared(tokenizer.overlap, [sides[k] for k in tokenizer.compared])
         # Each column's own stream comes before any further ones.
-        first, second = self.encoded[:2]
-        first_rows, second_rows = self.text_rows[:2]
-        self.lengths = [first.lengths[first_rows], second.lengths[second_rows]]
-        self._longer = int(self.lengths[1].sum() > self.lengths[0].sum())
-        self.blank = first.blank[first_rows] & second.blank[second_rows]
-        self.cut = first.cut[first_rows] | second.cut[second_rows]
-        self.unreadable = first.unreadable[first_rows] | second.unreadable[second_rows]
-        self.words = first.words[first_rows] + second.words[second_rows]
-        self.unknown = first.unknown[first_rows] + second.unknown[second_rows]
+        own = list(zip(self.encoded, self.text_rows[: len(columns)], strict=False))
+        self.lengths = [texts.lengths[rows] for texts, rows in own]
+        totals = [lengths.sum() for lengths in self.lengths]
+        self._longest = totals.index(max(totals))
+        self.blank = np.logical_and.reduce([texts.blank[rows] for texts, rows in own])
+        self.cut = np.logical_or.reduce([texts.cut[rows] for texts, rows in own])
+        self.unreadable = np.logical_or.reduce([texts.unreadable[rows] for texts, rows in own])
+        self.words = np.add.reduce([texts.words[rows] for texts, rows in own])
+        self.unknown = np.add.reduce([texts.unknown[rows] for texts, rows in own])
 
     def __len__(self) -> int:
         return len(self.blank)
 
     def by_length(self, rows: Array) -> Array:
-        """Sort rows by length. Pairs go by their longer side, with the rows of a text together."""
+        """Sort rows by length. Separate columns go by the longest, with a text's rows together."""
         if self.text_rows:
-            rows = rows[self.text_rows[self._longer][rows].argsort(kind="stable")]
+            rows = rows[self.text_rows[self._longest][rows].argsort(kind="stable")]
         # Lengths fit 16 bits, which NumPy sorts by radix.
-        return rows[self.lengths[self._longer][rows].astype(np.uint16).argsort(kind="stable")]
+        return rows[self.lengths[self._longest][rows].astype(np.uint16).argsort(kind="stable")]
 
     def batches(self, rows: Array, budget: int) -> Iterator[Array]:
         """Group rows so that each group, once padded, has about `budget` ids or is one row."""
@@ -102,7 +95,7 @@ class Inputs:
         order = self.by_length(rows)
         stop = len(order)
         while stop:
-            most = max(1, budget // max(1, self.lengths[self._longer][order[stop - 1]]))
+            most = max(1, budget // max(1, self.lengths[self._longest][order[stop - 1]]))
             if self.text_rows:
                 most = self._fitting_pairs(order[max(0, stop - budget) : stop][::-1], most, budget)
             yield order[max(0, stop - most) : stop]
@@ -111,14 +104,15 @@ class Inputs:
     def unpadded_batches(self, rows: Array, budget: int) -> Iterator[Array]:
         """Group only rows of one length, for a graph in which padding would change the rounding."""
         order = self.by_length(rows)
-        changes = np.diff(self.lengths[self._longer][order]).nonzero()[0] + 1
+        changes = np.diff(self.lengths[self._longest][order]).nonzero()[0] + 1
         for equals in reversed(np.split(order, changes)):
             yield from self.batches(equals, budget)
 
     def _fitting_pairs(self, rows: Array, texts: int, budget: int) -> int:
         """Count the leading rows that have `texts` longer texts, and shorter ones that fit too."""
-        distinct_so_far = np.cumsum(np.diff(self.text_rows[self._longer][rows], prepend=-1) != 0)
-        widths = np.maximum.accumulate(self.lengths[1 - self._longer][rows])
+        distinct_so_far = np.cumsum(np.diff(self.text_rows[self._longest][rows], prepend=-1) != 0)
+        others = (lengths for k, lengths in enumerate(self.lengths) if k != self._longest)
+        widths = sum(np.maximum.accumulate(lengths[rows]) for lengths in others)
         fits = (distinct_so_far <= texts) & (widths * np.arange(len(rows)) <= 4 * budget)
         return int(fits.sum())
 
@@ -135,6 +129,8 @@ class Inputs:
         for k, (stream, encoded) in enumerate(zip(self.streams, self.encoded, strict=True)):
             texts, places = self.texts_of(k, rows)
             feed[f"ids_{k}"], feed[f"lengths_{k}"] = encoded.padded(texts, stream.pad_id)
+            if encoded.counts is not None:
+                feed[f"counts_{k}"] = encoded._replace(ids=encoded.counts).padded(texts)[0]
             if places is not None:
                 feed[f"rows_{k}"] = places
         if self.types:
@@ -144,60 +140,14 @@ class Inputs:
         return feed
 
 
-def distinct(column: pa.Array) -> Distinct:
-    if not pa.types.is_dictionary(column.type):
-        if len(column) == 1:
-            return Distinct(column, np.zeros(1, np.int64))
-        coded = column.dictionary_encode("encode")
-        return Distinct(coded.dictionary, codes_of(coded))
-    used, rows = renumbered(codes_of(column))
-    return Distinct(column.dictionary.take(to_arrow(used, used >= 0)), rows)
-
-
-def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
-    def blank(texts: pa.Array) -> Array:
-        return np.concatenate(
-            [split(part, characters).blank for part in slices(texts, SLICE_BYTES)]
-        )
-
-    found: Array = np.logical_and.reduce([blank(texts) for texts in columns])
-    return found
-
-
-def divide(columns: Sequence[pa.Array], size: int, deduplicate: bool) -> Parts:
-    """Divide rows into parts of about `size` bytes. The texts of pairs are always deduplicated."""
-    if len(columns) == 2:
-        return _divide_pairs([distinct(column) for column in columns], size)
-    texts, places = distinct(columns[0]) if deduplicate else (columns[0], None)
-    return Parts([[part] for part in slices(texts, size)], places)
-
-
-def _divide_pairs(sides: list[Distinct], size: int) -> Parts:
-    """Group rows by their longer side, charging for each of its texts once."""
-    sizes = [text_sizes(side.texts)[side.rows] for side in sides]
-    longer = int(sizes[1].sum() > sizes[0].sum())
-    order = sides[longer].rows.argsort(kind="stable")
-    is_first_use = np.diff(sides[longer].rows[order], prepend=-1) != 0
-    costs = np.where(is_first_use, sizes[longer][order], 0) + sizes[1 - longer][order] + ROW_BYTES
-    groups = [order[start:stop] for start, stop in even_runs(costs, size)]
-    places = np.empty(len(order), np.int64)
-    places[order] = np.arange(len(order))
-    return Parts([[_taken(side, rows) for side in sides] for rows in groups], places)
-
-
-def _taken(side: Distinct, rows: Array) -> pa.Array:
-    """Return some rows of a side, without repeating their texts."""
-    return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)
-
-
-def _encode(stream: Stream, texts: pa.Array) -> Encoded:
-    parts = slices(texts, stream.encoder.slice_bytes)
+def _encode(stream: Stream, columns: Sequence[pa.Array]) -> Encoded:
+    parts = joined_slices(columns, stream.encoder.slice_bytes)
     return Encoded.join([stream.encoder.encode(part, stream.max_length) for part in parts])
 
 
 def _compared(overlap: Overlap, sides: list[Distinct]) -> Array:
     if sum(side.texts.nbytes for side in sides) <= SLICE_BYTES:
         return overlap.features(sides)
-    parts = _divide_pairs(sides, SLICE_BYTES)
+    parts = divide_sides(sides, SLICE_BYTES)
     features = [overlap.features([distinct(side) for side in part]) for part in parts.columns]
     return np.concatenate(features)[parts.places]

@@ -17,6 +17,7 @@ from scorer.compute.kernels import BLOCK, inlined, kernel
 from scorer.compute.packing import pack, unpack_keys, unpack_words
 from scorer.errors import require
 from scorer.text.characters import MAX_GROWTH, Characters
+from scorer.text.counting import NO_COUNTING, Counting, Tally, merge_counted, merge_distinct
 from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index, find_ids
@@ -36,7 +37,7 @@ Texts = tuple[Array, Array, Array]  # The bytes, and where each text starts and 
 Folding = tuple[Array, Array, Array]  # `Characters.lookup`, and the characters to delete.
 Vocabulary = tuple[Array, Array]  # The pilots and the slots of the `Index`.
 Limits = tuple[int, int, int, int]  # `max_phrase`, `max_piece`, `lead` and `max_length`.
-Results = tuple[Array, Array, Array]  # The ids, the counts and the flags of `Encoded`.
+Results = tuple[Array, Array, Array, Array]  # The ids, counts, totals and flags of `Encoded`.
 Workspace = tuple[Array, Array, Array, Array, Array]  # See `_workspace`.
 
 
@@ -52,6 +53,7 @@ class NgramEncoder:
     max_piece: int  # in characters
     lead: int = 0  # if not 0, only so many tokens are read, and they give no pieces
     language: Language | None = None  # With one, texts outside it are marked as unreadable.
+    counting: Counting | None = None  # With one, each id comes with a value for its uses.
     slice_bytes: ClassVar[int] = 2**22  # the index then stays in the cache for long
 
     @property
@@ -73,31 +75,37 @@ class NgramEncoder:
         ranges, rows = byte_ranges(texts), len(texts)
         size = spanned(ranges[1], ranges[2]) + rows + 64
         ids = np.empty(2 * size, np.int32)
-        counts, flags = np.zeros((3, rows + 1), np.int64), np.zeros((3, rows), np.bool_)
+        counts = np.empty(len(ids) if self.counting else 0, np.uint8)
+        totals, flags = np.zeros((3, rows + 1), np.int64), np.zeros((3, rows), np.bool_)
         limits = self.max_phrase, 1 if self.lead else self.max_piece, self.lead, max_length
-        folding, vocabulary = self._tables
+        folding, vocabulary, tally = self._tables
         done, room = 0, min(size, BLOCK_CHARACTERS)
         while True:
             most_keys = room * (self.max_phrase + 2 * self.max_piece)
             workspace = _workspace(room, most_keys, self.size)
-            results = ids, counts, flags
-            done = _encode(ranges, folding, vocabulary, limits, results, workspace, done)
-            found = ids[: counts[0, done]]
+            results = ids, counts, totals, flags
+            done = _encode(ranges, folding, vocabulary, tally, limits, results, workspace, done)
+            used = totals[0, done]
             if done == rows:
                 break
             room = min(4 * room, MAX_GROWTH * MAX_BYTES + 64)
-            ids = np.empty(2 * len(found) + 4 * most_keys + 1, np.int32)
-            ids[: len(found)] = found
-        offsets, words, unknown = counts[0], counts[1, :-1], counts[2, :-1]
+            capacity = 2 * used + 4 * most_keys + 1
+            ids = _enlarged(ids[:used], capacity)
+            if self.counting:
+                counts = _enlarged(counts[:used], capacity)
+        ids, offsets, words, unknown = ids[:used], totals[0], totals[1, :-1], totals[2, :-1]
         blank, cut, unreadable = flags[0], flags[1], flags[2]
         if self.language:
             evidence = self.language.evidence
-            mark_unreadable(evidence, *ranges, found, offsets, words, unknown, unreadable)
-        return Encoded(found, offsets, blank, cut, words, unknown, unreadable)
+            mark_unreadable(evidence, *ranges, ids, offsets, words, unknown, unreadable)
+        given_counts = counts[:used] if self.counting else None
+        return Encoded(ids, offsets, blank, cut, words, unknown, unreadable, given_counts)
 
     @cached_property
-    def _tables(self) -> tuple[Folding, Vocabulary]:
-        return (*self.characters.lookup, marked("")), (self.index.pilots, self.index.slots)
+    def _tables(self) -> tuple[Folding, Vocabulary, Tally]:
+        folding = *self.characters.lookup, marked("")
+        tally = self.counting.tally if self.counting else NO_COUNTING
+        return folding, (self.index.pilots, self.index.slots), tally
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {
@@ -112,6 +120,8 @@ class NgramEncoder:
         }
         if self.language:
             stored["language"] = self.language.to_json()
+        if self.counting:
+            stored["counting"] = self.counting.to_json()
         return stored
 
     @classmethod
@@ -126,6 +136,7 @@ class NgramEncoder:
             stored["max_piece"],
             stored["lead"],
             Language.from_json(language, len(words)) if language else None,
+            Counting(**stored["counting"]) if stored.get("counting") else None,
         )
 
 
@@ -146,6 +157,12 @@ def piece_keys(tokens: Tokens, chosen: Array, longest: int) -> tuple[Array, Arra
     return keys[: offsets[-1]], offsets
 
 
+def _enlarged(values: Array, capacity: int) -> Array:
+    larger = np.empty(capacity, values.dtype)
+    larger[: len(values)] = values
+    return larger
+
+
 def _workspace(room: int, most_keys: int, vocabulary_size: int) -> Workspace:
     """Allocate the working memory for a block of `room` characters."""
     seen = np.zeros(vocabulary_size, np.uint8)
@@ -159,6 +176,7 @@ def _encode(
     texts: Texts,
     folding: Folding,
     vocabulary: Vocabulary,
+    tally: Tally,
     limits: Limits,
     results: Results,
     workspace: Workspace,
@@ -166,13 +184,13 @@ def _encode(
 ) -> int:
     """Encode block after block from the row `done`, and return the row at which room ran out.
 
-    `counts` gets the offsets, words and unknown words of `Encoded`, and `flags` its blank and cut.
+    `totals` gets the offsets, words and unknown words of `Encoded`, and `flags` its blank and cut.
     """
     data, starts, stops = texts
     entries, expansions, deleted = folding
     pilots, slots = vocabulary
     max_phrase, max_piece, lead, max_length = limits
-    ids, counts, flags = results
+    ids, counts, totals, flags = results
     seen, characters, places, keys, found = workspace
     folded, ends, scratch = characters[0], characters[1], keys[-BLOCK:]
     runs, unknown, piece_bounds = places[:3], places[3], places[4]
@@ -202,8 +220,8 @@ def _encode(
             for token in range(words[row], words[row + 1]):
                 unknown[np.uintp(missing)] = token
                 missing += found[np.uintp(token)] == 0
-            counts[1, done + row] = words[row + 1] - words[row]
-            counts[2, done + row] = missing - pieces[row]
+            totals[1, done + row] = words[row + 1] - words[row]
+            totals[2, done + row] = missing - pieces[row]
             flags[0, done + row] = words[row + 1] == words[row]
         pieces[rows], piece_bounds[0] = missing, tokens
         _piece_keys(folded, ends, unknown[:missing], max_piece, keys, piece_bounds, scratch)
@@ -211,44 +229,16 @@ def _encode(
             pieces[row] = piece_bounds[pieces[row]]
         phrases[0] = pieces[rows]
         _phrase_keys(keys, words[: rows + 1], max_phrase, keys, phrases)
-        if not rows or counts[0, done] + phrases[rows] >= len(ids):
+        if not rows or totals[0, done] + phrases[rows] >= len(ids):
             break
         find_ids(keys[tokens : phrases[rows]], pilots, slots, found[tokens:], scratch)
-        _merge_distinct(found, runs, max_length, seen, ids, counts[0][done:], cut[:rows])
+        offsets = totals[0][done:]
+        if len(counts):
+            merge_counted(found, runs, max_length, tally, seen, ids, counts, offsets, cut[:rows])
+        else:
+            merge_distinct(found, runs, max_length, seen, ids, offsets, cut[:rows])
         done += rows
     return done
-
-
-@kernel
-def _merge_distinct(
-    found: Array,
-    bounds: Array,
-    max_length: int,
-    seen: Array,
-    ids: Array,
-    offsets: Array,
-    cut: Array,
-) -> None:
-    """Append each text's ids from several runs of `found`, leaving out 0 and repeats.
-
-    `bounds` [runs, texts + 1] gives the runs. `seen` has a byte for each id, and starts as zeros.
-    """
-    used = offsets[0]
-    for row in range(len(cut)):
-        start = used
-        if seen[0] == 255:
-            for entry in range(len(seen)):
-                seen[entry] = 0
-        stamp = seen[0] + 1  # An id that bears this stamp has been met in this text.
-        seen[0] = stamp
-        for run in range(len(bounds)):
-            for at in range(bounds[run, row], bounds[run, row + 1]):
-                ids[np.uintp(used)] = entry = found[np.uintp(at)]
-                used += seen[np.uint32(entry)] != stamp
-                seen[np.uint32(entry)] = stamp
-        if used > start + max_length:
-            used, cut[row] = start + max_length, True
-        offsets[row + 1] = used
 
 
 @kernel

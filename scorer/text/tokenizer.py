@@ -1,6 +1,6 @@
 """The part of a model that turns its text columns into ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from scorer.text.overlap import Overlap
 from scorer.text.subwords import SubwordEncoder
 from scorer.text.words import WordEncoder
 
+FIRST_TWO = (0, 1)
 ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
     "ngrams": NgramEncoder.from_json,
     "subwords": SubwordEncoder.from_json,
@@ -22,10 +23,15 @@ ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
 class Stream:
     """One `ids_k` input of the graph."""
 
-    columns: list[int]  # positions in `Manifest.columns`; two are joined into one sequence
+    columns: list[int]  # Positions in `Manifest.columns`. Several are joined in this order.
     encoder: Encoder
     max_length: int
     pad_id: int = 0
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether the graph takes `counts_k` beside the ids."""
+        return isinstance(self.encoder, NgramEncoder) and self.encoder.counting is not None
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -45,12 +51,18 @@ class Tokenizer:
 
     streams: list[Stream]
     overlap: Overlap | None = None
+    compared: Sequence[int] = FIRST_TWO  # The two columns whose overlap is measured.
+
+    @property
+    def separate_columns(self) -> bool:
+        """Whether there are several columns, and no stream reads them together."""
+        return len(self.streams) > 1 and len(self.streams[0].columns) == 1
 
     @property
     def joiner(self) -> SubwordEncoder | None:
         """The encoder that joins a pair's texts into one sequence, if the model has one."""
         main = self.streams[0]
-        if len(main.columns) == 2 and isinstance(main.encoder, SubwordEncoder):
+        if len(main.columns) > 1 and isinstance(main.encoder, SubwordEncoder):
             return main.encoder
         return None
 
@@ -60,25 +72,42 @@ class Tokenizer:
         encoders = (stream.encoder for stream in self.streams)
         return any(isinstance(e, NgramEncoder) and e.language for e in encoders)
 
+    @property
+    def format_version(self) -> int:
+        """The oldest format of model file that can describe this tokenizer."""
+        columns = {column for stream in self.streams for column in stream.columns}
+        shares_a_stream = len(self.streams[0].columns) > 1 and not self.joiner
+        has_counts = any(stream.has_counts for stream in self.streams)
+        return 2 if self.has_language or has_counts or shares_a_stream or len(columns) > 2 else 1
+
     def check_columns(self, count: int) -> None:
         """Raise a ValueError unless the streams read a model's `count` text columns."""
         read = [stream.columns for stream in self.streams]
+        single = [[column] for column in range(count)]
         if self.joiner:
-            fits = read == [[0, 1]]
+            fits = read == [list(range(max(2, count)))]
+        elif self.separate_columns:
+            fits = read[:count] == single and all(columns in single for columns in read)
         else:
-            own = [[column] for column in range(count)]
-            fits = read[:count] == own and all(columns in own for columns in read)
+            reads_all = sorted(read[0]) == list(range(count))
+            fits = reads_all and all(columns in single for columns in read[1:])
         require(fits, "the streams do not match the text columns")
-        require(count == 2 or len(read) == 1, "only a model of pairs has several streams")
-        require(len(read) > 1 or not self.overlap, "overlap needs a stream for each of two texts")
+        require(count > 1 or len(read) == 1, "a model of one column has one stream")
+        if self.overlap:
+            fits = self.separate_columns and max(self.compared) < count
+            require(fits, "overlap needs a stream for each of two texts")
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        stored: dict[str, Any] = {
             "streams": [vars(s) | {"encoder": s.encoder.to_json()} for s in self.streams],
             "overlap": self.overlap and self.overlap.to_json(),
         }
+        if tuple(self.compared) != FIRST_TWO:
+            stored["compared"] = list(self.compared)
+        return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         streams = [Stream.from_json(stream) for stream in stored["streams"]]
-        return cls(streams, Overlap.from_json(stored["overlap"]) if stored["overlap"] else None)
+        overlap = Overlap.from_json(stored["overlap"]) if stored["overlap"] else None
+        return cls(streams, overlap, stored.get("compared", FIRST_TWO))

@@ -86,24 +86,25 @@ def test_private_rows_give_a_private_model(old_pair, data):
 
 
 WATCH_IMPORTS = """
-import sys, threading
+import sys, threading, time
 from scorer import fitting
 from scorer.train.data.dataset import Sources
-from scorer.train.recipes.recipe import load_recipe
+from scorer.train.recipes.recipe import load_settings
 
 def watch(event, arguments):
     if event == "import" and threading.current_thread() is not threading.main_thread():
         print(arguments[0])
 
 sys.addaudithook(watch)
-fitting.import_module = lambda name: None  # PyTorch would hide imports by making them first.
+# PyTorch would hide imports by making them first.
+fitting.import_module = lambda name: time.sleep(0.5)
 recipe, *text = sys.argv[1:]
-fitting._prepare(Sources(data="in.parquet", text=text, label="label"), load_recipe(recipe))
+fitting._prepare(Sources(data="in.parquet", text=text, label="label"), load_settings(recipe), 2)
 """
 
 
 @pytest.mark.parametrize(
-    "arguments", ["sarcasm-mlp text", "fnc-bilstm text more", "pair text more"]
+    "arguments", ["sarcasm-mlp text", "fnc-bilstm text more", "default text more"]
 )
 def test_the_thread_that_works_while_pytorch_loads_imports_nothing(data, arguments):
     table = data.invent(200)

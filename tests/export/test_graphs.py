@@ -19,6 +19,9 @@ THREE = ("good", "bad", "meh")
 MODELS = {
     "default": {},
     "linear, three classes": {"labels": THREE},
+    "word counts": {"options": "count_power=0.7 lead_words=3 concentration=true"},
+    "counts, three classes": {"options": "count_power=0.7 norm=plain", "labels": THREE},
+    "shared columns": {"options": "search=false columns=shared norm=plain", "pairs": True},
     "pair": {"pairs": True},
     "sarcasm-mlp": {"options": f"--recipe=sarcasm-mlp {TINY}"},
     "reviews-rnn": {"options": f"--recipe=reviews-rnn {TINY}"},

@@ -168,5 +168,5 @@ def test_ngram_ids_do_not_depend_on_the_room_that_the_encoder_starts_with(
     alone = Encoded.join([encoder.encode(pa.array([text], pa.string()), 999) for text in texts])
     monkeypatch.setattr(ngrams, "BLOCK_CHARACTERS", 8)
     for found, expected in zip(encoder.encode(pa.array(texts), 999), alone, strict=True):
-        assert found.tolist() == expected.tolist()
+        assert np.array_equal(found, expected)
     assert alone.words.tolist() == [min(n, lead or n) for n in (901, 1, 0, 900, 270, 1, 1)]

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,11 @@ from scorer.errors import ScoreError
 from scorer.text.inputs import Inputs
 from scorer.train.calibration import calibrate
 from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Examples, prepare
+from scorer.train.data.preparation import Preparation
 from scorer.train.data.splitting import split_rows
 from scorer.train.loop import best_epoch
 from scorer.train.networks.additive import additive_scores, plain_scores
-from scorer.train.recipes.recipe import Recipe, load_recipe, make_recipe
+from scorer.train.recipes.recipe import Recipe, load_settings, make_recipe
 from scorer.train.training import train
 
 TRAIN = ["--text", "text", "--label", "label", "-o", "model.onnx"]
@@ -28,8 +27,12 @@ def sources(table, **options):
     return Sources(data="train.parquet", **{"text": ["text"], "label": "label"} | options)
 
 
-def fitted(table, recipe=None, **options):
-    return train(prepare(sources(table, **options), recipe or Recipe()), torch.device("cpu"))
+def fitted(table, settings=(), **options):
+    settings = dict(settings)
+    if "model" not in settings:
+        settings["search"] = False
+    dataset = load_dataset(sources(table, **options), make_recipe(settings))
+    return train(Preparation(dataset, settings), torch.device("cpu"))
 
 
 def probabilities(checkpoint, *columns):
@@ -41,7 +44,7 @@ def probabilities(checkpoint, *columns):
     "settings",
     [
         {},
-        {"optimizer": "adam", "batch_size": 32, "learning_rate": 0.05, "loss": "cross_entropy"},
+        {"optimizer": "adam", "batch_size": 32, "learning_rate": 0.01, "loss": "cross_entropy"},
         {"model": "multihot", "optimizer": "rmsprop", "learning_rate": 0.02},
         SMALL | {"cell": "lstm", "attention": "self", "bidirectional": True, "adversarial": 1},
     ],
@@ -51,14 +54,16 @@ def test_models_learn_and_a_seed_repeats_them(data, settings):
         data.invent(300, ("good", "bad", "meh")),
         data.invent(90, ("bad", "good", "meh"), 1),
     )
-    recipe = make_recipe(settings | {"epochs": 6})
     first, again, other = (
-        probabilities(fitted(table, replace(recipe, seed=seed)), fresh["text"].to_pylist())
+        probabilities(
+            fitted(table, settings | {"epochs": 6, "seed": seed}), fresh["text"].to_pylist()
+        )
         for seed in (0, 0, 1)
     )
     assert (first.argmax(1) == np.arange(90) % 3).mean() > 0.95
     assert np.array_equal(first, again)
-    assert not np.array_equal(first, other)
+    if settings:  # L-BFGS on every row draws nothing at random.
+        assert not np.array_equal(first, other)
 
 
 def test_hundreds_of_classes():
@@ -136,18 +141,16 @@ def test_weights_tip_a_text_that_both_classes_share(options):
     table = pa.table({"text": [f"same {n}" for n in range(120)], "label": labels})
     table = table.append_column("weight", pa.array([1, 1, 30] * 40))
     assert probabilities(fitted(table), ["same"]).argmax() == 1
-    weighted = (
-        fitted(table, Recipe(**options)) if "weight" not in options else fitted(table, **options)
-    )
+    weighted = fitted(table, options) if "weight" not in options else fitted(table, **options)
     assert probabilities(weighted, ["same"]).argmax() == 0
 
 
 def test_training_stops_early_on_noise_and_keeps_the_best_epoch(data):
     noise = pa.array(np.random.default_rng(0).choice(["a", "b"], 300))
-    recipe = make_recipe(SMALL | {"epochs": 90, "batch_size": 16})
-    manifest = fitted(data.invent(300).set_column(2, "label", noise), recipe).manifest
+    settings = SMALL | {"epochs": 90, "batch_size": 16}
+    manifest = fitted(data.invent(300).set_column(2, "label", noise), settings).manifest
     history, kept = manifest.training["history"], manifest.training["best_epoch"]
-    assert kept + recipe.patience <= len(history) < 40
+    assert kept + make_recipe(settings).patience <= len(history) < 40
     assert kept == best_epoch(history)
     assert manifest.validation["accuracy"] == pytest.approx(
         history[kept - 1]["validation_accuracy"]
@@ -158,8 +161,9 @@ def test_calibration_recovers_the_true_inverse_temperature():
     torch.manual_seed(0)
     scores = torch.randn(20_000, 3)
     classes = torch.multinomial((2.5 * scores).softmax(1), 1)[:, 0].numpy()
-    held = Examples(None, classes, np.ones(20_000, np.float32))
-    assert calibrate(scores, held)[0] == pytest.approx(2.5, rel=0.05)
+    assert calibrate(scores, classes, np.ones(20_000, np.float32))[0] == pytest.approx(
+        2.5, rel=0.05
+    )
 
 
 def test_the_split_is_stratified_and_keeps_groups_whole():
@@ -187,7 +191,7 @@ def test_the_pair_recipe_suits_a_subject_and_body_of_which_one_may_be_blank(data
         "subject", pa.array([t if n % 3 else None for n, t in enumerate(texts)])
     )
     table = table.append_column("body", pa.array(["" if n % 3 else t for n, t in enumerate(texts)]))
-    checkpoint = fitted(table, load_recipe("pair"), text=["subject", "body"])
+    checkpoint = fitted(table, load_settings("pair"), text=["subject", "body"])
     found = probabilities(checkpoint, ["superb", "", "awful", ""], ["", "superb", "", "awful"])
     assert found.argmax(1).tolist() == [1, 1, 0, 0]
 

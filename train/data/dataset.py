@@ -5,27 +5,31 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, to_arrow
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
+from scorer.errors import ScoreError, listing
 from scorer.evaluation.labelled import Labelled, read_labelled
 from scorer.model.labels import Label, Labels, label_key
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
-from scorer.text.inputs import blank_rows, distinct
+from scorer.text.columns import blank_rows, distinct
 from scorer.train.data.label_checks import check_labels
-from scorer.train.data.splitting import split_rows
+from scorer.train.data.rows import Rows, Split
+from scorer.train.data.splitting import cross_validation_folds, split_rows
 from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 MAX_CLASSES = 5000
+MIN_VALIDATION_ROWS = 500
+CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,51 +45,38 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Rows:
-    texts: list[pa.Array]
-    classes: Array
-    weights: Array
-
-    def __len__(self) -> int:
-        return len(self.classes)
-
-    def take(self, rows: Array) -> "Rows":
-        texts = [column.take(to_arrow(rows)) for column in self.texts]
-        return Rows(texts, self.classes[rows], self.weights[rows])
-
-
-@dataclass(frozen=True)
 class Dataset:
     columns: list[str]
     label_column: str
     labels: Labels
     everything: Rows  # All usable rows of the training file.
-    training: Rows
-    validation: Rows
-    unused: int  # How many rows of `everything` are on neither side of the split.
+    splits: list[Split]  # There are several for cross-validation.
+    is_rebalanced: bool  # Whether the validation rows are weighted back to the mix of classes.
     left_out: dict[str, int]
+
+    def check_texts(self) -> list[pa.Array]:
+        """Return some validation texts, on which to compare an exported model with PyTorch."""
+        return self.splits[0].validation.sample(CHECK_ROWS, CHECK_BYTES).plain_texts()
 
 
 def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
-    if len(sources.text) > 2:
-        raise UsageError("Give --text once, or twice for pairs.")
     extras = {"group": sources.group, "weight": sources.weight}
     given = {option: column for option, column in extras.items() if column}
     data, usable, left_out = _read(sources.data, sources, recipe, given)
     if recipe.check_labels:
         check_labels(data, usable)
     labels = _settle_labels(data, usable)
-    everything = training = _classified(data, usable, labels, sources.data)
+    everything = _classified(data, usable, labels, sources.data)
     if lonely := [labels.names[k] for k in np.flatnonzero(np.bincount(everything.classes) == 1)]:
         log.warning("Only one row has each of the labels %s; are they typos?", listing(lonely))
+    is_rebalanced = False
     if path := sources.validation:
         held, held_usable, _ = _read(path, sources, recipe, {})
-        validation = _classified(held, held_usable, labels, path)
-        unused = 0
+        splits = [Split(everything, _classified(held, held_usable, labels, path))]
     else:
-        links = _links(data)[usable]
-        sides = split_rows(everything.classes, links, recipe.validation_share, recipe.seed)
-        training, validation = map(everything.take, sides)
+        group = data.extras["group"].take(to_arrow(usable)) if sources.group else None
+        splits = _split(everything, _links(everything, group), recipe)
+        training, validation = splits[0]
         if not len(validation):
             raise ScoreError(
                 f"{sources.data} has too few different {'groups' if sources.group else 'texts'} "
@@ -95,27 +86,51 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
             log.info(
                 "%s rows have a text on each side of the split, and join neither.", f"{unused:,}"
             )
+            splits, is_rebalanced = [Split(training, _rebalanced(validation, everything))], True
     return Dataset(
-        data.columns, data.label_column, labels, everything, training, validation, unused, left_out
+        data.columns, data.label_column, labels, everything, splits, is_rebalanced, left_out
     )
 
 
-def _links(data: Labelled) -> Array:
-    """Number each row's texts and group, so that equal ones share a number. A blank is alone."""
+def _split(rows: Rows, links: Array, recipe: Recipe) -> list[Split]:
+    """Cross-validate if one split would be too small, and the model is refitted in any case."""
+    sides = []
+    if recipe.refit and recipe.validation_share * len(rows) < MIN_VALIDATION_ROWS:
+        sides = cross_validation_folds(rows.classes, links, recipe.seed)
+    sides = sides or [split_rows(rows.classes, links, recipe.validation_share, recipe.seed)]
+    return [Split(rows.take(training), rows.take(validation)) for training, validation in sides]
 
-    def numbered(columns: list[pa.Array], start: int) -> Array:
-        values = pa.concat_arrays([column.cast(pa.large_binary()) for column in columns])
-        coded = distinct(values)
-        alone = len(coded.texts) + np.arange(len(values))
-        blank = blank_rows([coded.texts], current_characters())
-        numbers = np.where(blank[coded.rows], alone, coded.rows)
-        return start + numbers.reshape(len(columns), -1).T
 
-    if "group" in data.extras and len(data.texts) == 1:
-        return numbered([data.extras["group"]], 0)
-    links = numbered(data.texts, 0)
-    if "group" in data.extras:
-        links = np.hstack([links, numbered([data.extras["group"]], links.max() + 1)])
+def _rebalanced(validation: Rows, everything: Rows) -> Rows:
+    """The split took more of some classes than of others, so let weights restore their mix."""
+    wanted = np.bincount(everything.classes)
+    found = np.bincount(validation.classes, minlength=len(wanted)).clip(1)
+    return replace(validation, weights=validation.weights * (wanted / found)[validation.classes])
+
+
+def _links(rows: Rows, group: pa.Array | None) -> Array:
+    """Number each row's texts and group, so that equal ones share a number."""
+    texts = list(compress(rows.texts, np.logical_not(rows.is_category)))
+    if group is None:
+        return _numbered(texts)
+    groups = _numbered([group.dictionary_encode("encode")])
+    if len(texts) == 1:
+        return groups
+    links = _numbered(texts)
+    return np.hstack([links, groups + links.max() + 1])
+
+
+def _numbered(columns: list[pa.DictionaryArray]) -> Array:
+    """Give equal texts one number, in whichever column they are. A blank text has its own."""
+    values = [column.dictionary for column in columns]
+    firsts = offsets_of(np.array([len(texts) for texts in values]))
+    places = np.stack([codes_of(column) for column in columns], 1) + firsts[:-1]
+    numbers = np.arange(firsts[-1])
+    if len(columns) > 1:
+        numbers = distinct(pa.concat_arrays([v.cast(pa.large_binary()) for v in values])).rows
+    blank = np.concatenate([blank_rows([texts], current_characters()) for texts in values])
+    alone = firsts[-1] + np.arange(places.size).reshape(places.shape)
+    links: Array = np.where(blank[places], alone, numbers[places])
     return links
 
 
@@ -177,7 +192,7 @@ def _settle_labels(data: Labelled, usable: Array) -> Labels:
 
 def _classified(data: Labelled, usable: Array, labels: Labels, path: str | Path) -> Rows:
     matches = np.array([-1 if k is None else k for k in labels.match(data.values)])
-    rows = Rows(data.texts, matches[data.codes], _weights(data, usable, path)).take(usable)
+    rows = Rows.of(data.texts, matches[data.codes], _weights(data, usable, path)).take(usable)
     if (rows.classes < 0).any():
         unknown = [data.values[code] for code in np.unique(data.codes[usable][rows.classes < 0])]
         raise ScoreError(

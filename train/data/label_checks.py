@@ -10,7 +10,7 @@ from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError, listing
 from scorer.evaluation.labelled import MISSING_WORDS, NUMBER, Labelled, tags_of
 from scorer.model.labels import label_key
-from scorer.text.inputs import distinct
+from scorer.text.columns import distinct
 
 log = logging.getLogger(__name__)
 

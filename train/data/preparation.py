@@ -3,25 +3,29 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array
-from scorer.compute.parallel import ordered_map
-from scorer.text.inputs import Inputs, distinct
+from scorer.compute.arrays import Array, codes_of
+from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 from scorer.text.words import WordEncoder
-from scorer.train.data.dataset import Dataset, Rows, Sources, load_dataset
+from scorer.train.data.corpus import Corpora
+from scorer.train.data.dataset import Dataset
+from scorer.train.data.rows import Rows, Split
 from scorer.train.data.vectors import embedding_table, read_vectors
 from scorer.train.data.vocabulary import build_tokenizer
 from scorer.train.networks.catalog import resolve
-from scorer.train.recipes.recipe import Recipe
+from scorer.train.recipes.candidates import Candidate
+from scorer.train.recipes.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
 
-LARGE_BYTES = 2**26  # Building two vocabularies at once from more text takes gigabytes.
+# Candidates are compared on a sample of this size, on each side of the split.
+SEARCH_ROWS, SEARCH_BYTES = 50_000, 2**25
 REHEARSAL_TEXTS = ["Order 1234567 came late. See https://example.com", "It came early. Thanks!"]
 
 
@@ -29,6 +33,7 @@ class Examples(NamedTuple):
     inputs: Inputs
     classes: Array
     weights: Array  # How many rows each one counts as.
+    is_category: Sequence[bool] = ()  # See `Rows`.
 
 
 class Base(NamedTuple):
@@ -40,101 +45,132 @@ class Base(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """Rows to train on, with the vocabulary made from them."""
+    """Rows to train on, with the vocabulary made from them and any rows to validate on."""
 
+    recipe: Recipe  # This has the settings that word vectors or a base decide.
     tokenizer: Tokenizer
     examples: Examples
+    validation: Examples | None = None
     vectors: Sequence[Array] = ()  # A table of pretrained word vectors for each stream.
     base: Base | None = None
 
 
-class Prepared(NamedTuple):
-    data: Dataset
-    recipe: Recipe
-    first: Stage
-    validation: Examples
-    refit: Stage | None  # The training and validation rows together.
+class Preparation:
+    """Makes the stages of one training run, each when it is asked for."""
+
+    def __init__(
+        self, data: Dataset, settings: Mapping[str, Any], vectors: Sequence[str] = ()
+    ) -> None:
+        self.data, self._vectors = data, vectors
+        recipe, self._base = make_recipe(settings), None
+        if recipe.family.base:
+            self._base, recipe = resolve(recipe.family.base)(data, recipe)
+        self.candidates = [Candidate("", recipe)]
+        if recipe.family.candidates:
+            self.candidates = resolve(recipe.family.candidates)(settings, data)
+        splits = data.splits
+        if len(self.candidates) > 1:
+            splits = [
+                Split(*(s.sample(SEARCH_ROWS, SEARCH_BYTES) for s in both)) for both in splits
+            ]
+        self.searches_a_sample = len(splits[0].training) < len(data.splits[0].training)
+        self._searched = _with_corpora(splits)
+        self._ready: dict[str, list[Stage]] = {}
+
+    @property
+    def order_of_trial(self) -> list[Candidate]:
+        """The candidates that are always tried come before those that depend on them."""
+        return sorted(self.candidates, key=lambda candidate: candidate.parent is not None)
+
+    def rehearse(self) -> None:
+        """Encode two invented rows, which imports all that `work_ahead` will need.
+
+        NLTK, pandas and Numba import much of themselves on first use. SciPy, which they bring in,
+        looks inside PyTorch if that is in `sys.modules`, and fails if it is only half imported. So
+        a thread that works while another imports PyTorch must have no imports left to do.
+        """
+        texts = [pa.array(REHEARSAL_TEXTS)] * len(self.data.columns)
+        corpora = Corpora(Rows.of(texts, np.arange(2), np.ones(2, np.float32)))
+        for candidate in self.candidates:
+            self._stage(candidate.recipe, corpora, None)
+
+    def work_ahead(self, stop: Event) -> None:
+        """Make the candidates' stages in advance, until told to stop."""
+        for candidate in self.order_of_trial:
+            if not stop.is_set():
+                self._ready[candidate.name] = self._stages(candidate.recipe, self._searched)
+
+    def trial_stages(self, candidate: Candidate) -> list[Stage]:
+        """Return a stage for each split on which the candidates are compared."""
+        ready = self._ready.pop(candidate.name, None)
+        return ready or self._stages(candidate.recipe, self._searched)
+
+    def end_search(self) -> None:
+        """Free the memory of the search."""
+        self._ready, self._searched = {}, []
+
+    def whole_stages(self, recipe: Recipe) -> list[Stage]:
+        """Return a stage for each split, with all of its rows."""
+        return self._stages(recipe, _with_corpora(self.data.splits))
+
+    def final_stage(self, recipe: Recipe) -> Stage:
+        """Return the stage of the training and validation rows together."""
+        return self._stages(recipe, [(Corpora(self.data.everything), None)])[0]
+
+    def _stages(self, recipe: Recipe, splits: Sequence[tuple[Corpora, Rows | None]]) -> list[Stage]:
+        stages = [self._stage(recipe, corpora, validation) for corpora, validation in splits]
+        return _with_vectors(stages, self._vectors) if self._vectors else stages
+
+    def _stage(self, recipe: Recipe, corpora: Corpora, held: Rows | None) -> Stage:
+        rows, base = corpora.rows, self._base
+        if base:
+            tokenizer = base.tokenizer
+        else:
+            tokenizer = build_tokenizer(corpora, len(self.data.labels), recipe)
+        if not any(corpora is searched for searched, _ in self._searched):
+            corpora.forget()
+        weights = rows.weights
+        if len(rows.texts) > 1 and (tokenizer.separate_columns or tokenizer.joiner):
+            weights = _evened(rows)
+        examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, weights, rows.is_category)
+        if held is None:
+            return Stage(recipe, tokenizer, examples, base=base)
+        weights = (held.weights / held.weights.mean()).astype(np.float32)
+        validation = Examples(Inputs(tokenizer, held.texts), held.classes, weights)
+        return Stage(recipe, tokenizer, examples, validation, base=base)
 
 
-def prepare(sources: Sources, recipe: Recipe) -> Prepared:
-    return encode_dataset(load_dataset(sources, recipe), recipe, sources.vectors)
+def _with_corpora(splits: Sequence[Split]) -> list[tuple[Corpora, Rows]]:
+    return [(Corpora(training), validation) for training, validation in splits]
 
 
-def encode_dataset(data: Dataset, recipe: Recipe, vectors: Sequence[str]) -> Prepared:
-    """Build the vocabularies, and turn every text into ids."""
-    base = None
-    if recipe.family.base:
-        base, recipe = resolve(recipe.family.base)(data, recipe)
-
-    def stage(rows: Rows) -> Stage:
-        return _stage(rows, len(data.labels), recipe, base)
-
-    refits = recipe.refit and len(data.everything) > len(data.training)
-    row_sets = [data.training, data.everything] if refits else [data.training]
-    is_large = sum(texts.nbytes for texts in data.everything.texts) > LARGE_BYTES
-    stages = list(ordered_map(stage, row_sets, 1 if is_large else 2))
-    if vectors:
-        stages = _with_vectors(stages, vectors, recipe.seed)
-        recipe = replace(recipe, embedding=stages[0].vectors[0].shape[1])
-    validation = _validation(data, stages[0].tokenizer)
-    return Prepared(data, recipe, stages[0], validation, stages[1] if refits else None)
-
-
-def rehearse(data: Dataset, recipe: Recipe) -> None:
-    """Encode two invented rows, which imports all that `encode_dataset` will need.
-
-    NLTK, pandas and Numba import much of themselves on first use. SciPy, which they bring in,
-    looks inside PyTorch if that is in `sys.modules`, and fails if it is only half imported. So a
-    thread that works while another imports PyTorch must have no imports left to do.
-    """
-    texts = [pa.array(REHEARSAL_TEXTS)] * len(data.columns)
-    _stage(Rows(texts, np.arange(2), np.ones(2, np.float32)), 2, recipe, None)
-
-
-def _stage(rows: Rows, classes: int, recipe: Recipe, base: Base | None) -> Stage:
-    tokenizer = base.tokenizer if base else build_tokenizer(rows.texts, classes, recipe)
-    examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, rows.weights)
-    if len(rows.texts) == 2:
-        examples = _evened(examples, rows)
-    return Stage(tokenizer, examples, base=base)
-
-
-def _validation(data: Dataset, tokenizer: Tokenizer) -> Examples:
-    held = data.validation
-    weights = held.weights
-    if data.unused:
-        # The split took more of some classes than of others, so weights restore their mix.
-        counts = np.bincount(held.classes, minlength=len(data.labels))
-        weights = weights * (np.bincount(data.everything.classes) / counts.clip(1))[held.classes]
-    weights = (weights / weights.mean()).astype(np.float32)
-    return Examples(Inputs(tokenizer, held.texts), held.classes, weights)
-
-
-def _evened(pairs: Examples, rows: Rows) -> Examples:
+def _evened(rows: Rows) -> Array:
     """Weigh down large topics, where every text is paired with every other in the same way.
 
     Such a topic has the square of its texts in rows. Each class keeps its total weight.
     """
-    inputs, classes, weights = pairs
-    evened = weights.astype(np.float64)
-    for texts in (distinct(column).rows for column in rows.texts):
-        text_and_class = texts * (classes.max() + 1) + classes
-        _, places, uses = np.unique(text_and_class, return_inverse=True, return_counts=True)
-        evened /= np.sqrt(uses[places])
-    evened *= (np.bincount(classes, weights) / np.bincount(classes, evened))[classes]
-    return Examples(inputs, classes, evened.astype(np.float32))
+    classes = rows.classes
+    evened = rows.weights.astype(np.float64)
+    for column, is_category in zip(rows.texts, rows.is_category, strict=True):
+        if not is_category:
+            text_and_class = codes_of(column) * (classes.max() + 1) + classes
+            _, places, uses = np.unique(text_and_class, return_inverse=True, return_counts=True)
+            evened /= np.sqrt(uses[places])
+    evened *= np.bincount(classes, rows.weights)[classes] / np.bincount(classes, evened)[classes]
+    return evened.astype(np.float32)
 
 
-def _with_vectors(stages: list[Stage], names: Sequence[str], seed: int) -> list[Stage]:
+def _with_vectors(stages: list[Stage], names: Sequence[str]) -> list[Stage]:
     def encoders(stage: Stage) -> list[WordEncoder]:
         return [s.encoder for s in stage.tokenizer.streams if isinstance(s.encoder, WordEncoder)]
 
     files = read_vectors(names, [encoder for stage in stages for encoder in encoders(stage)])
     for at, stage in enumerate(stages):
         tables, counts = zip(
-            *(embedding_table(files, e, seed) for e in encoders(stage)), strict=True
+            *(embedding_table(files, e, stage.recipe.seed) for e in encoders(stage)), strict=True
         )
-        stages[at] = stage._replace(vectors=tables)
+        recipe = replace(stage.recipe, embedding=tables[0].shape[1])
+        stages[at] = stage._replace(recipe=recipe, vectors=tables)
     found, words = sum(counts), sum(len(encoder.words) for encoder in encoders(stages[-1]))
     log.info(
         "Vectors cover %s of %s words (%.1f%%).", f"{found:,}", f"{words:,}", 100 * found / words

@@ -4,6 +4,9 @@ import numpy as np
 
 from scorer.compute.arrays import Array
 
+FOLDS = 5
+ENOUGH_ROWS = 1000  # Cross-validation stops once it has validated on so many.
+
 
 def split_rows(classes: Array, links: Array, share: float, seed: int) -> tuple[Array, Array]:
     """Return the training and the validation rows, which have no link in common.
@@ -31,6 +34,26 @@ def split_rows(classes: Array, links: Array, share: float, seed: int) -> tuple[A
     return best
 
 
+def cross_validation_folds(classes: Array, links: Array, seed: int) -> list[tuple[Array, Array]]:
+    """Return the training and validation rows of each fold, with no link across any of them.
+
+    The list is empty if the rows are too tangled to be dealt into folds.
+    """
+    groups, sizes, strata = _groups(classes, _components(links, int(links.max()) + 1)[links[:, 0]])
+    if sizes.max() > max(1, len(classes) / FOLDS):
+        return []
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    fold_of_group = np.empty(len(sizes), np.int64)
+    fold_of_group[shuffled[strata[shuffled].argsort(kind="stable")]] = np.arange(len(sizes)) % FOLDS
+    folds, validated = [], 0
+    for fold in range(FOLDS):
+        held = _keeping_every_class(classes, groups, fold_of_group[groups] == fold)
+        if held.any() and validated < ENOUGH_ROWS:
+            folds.append((np.flatnonzero(~held), np.flatnonzero(held)))
+            validated += int(held.sum())
+    return folds
+
+
 def _sides(classes: Array, held: Array) -> tuple[Array, Array]:
     training, validation = np.flatnonzero(~held.any(1)), np.flatnonzero(held.all(1))
     if len(np.setdiff1d(classes, classes[training])):
@@ -49,15 +72,20 @@ def _components(links: Array, count: int) -> Array:
     return labels
 
 
-def _hold_out(classes: Array, groups: Array, share: float, seed: int) -> Array:
-    """Mark about `share` of each class. No group is split, and every class keeps training rows."""
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+def _groups(classes: Array, labels: Array) -> tuple[Array, Array, Array]:
+    """Number the groups that the rows' labels form. Return those, with their sizes and strata."""
+    _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     frequency = np.bincount(classes)
     # A group belongs with its rarest class, which is the one that is hardest to spread.
     strata = np.empty(len(sizes), np.int64)
     commonest_first = np.argsort(-frequency[classes], kind="stable")
     strata[groups[commonest_first]] = classes[commonest_first]
+    return groups, sizes, strata
 
+
+def _hold_out(classes: Array, labels: Array, share: float, seed: int) -> Array:
+    """Mark about `share` of each class. No group is split, and every class keeps training rows."""
+    groups, sizes, strata = _groups(classes, labels)
     held = np.zeros(len(sizes), bool)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     for stratum in np.unique(strata):
@@ -68,8 +96,11 @@ def _hold_out(classes: Array, groups: Array, share: float, seed: int) -> Array:
         fitting = members[sizes[members] <= 2 * wanted]
         count = np.searchsorted(np.cumsum(sizes[fitting]) - sizes[fitting] / 2, wanted)
         held[fitting[:count] if count else members[np.argsort(sizes[members])[:1]]] = True
+    return _keeping_every_class(classes, groups, held[groups])
 
-    marked: Array = held[groups]
-    for missing in np.setdiff1d(classes, classes[~marked]):
-        marked &= groups != groups[classes == missing][0]
-    return marked
+
+def _keeping_every_class(classes: Array, groups: Array, held: Array) -> Array:
+    """Give back one group of each class that would have no training row."""
+    for missing in np.setdiff1d(classes, classes[~held]):
+        held &= groups != groups[classes == missing][0]
+    return held

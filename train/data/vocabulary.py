@@ -4,26 +4,26 @@ import string
 import unicodedata
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, to_arrow
+from scorer.compute.arrays import Array
 from scorer.text.characters import current_characters, fold
-from scorer.text.inputs import distinct
+from scorer.text.counting import Counting
 from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
 from scorer.text.sentences import Windows
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import Tokens, split
 from scorer.text.words import DROPPED, Rules, WordEncoder
-from scorer.train.data.redaction import redacted
+from scorer.train.data.corpus import Corpora, Corpus, count_words
 from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.recipe import Recipe, of_column
 
-SAMPLE_BYTES = 2**27  # Counting in more text than this costs memory and changes little.
-MAX_WEIGHTS = 2**24  # This keeps the file of a linear model with many classes near 64 MB.
+MAX_WEIGHTS = 2**24  # This keeps the file of a linear model with many classes near 16 MB.
+MOST_OF_THE_TEXT = 2 / 3
+LEAD_USES = 3  # Each of the `lead_words` counts as this many uses.
 LONG_TEXT = 12  # A text with fewer bytes than this for each token of the lead is mostly its lead.
 MANY_REPEATS = 10
 RARE_ONE_IN = 200
@@ -31,51 +31,61 @@ MAX_FORMS = 2**19
 MAX_SPELLED = 200  # A token with more characters is not a word, and could be a whole text.
 
 
-class Corpus(NamedTuple):
-    """The texts of one column, as a vocabulary is counted from them."""
-
-    texts: pa.Array  # A sample of the texts, with their secrets taken out.
-    repeats: float  # The mean number of pairs that a text is in, or 1 for a single column.
-    mean_bytes: float
-
-
-class WordCounts(NamedTuple):
-    tokens: Tokens
-    examples: Array  # The position of one token of each distinct word.
-    counts: Array
+def build_tokenizer(corpora: Corpora, classes: int, recipe: Recipe) -> Tokenizer:
+    tokenizer = Tokenizer(resolve(recipe.family.streams)(corpora, classes, recipe))
+    if not (tokenizer.separate_columns and recipe.overlap):
+        return tokenizer
+    compared = sorted(_shortest_first(corpora)[-2:])
+    overlap = build_overlap([corpora.separate(column).texts for column in compared])
+    return replace(tokenizer, overlap=overlap, compared=compared)
 
 
-def build_tokenizer(columns: list[pa.Array], classes: int, recipe: Recipe) -> Tokenizer:
-    is_pair = len(columns) == 2
-    corpora = []
-    for column in columns:
-        texts = distinct(column).texts if is_pair else column
-        sample = redacted(_sample(texts))
-        corpora.append(Corpus(sample, len(column) / len(texts), texts.nbytes / len(texts)))
-    streams = resolve(recipe.family.streams)(corpora, classes, recipe)
-    if is_pair and recipe.overlap:
-        return Tokenizer(streams, build_overlap([corpus.texts for corpus in corpora]))
-    return Tokenizer(streams)
+def ngram_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
+    if len(corpora.columns) > 1 and recipe.columns == "separate":
+        return _separate_streams(corpora, classes, recipe)
+    return _shared_streams(corpora, classes, recipe)
 
 
-def ngram_streams(corpora: list[Corpus], classes: int, recipe: Recipe) -> list[Stream]:
-    """Return a stream for each column, and then one for the lead of each long text of a pair."""
-    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(corpora))))
+def _shared_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
+    """Return a stream of all the columns together, and then one for each column's own weights.
+
+    A column that is most of the text needs none, since the shared weights are already its own.
+    """
+    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // classes))
+    order = _shortest_first(corpora)  # A subject then comes before its body, and is the lead.
+    max_length = max(of_column(recipe.max_length, column) for column in order)
+    streams = [Stream(order, build_ngrams(corpora.together(order), recipe, size), max_length)]
+    for column, nbytes in enumerate(corpora.rows.column_bytes):
+        if nbytes < MOST_OF_THE_TEXT * corpora.rows.nbytes:
+            own_size = max(3, size // (2 * len(order)))
+            encoder = build_ngrams(corpora.together([column]), recipe, own_size)
+            streams.append(Stream([column], encoder, of_column(recipe.max_length, column)))
+    return streams
+
+
+def _separate_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
+    """Return a stream for each column, and then one for the lead of each long one."""
+    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(corpora.columns))))
     streams, leads = [], []
-    for column, corpus in enumerate(corpora):
+    for column in corpora.columns:
+        corpus = corpora.separate(column)
         settings = _for_repeats(recipe, corpus.repeats)
         max_length = of_column(recipe.max_length, column)
-        streams.append(Stream([column], build_ngrams(corpus.texts, settings, size), max_length))
-        if len(corpora) == 2 and recipe.lead and corpus.mean_bytes > LONG_TEXT * recipe.lead:
-            encoder = build_ngrams(corpus.texts, settings, size // 4, recipe.lead)
+        streams.append(Stream([column], build_ngrams(corpus, settings, size), max_length))
+        if recipe.lead and corpus.mean_bytes > LONG_TEXT * recipe.lead:
+            encoder = build_ngrams(corpus, settings, size // 4, recipe.lead)
             leads.append(Stream([column], encoder, max_length))
     return streams + leads
 
 
-def word_streams(corpora: list[Corpus], classes: int, recipe: Recipe) -> list[Stream]:
+def _shortest_first(corpora: Corpora) -> list[int]:
+    return sorted(corpora.columns, key=corpora.rows.column_bytes.__getitem__)
+
+
+def word_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
     streams = []
-    for column, corpus in enumerate(corpora):
-        encoder = build_words(corpus.texts, recipe, column)
+    for column in corpora.columns:
+        encoder = build_words(corpora.separate(column).texts, recipe, column)
         streams.append(Stream([column], encoder, of_column(recipe.max_length, column)))
     return streams
 
@@ -87,32 +97,15 @@ def _for_repeats(recipe: Recipe, repeats: float) -> Recipe:
     return replace(recipe, min_count=recipe.min_count * 5, max_piece=1)
 
 
-def _sample(texts: pa.Array) -> pa.Array:
-    if texts.nbytes <= SAMPLE_BYTES:
-        return texts
-    kept = max(1, len(texts) * SAMPLE_BYTES // texts.nbytes)
-    return texts.take(to_arrow(np.random.default_rng(0).permutation(len(texts))[:kept]))
-
-
-def count_words(tokens: Tokens) -> WordCounts:
-    words: Array = np.from_dlpack(to_arrow(tokens.keys).dictionary_encode().indices)
-    counts = np.bincount(words)
-    examples = np.empty(len(counts), np.int64)
-    examples[words] = np.arange(len(words))
-    # Sorting by key, not by first use, keeps a vocabulary from spelling out a training text.
-    order = np.argsort(tokens.keys[examples])
-    return WordCounts(tokens, examples[order], counts[order])
-
-
 def commonest(counts: Array, min_count: int, most: int) -> Array:
     """Return the positions of the largest counts, largest first."""
     enough = np.flatnonzero(counts >= min_count)
     return enough[np.argsort(-counts[enough], kind="stable")[:most]]
 
 
-def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> NgramEncoder:
+def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> NgramEncoder:
     """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
-    tokens, examples, counts = count_words(split(texts, current_characters()))
+    tokens, examples, counts = corpus.word_counts
     if lead:
         leading = _leading(tokens, lead)
         keys, uses = np.unique(leading.keys, return_counts=True)
@@ -131,6 +124,9 @@ def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> N
         phrase_keys(leading if lead else tokens, recipe.max_phrase)[0], recipe.min_count
     )
     phrases = phrases[commonest(counts, recipe.min_count, size - 1 - len(words) - len(pieces))]
+    counting = None
+    if recipe.count_power:
+        counting = Counting.sublinear(recipe.count_power, recipe.lead_words, LEAD_USES)
     return NgramEncoder(
         current_characters(),
         words,
@@ -139,6 +135,7 @@ def build_ngrams(texts: pa.Array, recipe: Recipe, size: int, lead: int = 0) -> N
         recipe.max_phrase,
         recipe.max_piece,
         lead,
+        counting=counting,
     )
 
 

@@ -1,9 +1,11 @@
-"""The default model: scores = Σ scale·weight / sqrt(Σ scale²) + bias, over a text's distinct ids.
+"""The linear model of one stream: scores = Σ count·scale·weight / norm + bias.
 
-`scale` is an id's feature value: its inverse document frequency, times, for two
-classes, the size of its naive Bayes log ratio. A known word also stands for its pieces.
+The sum is over a text's distinct ids. `count` is 1 unless the encoder counts uses. `scale` is an
+id's inverse document frequency, times a measure of how well it tells the classes apart. The norm is
+sqrt(Σ (count·scale)²), or the plain sqrt(Σ count²). A known word also stands for its pieces.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from scorer.text.encoded import Encoded, Encoder
 from scorer.text.inputs import Inputs
 from scorer.text.ngrams import NgramEncoder, piece_keys
 from scorer.train.data.preparation import Examples
+from scorer.train.networks.linear_graph import TINY, LinearGraph, normalized_scores, quantized
 from scorer.train.networks.network import Network
 from scorer.train.networks.sparse import Bags
 from scorer.train.recipes.recipe import Recipe
@@ -22,17 +25,8 @@ from scorer.train.recipes.recipe import Recipe
 TYPICAL_PIECES = 12  # The pieces of any word weigh as much together as this many would.
 SHORT_TEXT = 20  # Pieces weigh less in texts with more ids, which have enough whole words.
 RATIO_FLOOR = 0.2
+CONCENTRATION_FLOOR = 0.3
 ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
-TINY = 1e-6  # This keeps the score of a text with no known id at the bias.
-
-
-def _finish(sums: Tensor, squares: Tensor, bias: Tensor) -> Tensor:
-    lengths = (squares.flatten() + TINY).sqrt()
-    if len(bias) > 1:
-        return torch.addcmul(bias, sums, 1 / lengths[:, None])
-    # Two classes have one score. It is a vector, since ONNX Runtime is slow on a one-column matrix.
-    scores = sums.flatten() / lengths + bias
-    return torch.stack([-scores, scores], dim=1)
 
 
 class Linear(Network):
@@ -40,13 +34,15 @@ class Linear(Network):
     scale: Tensor
     preconditioner: Tensor
 
-    def __init__(self, encoder: Encoder, classes: int, recipe: Recipe) -> None:
+    def __init__(self, encoder: Encoder, classes: int, recipe: Recipe, gain: float = 1.0) -> None:
+        """`gain` multiplies the features, so a small one keeps this stream's part small."""
         super().__init__()
         assert isinstance(encoder, NgramEncoder)
-        self.piece_weight = recipe.piece_weight
-        self.classes = classes
+        self.classes, self.recipe, self.gain = classes, recipe, gain
+        self.has_counts = encoder.counting is not None
         outputs = 1 if classes == 2 else classes
-        self.batch_ids = max(2**15 if outputs == 1 else 2**18 // outputs, 256)
+        self.is_quantized = recipe.int8_weights and outputs > 1
+        self.batch_ids = max(2**15 if outputs == 1 else 2**19 // outputs, 256)
         # Id 0 is padding, so row 0 is free to hold the bias.
         # A weight is its coordinate, which the optimizer moves, times its preconditioner.
         self.coordinates = nn.Parameter(torch.zeros(encoder.size, outputs))
@@ -68,60 +64,96 @@ class Linear(Network):
         return pieces, TYPICAL_PIECES / pieces.lengths.clamp(min=1).unsqueeze(1)
 
     def prepare(self, training: Examples) -> list[Any]:
-        inputs, classes, weights = training
-        text_weights = np.stack([1 - classes, classes], 1) if self.classes == 2 else np.ones((1, 1))
-        return self.learn_scales(
-            inputs.encoded[0], (text_weights * weights[:, None]).astype(np.float32)
-        )
+        texts = training.inputs.encoded[0]
+        batch = self.learn_scales(texts, np.arange(len(training.classes)), training)
+        self.start_bias()
+        return batch
 
     @torch.no_grad()
-    def learn_scales(self, texts: Encoded, text_weights: Array) -> list[Any]:
-        """Set the scales and the preconditioner. With two classes, each has its own weights."""
-        bags, _ = self.bags(texts, np.arange(len(text_weights)))
-        pieces, shares = self._pieces()
-        by_class = torch.from_numpy(text_weights).to(self.device)
-        weights, counts = by_class.sum(1, keepdim=True), bags.transposed @ by_class
-        counts += pieces.transposed @ counts[: len(shares)]
-        inverse_frequency = (weights.sum() + 1) / (counts.sum(1, keepdim=True) + 1)
-        self.scale[1:] = inverse_frequency[1:].log().clamp(min=0) + 1
-        if self.classes == 2:
-            for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
-                rates = (counts[kind] + 1) / (counts[kind] + 1).sum(0)
-                self.scale[kind] *= (rates[:, :1] / rates[:, 1:]).log().abs() + RATIO_FLOOR
-        shortness = SHORT_TEXT / max(SHORT_TEXT, texts.lengths.mean())
-        self.scale[self._first_piece :] *= self.piece_weight * shortness**0.5
-
-        # A diagonal (Jacobi) preconditioner evens out the curvature of the loss, which lets L-BFGS
-        # finish in a third of the steps.
-        squares = bags @ self._squares()
-        reach = bags.transposed @ (weights / (squares + TINY))
-        reach += pieces.transposed @ (shares * reach[: len(shares)])
-        curvature = self.scale**2 * reach
-        curvature[0] = weights.sum()
-        hessian_diagonal = 1 + curvature * ACTIVE_ROWS / self.classes
-        self.preconditioner[:] = (len(text_weights) / hessian_diagonal).sqrt()
+    def start_bias(self) -> None:
+        """Start from the best constant score for one class against the rest."""
         self.coordinates[0] = (2 / self.classes - 1) / self.preconditioner[0]
+
+    @torch.no_grad()
+    def learn_scales(self, texts: Encoded, text_rows: Array, training: Examples) -> list[Any]:
+        """Set the scales and the preconditioner, and return the batch of all the texts.
+
+        `text_rows` gives each row's text. A text in many rows is still one piece of evidence.
+        """
+        uses = np.bincount(text_rows)
+        needs_classes = self.classes == 2 or self.recipe.concentration
+        text_weights = np.zeros((len(uses), self.classes if needs_classes else 1), np.float32)
+        columns = training.classes if needs_classes else np.zeros_like(text_rows)
+        np.add.at(text_weights, (text_rows, columns), training.weights / uses[text_rows])
+        by_class = torch.from_numpy(text_weights).to(self.device)
+
+        bags = self._bags(texts, np.arange(len(uses)))
+        self._set_scales(bags, by_class)
+        squares = self._squared_norms(bags)
+        self._set_preconditioner(bags, squares, by_class.sum(1, keepdim=True))
         return [bags, squares]
 
-    def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
-        return self.bags(inputs.encoded[0], rows)
+    def _set_scales(self, bags: Bags, by_class: Tensor) -> None:
+        pieces, shares = self._pieces()
+        direct = bags.transposed.present @ by_class
+        frequencies = direct + pieces.transposed @ direct[: len(shares)]
+        total = frequencies.sum(1, keepdim=True)
+        self.scale[1:] = ((by_class.sum() + 1) / (total[1:] + 1)).log().clamp(min=0) + 1
+        if self.recipe.concentration:
+            self.scale *= CONCENTRATION_FLOOR + _concentration(frequencies, by_class.sum(0))
+        elif self.classes == 2:
+            for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
+                self.scale[kind] *= RATIO_FLOOR + _naive_bayes_ratio(frequencies[kind])
+        shortness = SHORT_TEXT / max(SHORT_TEXT, len(bags.ids) / len(bags.lengths))
+        self.scale[self._first_piece :] *= self.recipe.piece_weight * shortness**0.5
+        if self.recipe.norm == "plain":  # A typical text should still have a length of 1.
+            uses = direct.sum(1, keepdim=True)
+            mean_square = (uses * self._squares()).sum() / (uses.sum() + TINY)
+            self.scale /= (mean_square + TINY).sqrt()
 
-    def bags(self, texts: Encoded, rows: Array) -> list[Any]:
-        """Return the rows' ids, and their sums of squares, which training does not change."""
-        ids, lengths = (torch.from_numpy(a).to(self.device) for a in texts.selected(rows))
-        bags = Bags(ids, lengths, len(self.coordinates))
-        return [bags, bags @ self._squares()]
+    def _set_preconditioner(self, bags: Bags, squares: Tensor, weights: Tensor) -> None:
+        """Even out the loss's curvature (Jacobi), so that L-BFGS needs a third of the steps."""
+        pieces, shares = self._pieces()
+        reach = bags.transposed.squared @ (weights / (squares + TINY))
+        reach += pieces.transposed @ (shares * reach[: len(shares)])
+        curvature = (self.gain * self.scale) ** 2 * reach
+        curvature[0] = weights.sum()
+        hessian_diagonal = 1 + curvature * ACTIVE_ROWS / self.classes
+        self.preconditioner[:] = (len(weights) / hessian_diagonal).sqrt()
+
+    def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
+        return self.batch_of(inputs.encoded[0], rows)
+
+    def batch_of(self, texts: Encoded, rows: Array) -> list[Any]:
+        """Return some texts' ids, and their squared norms, which training does not change."""
+        bags = self._bags(texts, rows)
+        return [bags, self._squared_norms(bags)]
+
+    def _bags(self, texts: Encoded, rows: Array) -> Bags:
+        ids, lengths = map(torch.from_numpy, texts.selected(rows))
+        values = None
+        if texts.counts is not None:
+            values = torch.from_numpy(texts._replace(ids=texts.counts).selected(rows)[0]).float()
+        return Bags(ids, lengths, len(self.coordinates), values).to(self.device)
+
+    def _squared_norms(self, bags: Bags) -> Tensor:
+        is_plain = self.recipe.norm == "plain"
+        return bags.squared @ (torch.ones_like(self.scale) if is_plain else self._squares())
 
     def inference_batches(self, inputs: Inputs) -> list[Array]:
-        return [np.arange(len(inputs))]  # nothing is padded
+        return [np.arange(len(inputs))]  # Nothing is padded, so one batch wastes nothing.
 
     def _with_pieces(self, table: Tensor, power: float) -> Tensor:
+        if self._first_piece == len(table):
+            return table
         pieces, shares = self._pieces()
         words = torch.arange(len(shares), device=self.device)
         return table.index_add(0, words, shares**power * (pieces @ table))
 
-    def _sums(self) -> Tensor:
-        return self._with_pieces(self.coordinates * (self.scale * self.preconditioner), 0.5)
+    def _table(self) -> Tensor:
+        """Return what one use of each id adds to the sums."""
+        factors = self.gain * self.scale * self.preconditioner
+        return self._with_pieces(self.coordinates * factors, 0.5)
 
     def _squares(self) -> Tensor:
         return self._with_pieces(self.scale**2, 1)
@@ -130,36 +162,35 @@ class Linear(Network):
         return self.coordinates[0] * self.preconditioner[0]
 
     def forward(self, bags: Bags, squares: Tensor) -> Tensor:
-        return _finish(bags @ self._sums(), squares, self._bias())
+        table, step = self._table(), 1.0
+        if self.is_quantized and not self.training:  # Validation sees what the file will hold.
+            table, step = quantized(table)
+        return normalized_scores(bags @ table, step, squares, self._bias())
 
     def penalty(self) -> Tensor:
         return (self.coordinates * self.preconditioner).square().sum()
 
     @torch.no_grad()
-    def exportable(self) -> nn.Module:
-        return _Folded(self._sums(), self._squares(), self._bias())
+    def exportable(self) -> LinearGraph:
+        table, step = self._table(), 1.0
+        if self.is_quantized:
+            table, step = quantized(table)
+            table = table.to(torch.int8)
+        squares = None if self.recipe.norm == "plain" else self._squares()
+        return LinearGraph(table, step, squares, self._bias(), self.has_counts)
 
 
-class _Folded(nn.Module):
-    """The same model on padded ids. Id 0 adds nothing, so the padding needs no mask."""
-
-    def __init__(self, sums: Tensor, squares: Tensor, bias: Tensor) -> None:
-        super().__init__()
-        self.sums, self.squares, self.bias = (
-            nn.Parameter(table) for table in (sums.squeeze(1), squares.squeeze(1), bias)
-        )
-
-    def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        return _finish(_total(self.sums, ids), _total(self.squares, ids), self.bias)
+def _naive_bayes_ratio(frequencies: Tensor) -> Tensor:
+    """Return the size of each term's log ratio between two classes, as NBSVM uses it."""
+    rates = (frequencies + 1) / (frequencies + 1).sum(0)
+    return (rates[:, :1] / rates[:, 1:]).log().abs()
 
 
-def _total(table: Tensor, ids: Tensor) -> Tensor:
-    if table.dim() == 2:
-        return nn.functional.embedding(ids, table).sum(1)
-    # GatherElements is six times as fast as Gather on single numbers. Through `torch.gather` the
-    # ids would first be widened to 64 bits.
-    flat = ids.reshape(-1)
-    values = torch.onnx.ops.symbolic(
-        "GatherElements", [table, flat], dtype=table.dtype, shape=flat.shape
-    )
-    return values.reshape(ids.shape).sum(1)
+def _concentration(frequencies: Tensor, class_sizes: Tensor) -> Tensor:
+    """Return 1 for a common term of one class, and 0 for one that every class uses as often."""
+    rates = frequencies / class_sizes.clamp(min=TINY)
+    rates /= rates.sum(1, keepdim=True).clamp(min=TINY**2)
+    entropy = torch.special.entr(rates).sum(1, keepdim=True)
+    total = frequencies.sum(1, keepdim=True)
+    concentration: Tensor = (1 - entropy / math.log(len(class_sizes))) * total / (total + 1)
+    return concentration

@@ -139,10 +139,13 @@ class Neural(Network):
         super().__init__()
         sides = [Side(stream.encoder.size, recipe, reader) for stream in tokenizer.streams]
         self.sides = nn.ModuleList(sides)
-        self.output = nn.Linear(sides[0].width * (1 if len(sides) == 1 else 4), classes)
+        self.output = nn.Linear(
+            sides[0].width * (1 if len(sides) == 1 else len(sides) + 2), classes
+        )
         self.comparison = Comparison(0, classes) if tokenizer.overlap else None
         self.prefers_gpu = reader.prefers_gpu
-        self.batch_ids = reader.batch_ids(recipe, is_pair=len(sides) == 2)
+        self.batch_ids = reader.batch_ids(recipe, is_pair=len(sides) > 1)
+        self.compared = list(tokenizer.compared)
 
     def start_from(self, stage: Stage) -> None:
         embeddings = (module for module in self.modules() if isinstance(module, Embedding))
@@ -153,11 +156,12 @@ class Neural(Network):
         if len(self.sides) == 1:
             vector = self.sides[0](*inputs)
         else:
-            first, second = (
+            vectors = [
                 side(inputs[3 * k], inputs[3 * k + 1]).index_select(0, inputs[3 * k + 2])
                 for k, side in enumerate(self.sides)
-            )
-            vector = torch.cat([first, second, first * second, (first - second).abs()], 1)
+            ]
+            first, second = (vectors[k] for k in self.compared)
+            vector = torch.cat([*vectors, first * second, (first - second).abs()], 1)
         scores: Tensor = self.output(vector)
         return scores + self.comparison(inputs[-1]) if self.comparison else scores
 

@@ -13,23 +13,40 @@ from scorer.compute.kernels import kernel
 
 
 class Bags:
-    """A matrix of zeros and ones, stored as each row's column numbers."""
+    """A sparse matrix, stored as each row's column numbers. Without `values`, entries are ones."""
 
-    def __init__(self, ids: Tensor, lengths: Tensor, columns: int) -> None:
-        self.ids, self.lengths, self.columns = ids, lengths, columns
+    def __init__(
+        self, ids: Tensor, lengths: Tensor, columns: int, values: Tensor | None = None
+    ) -> None:
+        self.ids, self.lengths, self.columns, self.values = ids, lengths, columns, values
         self.starts = (lengths.cumsum(0) - lengths).to(ids.dtype)
 
     def to(self, device: torch.device) -> "Bags":
         if self.ids.device == device:
             return self
-        return Bags(self.ids.to(device), self.lengths.to(device), self.columns)
+        values = None if self.values is None else self.values.to(device)
+        return Bags(self.ids.to(device), self.lengths.to(device), self.columns, values)
+
+    @property
+    def present(self) -> "Bags":
+        """The matrix with a one in place of each entry."""
+        return Bags(self.ids, self.lengths, self.columns)
+
+    @property
+    def squared(self) -> "Bags":
+        if self.values is None:
+            return self
+        return Bags(self.ids, self.lengths, self.columns, self.values.square())
 
     @cached_property
     def transposed(self) -> "Bags":
         ids, lengths = self.ids.cpu().numpy(), self.lengths.cpu().numpy()
-        rows, counts = np.empty_like(ids), np.zeros(self.columns, np.int64)
-        _transpose(ids, lengths, rows, counts, np.empty_like(counts))
-        found = Bags(torch.from_numpy(rows), torch.from_numpy(counts), len(self.lengths))
+        values = np.empty(0, np.float32) if self.values is None else self.values.cpu().numpy()
+        rows, moved = np.empty_like(ids), np.empty_like(values)
+        counts = np.zeros(self.columns, np.int64)
+        _transpose(ids, lengths, values, rows, moved, counts, np.empty_like(counts))
+        new_values = None if self.values is None else torch.from_numpy(moved)
+        found = Bags(torch.from_numpy(rows), torch.from_numpy(counts), len(lengths), new_values)
         return found.to(self.ids.device)
 
     def __matmul__(self, table: Tensor) -> Tensor:
@@ -38,18 +55,30 @@ class Bags:
 
 
 @kernel
-def _transpose(ids: Array, lengths: Array, rows: Array, counts: Array, places: Array) -> None:
-    """List each column's rows, and count them."""
+def _transpose(
+    ids: Array,
+    lengths: Array,
+    values: Array,
+    rows: Array,
+    moved: Array,
+    counts: Array,
+    places: Array,
+) -> None:
+    """List each column's rows by a counting sort, and move any values along with them."""
     for column in ids:
         counts[column] += 1
     used = 0
     for column in range(len(counts)):
-        places[column], used = used, used + counts[column]
+        places[column] = used
+        used += counts[column]
     used = 0
     for row in range(len(lengths)):
-        for column in ids[used : used + lengths[row]]:
-            rows[places[column]] = row
-            places[column] += 1
+        for at in range(used, used + lengths[row]):
+            place = places[ids[at]]
+            places[ids[at]] += 1
+            rows[place] = row
+            if len(values):
+                moved[place] = values[at]
         used += lengths[row]
 
 
@@ -59,7 +88,10 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, bags: Bags, table: Tensor) -> Tensor:
         context.bags = bags
-        return embedding_bag(bags.ids, table.detach().contiguous(), bags.starts, mode="sum")
+        table = table.detach().contiguous()
+        return embedding_bag(
+            bags.ids, table, bags.starts, mode="sum", per_sample_weights=bags.values
+        )
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:

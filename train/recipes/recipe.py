@@ -70,7 +70,7 @@ def setting_names() -> list[str]:
     return list(NAMES)
 
 
-def load_recipe(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -> Recipe:
+def load_settings(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -> dict[str, Any]:
     """Read a shipped recipe or a TOML file, and apply a mapping or KEY=VALUE overrides."""
     path = SHIPPED / f"{name}.toml" if name in shipped_recipes() else Path(name)
     if not path.is_file():
@@ -82,16 +82,16 @@ def load_recipe(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) ->
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML in UTF-8 ({error}); repair it.") from None
     if isinstance(overrides, Mapping):
-        return make_recipe(settings | dict(overrides))
+        return settings | dict(overrides)
     for override in overrides:
         key, equals, text = map(str.strip, override.partition("="))
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {override!r}.")
         settings[key] = text.strip("'\"") if key == "base" else _parse_value(text)
-    return make_recipe(settings)
+    return settings
 
 
-def make_recipe(settings: dict[str, Any]) -> Recipe:
+def make_recipe(settings: Mapping[str, Any]) -> Recipe:
     checked = {key: _checked(key, value) for key, value in settings.items()}
     family = FAMILIES[checked.get("model", Recipe.model)]
     recipe = Recipe(**{**family.defaults, **checked})

@@ -23,7 +23,7 @@ def within(default: Any, low: float, high: float = math.inf) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class GeneralSettings:
-    """What every family takes. A list gives the two columns of a pair a value each."""
+    """What every family takes. A list gives each text column its own value."""
 
     ensemble: int = within(1, 1, 100)
     max_length: int | list[int] = within(2**15, 1, 65_535)  # Some CUDA kernels fail on more.
@@ -55,10 +55,17 @@ class VocabularySettings:
 
 @dataclass(frozen=True, kw_only=True)
 class NgramSettings:
+    search: bool = True
     max_phrase: int = within(3, 1, 8)
     max_piece: int = within(5, 1, 8)
     piece_weight: float = within(1.0, 0)
+    count_power: float = within(0.0, 0, 1)
+    lead_words: int = within(0, 0, 2**20)
+    concentration: bool = False
+    norm: Literal["scaled", "plain"] = "scaled"
+    columns: Literal["separate", "shared"] = "separate"
     lead: int = within(70, 0)
+    int8_weights: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,14 @@
 import json
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
+from scorer.train.data.corpus import Corpora
 from scorer.train.data.redaction import redacted
+from scorer.train.data.rows import Rows
 from scorer.train.data.vocabulary import build_tokenizer
-from scorer.train.recipes.recipe import load_recipe
+from scorer.train.recipes.recipe import load_settings, make_recipe
 
 SECRETS = [
     "483920",
@@ -67,7 +70,8 @@ def test_no_table_of_a_tokenizer_depends_on_a_secret(data, recipe, columns):
     def stored(secrets):
         texts = data.invent(60)["text"].to_pylist()
         texts[:8] = [f"{text} Use {secrets} today." for text in texts[:8]]
-        tokenizer = build_tokenizer([pa.array(texts)] * columns, 2, load_recipe(recipe))
+        rows = Rows.of([pa.array(texts)] * columns, np.zeros(len(texts)), np.ones(len(texts)))
+        tokenizer = build_tokenizer(Corpora(rows), 2, make_recipe(load_settings(recipe)))
         return json.dumps(tokenizer.to_json())
 
     first = stored("4111 1111 1111 1111 or ab12cd34ef or ann.quill@zeta.org")

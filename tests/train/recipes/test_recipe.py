@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from scorer.train.recipes.recipe import load_recipe, shipped_recipes
+from scorer.train.recipes.recipe import load_settings, make_recipe, shipped_recipes
 
 
 def test_overrides_win_over_the_file_and_the_file_over_defaults():
     Path("mine.toml").write_text('model = "sequence"\nepochs = 3\nhidden = 9\n', "utf-8-sig")
     overrides = ["epochs=4", "dropout=.5", "pooling=max+mean", "dense=8", "class_weights={a=2}"]
-    recipe = load_recipe("mine.toml", overrides)
+    recipe = make_recipe(load_settings("mine.toml", overrides))
     assert (recipe.epochs, recipe.hidden, recipe.dropout, recipe.optimizer) == (4, 9, 0.5, "adam")
     assert (recipe.pooling, recipe.dense, recipe.class_weights) == (["max", "mean"], [8], {"a": 2})
 

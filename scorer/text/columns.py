@@ -1,0 +1,104 @@
+"""Deduplicate, join and divide text columns. A column may be dictionary-encoded."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import Array, codes_of, from_strings, renumbered, to_arrow
+from scorer.compute.slicing import ROW_BYTES, even_runs, slices, text_sizes
+from scorer.text.characters import Characters
+from scorer.text.tokens import split
+
+SLICE_BYTES = 2**19  # So much text is tokenized at once, to keep the working memory in the cache.
+
+
+class Distinct(NamedTuple):
+    texts: pa.Array
+    rows: Array  # Each row's position in `texts`.
+
+
+class Parts(NamedTuple):
+    """Rows divided into parts that each fit a budget of bytes."""
+
+    columns: list[list[pa.Array]]  # The text columns of each part.
+    places: Array | None  # Each row's place among the parts' rows. None if they are in order.
+
+
+def distinct(column: pa.Array) -> Distinct:
+    if not pa.types.is_dictionary(column.type):
+        if len(column) == 1:
+            return Distinct(column, np.zeros(1, np.int64))
+        coded = column.dictionary_encode("encode")
+        return Distinct(coded.dictionary, codes_of(coded))
+    used, rows = renumbered(codes_of(column))
+    return Distinct(column.dictionary.take(to_arrow(used, used >= 0)), rows)
+
+
+def row_sizes(column: pa.Array) -> Array:
+    """Return the bytes of each row's text."""
+    if not pa.types.is_dictionary(column.type):
+        return text_sizes(column)
+    sizes: Array = np.append(text_sizes(column.dictionary), 0)[codes_of(column)]
+    return sizes
+
+
+def joined(columns: Sequence[pa.Array]) -> pa.Array:
+    """Return each row's texts as one plain text, with a line break between them."""
+    plain = [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+    if len(plain) == 1:
+        return plain[0]
+    import pyarrow.compute as pc
+
+    binary = [column.cast(pa.large_binary()) for column in (*plain, from_strings(["\n"]))]
+    return pc.binary_join_element_wise(*binary[:-1], binary[-1][0], null_handling="replace")
+
+
+def joined_slices(columns: Sequence[pa.Array], size: int) -> Iterator[pa.Array]:
+    """Join the columns about `size` bytes at a time, so that no whole copy of them is made."""
+    if len(columns) == 1 and not pa.types.is_dictionary(columns[0].type):
+        return iter(slices(columns[0], size))
+    return map(joined, _consecutive_parts(columns, size))
+
+
+def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
+    """Mark the rows none of whose texts has a token."""
+    parts = joined_slices(columns, SLICE_BYTES)
+    return np.concatenate([split(part, characters).blank for part in parts])
+
+
+def divide(columns: Sequence[pa.Array], size: int, deduplicate: bool) -> Parts:
+    """Divide rows into parts of about `size` bytes, in which a repeated text may count once."""
+    if len(columns) == 1:
+        texts, places = distinct(columns[0]) if deduplicate else (columns[0], None)
+        return Parts([[part] for part in slices(texts, size)], places)
+    if deduplicate:
+        return divide_sides([distinct(column) for column in columns], size)
+    return Parts(_consecutive_parts(columns, size), None)
+
+
+def divide_sides(sides: Sequence[Distinct], size: int) -> Parts:
+    """Group rows by the text of their longest column, charging for each of those texts once."""
+    sizes = np.stack([text_sizes(side.texts)[side.rows] for side in sides])
+    longest = int(sizes.sum(1).argmax())
+    order = sides[longest].rows.argsort(kind="stable")
+    is_repeat = np.diff(sides[longest].rows[order], prepend=-1) == 0
+    sizes[longest, order[is_repeat]] = 0
+    costs = sizes.sum(0)[order] + ROW_BYTES
+    groups = [order[start:stop] for start, stop in even_runs(costs, size)]
+    places = np.empty(len(order), np.int64)
+    places[order] = np.arange(len(order))
+    return Parts([[_taken(side, rows) for side in sides] for rows in groups], places)
+
+
+def _consecutive_parts(columns: Sequence[pa.Array], size: int) -> list[list[pa.Array]]:
+    if len(columns[0]) == 1:
+        return [list(columns)]
+    costs = np.sum([row_sizes(column) for column in columns], axis=0) + ROW_BYTES
+    return [[column[start:stop] for column in columns] for start, stop in even_runs(costs, size)]
+
+
+def _taken(side: Distinct, rows: Array) -> pa.Array:
+    """Return some rows of a side, without repeating their texts."""
+    return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)

@@ -1,0 +1,81 @@
+"""The linear model on padded ids, in the operators that ONNX Runtime runs fastest."""
+
+import torch
+from torch import Tensor, nn
+
+TINY = 1e-6  # This keeps the score of a text with no known id at the bias.
+INT8_LIMIT = 127
+
+
+def quantized(table: Tensor) -> tuple[Tensor, float]:
+    """Round a table to whole numbers that fit int8. Return those, and the size of one step."""
+    step = max(float(table.abs().max()), TINY) / INT8_LIMIT
+    return (table / step).round_(), step
+
+
+def normalized_scores(sums: Tensor, step: float, squares: Tensor, bias: Tensor) -> Tensor:
+    norms = (squares.flatten() + TINY).sqrt()
+    if len(bias) > 1:
+        return torch.addcmul(bias, sums, step / norms[:, None])
+    # Two classes have one score. It is a vector, since ONNX Runtime is slow on a one-column matrix.
+    scores = sums.flatten() / norms + bias
+    return torch.stack([-scores, scores], dim=1)
+
+
+class LinearGraph(nn.Module):
+    """Id 0 adds nothing, so the padding needs no mask. Without `squares`, the norm is plain."""
+
+    table: Tensor
+    squares: Tensor | None
+    bias: Tensor
+
+    def __init__(
+        self, table: Tensor, step: float, squares: Tensor | None, bias: Tensor, has_counts: bool
+    ) -> None:
+        super().__init__()
+        self.register_buffer("table", table.squeeze(1))
+        self.register_buffer("squares", None if squares is None else squares.squeeze(1))
+        self.register_buffer("bias", bias)
+        self.step = step
+        self.input_count = 3 if has_counts else 2
+
+    def forward(self, ids: Tensor, lengths: Tensor, counts: Tensor | None = None) -> Tensor:
+        values = None if counts is None else counts.float()
+        squared_values = None if values is None else values * values
+        if self.squares is not None:
+            squares = _sum_of_entries(self.squares, ids, squared_values)
+        else:
+            squares = lengths.float() if squared_values is None else squared_values.sum(1)
+        if self.table.dim() == 1:
+            sums = _sum_of_entries(self.table, ids, values)
+        else:
+            sums = _sum_of_rows(self.table, ids, counts)
+        return normalized_scores(sums, self.step, squares, self.bias)
+
+
+def _sum_of_entries(table: Tensor, ids: Tensor, values: Tensor | None) -> Tensor:
+    # GatherElements is six times as fast as Gather on single numbers. Through `torch.gather` the
+    # ids would first be widened to 64 bits.
+    flat = ids.reshape(-1)
+    entries = torch.onnx.ops.symbolic(
+        "GatherElements", [table, flat], dtype=table.dtype, shape=flat.shape
+    ).reshape(ids.shape)
+    return (entries if values is None else entries * values).sum(1)
+
+
+def _sum_of_rows(table: Tensor, ids: Tensor, counts: Tensor | None) -> Tensor:
+    rows = nn.functional.embedding(ids, table)
+    if table.dtype != torch.int8:
+        return rows.sum(1) if counts is None else (counts.float()[:, None] @ rows).squeeze(1)
+    if counts is None:
+        counts = torch.ones_like(ids, dtype=torch.uint8)
+    # On a CPU, ONNX Runtime fuses these three operators into one exact integer product. Written as
+    # MatMulInteger, the product of uint8 and int8 would not run on CUDA.
+    return (_dequantized(counts[:, None]) @ _dequantized(rows)).squeeze(1)
+
+
+def _dequantized(values: Tensor) -> Tensor:
+    arguments = [values, torch.tensor(1.0), torch.tensor(0, dtype=values.dtype)]
+    return torch.onnx.ops.symbolic(
+        "DequantizeLinear", arguments, dtype=torch.float32, shape=values.shape
+    )

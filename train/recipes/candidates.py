@@ -1,0 +1,92 @@
+"""The linear models that training chooses among. No one of them wins on every kind of text."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from scorer.errors import UsageError
+from scorer.train.data.dataset import Dataset
+from scorer.train.recipes.recipe import Recipe, load_settings, make_recipe
+
+LONG_TEXT_BYTES = 300  # In a shorter text, the first words are not a summary of the rest.
+LEAD_WORDS = 15
+MANY_UNKNOWN = 0.05
+PAIR_ONLY = ("overlap", "lead")
+
+# With the hinge loss, one epoch of L-BFGS comes close enough to the optimum to rank candidates.
+QUICK = {"epochs": 2}
+ONLY_WORDS = {"max_phrase": 1, "max_piece": 1}
+BIGRAMS = {"max_phrase": 2, "max_piece": 1, "norm": "plain"}
+# Bigrams are always tried, so with many classes their vocabulary is kept small enough to be quick.
+BIGRAM_WEIGHTS, MIN_BIGRAM_IDS = 2**21, 2**15
+
+
+class Candidate(NamedTuple):
+    name: str
+    recipe: Recipe
+    # A costly candidate is tried only if this simpler one did about as well as any, and left at
+    # least this share of the validation rows' words unknown.
+    parent: str | None = None
+    min_unknown: float = 0.0
+    trial_epochs: int | None = None  # The comparison may take fewer than the recipe's epochs.
+
+
+def linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+    """List the candidates, each with the pinned settings, from the fastest to the slowest."""
+    recipe = make_recipe(pinned)
+    candidates = _all_candidates(pinned, data) if recipe.search else [Candidate("", recipe)]
+    if recipe.lead_words:
+        candidates = [candidate for candidate in candidates if candidate.recipe.count_power]
+        if not candidates:
+            raise UsageError("lead_words changes the counts of words; add --set count_power=0.7.")
+    # Pinned settings can make two candidates the same.
+    recipes = [candidate.recipe for candidate in candidates]
+    return [c for place, c in enumerate(candidates) if c.recipe not in recipes[:place]]
+
+
+def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+    def candidate(name: str, own: dict[str, Any], **conditions: Any) -> Candidate:
+        recipe = make_recipe({**own, **pinned})
+        is_quick = recipe.optimizer == "lbfgs" and recipe.loss == "squared_hinge"
+        if is_quick and "epochs" not in pinned:
+            return Candidate(
+                name, make_recipe({**own, **QUICK, **pinned}), trial_epochs=1, **conditions
+            )
+        return Candidate(name, recipe, **conditions)
+
+    # A topic shows in which words are used often and early, and sentiment in which phrases occur.
+    is_long = data.everything.nbytes > LONG_TEXT_BYTES * len(data.everything)
+    phrases = {"columns": "shared"}
+    topic = phrases | {
+        "count_power": 0.7,
+        "concentration": True,
+        "lead_words": LEAD_WORDS if is_long else 0,
+        "class_weights": 0.5,
+        "l2": 0.5,
+    }
+    bigram_ids = min(
+        Recipe.vocabulary_size, max(MIN_BIGRAM_IDS, BIGRAM_WEIGHTS // len(data.labels))
+    )
+    shared = [
+        candidate("word counts", topic | ONLY_WORDS),
+        candidate(
+            "word counts and pieces",
+            topic | {"max_phrase": 1},
+            parent="word counts",
+            min_unknown=MANY_UNKNOWN,
+        ),
+        candidate("bigrams", phrases | BIGRAMS | {"vocabulary_size": bigram_ids}),
+    ]
+    if len(data.labels) > 2:  # With two classes, the naive Bayes ratio does concentration's job.
+        shared.append(candidate("bigram counts", topic | {"max_phrase": 2}, parent="bigrams"))
+    shared.append(candidate("trigrams and pieces", phrases, parent="bigrams"))
+    if len(data.columns) == 1 or pinned.get("overlap") is False:
+        return shared
+
+    pair = load_settings("pair") | {"search": True}
+    pairs = [
+        candidate("overlap and words", ONLY_WORDS | {"lead": 0, "class_weights": 0.5}),
+        candidate("overlap and n-grams", pair, parent="overlap and words"),
+    ]
+    if any(pinned.get(name) for name in PAIR_ONLY):
+        return pairs
+    return shared if pinned.get("columns") == "shared" else shared + pairs

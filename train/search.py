@@ -1,0 +1,170 @@
+"""Fit recipes on the validation splits, and choose the fastest that is as good as any."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scorer.compute.arrays import Array
+from scorer.train.calibration import calibrate
+from scorer.train.data.dataset import Dataset
+from scorer.train.data.preparation import Preparation, Stage
+from scorer.train.loop import History, best_epoch, fit
+from scorer.train.networks.classifier import Classifier, build_network
+from scorer.train.networks.network import Network
+from scorer.train.recipes.candidates import Candidate
+from scorer.train.recipes.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+# Both are shares of the lowest loss. Few rows make much noise, but that is no reason to accept a
+# model that looks far worse.
+MOST_NOISE = 0.02
+PROMISING = 0.15
+RARITY_POWER = 0.25
+
+
+class Fit(NamedTuple):
+    """A recipe's networks, trained on one stage."""
+
+    stage: Stage
+    members: list[Network]
+    histories: list[History]
+
+
+class Trial(NamedTuple):
+    """How a recipe did on the validation rows of every split together."""
+
+    first: Fit  # The fit on the first split.
+    epochs: list[int]  # How many each member should get in the final fit.
+    scores: Tensor
+    classes: Array
+    weights: Array
+    unknown_word_rate: float
+
+
+def fit_members(
+    stage: Stage,
+    data: Dataset,
+    device: torch.device,
+    epochs: Sequence[int] = (),
+    log_level: int = logging.INFO,
+) -> Fit:
+    """Train each member of the ensemble, for its number of `epochs` if those are given."""
+    recipe = stage.recipe
+    weights = _class_weights(data, recipe)
+    architecture = stage.base.architecture if stage.base else {}
+    members, histories = [], []
+    for member, most in enumerate(epochs or [recipe.epochs] * recipe.ensemble):
+        if recipe.ensemble > 1:
+            log.log(log_level, "Member %d of %d.", member + 1, recipe.ensemble)
+        settings = replace(recipe, seed=recipe.seed + member, epochs=most)
+        torch.manual_seed(settings.seed)
+        network = build_network(stage.tokenizer, len(data.labels), settings, architecture)
+        network.start_from(stage)
+        network.to(device)
+        histories.append(
+            fit(network, stage.examples, stage.validation, weights, settings, log_level)
+        )
+        members.append(network)
+    return Fit(stage, members, histories)
+
+
+def run_trial(
+    stages: Sequence[Stage],
+    data: Dataset,
+    device: torch.device,
+    epochs: Sequence[int] = (),
+    log_level: int = logging.INFO,
+) -> Trial:
+    fits = [fit_members(stage, data, device, epochs, log_level) for stage in stages]
+    held = [stage.validation for stage in stages if stage.validation]
+    scores = [Classifier(f.members).scores(rows.inputs) for f, rows in zip(fits, held, strict=True)]
+    best = np.median([[best_epoch(history) for history in f.histories] for f in fits], axis=0)
+    unknown = sum(rows.inputs.unknown.sum() for rows in held)
+    words = sum(rows.inputs.words.sum() for rows in held)
+    return Trial(
+        first=fits[0],
+        epochs=np.ceil(best).astype(int).tolist(),
+        scores=torch.cat(scores),
+        classes=np.concatenate([rows.classes for rows in held]),
+        weights=np.concatenate([rows.weights for rows in held]),
+        unknown_word_rate=float(unknown / max(1, words)),
+    )
+
+
+def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, dict[str, float]]:
+    """Return the chosen candidate's name and trial, and the loss of each one that was tried."""
+    data = preparation.data
+    # Rare classes weigh more than their rows, so that the choice serves macro F1 as well.
+    class_weights = np.bincount(data.everything.classes) ** -RARITY_POWER
+    trials: dict[str, Trial] = {}
+    losses: dict[str, Array] = {}  # Each row's weighted loss, after calibration.
+    names = {candidate.name for candidate in preparation.candidates}
+    for candidate in preparation.order_of_trial:
+        if candidate.parent in names and not _is_promising(candidate, trials, losses):
+            continue
+        stages = preparation.trial_stages(candidate)
+        if candidate.trial_epochs:
+            members = candidate.recipe.ensemble
+            trial = run_trial(
+                stages, data, device, [candidate.trial_epochs] * members, logging.DEBUG
+            )
+            trial = trial._replace(epochs=[candidate.recipe.epochs] * members)
+        else:
+            trial = run_trial(stages, data, device, log_level=logging.DEBUG)
+        weights = trial.weights * class_weights[trial.classes]
+        weights = (weights / weights.mean()).astype(np.float32)
+        trials[candidate.name] = trial
+        losses[candidate.name] = calibrate(trial.scores, trial.classes, weights)[1] * weights
+        accuracy = np.average(trial.scores.argmax(1).numpy() == trial.classes, None, trial.weights)
+        log.info(
+            "Tried %s: weighted validation loss %.4f, %saccuracy %.4f",
+            candidate.name,
+            losses[candidate.name].mean(),
+            "weighted " if np.ptp(trial.weights) else "",
+            accuracy,
+        )
+    fastest_first = [c.name for c in preparation.candidates if c.name in losses]
+    chosen = fastest_within_noise({name: losses[name] for name in fastest_first})
+    log.info("Chose %s, the fastest that is within noise of the best.", chosen)
+    return chosen, trials[chosen], {name: float(losses[name].mean()) for name in fastest_first}
+
+
+def fastest_within_noise(losses: dict[str, Array]) -> str:
+    """Apply the one-standard-error rule to paired row losses, listed from the fastest model on."""
+    best = min(losses.values(), key=np.mean)
+
+    def is_as_good(name: str) -> bool:
+        excess = losses[name] - best
+        standard_error = excess.std() / np.sqrt(len(excess))
+        return bool(excess.mean() <= min(standard_error, MOST_NOISE * best.mean()))
+
+    return next(filter(is_as_good, losses))
+
+
+def _is_promising(candidate: Candidate, trials: dict[str, Trial], losses: dict[str, Array]) -> bool:
+    assert candidate.parent
+    if trials[candidate.parent].unknown_word_rate < candidate.min_unknown:
+        return False
+    lowest = min(rows.mean() for rows in losses.values())
+    return bool(losses[candidate.parent].mean() <= (1 + PROMISING) * lowest)
+
+
+def _class_weights(data: Dataset, recipe: Recipe) -> Array:
+    """Return a weight for each class, such that the mean row has weight 1."""
+    counts = np.bincount(data.everything.classes)
+    weights = np.ones(len(counts))
+    if isinstance(recipe.class_weights, dict):
+        for label, weight in recipe.class_weights.items():
+            weights[data.labels.number(label, "class_weights")] = weight
+    elif recipe.class_weights == "balanced":
+        weights /= counts
+    elif recipe.class_weights != "none":
+        weights /= counts ** float(recipe.class_weights)
+    scaled: Array = weights / np.average(weights, weights=counts)
+    return scaled
