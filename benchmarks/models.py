@@ -25,14 +25,17 @@ PLAIN = (
 )
 
 DEFAULTS = {f"default-{name}": (name, "") for name in SETS if name != "fnc1"}
+# These train in minutes, so their accuracy is measured with several seeds.
 RECIPES = {
+    "fnc-bilstm": ("fnc1", f"--recipe fnc-bilstm {GLOVE}"),
+    "pair": ("fnc1", ""),
     "reviews-rnn": ("reviews", "--recipe reviews-rnn"),
     "sarcasm-mlp": ("sarcasm", "--recipe sarcasm-mlp"),
     "imdb-lstm": ("imdb", "--recipe imdb-lstm"),
+}
+ATTENTION = {
     "imdb-attention": ("imdb", f"--recipe imdb-attention {GLOVE}"),
     "imdb-attention-5": ("imdb", f"--recipe imdb-attention {GLOVE} --set ensemble=5"),
-    "fnc-bilstm": ("fnc1", f"--recipe fnc-bilstm {GLOVE}"),
-    "pair": ("fnc1", ""),
 }
 VARIANTS = {
     "variant-base": ("imdb", f"{PLAIN} {GLOVE}"),
@@ -44,7 +47,7 @@ VARIANTS = {
 }
 # Both are validated on the same rows, on which the cascade's threshold is then chosen.
 CASCADE = {"cascade-fast": ("sarcasm", ""), "minilm": ("sarcasm", "--recipe transformer")}
-MODELS = DEFAULTS | RECIPES | VARIANTS | CASCADE
+MODELS = DEFAULTS | RECIPES | ATTENTION | VARIANTS | CASCADE
 
 # A model of each family, the most rows that it is timed on, and the columns that it reads.
 FAMILIES = {
@@ -67,14 +70,15 @@ def test_rows(name: str, data: Path) -> list[str | Path]:
     return located(SETS[name].format("competition_test" if name == "fnc1" else "test"), data)
 
 
-def trained(name: str, args: Namespace) -> Path:
+def trained(name: str, args: Namespace, seed: int = 0) -> Path:
     """Return a model's file, training it if the work folder does not have it yet."""
-    path, (data, options) = args.work / f"{name}.onnx", MODELS[name]
+    data, options = MODELS[name]
+    path = args.work / (f"{name}-seed{seed}.onnx" if seed else f"{name}.onnx")
     if not path.exists():
         arguments = located(f"{SETS[data].format('train')} {options}", args.data)
         if name in CASCADE:
             arguments[:1] = _split_sarcasm(args)
-        output_of([*SCORE, "train", *arguments, "-o", path])
+        output_of([*SCORE, "train", *arguments, "--set", f"seed={seed}", "-o", path])
     return path
 
 
