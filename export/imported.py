@@ -1,14 +1,13 @@
 """A Hugging Face classifier as a checkpoint, with the original to check it against."""
 
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+import transformers
 
 from scorer.compute.arrays import Array
 from scorer.errors import UsageError, listing
@@ -18,12 +17,14 @@ from scorer.text.folding import decoded
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.networks.classifier import Classifier
 from scorer.train.networks.pretrained import Pretrained
-from scorer.train.networks.transformer import Transformer
+from scorer.train.networks.transformer import network_for
 
 FINE_TUNE = "fine-tune it with `score train --recipe transformer --set base=...`"
-STANDARD_CLASS = re.compile(
-    r"(TF|Flax)?(Bert|DistilBert|Roberta|XLMRoberta|Camembert)ForSequenceClassification"
-)
+# These tasks are recognised, but a model file cannot hold them.
+REFUSED_TASKS = {
+    "multilabel": "it is a multi-label model, and score gives each row one label",
+    "regression": "it is a regression model, which gives a number and not a label",
+}
 
 
 def import_classifier(
@@ -31,11 +32,13 @@ def import_classifier(
 ) -> tuple[Checkpoint, Callable[[list[pa.Array]], Array]]:
     """Return the checkpoint, and a function that gives the original's probabilities."""
     source = Pretrained(name)
-    _check_task(source)
+    task = task_of(source)
+    if task in REFUSED_TASKS:
+        raise source.refusal(REFUSED_TASKS[task])
     labels = _labels(source.config, label_names)
     source.check_size(len(labels))
     model, weights = source.load_model()
-    network = Transformer(source.architecture, len(labels))
+    network = network_for(source.architecture, len(labels))
     if weights.keys() != network.state_dict().keys():
         raise source.refusal("it has no trained classification head", FINE_TUNE)
     network.load_state_dict(weights, assign=True)
@@ -48,36 +51,42 @@ def import_classifier(
         batch_ids=network.batch_ids,
         prefers_gpu=network.prefers_gpu,
         any_column=not columns,
-        architecture=asdict(source.architecture),
+        architecture=source.architecture,
         recipe={"model": "transformer", "base": source.public_name, "ensemble": 1},
     )
     encode = partial(original, truncation=True, max_length=tokenizer.streams[0].max_length)
     return Checkpoint(manifest, Classifier([network])), partial(_probabilities, model, encode)
 
 
-def _check_task(source: Pretrained) -> None:
-    """Only a model whose probabilities are a softmax can be imported."""
+def task_of(source: Pretrained) -> str:
+    """Work out what a model's logits mean: "single", "multilabel" or "regression"."""
     config = source.config
     classes = config.architectures or []
     names = " ".join(classes).lower().replace("_", "")
     sigmoid = getattr(config, "function_to_apply", None) == "sigmoid"
     if config.problem_type == "multi_label_classification" or sigmoid or "multilabel" in names:
-        raise source.refusal("it is a multi-label model, and score gives each row one label")
-    is_classifier = all(name.endswith("SequenceClassification") for name in classes)
-    has_one_output = is_classifier and config.num_labels == 1
-    if config.problem_type == "regression" or has_one_output or "regress" in names:
-        raise source.refusal("it is a regression model, which gives a number and not a label")
-    if not is_classifier:
+        return "multilabel"
+    if config.problem_type == "regression" or "regress" in names:
+        return "regression"
+    if not all(name.endswith("SequenceClassification") for name in classes):
         reason = f"it is a {classes[0]}, with no trained classification head"
         raise source.refusal(reason, FINE_TUNE)
+    if config.num_labels == 1:
+        return "regression"
     # A subclass can apply any loss to the same weights, and its code is not there to read.
-    custom = [name for name in classes if not STANDARD_CLASS.fullmatch(name)]
+    custom = [name for name in classes if not _is_standard(name)]
     if custom and config.problem_type != "single_label_classification":
         raise source.refusal(
             f"it was saved as the custom class {custom[0]}, which may be multi-label",
             "if it gives each row one label, set problem_type to single_label_classification in "
             "its config.json",
         )
+    return "single"
+
+
+def _is_standard(name: str) -> bool:
+    """Whether `transformers` has a class of this name, or had it for TensorFlow or Flax."""
+    return name.removeprefix("TF").removeprefix("Flax") in dir(transformers)
 
 
 def _labels(config: Any, given: Sequence[str]) -> Labels:
@@ -95,11 +104,19 @@ def _labels(config: Any, given: Sequence[str]) -> Labels:
     return Labels([*names], "string", {str(number): number for number in range(len(names))})
 
 
-@torch.no_grad()
 def _probabilities(model: Any, encode: Callable[..., Any], columns: list[pa.Array]) -> Array:
-    rows = zip(*map(decoded, columns), strict=True)
+    return np.asarray(_logits(model, encode, columns).softmax(1))
+
+
+@torch.no_grad()
+def _logits(model: Any, encode: Callable[..., Any], columns: list[pa.Array]) -> torch.Tensor:
+    """Run the original on one row at a time, so that neither padding nor a batch plays a part."""
     model.config.return_dict = True
-    logits = [
-        model(**encode(*([text] for text in row), return_tensors="pt")).logits for row in rows
-    ]
-    return np.asarray(torch.cat(logits).softmax(1))
+    takes_types = getattr(model.config, "type_vocab_size", 0) > 1
+    logits = []
+    for row in zip(*map(decoded, columns), strict=True):
+        inputs = encode(*([text] for text in row), return_tensors="pt")
+        if not takes_types:
+            inputs.pop("token_type_ids", None)
+        logits.append(model(**inputs).logits)
+    return torch.cat(logits)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,13 @@ Name = str | os.PathLike[str]
 BUILT_IN = "sentiment"
 MANIFEST_KEY, CHECKSUM_KEY = "score.manifest", "score.sha256"
 GRAPH_FIELD, METADATA_FIELD = 7, 14  # These are fields of ONNX's ModelProto.
+MODEL_SUFFIXES = (".onnx", ".pt", ".pth", ".bin", ".safetensors", ".ftz", ".pkl", ".joblib", ".h5")
+FOREIGN_FORMATS = {
+    b"\xba\x16\x4f\x2f": "a fastText model",
+    b"\x89HDF": "a Keras model",
+    b"GGUF": "a GGUF model",
+    **{bytes([0x80, protocol]): "a Python pickle" for protocol in (2, 3, 4, 5)},
+}
 
 
 @dataclass(frozen=True)
@@ -40,8 +48,51 @@ def open_model(name: Name | None = None) -> ModelFile:
         else Path(name)
     )
     if not path.is_file():
-        raise ScoreError(f"There is no model file {name}; give an .onnx file or '{BUILT_IN}'.")
+        raise _no_model_file(os.fspath(name))
     return parse_model(str(name), path.read_bytes())
+
+
+def could_be_hub_id(name: str) -> bool:
+    """Whether a name has the form of an id on the Hugging Face hub, and not of a model's file."""
+    has_form = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name) is not None
+    return has_form and Path(name).suffix.lower() not in MODEL_SUFFIXES
+
+
+def _no_model_file(name: str) -> ScoreError:
+    path = Path(name)
+    convert = f"`score export {name} -o model.onnx`"
+    if (path / "config.json").is_file():
+        return ScoreError(f"{name} is a Hugging Face folder; make a model file with {convert}.")
+    if path.is_dir():
+        return ScoreError(f"{name} is a folder; give an .onnx file or '{BUILT_IN}'.")
+    remedy = f"give an .onnx file or '{BUILT_IN}'"
+    if could_be_hub_id(name):
+        remedy += f", or if that is a Hugging Face id, make the file with {convert}"
+    return ScoreError(f"There is no model file {name}; {remedy}.")
+
+
+def foreign_format(start: bytes) -> str | None:
+    """Name the other tool's format that a file's first bytes show, if any."""
+    if start[8:10] == b'{"':  # A JSON header follows its length.
+        return "a safetensors file"
+    return next((kind for mark, kind in FOREIGN_FORMATS.items() if start.startswith(mark)), None)
+
+
+def _unreadable(name: str, content: bytes) -> ScoreError:
+    if kind := foreign_format(content):
+        return ScoreError(
+            f"{name} is {kind}, not a score model file; make one with `score train`, or with "
+            "`score export` from a Hugging Face id or folder."
+        )
+    if content.startswith(b"PK") and name.endswith(".pt"):
+        return ScoreError(
+            f"{name} is a checkpoint, not a model file; give the .onnx file beside it, or make "
+            "one with `score export`."
+        )
+    return ScoreError(
+        f"{name} is damaged or is not a model file; copy it again, or make it again with "
+        "`score export`."
+    )
 
 
 def parse_model(name: str, content: bytes) -> ModelFile:
@@ -63,10 +114,7 @@ def parse_model(name: str, content: bytes) -> ModelFile:
         if digest.encode() != metadata[CHECKSUM_KEY]:
             raise ValueError("wrong checksum")
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise ScoreError(
-            f"{name} is damaged or is not a model file; copy it again, or make it again with "
-            "`score export`."
-        ) from error
+        raise _unreadable(name, content) from error
     try:
         manifest = Manifest.from_json(stored)
         require(manifest.probes, "the manifest has no probes")

@@ -122,9 +122,7 @@ class Manifest:
             counted = len(self.statistics.class_rows)
             require(counted == classes, "training.class_rows does not match the labels")
         if self.architecture:
-            sizes = self.architecture
-            require(sizes["width"] % sizes["heads"] == 0, "the heads do not divide the width")
-            fits = streams[0].max_length <= sizes["positions"]
+            fits = streams[0].max_length <= self.architecture["positions"]
             require(fits, "max_length is more than the model has positions for")
         if self.probes:
             texts, expected = self.expected.texts, self.expected.probabilities

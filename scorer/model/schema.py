@@ -4,7 +4,9 @@ import sys
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from scorer.errors import require
 
 MAX_CLASSES = 2**15 - 1  # A row's class is an int16.
 MAX_STREAMS = 1024
@@ -119,17 +121,28 @@ class Recipe(Struct):
 
 
 class Architecture(Struct):
+    """A transformer's sizes. The network is given by `config`, or else by the further fields."""
+
     vocabulary: Size
     positions: Size
     types: Id
     width: Annotated[int, Meta(ge=1, le=2**15)]
-    inner: Annotated[int, Meta(ge=1, le=2**17)]
-    heads: Size
     layers: Annotated[int, Meta(ge=0, le=1000)]
-    epsilon: Amount
-    activation: str
-    head_activation: str | None
-    skipped_id: Id | None
+    config: dict[str, Any] | UnsetType = UNSET
+    inner: Annotated[int, Meta(ge=1, le=2**17)] | UnsetType = UNSET
+    heads: Size | UnsetType = UNSET
+    epsilon: Amount | UnsetType = UNSET
+    activation: str | UnsetType = UNSET
+    head_activation: str | UnsetType | None = UNSET
+    skipped_id: Id | UnsetType | None = UNSET
+
+    def __post_init__(self) -> None:
+        if self.config is not UNSET:
+            require(isinstance(self.config.get("model_type"), str), "config has no model_type")
+            return
+        for name in ("inner", "heads", "epsilon", "activation", "head_activation", "skipped_id"):
+            require(getattr(self, name) is not UNSET, f"{name} is missing")
+        require(self.heads and self.width % self.heads == 0, "the heads do not divide the width")
 
 
 class Epoch(Struct):

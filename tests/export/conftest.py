@@ -11,7 +11,7 @@ MAX_LENGTH = 40
 
 def _tokenizer(family, texts):
     """A tokenizer of the family's own kind, with a vocabulary learned from a few texts."""
-    if family in ("bert", "distilbert"):
+    if family in ("bert", "distilbert", "electra", "albert"):
         words = sorted({word for text in texts for word in text.lower().strip(".!").split()})
         letters = [
             mark + letter for mark in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz.!"
@@ -19,7 +19,7 @@ def _tokenizer(family, texts):
         entries = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *words])
         return transformers.BertTokenizer(vocab={entry: at for at, entry in enumerate(entries)})
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
-    if family == "roberta":
+    if family in ("roberta", "modernbert", "mpnet"):
         learner = Tokenizer(models.BPE())
         learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -37,6 +37,11 @@ def _tokenizer(family, texts):
         "\u2581",
         *"".join(texts),
     }
+    if family == "deberta-v2":
+        special = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+        return transformers.DebertaV2Tokenizer(
+            vocab=[(piece, -1.0) for piece in special + sorted(pieces)], unk_id=3
+        )
     return transformers.XLMRobertaTokenizer(
         vocab=[(piece, -1.0) for piece in special + sorted(pieces)]
     )
@@ -47,6 +52,7 @@ def pretrained(tmp_path_factory, data):
     """Save a tiny transformer with random weights, and return its folder."""
 
     def save(family="bert", kind="AutoModelForSequenceClassification", spread=0.2, **settings):
+        length = settings.pop("length", MAX_LENGTH)
         folder = tmp_path_factory.mktemp(family)
         tokenizer = _tokenizer(family, data.invent(200)["text"].to_pylist())
         inner = "hidden_dim" if family == "distilbert" else "intermediate_size"
@@ -54,7 +60,7 @@ def pretrained(tmp_path_factory, data):
         config = transformers.AutoConfig.for_model(
             family,
             vocab_size=len(tokenizer),
-            max_position_embeddings=MAX_LENGTH + 2 * ("roberta" in family),
+            max_position_embeddings=length + 2 * (family in ("roberta", "xlm-roberta", "mpnet")),
             initializer_range=spread,
             **settings,
         )

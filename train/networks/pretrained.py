@@ -17,17 +17,21 @@ import transformers
 from torch import Tensor
 
 from scorer.errors import ScoreError, UsageError, first_sentence, listing
+from scorer.model.file import could_be_hub_id
 from scorer.text.characters import current_characters
 from scorer.text.subwords import FIRST, SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Base
-from scorer.train.networks.transformer import ACTIVATIONS, Architecture, Transformer
+from scorer.train.networks.automodel import AutoTransformer, network_settings, safe_settings
+from scorer.train.networks.transformer import ACTIVATIONS, Architecture, network_for
 from scorer.train.recipes.recipe import Recipe
 
-MODEL_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
+# These families run as `Transformer`, which is faster than their own implementation.
+TUNED_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 MAX_WEIGHT_BYTES = 2**31 - 2**25  # This is ONNX's limit, less room for the manifest.
 MIN_LENGTH = 8
+USUAL_POSITIONS = 512  # A model whose configuration sets no limit gets this one.
 RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
 # The names of weights in `Transformer`, each with how its name ends in the model types.
 NAMES = {
@@ -58,42 +62,76 @@ class Pretrained:
         transformers.logging.set_verbosity_error()
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
+        self._check_place()
         with self._explained():
             stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
-        if not stored:
-            raise self.refusal("it has no config.json")
+        self._check_kind(stored)
+        with self._explained():
+            self.config: Any = transformers.AutoConfig.for_model(**safe_settings(stored))
+        self._check_encoder()
+        with self._explained():
+            self.architecture = _architecture(self.config)
+
+    def _check_place(self) -> None:
+        """An id on the hub is `name` or `owner/name`, so anything else was meant as a path."""
+        path = Path(self.name)
+        if path.is_file():
+            raise self.refusal("it is a file", "give the folder that `save_pretrained` wrote")
+        if path.is_dir() and not (path / "config.json").is_file():
+            raise self.refusal(
+                "it has no config.json, so it is incomplete or is another tool's model",
+                "give a folder that `save_pretrained` wrote",
+            )
+        if not path.exists() and not could_be_hub_id(self.name):
+            raise ScoreError(f"There is no file or folder {self.name}; check the name.")
+
+    def _check_kind(self, stored: dict[str, Any]) -> None:
+        kind = stored.get("model_type")
         if stored.get("auto_map"):
             raise self.refusal("it needs its repository's own code, which score never runs")
-        if stored.get("model_type") not in MODEL_TYPES:
-            kind = stored.get("model_type")
-            raise self.refusal(f"its type is {kind!r}, and score reads {listing(MODEL_TYPES)}")
-        with self._explained():
-            self.config: Any = transformers.AutoConfig.from_pretrained(
-                name, trust_remote_code=False
+        if not isinstance(kind, str):
+            raise self.refusal("it names no model_type, so it is another tool's model")
+        if kind not in transformers.CONFIG_MAPPING:
+            raise self.refusal(
+                f"`transformers` {transformers.__version__} does not know its type, {kind!r}",
+                "upgrade `transformers`, or choose another model",
             )
-        self.architecture = _architecture(self.config)
-        if stored.get("position_embedding_type", "absolute") != "absolute" or stored.get(
-            "is_decoder"
-        ):
-            raise self.refusal("it is a decoder, or has relative positions")
-        if self.architecture.activation not in ACTIVATIONS:
-            raise self.refusal(f"its activation is not one of {listing(ACTIVATIONS)}")
+        if stored.get("quantization_config"):
+            raise self.refusal("its weights are quantized", "give the model that it was made from")
+
+    def _check_encoder(self) -> None:
+        config, kind = self.config, type(self.config)
+        only_generates = (
+            kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+            and kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        )
+        has_decoder = getattr(config, "is_decoder", False) or config.is_encoder_decoder
+        can_classify = kind in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
+        if only_generates or has_decoder or config.sub_configs or not can_classify:
+            raise self.refusal(f"its type is {config.model_type!r}, and it is not a text encoder")
+        # `transformers` 5 would load such a model, but would ignore this setting.
+        if str(getattr(config, "position_embedding_type", "")).startswith("relative_key"):
+            raise self.refusal("it has a kind of relative positions that `transformers` dropped")
 
     def refusal(self, reason: str, remedy: str = "choose another model") -> ScoreError:
         return ScoreError(f"Cannot use {self.name}, because {reason}; {remedy}.")
 
     def check_size(self, classes: int, copies: int = 1) -> None:
         with torch.device("meta"):
-            network = Transformer(self.architecture, classes)
+            network = network_for(self.architecture, classes)
         size = copies * sum(values.nbytes for values in network.parameters())
         if size > MAX_WEIGHT_BYTES:
             raise self.refusal(f"its weights take {size / 1e9:.1f} GB, over ONNX's limit of 2 GB")
 
     def load_model(self) -> tuple[Any, dict[str, Tensor]]:
-        """Return the original as a classifier, and the weights that it did not have to invent."""
+        """Return the original as a classifier, and the weights that it did not have to invent.
+
+        The weights have the names that they have in score's network.
+        """
         with self._explained():
             model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
                 self.name,
+                config=self.config,
                 dtype=torch.float32,
                 trust_remote_code=False,
                 output_loading_info=True,
@@ -102,10 +140,20 @@ class Pretrained:
         if report["mismatched_keys"]:
             raise self.refusal("its weights do not have the sizes that config.json gives")
         missing = report["missing_keys"]
-        if lacking := [n for n in missing if not _renamed(n).startswith(("pool.", "output."))]:
+        encoder = f"{model.base_model_prefix}."
+        lacking = [name for name in missing if name.startswith(encoder) and ".pooler" not in name]
+        if lacking:
             raise self.refusal(f"it lacks the weights {listing(sorted(lacking), 3)}")
+        rename = "model.{}".format if "config" in self.architecture else _renamed
         stored = model.state_dict().items()
-        return model, {_renamed(name): values for name, values in stored if name not in missing}
+        return model, {rename(name): values for name, values in stored if name not in missing}
+
+    def load_encoder(self) -> dict[str, Tensor]:
+        """Return the weights without the output layer, whose size depends on the classes."""
+        with torch.device("meta"):
+            two, three = (network_for(self.architecture, n).state_dict() for n in (2, 3))
+        _, weights = self.load_model()
+        return {name: weights[name] for name in weights if two[name].shape == three[name].shape}
 
     def load_tokenizer(self, columns: int, max_length: int | None = None) -> tuple[Any, Tokenizer]:
         """Return the original, and its equal for rows of up to so many columns."""
@@ -115,20 +163,20 @@ class Pretrained:
             )
         if original.init_kwargs.get("auto_map") or not original.is_fast:
             raise self.refusal("its tokenizer is not one of the `tokenizers` library's")
-        if not len(original.all_special_ids) < len(original) <= self.architecture.vocabulary:
+        if not len(original.all_special_ids) < len(original) <= self.architecture["vocabulary"]:
             raise self.refusal("its tokenizer's files are missing, or are another model's")
         definition = json.loads(original.backend_tokenizer.to_str())
         definition |= {"padding": None, "truncation": None}
         encoder = SubwordEncoder(
             current_characters(),
             json.dumps(definition, ensure_ascii=False, separators=(",", ":")),
-            self.architecture.vocabulary,
+            self.architecture["vocabulary"],
             original.unk_token_id,
             [self._template(original(*texts)) for texts in (["a"], ["a", "a"])],
             original.truncation_side == "left",
         )
-        skipped = self.architecture.skipped_id
-        limit = self.architecture.positions - (0 if skipped is None else skipped + 1)
+        skipped = self.architecture.get("skipped_id")
+        limit = self.architecture["positions"] - (0 if skipped is None else skipped + 1)
         limit = min(limit, int(original.model_max_length), max_length or limit)
         if limit < MIN_LENGTH:
             raise UsageError(f"A transformer's max_length must be at least {MIN_LENGTH}.")
@@ -137,7 +185,7 @@ class Pretrained:
 
     def _template(self, example: Any) -> list[list[int]]:
         ids, texts = example["input_ids"], example.sequence_ids()
-        typed = self.architecture.types > 1 and "token_type_ids" in example
+        typed = self.architecture["types"] > 1 and "token_type_ids" in example
         types = example["token_type_ids"] if typed else [0] * len(ids)
         return [
             [ids[at] if text is None else FIRST - text, types[at]]
@@ -151,8 +199,12 @@ class Pretrained:
             yield
         except Exception as error:  # The hub, safetensors and torch.load share no narrower class.
             cause = first_sentence(error, 200).partition(". ")[0]
+            if isinstance(error, OSError) and not Path(self.name).exists():
+                problem = f"There is no folder {self.name}, and the hub did not supply it"
+            else:
+                problem = f"Cannot read {self.name}"
             raise ScoreError(
-                f"Cannot read {self.name} ({cause}); give a model's id on the Hugging Face hub, "
+                f"{problem} ({cause}); give a model's id on the Hugging Face hub, "
                 "or a folder that `save_pretrained` wrote."
             ) from error
 
@@ -164,14 +216,31 @@ def load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
     lengths = recipe.max_length
     limit = lengths if isinstance(lengths, int) else sum(lengths)
     _, tokenizer = source.load_tokenizer(len(data.columns), limit)
-    _, weights = source.load_model()
-    weights = {name: values for name, values in weights.items() if not name.startswith("output.")}
-    rate = recipe.learning_rate or RATE_BY_WIDTH / source.architecture.width
+    rate = recipe.learning_rate or RATE_BY_WIDTH / source.architecture["width"]
     recorded = replace(recipe, base=source.public_name, learning_rate=rate)
-    return Base(tokenizer, asdict(source.architecture), weights), recorded
+    return Base(tokenizer, source.architecture, source.load_encoder()), recorded
 
 
-def _architecture(config: Any) -> Architecture:
+def _architecture(config: Any) -> dict[str, Any]:
+    """Describe the network for a manifest: as `Transformer`'s sizes, or by its configuration."""
+    if config.model_type in TUNED_TYPES:
+        shape = _tuned_shape(config)
+        if shape.activation in ACTIVATIONS:
+            return asdict(shape)
+    settings = network_settings(json.loads(config.to_json_string(use_diff=False)))
+    with torch.device("meta"):
+        network = AutoTransformer(settings, classes=2)
+    return {
+        "vocabulary": config.vocab_size,
+        "positions": network.positions or USUAL_POSITIONS,
+        "types": getattr(config, "type_vocab_size", 0),
+        "width": config.hidden_size,
+        "layers": config.num_hidden_layers,
+        "config": settings,
+    }
+
+
+def _tuned_shape(config: Any) -> Architecture:
     distilled = config.model_type == "distilbert"
     return Architecture(
         vocabulary=config.vocab_size,

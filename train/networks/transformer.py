@@ -80,10 +80,27 @@ class Layer(nn.Module):
         return mixed.transpose(1, 2).flatten(2)
 
 
-class Transformer(Network):
+class PretrainedNetwork(Network):
+    """An encoder with a head. `forward` gives logits, so a task adds only its own activation."""
+
     batch_ids = 2**9
     prefers_gpu = True
 
+    def start_from(self, stage: Stage) -> None:
+        assert stage.base
+        self.load_state_dict(self.state_dict() | dict(stage.base.weights))
+
+    def token_states(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
+        """Return the last layer's state of each token. Those of the padding mean nothing."""
+        raise NotImplementedError
+
+    def mixed_precision(self) -> torch.autocast:
+        """Train in bfloat16 where the hardware has it."""
+        enabled = self.training and _has_bf16(self.device)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled)
+
+
+class Transformer(PretrainedNetwork):
     def __init__(self, shape: Architecture, classes: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.skipped_id = shape.skipped_id
@@ -96,22 +113,28 @@ class Transformer(Network):
         self.activation = ACTIVATIONS[shape.head_activation]
         self.output = nn.Linear(shape.width, classes)
 
-    def start_from(self, stage: Stage) -> None:
-        assert stage.base
-        self.load_state_dict(self.state_dict() | dict(stage.base.weights))
-
     def forward(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
-        states = self.words(ids) + self._positions(ids)
+        # The head reads only the first position, so the last layer computes no other.
+        first = self._encode(ids, lengths, types, first_only=True)[:, 0]
+        scores: Tensor = self.output(self.dropout(self.activation(self.pool(first))))
+        return scores
+
+    def token_states(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
+        return self._encode(ids, lengths, types, first_only=False)
+
+    def _encode(
+        self, ids: Tensor, lengths: Tensor, types: Tensor | None, first_only: bool
+    ) -> Tensor:
+        states: Tensor = self.words(ids) + self._positions(ids)
         if self.types:
             states = states + (self.types.weight[0] if types is None else self.types(types))
         states = self.dropout(self.norm(states))
-        with torch.autocast(self.device.type, torch.bfloat16, self.training and _has_bf16(ids)):
+        with self.mixed_precision():
             for layer in self.layers:
-                # The head reads only the first position, so the last layer computes no other.
-                wanted = states[:, 0].unsqueeze(1) if layer is self.layers[-1] else states
+                is_shortened = first_only and layer is self.layers[-1]
+                wanted = states[:, 0].unsqueeze(1) if is_shortened else states
                 states = layer(wanted, states, lengths)
-        scores: Tensor = self.output(self.dropout(self.activation(self.pool(states[:, 0]))))
-        return scores
+        return states
 
     def _positions(self, ids: Tensor) -> Tensor:
         if self.skipped_id is None:
@@ -125,10 +148,22 @@ class Transformer(Network):
 def build_transformer(
     tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
 ) -> Network:
-    return Transformer(Architecture(**architecture), classes, recipe.dropout)
+    return network_for(architecture, classes, recipe.dropout)
 
 
-def _has_bf16(values: Tensor) -> bool:
-    if values.is_cuda:
+def network_for(
+    architecture: Mapping[str, Any], classes: int, dropout: float = 0.0
+) -> PretrainedNetwork:
+    """Return the untrained network that a manifest's `architecture` describes."""
+    if "config" not in architecture:
+        return Transformer(Architecture(**architecture), classes, dropout)
+    # Only this kind needs `transformers` to be installed.
+    from scorer.train.networks.automodel import AutoTransformer
+
+    return AutoTransformer(architecture["config"], classes, dropout)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
