@@ -1,6 +1,7 @@
 """Time an imported DistilBERT beside its peers, and measure a fine-tuned MiniLM and a cascade."""
 
 import json
+import os
 import shutil
 import statistics
 import sys
@@ -18,6 +19,8 @@ from pretrained_peers import SST2
 from timing import SCORE, arguments, header, output_of, row, side_by_side
 
 PEERS = [sys.executable, Path(__file__).with_name("pretrained_peers.py")]
+# OpenVINO runs with no network. Only root may make a namespace without also mapping its user.
+NO_NETWORK = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-n", "--map-root-user"]
 AGREEMENT_REVIEWS = 1500
 CASCADE_ROWS = 30_000
 
@@ -26,37 +29,52 @@ def timed(way: str, model: object, source: Path, out: Path) -> tuple[float, floa
     """Return the seconds once loaded, those of the whole process, and the results."""
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
+    peers = [*NO_NETWORK, *PEERS] if way.startswith("openvino") else PEERS
     started = time.perf_counter()
-    seconds = float(output_of([*PEERS, way, str(model), source, out / "out.parquet"]))
+    seconds = float(output_of([*peers, way, str(model), source, out / "out.parquet"]))
     return seconds, time.perf_counter() - started, pq.read_table(out / "out.parquet").to_pydict()
 
 
+def short(args: Namespace) -> None:
+    """Compare only the fast ways, on short rows, which takes about a minute for each run."""
+    _compare(_fast_ways(args), "sentences as written", _sentences(args), args)
+
+
 def speed(args: Namespace) -> None:
+    pipelines = {"pipeline": ("pipeline", SST2), "pipeline, sorted": ("sorted_pipeline", SST2)}
+    ways = pipelines | _fast_ways(args)
+    _compare(ways, "sentences as written", _sentences(args), args)
+    _compare(ways, "reviews", made("reviews", 256, args.data, args.work), args)
+
+
+def _fast_ways(args: Namespace) -> dict[str, tuple[str, object]]:
     plain = args.work / "distilbert-plain.onnx"
     if not plain.exists():
         output_of([*PEERS, "plain_export", SST2, plain])
-    ways = {
-        "pipeline": ("pipeline", SST2),
-        "pipeline, sorted": ("sorted_pipeline", SST2),
+    return {
         "ONNX Runtime loop, sorted": ("plain_onnx", plain),
+        "OpenVINO fp32": ("openvino_fp32", plain),
+        "OpenVINO bf16": ("openvino_bf16", plain),
         "score fp32": ("score", exported("distilbert", "fp32", args)),
         "score int8": ("score", exported("distilbert", "int8", args)),
     }
-    sources = {
-        "sentences as written": _sentences(args),
-        "reviews": made("reviews", 256, args.data, args.work),
-    }
-    for kind, source in sources.items():
-        rows, runs = pq.read_metadata(source).num_rows, {name: [] for name in ways}
-        for turn in range(args.runs):
-            for name, (way, model) in ways.items():
-                if not (turn and "pipeline" in way):  # these take minutes
-                    runs[name].append(timed(way, model, source, args.work / "out"))
-        header(f"{rows:,} {kind}", "Rows/s once loaded", "Process, s", "Largest difference")
-        for name, found in runs.items():
-            seconds, whole = (statistics.median(run[at] for run in found) for at in (0, 1))
-            difference = abs(_positive(found[0][2]) - _positive(runs["pipeline"][0][2])).max()
-            row(name, f"{rows / seconds:.1f}", f"{whole:.1f}", f"{difference:.1e}")
+
+
+def _compare(ways: dict[str, tuple[str, object]], kind: str, source: Path, args: Namespace) -> None:
+    """Time each way, and compare its results with those of the first."""
+    rows, runs = pq.read_metadata(source).num_rows, {name: [] for name in ways}
+    for turn in range(args.runs):
+        for name, (way, model) in ways.items():
+            if not (turn and "pipeline" in way):  # These take minutes.
+                runs[name].append(timed(way, model, source, args.work / "out"))
+    columns = "Rows/s once loaded", "Process, s", "Same labels", "Largest difference"
+    header(f"{rows:,} {kind}", *columns)
+    expected = _positive(next(iter(runs.values()))[0][2])
+    for name, found in runs.items():
+        seconds, whole = (statistics.median(run[at] for run in found) for at in (0, 1))
+        positive = _positive(found[0][2])
+        same, difference = np.mean((positive > 0.5) == (expected > 0.5)), abs(positive - expected)
+        row(name, f"{rows / seconds:.1f}", f"{whole:.1f}", f"{same:.2%}", f"{difference.max():.1e}")
 
 
 def _sentences(args: Namespace) -> Path:
@@ -122,7 +140,7 @@ def cascade(args: Namespace) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, agreement, cascade)}
+    parts = {part.__name__: part for part in (short, speed, agreement, cascade)}
     args = arguments(__doc__, list(parts))
     for name in args.only:
         parts[name](args)

@@ -1,9 +1,11 @@
-"""Rewrite a graph's matrix products in 8 bits, with a scale for each token.
+"""Rewrite a graph's matrix products in 8 bits, so that a row's result depends on that row alone.
 
-ONNX Runtime's own dynamic quantizer shares one scale across a batch, so a row's result would depend
-on its neighbours.
+ONNX Runtime's own dynamic quantizer shares one scale across a batch. Here, the output of a layer
+normalization has a fixed scale, since it is about as large for every token. Any other input of a
+product has a scale for each token, which costs several more passes over it.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,18 +16,22 @@ from onnx import helper, numpy_helper
 
 from scorer.compute.arrays import Array
 
+OPSET = 21  # From this version on, QuantizeLinear takes a scale for each token.
 WEIGHT_STEPS = 127
-STEP, ZERO = np.float32(1 / 127), np.uint8(128)
+STEPS, ZERO = 127, np.uint8(128)
 # An activation's output is never below -0.17, so most of the range can go to its positive side.
 ONE_SIDED = ("Gelu", "Relu")
-SIDED_STEP, SIDED_ZERO, SIDED_PEAK = np.float32(1 / 223), np.uint8(32), np.float32(1.2)
-EXTRA_COLUMNS = 64
+SIDED_STEPS, SIDED_ZERO, SIDED_PEAK = 223, np.uint8(32), np.float32(1.2)
+EXTRA_COLUMNS, GATED_COLUMNS = 16, 32  # These many copies of outlying columns are added.
+SMOOTHING = 0.75  # This is SmoothQuant's migration strength.
+HEADROOM = 1.2  # A fixed scale holds values this many times as large as the examples gave.
 TINY = np.float32(1e-12)
 
 
 def to_int8(model: onnx.ModelProto, feeds: Sequence[dict[str, Array]]) -> onnx.ModelProto:
-    """`feeds` are inputs on which to find the columns that hold large values."""
-    rewriter = _Rewriter(model.graph, _column_peaks(model, feeds))
+    """`feeds` are inputs on which to measure how large the values in each column are."""
+    products = _products(model.graph)
+    rewriter = _Rewriter(model.graph, products, _column_peaks(model, products, feeds))
     for node in model.graph.node:
         rewriter.take(node)
     used = {name for node in rewriter.nodes for name in node.input}
@@ -33,45 +39,94 @@ def to_int8(model: onnx.ModelProto, feeds: Sequence[dict[str, Array]]) -> onnx.M
     graph = helper.make_graph(
         rewriter.nodes, model.graph.name, model.graph.input, model.graph.output, weights
     )
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    opsets |= {"": max(opsets[""], OPSET), "com.microsoft": 1}
     kept = ("ir_version", "producer_name", "producer_version")
     return helper.make_model(
-        graph, opset_imports=model.opset_import, **{name: getattr(model, name) for name in kept}
+        graph,
+        opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+        **{name: getattr(model, name) for name in kept},
     )
 
 
-def _column_peaks(model: onnx.ModelProto, feeds: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    names = list(dict.fromkeys(n.input[0] for n in model.graph.node if n.op_type == "MatMul"))
+def _products(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Find where states are multiplied by weights. ONNX Runtime folds products of constants."""
+    matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
+    variables = {value.name for value in graph.input}
+    products = []
+    for node in graph.node:
+        if variables.intersection(node.input):
+            variables.update(node.output)
+        if node.op_type == "MatMul" and node.input[0] in variables and node.input[1] in matrices:
+            products.append(node)
+    return products
+
+
+def _column_peaks(
+    model: onnx.ModelProto, products: list[onnx.NodeProto], feeds: Sequence[dict[str, Array]]
+) -> dict[str, Array]:
+    """Return the largest size of each column of the products' inputs."""
+    names = list(dict.fromkeys(node.input[0] for node in products))
+    outputs = len(model.graph.output)
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
     session = onnxruntime.InferenceSession(
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
-    del model.graph.output[1:]
-    peaks = [[abs(states).max((0, 1)) for states in session.run(names, feed)] for feed in feeds]
-    return {name: np.max(found, 0) for name, *found in zip(names, *peaks, strict=True)}
+    del model.graph.output[outputs:]
+    peaks: dict[str, Array] = {}
+    for feed in feeds:
+        for name, states in zip(names, session.run(names, feed), strict=True):
+            found = abs(states).reshape(-1, states.shape[-1]).max(0)
+            peaks[name] = np.maximum(found, peaks.get(name, TINY))
+    # Layers that share their weights, as ALBERT's do, must share their 8-bit weights too.
+    uses = defaultdict(list)
+    for node in products:
+        uses[node.input[1]].append(node.input[0])
+    for shared in uses.values():
+        peaks |= dict.fromkeys(shared, np.max([peaks[name] for name in shared], 0))
+    return peaks
 
 
 class _Quantized(NamedTuple):
-    tokens: str
-    peaks: str  # of each token, which was divided by it
-    step: np.float32
+    """States in 8 bits. Column i is the original column `columns[i]`, divided by `factors[i]`."""
+
+    values: str
     zero: np.uint8
-    columns: Array  # of the original states
+    columns: Array
+    factors: Array
+    token_scales: str | None  # Each token was divided by this too.
 
 
 class _Rewriter:
-    def __init__(self, graph: onnx.GraphProto, peaks: dict[str, Array]) -> None:
+    def __init__(
+        self, graph: onnx.GraphProto, products: list[onnx.NodeProto], peaks: dict[str, Array]
+    ) -> None:
         self.weights = {tensor.name: tensor for tensor in graph.initializer}
         self.nodes: list[onnx.NodeProto] = []
-        self._peaks, self._makers = peaks, {node.output[0]: node.op_type for node in graph.node}
+        self._peaks = peaks
+        self._products = {node.output[0] for node in products}
+        self._makers = {node.output[0]: node.op_type for node in graph.node}
+        self._readers = defaultdict(list)
+        for node in graph.node:
+            for name in node.input:
+                self._readers[name].append(node)
         self._quantized: dict[str, _Quantized] = {}
+        self._constants: dict[tuple[Any, ...], str] = {}
+        self._fused: set[str] = set()
 
     def take(self, node: onnx.NodeProto) -> None:
-        if node.op_type == "MatMul" and node.input[1] in self.weights:
-            self._product(node.input[0], node.input[1], node.output[0])
-        elif node.op_type == "Gather" and node.input[1].startswith("ids_"):
-            self._look_up(node.input[0], node.input[1], node.output[0])
-        else:
+        output = node.output[0]
+        if output in self._products:
+            self._product(node.input[0], node.input[1], output)
+        elif node.op_type == "Gather" and self._is_word_table(*node.input):
+            self._look_up(node.input[0], node.input[1], output)
+        elif node.op_type == "MultiHeadAttention" and len(node.input) == 5:
+            self._attention(node)
+        elif output not in self._fused:
             self.nodes.append(node)
+
+    def _is_word_table(self, table: str, ids: str) -> bool:
+        return table in self.weights and ids.startswith("ids_")
 
     def _look_up(self, table: str, ids: str, output: str) -> None:
         vectors = self._array(table)
@@ -79,34 +134,79 @@ class _Rewriter:
         rows = self._add("Cast", self._add("Gather", values, ids), to=onnx.TensorProto.FLOAT)
         self._add("Mul", rows, self._add("Gather", scales, ids), output=output)
 
+    def _attention(self, node: onnx.NodeProto) -> None:
+        """Leave the lengths out when no row is padded, which lets the CPU use flash attention."""
+        keys, lengths = node.input[1], node.input[4]
+        shortest = self._add("Cast", self._add("ReduceMin", lengths), to=onnx.TensorProto.INT64)
+        is_padded = self._add("Less", shortest, self._add("Shape", keys, start=1, end=2))
+        branches = {}
+        for branch, inputs in (("then_branch", node.input), ("else_branch", node.input[:3])):
+            name = f"{node.output[0]}_{branch}"
+            attention = helper.make_node(node.op_type, inputs, [name], domain=node.domain)
+            attention.attribute.extend(node.attribute)
+            result = helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+            branches[branch] = helper.make_graph([attention], name, [], [result])
+        self._add("If", is_padded, output=node.output[0], **branches)
+
     def _product(self, states: str, matrix: str, output: str) -> None:
         if states not in self._quantized:
-            self._quantized[states] = self._quantize(states)
-        tokens, peaks, step, zero, columns = self._quantized[states]
-        values, scales = rounded_weights(self._array(matrix)[columns])
-        product = self._add(
-            "MatMulIntegerToFloat", tokens, values, step, scales, zero, domain="com.microsoft"
-        )
-        self._add("Mul", product, peaks, output=output)
+            is_normalized = self._makers[states] == "LayerNormalization"
+            quantize = self._with_fixed_scale if is_normalized else self._with_token_scales
+            self._quantized[states] = quantize(states)
+        values, zero, columns, factors, token_scales = self._quantized[states]
+        weights, scales = rounded_weights(self._array(matrix)[columns] * factors[:, None])
+        inputs = [values, weights, np.float32(1), scales, zero]
+        if token_scales:
+            product = self._add("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
+            self._add("Mul", product, token_scales, output=output)
+            return
+        if biased := self._bias_after(output, len(scales)):
+            bias, output = biased
+            inputs += ["", bias]
+            self._fused.add(output)
+        self._add("MatMulIntegerToFloat", *inputs, output=output, domain="com.microsoft")
 
-    def _quantize(self, states: str) -> _Quantized:
-        """A few columns would use up the range, so each is shared out among copies of itself."""
-        copies, extra = np.ones(len(self._peaks[states]), np.float32), []
-        for _ in range(EXTRA_COLUMNS):
-            extra.append((self._peaks[states] / copies).argmax())
-            copies[extra[-1]] += 1
-        shared = self._add("Mul", states, 1 / copies)
-        wider = self._add(
-            "Concat", shared, self._add("Gather", shared, np.array(extra), axis=2), axis=2
-        )
-        if self._makers[states] in ONE_SIDED:
-            sizes, step, zero, least = wider, SIDED_STEP, SIDED_ZERO, SIDED_PEAK
+    def _bias_after(self, product: str, width: int) -> tuple[str, str] | None:
+        """If a product is only added to a bias, return the names of the bias and of the sum."""
+        reader, *others = self._readers[product]
+        if others or reader.op_type != "Add":
+            return None
+        bias = self.weights.get(reader.input[1])
+        return (bias.name, reader.output[0]) if bias and list(bias.dims) == [width] else None
+
+    def _with_fixed_scale(self, states: str) -> _Quantized:
+        """SmoothQuant: part of the spread between the columns is moved into the weights."""
+        copies, extra = _split_outliers(self._peaks[states], EXTRA_COLUMNS)
+        peaks = self._peaks[states] / copies
+        limits = HEADROOM * peaks.max() * (peaks / peaks.max()) ** SMOOTHING
+        steps = limits / STEPS
+        scaled = self._add("Mul", states, 1 / (steps * copies))
+        values = self._widened(self._add("QuantizeLinear", scaled, np.float32(1), ZERO), extra)
+        columns = np.append(np.arange(len(copies)), extra)
+        return _Quantized(values, ZERO, columns, steps[columns], None)
+
+    def _with_token_scales(self, states: str) -> _Quantized:
+        """Of such states, only those of a gated activation gain from splitting their outliers."""
+        maker = self._makers[states]
+        copies, extra = _split_outliers(self._peaks[states], GATED_COLUMNS if maker == "Mul" else 0)
+        shared = self._add("Mul", states, 1 / copies) if len(extra) else states
+        if maker in ONE_SIDED:
+            sizes, steps, zero, least = shared, SIDED_STEPS, SIDED_ZERO, SIDED_PEAK
         else:
-            sizes, step, zero, least = self._add("Abs", wider), STEP, ZERO, TINY
+            sizes, steps, zero, least = self._add("Abs", shared), STEPS, ZERO, TINY
         peaks = self._add("Max", self._add("ReduceMax", sizes, np.array([-1])), least)
-        scaled = self._add("Mul", wider, self._add("Reciprocal", peaks))
-        tokens = self._add("QuantizeLinear", scaled, step, zero)
-        return _Quantized(tokens, peaks, step, zero, np.append(np.arange(len(copies)), extra))
+        scales = self._add("Mul", peaks, np.float32(1 / steps))
+        zeros = self._add("Expand", zero, self._add("Shape", scales))
+        values = self._add("QuantizeLinear", shared, scales, zeros, axis=-1, block_size=len(copies))
+        columns = np.append(np.arange(len(copies)), extra)
+        factors = np.ones(len(columns), np.float32)
+        return _Quantized(self._widened(values, extra), zero, columns, factors, scales)
+
+    def _widened(self, values: str, extra: Array) -> str:
+        """Append the copies of the split columns."""
+        if not len(extra):
+            return values
+        return self._add("Concat", values, self._add("Gather", values, extra, axis=-1), axis=-1)
 
     def _array(self, name: str) -> Array:
         return numpy_helper.to_array(self.weights[name])
@@ -114,12 +214,30 @@ class _Rewriter:
     def _add(self, kind: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
         """Append a node whose inputs are names or constants, and return its output's name."""
         output = output or f"int8_{len(self.nodes)}"
-        names = [x if isinstance(x, str) else f"{output}_{at}" for at, x in enumerate(inputs)]
-        for name, value in zip(names, inputs, strict=True):
-            if not isinstance(value, str):
-                self.weights[name] = numpy_helper.from_array(np.asarray(value), name)
+        names = [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in inputs]
         self.nodes.append(helper.make_node(kind, names, [output], **attributes))
         return output
+
+    def _constant(self, values: Array) -> str:
+        """Equal constants are stored once."""
+        key = (values.dtype, values.shape, values.tobytes())
+        if key not in self._constants:
+            name = self._constants[key] = f"int8_constant_{len(self._constants)}"
+            self.weights[name] = numpy_helper.from_array(values, name)
+        return self._constants[key]
+
+
+def _split_outliers(peaks: Array, count: int) -> tuple[Array, Array]:
+    """Outlier channel splitting: a column that would use up the range is shared among copies.
+
+    Return how many copies each column has, and the column that each extra one is a copy of.
+    """
+    copies = np.ones(len(peaks), np.float32)
+    extra = np.empty(count, np.int64)
+    for at in range(count):
+        extra[at] = (peaks / copies).argmax()
+        copies[extra[at]] += 1
+    return copies, extra
 
 
 def rounded_weights(matrix: Array) -> tuple[Array, Array]:

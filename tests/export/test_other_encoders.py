@@ -118,6 +118,12 @@ def test_a_lower_precision_is_close_and_ignores_neighbours(lowered, texts, famil
     assert 1e-7 < abs(together - probabilities(full, texts)).max() < 0.05
 
 
+def test_layers_that_share_weights_share_them_in_int8(lowered):
+    graph = onnx.load(lowered("albert", "int8")[1]).graph
+    matrices = [node.input[1] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
+    assert (len(matrices), len(set(matrices))) == (1 + 2 * 6, 1 + 6)
+
+
 def test_the_graphs_stay_on_cuda(lowered, cuda_placement):
     paths = [path for family in FAMILIES for path in lowered(family, "fp16")]
     done = subprocess.run([*cuda_placement, *paths], capture_output=True, text=True)

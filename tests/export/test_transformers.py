@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 import scorer
 from scorer.cli import main
 from scorer.export.int8 import rounded_weights
+from scorer.model.sessions import Session
 from scorer.text.inputs import Inputs
 from scorer.train.networks.pretrained import Pretrained
 
@@ -211,6 +212,15 @@ def test_a_lower_precision_is_close_and_ignores_neighbours(imported, data, preci
     np.testing.assert_allclose(together.sum(1), 1, atol=1e-6)
     assert 1e-6 < abs(together - probabilities(scorer.load(imported()), texts)).max() < 0.05
     assert model.manifest.agreement["rows"] == 100
+
+
+def test_an_int8_graph_also_takes_padded_rows(imported, data):
+    path = imported("bert", "int8")
+    model = scorer.load(path, "cpu")
+    texts = awkward_texts(data)
+    feed = Inputs(model.manifest.tokenizer, [pa.array(texts)]).feed(np.arange(len(texts)))
+    padded = Session(path.read_bytes(), "cpu").run(feed)
+    np.testing.assert_allclose(padded, probabilities(model, texts), atol=0.005)
 
 
 def test_export_fails_below_the_floor_of_agreement(pretrained, score, monkeypatch):

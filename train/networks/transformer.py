@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from scorer.errors import first_sentence
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Stage
 from scorer.train.networks.blocks import extent_of
@@ -160,7 +161,12 @@ def network_for(
     # Only this kind needs `transformers` to be installed.
     from scorer.train.networks.automodel import AutoTransformer
 
-    return AutoTransformer(architecture["config"], classes, dropout)
+    try:
+        return AutoTransformer(architecture["config"], classes, dropout)
+    except ImportError:
+        raise
+    except Exception as error:  # Each family checks its own settings, and raises what it likes.
+        raise ValueError(first_sentence(error)) from error
 
 
 def _has_bf16(device: torch.device) -> bool:
