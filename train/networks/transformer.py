@@ -126,7 +126,7 @@ class Transformer(PretrainedNetwork):
     def _encode(
         self, ids: Tensor, lengths: Tensor, types: Tensor | None, first_only: bool
     ) -> Tensor:
-        states: Tensor = self.words(ids) + self._positions(ids)
+        states = self.words(ids) + self._positions(ids)
         if self.types:
             states = states + (self.types.weight[0] if types is None else self.types(types))
         states = self.dropout(self.norm(states))
@@ -135,7 +135,8 @@ class Transformer(PretrainedNetwork):
                 is_shortened = first_only and layer is self.layers[-1]
                 wanted = states[:, 0].unsqueeze(1) if is_shortened else states
                 states = layer(wanted, states, lengths)
-        return states
+        last_states: Tensor = states
+        return last_states
 
     def _positions(self, ids: Tensor) -> Tensor:
         if self.skipped_id is None:
