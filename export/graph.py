@@ -8,9 +8,11 @@ import onnx
 import onnxscript.function_libs.torch_lib.ops  # noqa: F401  (It loads while rows are encoded.)
 import torch
 import torch._dynamo
+from onnx_ir.passes.common import DeduplicateHashedInitializersPass
 
 from scorer import __version__
 from scorer.compute.arrays import Array
+from scorer.errors import ScoreError, first_sentence
 from scorer.model.file import CHECKSUM_KEY, MANIFEST_KEY, checksum
 from scorer.model.manifest import Manifest
 from scorer.train.networks.classifier import Classifier
@@ -24,16 +26,24 @@ def trace(classifier: Classifier, example: dict[str, Array]) -> onnx.ModelProto:
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            classifier.exportable(),
-            ([torch.from_numpy(array) for array in example.values()],),
-            input_names=list(example),
-            output_names=["probabilities"],
-            dynamic_shapes=([dict(enumerate(_axes(name))) for name in example],),
-            opset_version=OPSET,
-            verbose=False,
-        )
+        try:
+            program = torch.onnx.export(
+                classifier.exportable(),
+                ([torch.from_numpy(array) for array in example.values()],),
+                input_names=list(example),
+                output_names=["probabilities"],
+                dynamic_shapes=([dict(enumerate(_axes(name))) for name in example],),
+                opset_version=OPSET,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise ScoreError(
+                "PyTorch cannot export this network to ONNX "
+                f"({first_sentence(error.__cause__ or error)}); choose a model of another family."
+            ) from error
     assert program
+    # The exporter copies a shared weight for each use, and all of ALBERT's layers share theirs.
+    DeduplicateHashedInitializersPass()(program.model)
     model: onnx.ModelProto = program.model_proto
     model.producer_name, model.producer_version = "score", __version__
     _forget_sources(model.graph)

@@ -80,7 +80,8 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The oldest format that holds this model's meaning, so that older releases can use it."""
-        return max(self.tokenizer.format_version, TASKS[self.task].format_version)
+        network = 2 if "config" in self.architecture else 1
+        return max(network, self.tokenizer.format_version, TASKS[self.task].format_version)
 
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}

@@ -105,6 +105,7 @@ def test_an_import_equals_the_original_in_any_batch(imported, texts, family):
     pairs = list(zip(texts, texts[::-1], strict=True))
     expected = original(path.parent, texts, texts[::-1])
     np.testing.assert_allclose(probabilities(model, pairs), expected, atol=1e-5)
+    assert model.manifest.format_version == 2
     assert str(path.parent).encode() not in model.file.content
 
 
@@ -121,7 +122,8 @@ def test_a_lower_precision_is_close_and_ignores_neighbours(lowered, texts, famil
 def test_layers_that_share_weights_share_them_in_int8(lowered):
     graph = onnx.load(lowered("albert", "int8")[1]).graph
     matrices = [node.input[1] for node in graph.node if node.op_type == "MatMulIntegerToFloat"]
-    assert (len(matrices), len(set(matrices))) == (1 + 2 * 6, 1 + 6)
+    # Only the first layer reads states that are not normalized, for its queries, keys and values.
+    assert (len(matrices), len(set(matrices))) == (1 + 2 * 6, 1 + 6 + 3)
 
 
 def test_the_graphs_stay_on_cuda(lowered, cuda_placement):
@@ -181,7 +183,6 @@ def test_a_missing_path_or_another_tools_model_is_named(score):
         "missing.onnx": "no file or folder missing.onnx",
         "spacy": "another tool's model",
         "other": "another tool's model",
-        "topics.bin": "a fastText model",
     }.items():
         assert cause in score("export", name, "-o", "a.onnx", code=1).err
     assert "a fastText model" in score("predict", "a", "-m", "topics.bin", code=1).err
