@@ -11,12 +11,33 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-GROUP_ROWS = {"reviews": 100_000, "headlines": 1_000_000}
+GROUP_ROWS = {"reviews": 100_000, "headlines": 1_000_000, "news": 100_000, "queries": 1_000_000}
+# The data set on which the model for each kind of row is trained.
+TRAINED_ON = {"reviews": "imdb", "headlines": "imdb", "news": "reuters", "queries": "clinc150"}
+
+
+def labelled(name: str, split: str, data: Path, work: Path) -> Path:
+    """Return a split as a Parquet file of `text` and `label`, which every peer can read."""
+    if name == "imdb":
+        return data / "imdb" / f"{split}.parquet"
+    path = work / f"{name}-{split}.parquet"
+    if not path.exists():
+        _frame(name, split, data)[["text", "label"]].to_parquet(path, index=False)
+    return path
+
+
+def _frame(name: str, split: str, data: Path) -> pd.DataFrame:
+    if name != "reuters":
+        return pd.read_csv(data / name / f"{split}.csv")
+    frame = pd.read_parquet(data / name / f"{split}.parquet").fillna({"subject": "", "body": ""})
+    return frame.assign(text=frame.subject + " " + frame.body)
 
 
 def source_texts(kind: str, data: Path) -> list[str]:
     if kind == "reviews":
         return pq.read_table(data / "imdb" / "test.parquet")["text"].to_pylist()
+    if kind in ("news", "queries"):
+        return _frame(TRAINED_ON[kind], "test", data).text.tolist()
     lines = (data / "sarcasm" / "test.jsonl").read_text(encoding="utf-8").splitlines()
     return [json.loads(line)["headline"] for line in lines]
 

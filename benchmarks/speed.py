@@ -1,4 +1,4 @@
-"""Time the default recipe's IMDB model beside its peers, and print Markdown tables."""
+"""Time the default model beside its peers, and print Markdown tables."""
 
 import sys
 from argparse import Namespace
@@ -6,64 +6,69 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from inputs import made, repeated
+from inputs import TRAINED_ON, labelled, made, repeated
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 PEERS = [sys.executable, Path(__file__).with_name("peers.py")]
 SIZES = {"reviews": 500_000, "headlines": 5_000_000}
+MANY_CLASSES = {"news": 1_000_000, "queries": 5_000_000}
+EXTENSIONS = {"score": "onnx", "fastText": "bin", "TF-IDF": "pickle"}
 
 
-def trainers(args: Namespace) -> dict[str, Command]:
-    data = args.data / "imdb" / "train.parquet"
+def trainers(args: Namespace, name: str = "imdb") -> dict[str, Command]:
+    data = labelled(name, "train", args.data, args.work)
+    columns = ["--text=text", "--label=label"]
     return {
-        "score": [
-            *SCORE,
-            "train",
-            data,
-            "--text=text",
-            "--label=label",
-            "-o",
-            model(args, "score"),
-        ],
-        "fastText": [*PEERS, "train_fasttext", data, model(args, "fastText")],
-        "TF-IDF": [*PEERS, "train_tfidf", data, model(args, "TF-IDF")],
+        "score": [*SCORE, "train", data, *columns, "-o", model(args, "score", name)],
+        "fastText": [*PEERS, "train_fasttext", data, model(args, "fastText", name)],
+        "TF-IDF": [*PEERS, "train_tfidf", data, model(args, "TF-IDF", name)],
     }
 
 
-def model(args: Namespace, name: str) -> Path:
-    return args.work / {"score": "imdb.onnx", "fastText": "imdb.bin", "TF-IDF": "imdb.pickle"}[name]
+def model(args: Namespace, tool: str, name: str = "imdb") -> Path:
+    return args.work / f"{name}.{EXTENSIONS[tool]}"
 
 
-def scorers(args: Namespace, source: Path) -> dict[str, Command]:
-    output = args.work / "out" / "out.parquet"
+def scorers(args: Namespace, source: Path, name: str = "imdb") -> dict[str, Command]:
+    """Return each tool's command, after training any model that is missing."""
+    for tool, command in trainers(args, name).items():
+        if not model(args, tool, name).exists() and (tool != "TF-IDF" or "tfidf" in args.only):
+            output_of(command)
+    folder, ours = args.work / "out", model(args, "score", name)
     return {
-        "score": [*SCORE, "run", source, "-m", model(args, "score"), "--device=cpu", "-o", output],
-        "fastText": [*PEERS, "run_fasttext", source, args.work / "out", model(args, "fastText")],
-        "TF-IDF": [*PEERS, "run_tfidf", source, args.work / "out", model(args, "TF-IDF")],
-        "pyarrow copy": [*PEERS, "copy", source, args.work / "out"],
+        "score": [*SCORE, "run", source, "-m", ours, "--device=cpu", "-o", folder / "out.parquet"],
+        "fastText": [*PEERS, "run_fasttext", source, folder, model(args, "fastText", name)],
+        "TF-IDF": [*PEERS, "run_tfidf", source, folder, model(args, "TF-IDF", name)],
+        "pyarrow copy": [*PEERS, "copy", source, folder],
     }
 
 
 def training(args: Namespace) -> None:
-    header("Training on IMDB", "Seconds", "Test accuracy")
-    for name, timing in side_by_side(trainers(args), args.runs).items():
-        once(scorers(args, args.data / "imdb" / "test.parquet")[name], args.work / "out")
-        table = pq.read_table(args.work / "out")
-        right = pc.mean(pc.equal(table["prediction"], table["label"])).as_py()
-        row(name, timing, f"{100 * right:.2f}")
+    for name in ("imdb", "reuters"):
+        header(f"Training on {name}", "Seconds", "Peak MiB", "Test accuracy")
+        test = labelled(name, "test", args.data, args.work)
+        for tool, timing in side_by_side(trainers(args, name), args.runs).items():
+            once(scorers(args, test, name)[tool], args.work / "out")
+            table = pq.read_table(args.work / "out")
+            right = pc.mean(pc.equal(table["prediction"], table["label"])).as_py()
+            row(tool, timing, f"{timing.peak_mib:.0f}", f"{100 * right:.2f}")
 
 
 def scoring(args: Namespace) -> None:
-    for kind, rows in SIZES.items():
-        commands = scorers(args, made(kind, rows, args.data, args.work))
+    for kind, rows in (SIZES | MANY_CLASSES).items():
+        name = TRAINED_ON[kind]
+        warm_up = scorers(args, made(kind, 10, args.data, args.work), name)["score"]
+        once(warm_up, args.work / "out")
+        commands = scorers(args, made(kind, rows, args.data, args.work), name)
         slow = {"TF-IDF": commands.pop("TF-IDF")}
         timings = side_by_side(commands, args.runs, args.work / "out")
-        if "tfidf" in args.only:
+        if "tfidf" in args.only and kind in SIZES:
             timings |= side_by_side(slow, 1, args.work / "out")
-        header(f"{rows:,} {kind}", "Seconds", "Rows/s", "Time against score")
-        for name, timing in timings.items():
+        header(f"{rows:,} {kind}", "Seconds", "Peak MiB", "Rows/s", "Time against score")
+        for tool, timing in timings.items():
             ratio = timing.seconds / timings["score"].seconds
-            row(name, timing, f"{rows / timing.seconds:,.0f}", f"{ratio:.1f}")
+            rate = f"{rows / timing.seconds:,.0f}"
+            row(tool, timing, f"{timing.peak_mib:.0f}", rate, f"{ratio:.1f}")
 
 
 def memory(args: Namespace) -> None:
@@ -104,9 +109,6 @@ def start(args: Namespace) -> None:
 def main() -> None:
     parts = {part.__name__: part for part in (training, scoring, memory, threads, start)}
     args = arguments(__doc__, [*parts, "tfidf"])  # the last adds that slow peer to `scoring`
-    for name, command in trainers(args).items():
-        if not model(args, name).exists():
-            output_of(command)
     warm_up = scorers(args, made("reviews", 10, args.data, args.work))["score"]
     once(warm_up, args.work / "out")
     for name in filter(parts.get, args.only):

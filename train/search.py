@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 # Both are shares of the lowest loss. Few rows make much noise, but that is no reason to accept a
 # model that looks far worse.
-MOST_NOISE = 0.02
+MOST_NOISE = 0.01
 PROMISING = 0.15
 RARITY_POWER = 0.25
 

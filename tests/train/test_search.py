@@ -131,8 +131,8 @@ def test_the_fastest_wins_unless_it_is_worse_beyond_noise_or_by_much():
     noise = np.random.default_rng(0).normal(size=400)
     noise -= noise.mean()
     best = np.ones(400)
-    assert fastest_within_noise({"fast": best + 0.01 + 0.4 * noise, "slow": best}) == "fast"
-    assert fastest_within_noise({"fast": best + 0.01 + 0.01 * noise, "slow": best}) == "slow"
+    assert fastest_within_noise({"fast": best + 0.005 + 0.4 * noise, "slow": best}) == "fast"
+    assert fastest_within_noise({"fast": best + 0.005 + 0.01 * noise, "slow": best}) == "slow"
     assert fastest_within_noise({"fast": best + 0.05 + 4 * noise, "slow": best}) == "slow"
 
 
