@@ -24,6 +24,7 @@ from scorer.train.recipes.recipe import Recipe
 
 TYPICAL_PIECES = 12  # The pieces of any word weigh as much together as this many would.
 SHORT_TEXT = 20  # Pieces weigh less in texts with more ids, which have enough whole words.
+GATHERED_BYTES = 2**21  # A batch's weights take this much, so that the cost of a call is spread.
 RATIO_FLOOR = 0.2
 CONCENTRATION_FLOOR = 0.3
 ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
@@ -42,7 +43,8 @@ class Linear(Network):
         self.has_counts = encoder.counting is not None
         outputs = 1 if classes == 2 else classes
         self.is_quantized = recipe.int8_weights and outputs > 1
-        self.batch_ids = max(2**15 if outputs == 1 else 2**19 // outputs, 256)
+        row_bytes = outputs if self.is_quantized else 4 * outputs
+        self.batch_ids = min(max(GATHERED_BYTES // row_bytes, 256), 2**16)
         # Id 0 is padding, so row 0 is free to hold the bias.
         # A weight is its coordinate, which the optimizer moves, times its preconditioner.
         self.coordinates = nn.Parameter(torch.zeros(encoder.size, outputs))
