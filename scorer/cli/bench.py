@@ -72,7 +72,7 @@ def sizes(text: str) -> list[int]:
 @options.as_json
 @options.model()
 @options.text()
-@options.reading
+@options.reading("source")
 def command(as_json: bool = False, **chosen: Any) -> None:
     """Measure a model's latency, throughput, memory and start-up on this machine.
 

@@ -40,7 +40,7 @@ EXAMPLES = """
 @options.as_json
 @options.model(default_below="the recommended one")
 @options.decision
-@options.reading
+@options.reading("data")
 def command(data: str, as_json: bool = False, **chosen: Any) -> None:
     """Measure a model on labelled rows.
 

@@ -47,7 +47,7 @@ def names(text: str) -> list[str]:
 @options.text(
     "The sample's text column, which an imported model then expects; give it twice for pairs."
 )
-@options.reading
+@options.reading("sample")
 def command(source: str, output: Path, **chosen: Any) -> None:
     """Turn a checkpoint or a Hugging Face classifier into one checked ONNX file.
 

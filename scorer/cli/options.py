@@ -1,5 +1,6 @@
 """Options that several commands share, as decorators."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -165,7 +166,7 @@ precision = together(
     ),
 )
 
-reading = together(
+_reading = together(
     file_option("--join", section=INPUT, help="Take further columns from this file."),
     option("--on", metavar="KEY", section=INPUT, help="The column that both files have."),
     option(
@@ -194,7 +195,30 @@ reading = together(
         section=TEXT_FILES,
         help="Whether double quotes enclose cells (default: yes, unless a tab file misuses them).",
     ),
+    option(
+        "--backslash-escapes",
+        is_flag=True,
+        section=TEXT_FILES,
+        help="A backslash escapes a quote inside quotes (default: if the first lines show it).",
+    ),
 )
+
+
+def reading(*inputs: str) -> Decorator:
+    """Declare the options that describe files. `inputs` are the parameters that name the files."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def checked(**chosen: Any) -> None:
+            from scorer.tables.dataset import list_names, refuse_idle_options
+
+            names = [name for key in inputs for name in list_names(chosen.get(key, ()))]
+            refuse_idle_options(names, chosen)
+            command(**chosen)
+
+        return _reading(checked)
+
+    return decorate
 
 
 def load_model(chosen: dict[str, Any]) -> "Model":

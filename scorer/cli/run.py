@@ -54,7 +54,7 @@ EXAMPLES = """
 @options.model(repeats=True)
 @options.decision
 @options.text()
-@options.reading
+@options.reading("inputs")
 @option("--dry-run", is_flag=True, section=JOBS, help="List what would be scored, and why.")
 @option(
     "--overwrite",

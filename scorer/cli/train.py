@@ -72,7 +72,7 @@ EXAMPLES = """
 @options.device(TRAINING)
 @options.threads(TRAINING)
 @options.precision
-@options.reading
+@options.reading("data", "validation")
 def command(data: str, output: Path, as_json: bool = False, **chosen: Any) -> None:
     """Train a model, and write it as one ONNX file.
 

@@ -2,22 +2,27 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, codes_of
+from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, listing
+from scorer.evaluation.label_column import LabelColumn, has_class_labels
 from scorer.model.labels import Label, label_key
 from scorer.model.manifest import Manifest
-from scorer.tables.columns import as_text
-from scorer.tables.folder import read_folder
+from scorer.storage.places import Local, Place, place_of
+from scorer.tables.dataset import NameList, Names, find_sources, list_names
+from scorer.tables.folder import is_label_folder, read_folder, text_files
 from scorer.tables.formats import open_reader
+from scorer.tables.growing import GrowingTexts
 from scorer.tables.joined import JoinedReader, open_join
-from scorer.tables.reader import UNTYPED, ReadOptions
+from scorer.tables.reader import ReadOptions
+from scorer.tables.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -34,15 +39,54 @@ class Labelled:
     columns: list[str]
     label_column: str
     texts: list[pa.Array]
-    unmatched: Array  # Whether the joined file lacks each row's key.
+    unmatched: Array  # For each row, whether the joined file lacks its key.
     values: list[Label]  # The distinct labels, as they were typed.
     codes: Array  # Each row's position in `values`, or -1 if it has no label.
-    type: pa.DataType | None  # It is None if the file does not say.
+    type: pa.DataType | None  # It is None if the files do not say, or disagree.
     extras: dict[str, pa.Array]  # Further columns as text, by the option that named them.
+    files: Sequence[Place] = ()  # Every file that was read.
+
+
+class _Wanted(NamedTuple):
+    """The columns as the user named them. A manifest supplies those that are not named."""
+
+    text: Sequence[str]
+    label: str | None
+    manifest: Manifest | None
+    extras: dict[str, str]
+
+    @property
+    def text_names(self) -> list[str]:
+        return list(self.text or (self.manifest.columns if self.manifest else []))
+
+    @property
+    def label_name(self) -> str | None:
+        return self.label or (self.manifest.label_column if self.manifest else None)
+
+    def fixed_names(self, source: object, unit: str, reading: ReadOptions) -> tuple[list[str], str]:
+        """Name the columns of a format that has one text and a label, and no names for them."""
+        has_table_options = reading != ReadOptions(encoding=reading.encoding)
+        if self.extras or len(self.text_names) > 1 or has_table_options:
+            raise UsageError(
+                f"{source} is read as one text for each {unit}, with no columns to pair, join or "
+                "split; put the rows in a table, or leave out those options."
+            )
+        return list(self.text or ["text"]), self.label or "label"
+
+
+class _Part(NamedTuple):
+    """Some rows of a data set."""
+
+    names: tuple[list[str], str]  # The names of the text columns, and of the label column.
+    texts: list[pa.Array]  # The extra columns follow the text columns.
+    labels: pa.ChunkedArray
+    label_field: pa.Field
+    unmatched: Array
+    is_class_label: bool = False
 
 
 def read_labelled(
-    path: str | Path,
+    data: Names,
     reading: ReadOptions,
     text: Sequence[str],
     label: str | None,
@@ -50,24 +94,16 @@ def read_labelled(
     verbatim: bool = False,
     **extras: str,
 ) -> Labelled:
-    """Read a file or a folder. A manifest supplies the columns that are not named.
+    """Read files, folders and globs. A manifest supplies the columns that are not named.
 
     A label that stands for a missing value is no label, unless `verbatim` is set.
     """
-    if Path(path).is_dir():
-        columns = manifest.columns if manifest else text
-        if extras or len(columns) > 1 or reading != ReadOptions(encoding=reading.encoding):
-            raise UsageError(
-                f"A folder such as {path} is read as one text for each file, with no columns to "
-                "pair, join or split; put the rows in one file, or leave out those options."
-            )
-        data = _read_folder(Path(path), reading, text, label)
-    else:
-        data = _read_file(path, reading, text, label, manifest, extras)
+    given = list_names(data)
+    rows = _gather(given, reading, _Wanted(text, label, manifest, extras))
     classes = set(manifest.labels.keys) if manifest else set()
     if manifest:
-        _check_one_label_each(data, classes)
-    return data if verbatim else _without_missing(data, classes, path)
+        _check_one_label_each(rows, classes)
+    return rows if verbatim else _without_missing(rows, classes, given)
 
 
 def tags_of(key: str) -> list[str]:
@@ -88,7 +124,7 @@ def _check_one_label_each(data: Labelled, classes: set[str]) -> None:
             )
 
 
-def _without_missing(data: Labelled, classes: set[str], path: str | Path) -> Labelled:
+def _without_missing(data: Labelled, classes: set[str], given: NameList) -> Labelled:
     """Read a spelling of a missing value as no label, unless it is one of a model's classes."""
     keys = [label_key(value) for value in data.values]
     others = set(keys) - MISSING_MARKS - MISSING_WORDS - {""}
@@ -97,71 +133,98 @@ def _without_missing(data: Labelled, classes: set[str], path: str | Path) -> Lab
     codes = [code for code, key in enumerate(keys) if key in missing and key not in classes]
     if not codes:
         return data
-    log.warning("%s: read %s as no label.", path, listing(data.values[code] for code in codes))
+    log.warning("%s: read %s as no label.", given, listing(data.values[code] for code in codes))
     return replace(data, codes=np.where(np.isin(data.codes, codes), -1, data.codes))
 
 
-def _read_folder(
-    path: Path, reading: ReadOptions, text: Sequence[str], label: str | None
-) -> Labelled:
-    """A folder has no columns, so `text` and `label` only name those that the model will expect."""
-    table = read_folder(path, reading.encoding, text, label)
-    texts = [as_text(table["text"], "text")]
-    unmatched = np.zeros(len(table), bool)
+def _gather(given: NameList, reading: ReadOptions, wanted: _Wanted) -> Labelled:
+    """Read batch by batch, so that no text is held twice."""
+    if not given:
+        raise UsageError("There is nothing to read; name a file or a folder.")
+    names_columns = bool(wanted.text or wanted.label)
+    folders = [name for name in dict.fromkeys(given) if is_label_folder(name, names_columns)]
+    others = [name for name in given if name not in folders]
+    sources = find_sources(others, reading) if others else []
+    paths = [place.path for place in map(place_of, folders) if isinstance(place, Local)]
+
+    names: tuple[list[str], str] | None = None
+    columns: list[GrowingTexts] = []
+    labels = LabelColumn()
+    unmatched = [np.zeros(0, bool)]
+    for part in _parts(paths, sources, reading, wanted):
+        names = names or part.names
+        columns = columns or [GrowingTexts() for _ in part.texts]
+        for column, texts in zip(columns, part.texts, strict=True):
+            column.append(texts)
+        labels.append(part.labels, part.label_field, part.is_class_label)
+        unmatched.append(part.unmatched)
+    if names is None:
+        raise ScoreError(f"No row of {given} has both text and a label, since it has no rows.")
+
+    text_names, label_name = names
+    arrays = [column.finish() for column in columns]
+    files = [source.place for source in sources]
+    files += [Local(file) for path in paths for file in text_files(path)]
     return Labelled(
-        list(text or ["text"]), label or "label", texts, unmatched, *_labels(table, "label"), {}
+        columns=text_names,
+        label_column=label_name,
+        texts=arrays[: len(text_names)],
+        unmatched=np.concatenate(unmatched),
+        values=labels.values,
+        codes=labels.codes,
+        type=labels.type,
+        extras=dict(zip(wanted.extras, arrays[len(text_names) :], strict=True)),
+        files=files,
     )
 
 
-def _read_file(
-    path: str | Path,
-    reading: ReadOptions,
-    text: Sequence[str],
-    label: str | None,
-    manifest: Manifest | None,
-    extras: dict[str, str],
-) -> Labelled:
-    label = label or (manifest.label_column if manifest else None)
-    if not label or not (text or manifest):
+def _parts(
+    folders: list[Path], sources: list[Source], reading: ReadOptions, wanted: _Wanted
+) -> Iterator[_Part]:
+    for folder in folders:
+        names = wanted.fixed_names(folder, "file", reading)
+        for table in read_folder(folder, reading.encoding, wanted.text, wanted.label):
+            yield _fixed_part(names, table)
+    join = open_join(reading)
+    named = [*wanted.text_names, wanted.label_name, *wanted.extras.values(), reading.on]
+    expected = [name for name in named if name]
+    for source in sources:
+        with open_reader(source, reading, expected) as reader:
+            if not reader.has_fixed_names:
+                yield from _table_parts(JoinedReader(reader, join), wanted)
+                continue
+            names = wanted.fixed_names(source.place, "line", reading)
+            for chunk in reader.chunks(reader.schema):
+                yield _fixed_part(names, chunk().table)
+
+
+def _fixed_part(names: tuple[list[str], str], table: pa.Table) -> _Part:
+    texts = [table["text"].combine_chunks()]
+    return _Part(names, texts, table["label"], table.field("label"), np.zeros(len(table), bool))
+
+
+def _table_parts(view: JoinedReader, wanted: _Wanted) -> Iterator[_Part]:
+    if not wanted.label_name or not wanted.text_names:
         raise UsageError("Name the columns with --text and --label.")
-    expected = [*(text or (manifest.columns if manifest else [])), label, reading.on or label]
-    with open_reader(path, reading, expected) as reader:
-        view = JoinedReader(reader, open_join(reading))
-        names = (
-            view.find_texts(text, manifest.text_columns, label)
-            if manifest
-            else [view.find(n, "--text") for n in text]
-        )
-        label = view.find(label, "--label")
-        if label in names:
-            raise ScoreError(f"The column {label!r} cannot be both --text and --label.")
-        extras = {option: view.find(name, f"--{option}") for option, name in extras.items()}
-        typed = [] if view.is_joined(label) else list(reader.select([label]))
-        table = reader.read(view.wanted(typed, [*names, *extras.values()]))
-    found = view.rows(table, [*names, *extras.values()], [] if typed else [label])
-    columns = [as_text(column, "") for column in found.texts]
-    return Labelled(
-        names,
-        label,
-        columns[: len(names)],
-        found.unmatched,
-        *_labels(table if typed else found.joined, label),
-        dict(zip(extras, columns[len(names) :], strict=True)),
-    )
+    if wanted.manifest:
+        names = view.find_texts(wanted.text, wanted.manifest.text_columns, wanted.label_name)
+    else:
+        names = [view.find(name, "--text") for name in wanted.text]
+    label = view.find(wanted.label_name, "--label")
+    if label in names:
+        raise ScoreError(f"The column {label!r} cannot be both --text and --label.")
+    extras = [view.find(name, f"--{option}") for option, name in wanted.extras.items()]
 
-
-def _labels(table: pa.Table, name: str) -> tuple[list[Label], Array, pa.DataType | None]:
-    labels = table[name].combine_chunks()
-    kind = labels.type.value_type if pa.types.is_dictionary(labels.type) else labels.type
-    if pa.types.is_nested(kind) or kind == pa.json_():
-        raise ScoreError(f"The column {name!r} holds nested values; give each row one label.")
-    if not (pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_())):
-        labels, kind = as_text(labels, name).cast(pa.binary()), pa.string()
-    try:
-        distinct = labels.cast(kind).dictionary_encode()
-    except pa.ArrowInvalid:
-        raise ScoreError(f"The labels in {name!r} are not UTF-8 text; check --label.") from None
-    values, codes = distinct.dictionary.to_pylist(), codes_of(distinct)
-    labelled = np.array([*(bool(label_key(value)) for value in values), False])
-    untyped = table.schema.field(name).metadata == UNTYPED
-    return values, np.where(labelled[codes], codes, -1), None if untyped else kind
+    reader = view.reader
+    if view.join and view.is_joined(label):
+        typed, joined = [], [label]
+        field = view.join.table.field(label)
+    else:
+        typed, joined = list(reader.select([label])), []
+        [field] = typed
+    is_class_label = not joined and has_class_labels(reader.metadata, label)
+    for chunk in reader.chunks(view.wanted(typed, [*names, *extras])):
+        table = chunk().table
+        rows = view.rows(table, [*names, *extras], joined)
+        labels = (rows.joined if joined else table)[label]
+        yield _Part((names, label), rows.texts, labels, field, rows.unmatched, is_class_label)

@@ -6,12 +6,13 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from scorer.errors import ScoreError, UsageError
-from scorer.storage.inputs import Found, find_files
+from scorer.errors import ScoreError, UsageError, listing
+from scorer.storage.inputs import Found, Inputs
+from scorer.storage.listing import is_hidden
 from scorer.storage.places import (
     Local,
     PipedIn,
@@ -24,8 +25,11 @@ from scorer.storage.places import (
     real_addresses,
 )
 from scorer.storage.publish import descriptor_of, is_stream
+from scorer.tables import dataset
+from scorer.tables.dataset import is_many as is_many
 from scorer.tables.extensions import known_name, parse_name
-from scorer.tables.source import Source
+from scorer.tables.recognition import HEAD_BYTES, kind_of_content
+from scorer.tables.source import Source, partition_folder, partition_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class FilePair:
         return iter((self.source, self.output))
 
     def to_read(self) -> Source:
-        return self.planned or Source(self.source)
+        return self.planned or Source.of(self.source)
 
 
 class Plan(NamedTuple):
@@ -48,85 +52,115 @@ class Plan(NamedTuple):
     is_folder: bool
     roots: list[Place]  # Folders and globs were searched from these.
     folders: list[Place]  # These roots were taken whole.
+    inputs: Inputs
 
 
-def find_inputs(sources: Sequence[str], scratch: Path) -> list[Found]:
+def find_inputs(sources: Sequence[str], scratch: Path) -> Inputs:
     if not sources:
         raise UsageError("There is nothing to score; name a file or a folder.")
-    if not any(map(_is_pipe, sources)):
-        return find_files(sources, is_data)
+    if not any(map(dataset.is_pipe, sources)):
+        return dataset.find_inputs(sources)
     if len(sources) > 1:
         raise UsageError("A pipe must be the only input.")
-    return [_spooled(sources[0], scratch)]
+    return Inputs([_spooled(sources[0], scratch)])
 
 
-def is_data(name: str, pattern: str) -> bool | None:
-    """Judge a file that a folder or a glob holds. Earlier results are passed over in silence."""
-    parsed = known_name(name)
-    if parsed is None or parsed.kind == ".xlsx":
-        return None if parsed and parsed.stem.endswith(".scored") else False
-    if parsed.stem.endswith(".scored"):
-        return None
-    # In a folder, a .txt file is more often a note than a table.
-    return parsed.kind != ".txt" or ".txt" in pattern
-
-
-def is_many(inputs: list[Found]) -> bool:
-    return len(inputs) > 1 or inputs[0].pattern is not None
-
-
-def make_plan(inputs: list[Found], output: str | None, form: str | None) -> Plan:
+def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
     extension = form and parse_name(f"output.{form.lstrip('.')}").extension
     if is_many(inputs):
         names_file = output and known_name(output) and not _means_folder(output)
-        if output is None or _is_pipe(output) or names_file:
+        if output is None or dataset.is_pipe(output) or names_file:
             raise UsageError("Many files need an output folder; name one with -o.")
     elif output is None or not _means_folder(output):
-        source = inputs[0].root / inputs[0].names[0]
-        pair = FilePair(source, _single_output(source, output, extension))
-        return Plan(_checked([pair]), pair.output, False, [], [])
+        source = Source.of(inputs.found[0].files[0])
+        pair = FilePair(source.place, _single_output(source, output, extension), planned=source)
+        return Plan(_checked([pair]), pair.output, False, [], [], inputs)
 
     folder = place_of(output or "")
+    chosen = _outside(inputs, folder)
+    sources = dataset.describe([root / name for root, name in chosen], inputs)
+    files = [
+        _mirrored(source, _output_folders(source, root, name), folder, extension)
+        for source, (root, name) in zip(sources, chosen, strict=True)
+    ]
+    _refuse_dropped_outputs(inputs, folder, files)
+    roots = [found.root for found in inputs.found if found.pattern]
+    folders = [found.root for found in inputs.found if found.pattern == "**"]
+    return Plan(_checked(files), folder, True, roots, folders, inputs)
+
+
+def _refuse_dropped_outputs(inputs: Inputs, folder: Place, files: list[FilePair]) -> None:
+    """Keep the rows that a Delta table has dropped from standing beside its current ones."""
+    if not inputs.delta_tables or not folder.is_folder():
+        return
+    planned = {pair.output.address for pair in files}
+    visible = [name for name in folder.files() if not any(map(is_hidden, name.split("/")))]
+    if others := [name for name in visible if (folder / name).address not in planned]:
+        raise ScoreError(
+            f"{folder} holds {listing(others, 3)}, whose rows may no longer be in the Delta table; "
+            "delete them and run this again."
+        )
+
+
+def _outside(inputs: Inputs, folder: Place) -> list[tuple[Place, str]]:
+    """List each input's root and name, apart from what a glob found in the output folder."""
     real_folder = real_address(folder)
-    files = []
-    for root, names, pattern in inputs:
-        if pattern == "**" and (lies_in(folder, root) or lies_in(root, folder)):
+    chosen = []
+    for found in inputs.found:
+        root = found.root
+        if found.pattern == "**" and (lies_in(folder, root) or lies_in(root, folder)):
             raise UsageError(f"{folder} and {root} overlap; put -o outside the input tree.")
-        partitions = [part for part in root.address.split("/") if re.match("[^=]+=", part)]
-        sources = [root / name for name in names]
-        for name, source, real in zip(names, sources, real_addresses(sources), strict=True):
-            renamed = (
-                name.removesuffix(parse_name(name).extension) + extension if extension else name
-            )
-            if pattern is None:
-                parse_name(name)  # A file that was named must tell its format.
-            if not (pattern and is_below(real, real_folder)):
-                files.append(FilePair(source, folder / "/".join([*partitions, renamed])))
-    if not files:
+        for name, real in zip(found.names, real_addresses(found.files), strict=True):
+            if not (found.pattern and is_below(real, real_folder)):
+                chosen.append((root, name))
+    if not chosen:
         raise UsageError(f"Every input lies in {folder}; put -o outside the input tree.")
-    roots = [found.root for found in inputs if found.pattern]
-    folders = [found.root for found in inputs if found.pattern == "**"]
-    return Plan(_checked(files), folder, True, roots, folders)
+    return chosen
 
 
-def _is_pipe(name: str) -> bool:
-    place = place_of(name)
-    return name == "-" or (isinstance(place, Local) and is_stream(place.path))
+def _output_folders(source: Source, root: Place, name: str) -> list[str]:
+    """Mirror the folders below the root, and every partition above it."""
+    partitions = [part for part in root.address.split("/") if re.match("[^=]+=", part)]
+    folders = [*partitions, *name.split("/")[:-1]]
+    if not source.logged:
+        return folders
+    # A Delta table's folders need not be named for the values that its log gives.
+    partition = source.partition
+    for at, folder in enumerate(folders):
+        for key, value in partition_of(f"{folder}/").items():
+            if key in source.logged.partition and value != partition[key]:
+                folders[at] = partition_folder(key, partition[key])
+    return folders
+
+
+def _mirrored(source: Source, folders: list[str], output: Place, extension: str | None) -> FilePair:
+    own = source.output_name
+    name = "/".join([*folders, own.stem + (extension or own.extension)])
+    written = parse_name(name).format
+    planned = replace(
+        source,
+        mirrored_keys=frozenset(partition_of(name)),
+        # Each line of JSON names its own keys, and a Delta table has a schema already.
+        shares_schema=bool(
+            source.siblings and written not in (own.format, "jsonl") and not source.logged
+        ),
+    )
+    return FilePair(source.place, output / name, planned=planned)
 
 
 def _means_folder(output: str | None) -> bool:
-    if output is None or _is_pipe(output):
+    if output is None or dataset.is_pipe(output):
         return False
     place = place_of(output)
     return output.endswith(("/", os.sep)) or "." not in place.name or place.is_folder()
 
 
-def _single_output(source: Place, output: str | None, extension: str | None) -> Place:
-    name = parse_name(source.name)
-    if output == "-" or (output is None and isinstance(source, PipedIn)):
+def _single_output(source: Source, output: str | None, extension: str | None) -> Place:
+    name = source.output_name
+    if output == "-" or (output is None and isinstance(source.place, PipedIn)):
         return PipedOut(Path(f"-{extension or name.extension}"))
     if output is None:
-        return source.parent / f"{name.stem}.scored{extension or name.extension}"
+        return source.place.parent / f"{name.stem}.scored{extension or name.extension}"
     place = place_of(output)
     stream = place.path if isinstance(place, Local) and is_stream(place.path) else None
     if stream and not known_name(output):
@@ -162,8 +196,8 @@ def _spooled(source: str, scratch: Path) -> Found:
     with opened as pipe, path.open("wb+") as copy:
         shutil.copyfileobj(pipe, copy)
         copy.seek(0)
-        head = copy.read(64).lstrip(b"\xef\xbb\xbf \t\r\n")
-    extension = ".parquet" if head.startswith(b"PAR1") else ".jsonl" if head[:1] == b"{" else ".csv"
-    if head.startswith((b"\x1f\x8b", b"BZh9", b"\x28\xb5\x2f\xfd")):
+        head = copy.read(HEAD_BYTES)
+    extension = kind_of_content(head)
+    if head.startswith((b"\x1f\x8b", b"BZh9", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
         raise ScoreError("The pipe holds compressed data; decompress it first, or name the file.")
     return Found(PipedIn(scratch), [path.rename(path.with_suffix(extension)).name], None)

@@ -1,6 +1,5 @@
 """Find the files that a user means by a file, a folder or a glob."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -8,94 +7,138 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
-from scorer.errors import ScoreError, listing
+from scorer.errors import ScoreError
+from scorer.storage.delta import EXPORT, DeltaFile, DeltaTable
 from scorer.storage.listing import is_hidden
 from scorer.storage.places import Place, folders_above, place_of, real_addresses, threads_for
 
-log = logging.getLogger(__name__)
-
 GLOB = re.compile(r"[*?\[]")
-
-# Takes a file's name and the pattern that found it. It answers True for data, False for a file to
-# leave out with a message, and None for one to pass over in silence.
-IsData = Callable[[str, str], bool | None]
 
 
 class Found(NamedTuple):
     root: Place
     names: list[str]  # They are relative to the root.
     pattern: str | None  # It is "**" for a folder, and None for a file that was named.
+    left_out: Sequence[str] = ()  # These files are not data, which the user should be told.
 
     @property
     def files(self) -> list[Place]:
         return [self.root / name for name in self.names]
 
 
-def find_files(sources: Sequence[str], is_data: IsData) -> list[Found]:
+class Inputs(NamedTuple):
+    found: list[Found]  # There is one for each name that was given.
+    delta_tables: Sequence[DeltaTable] = ()
+
+    def logged(self, file: Place) -> DeltaFile | None:
+        """Return what a Delta table's log says of a live file."""
+        table, name = self._locate(file)
+        return table.live.get(name) if table else None
+
+    def is_dropped(self, file: Place) -> bool:
+        """Tell whether a file belongs in the folder of a Delta table that does not list it."""
+        table, name = self._locate(file)
+        return table is not None and name not in table.live
+
+    def _locate(self, file: Place) -> tuple[DeltaTable | None, str]:
+        addresses = [file.address, *real_addresses([file])] if self.delta_tables else []
+        for table in self.delta_tables:
+            if name := table.name_of(addresses):
+                return table, name
+        return None, ""
+
+
+# It is given all the files that a folder or a glob holds, and keeps those that are data.
+ChooseData = Callable[[Found], Found]
+
+
+def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
     """Expand each source. A file appears once, however many names and links lead to it."""
-    inputs = [_expand(source, is_data) for source in sources]
+    inputs = [_expand(source, choose_data) for source in sources]
     if len(inputs) == 1 and inputs[0].pattern is None:
-        return inputs
+        return Inputs(inputs)
     files = [file for found in inputs for file in found.files]
     real = real_addresses(files)
-    _refuse_table_formats([file.address for file in files] + real)
+    tables = _delta_tables([file.address for file in files] + real)
+    if tables:
+        # Listing again finds the files of a commit that came between the first list and the log.
+        inputs = _live_files(Inputs([_expand(source, choose_data) for source in sources], tables))
+        real = real_addresses(file for found in inputs for file in found.files)
+    return Inputs(_without_repeats(inputs, real), tables)
 
-    # Of several names for one file, the first that passes through no link is the best.
+
+def _without_repeats(inputs: list[Found], real: list[str]) -> list[Found]:
+    """Of several names for one file, keep the first that passes through no link."""
     direct = []
-    for root, names, _ in inputs:
-        own_name = place_of(root.address)
+    for found in inputs:
+        own_name = place_of(found.root.address)
         [parent] = real_addresses([own_name.parent])
         prefix = f"{parent.rstrip('/')}/{own_name.name}"
-        direct += [f"{prefix}/{name}" for name in names]
+        direct += [f"{prefix}/{name}" for name in found.names]
     best: dict[str, int] = {}
-    for number in sorted(range(len(files)), key=lambda number: real[number] != direct[number]):
+    for number in sorted(range(len(real)), key=lambda number: real[number] != direct[number]):
         best.setdefault(real[number], number)
     kept = set(best.values())
-    numbers = iter(range(len(files)))
+    numbers = iter(range(len(real)))
     return [
         found._replace(names=[name for name in found.names if next(numbers) in kept])
         for found in inputs
     ]
 
 
-def _expand(source: str, is_data: IsData) -> Found:
+def _expand(source: str, choose_data: ChooseData) -> Found:
     place = place_of(source)
     if place.is_folder():
-        return _search(place, "**", source, is_data)
+        return _search(place, "**", source, choose_data)
     if place.signature() is not None:
         return Found(place.parent, [place.name], None)
     if wild := GLOB.search(source):
         cut = source.replace(os.sep, "/").rfind("/", 0, wild.start()) + 1
-        return _search(place_of(source[:cut] or "."), source[cut:].rstrip("/"), source, is_data)
+        return _search(place_of(source[:cut] or "."), source[cut:].rstrip("/"), source, choose_data)
     raise ScoreError(f"There is no file or folder {source}; check the name.")
 
 
-def _search(root: Place, pattern: str, source: str, is_data: IsData) -> Found:
+def _search(root: Place, pattern: str, source: str, choose_data: ChooseData) -> Found:
     listed = root.files(pattern) if root.is_folder() else []
     visible = [name for name in listed if not any(map(is_hidden, name.split("/")))]
-    verdicts = {name: is_data(name, pattern) for name in visible}
-    if others := [name for name, verdict in verdicts.items() if verdict is False]:
-        log.warning(
-            "%s: not Parquet, CSV or JSON Lines, so left out: %s.", source, listing(others, 5)
-        )
-    names = [name for name, verdict in verdicts.items() if verdict]
-    if not names:
-        raise ScoreError(f"{source} has no Parquet, CSV or JSON Lines file; check the name.")
-    return Found(root, names, pattern)
+    found = choose_data(Found(root, visible, pattern))
+    if not found.names:
+        remedy = "check the name"
+        if any(name.endswith(".txt") for name in found.left_out):
+            remedy = "name .txt files with a glob that ends in .txt, in quotes"
+        raise ScoreError(f"{source} has no Parquet, CSV, JSON or Excel file; {remedy}.")
+    return found
 
 
-def _refuse_table_formats(addresses: Iterable[str]) -> None:
-    """Look for a table's log in every folder above these files."""
+def _live_files(inputs: Inputs) -> list[Found]:
+    live = []
+    for found in inputs.found:
+        for table in inputs.delta_tables if found.pattern else ():
+            table.check_complete(found.root)
+        names = [name for name in found.names if not inputs.is_dropped(found.root / name)]
+        live.append(found._replace(names=names))
+    if not any(found.names for found in live):
+        folder = inputs.delta_tables[0].folder
+        raise ScoreError(f"The Delta table {folder} has no current rows there; check the name.")
+    return live
+
+
+def _delta_tables(addresses: Iterable[str]) -> list[DeltaTable]:
+    """Look for a table's log in every folder above these files. The innermost table comes first."""
     samples = {address.rpartition("/")[0]: address for address in addresses}
     above = {folder for file in samples.values() for folder in folders_above(place_of(file))}
-    folders = sorted(above, key=str)
+    folders = sorted(above, key=str, reverse=True)
     kinds = list(ordered_map(_table_format, folders, threads_for(folders)))
+    tables = []
     for folder, kind in zip(folders, kinds, strict=True):
-        if kind:
+        if kind == "Delta":
+            tables.append(DeltaTable(folder))
+        elif kind:
             raise ScoreError(
                 f"{folder} is a table in {kind} format, whose files still hold deleted rows; "
-                "export its current rows as plain Parquet, and name those."
+                f"{EXPORT}."
             )
+    return tables
 
 
 def _table_format(folder: Place) -> str | None:

@@ -46,6 +46,16 @@ def json_members(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> li
     return _with_keys(names, values)
 
 
+def json_values(column: pa.ChunkedArray, name: str) -> pa.Array:
+    """Return a column of the JSON type with the same values."""
+    with _naming_the_column(name, column.type):
+        values = _plain(column)
+        texts = pc.if_else(
+            values.is_valid(), _json(values), pa.nulls(len(values), pa.large_string())
+        )
+    return texts.cast(pa.string()).cast(pa.json_())
+
+
 def plain_values(column: pa.ChunkedArray, name: str) -> list[Any]:
     """Return numbers and booleans as they are, and anything else as text."""
     with _naming_the_column(name, column.type):

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 STRING_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 NESTED_TEXT = (
-    "holds a JSON object or list, not text; name a column of strings with --text. "
+    "holds a JSON object or list, not text; name a column of strings with --text, or a field "
+    "inside one, as in review.body. "
     "From pandas, write to_json(orient='records', lines=True)."
 )
 SENTENCE_MARKS = r"[.!]$|[\u3001\u3002\uff01\uff0c]"
@@ -53,7 +54,7 @@ def find_column(names: Sequence[str], wanted: str, option: str, source: str) -> 
     if not found:
         raise ScoreError(
             f"{source} has no column {wanted!r}; choose from {listing(names)} with {option}"
-            f"{_header_hint(names)}."
+            f"{header_hint(names)}."
         )
     return found[0]
 
@@ -78,17 +79,17 @@ def find_texts(
     if asked or not expected.any_column or all(matching(names, n) for n in expected.names):
         return [find_column(names, name, "--text", source) for name in asked or expected.names]
     candidates = strings()
-    if len(candidates) != len(expected.names) or (headed and _header_hint(names)):
+    if len(candidates) != len(expected.names) or (headed and header_hint(names)):
         raise ScoreError(
             f"{source} has no column {listing(expected.names)}; choose from "
-            f"{listing(candidates or names)} with --text{_header_hint(names)}."
+            f"{listing(candidates or names)} with --text{header_hint(names)}."
         )
     if headed and len(names) == 1:
         log.info("%s: took %r for the column's name, not for a row.", source, names[0])
     return candidates
 
 
-def _header_hint(names: Sequence[str]) -> str:
+def header_hint(names: Sequence[str]) -> str:
     """Suggest --no-header if a column's name reads like a number or a sentence."""
     for name in map(str.strip, names):
         most_words = 3 if len(names) > 1 else 1
@@ -131,7 +132,8 @@ def as_text(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
         return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
     except pa.ArrowNotImplementedError:
         raise ScoreError(
-            f"The column {name!r} holds {column.type}, not text; name another with --text."
+            f"The column {name!r} holds {column.type}, not text; name another with --text, or a "
+            "field inside a struct, as in review.body."
         ) from None
 
 

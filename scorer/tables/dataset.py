@@ -1,27 +1,134 @@
-"""The files that a user means by the names of files, folders and globs."""
+"""A data set: the files that a user means by the names of files, folders and globs."""
 
+import logging
 import os
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
 
-from scorer.storage.places import place_of
+from scorer.compute.parallel import ordered_map
+from scorer.errors import UsageError, listing
+from scorer.storage.inputs import Inputs, find_files
+from scorer.storage.places import Local, Place, place_of, threads_for
+from scorer.storage.publish import is_stream
+from scorer.tables.folder import is_label_folder
 from scorer.tables.reader import ReadOptions
+from scorer.tables.recognition import choose_data, input_name
+from scorer.tables.siblings import Siblings
 from scorer.tables.source import Source
+
+log = logging.getLogger(__name__)
 
 Names: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
+# Each option that describes a file, with its flags and the formats on which it has an effect.
+OPTION_FORMATS = {
+    "encoding": ("--encoding", {"csv", "jsonl"}),
+    "header": ("--no-header", {"csv", "xlsx"}),
+    "delimiter": ("--delimiter", {"csv"}),
+    "quotes": ("--quotes or --no-quotes", {"csv"}),
+    "backslash_escapes": ("--backslash-escapes", {"csv"}),
+}
 
-def list_names(names: Names) -> list[str]:
+
+class NameList(tuple[str, ...]):
+    """The names of a data set, which read well in a message."""
+
+    def __str__(self) -> str:
+        more = f" and {len(self) - 3:,} more" if len(self) > 3 else ""
+        return ", ".join(self[:3]) + more
+
+
+def list_names(names: Names) -> NameList:
     several = [names] if isinstance(names, str | os.PathLike) else names
-    return [os.fspath(name) for name in several]
+    return NameList(os.fspath(name) for name in several)
+
+
+def find_inputs(names: Names) -> Inputs:
+    """Find the data files, and tell the user of any others that lie among them."""
+    listed = list_names(names)
+    inputs = find_files(listed, choose_data)
+    for name, found in zip(listed, inputs.found, strict=True):
+        if found.left_out:
+            log.warning(
+                "%s: not Parquet, CSV or JSON Lines, so left out: %s.",
+                name,
+                listing(found.left_out, 5),
+            )
+    return inputs
+
+
+def is_pipe(name: str) -> bool:
+    place = place_of(name)
+    return name == "-" or (isinstance(place, Local) and is_stream(place.path))
+
+
+def is_many(inputs: Inputs) -> bool:
+    return len(inputs.found) > 1 or inputs.found[0].pattern is not None
+
+
+def describe(files: list[Place], inputs: Inputs) -> list[Source]:
+    """Make the sources of one data set from some of the files that were found."""
+    names = ordered_map(input_name, files, threads_for(files))
+    sources = [
+        Source(file, name, inputs.logged(file)) for file, name in zip(files, names, strict=True)
+    ]
+    if not is_many(inputs):
+        return sources
+    sources = _with_formats_for_blanks(sources)
+    siblings = Siblings(sources)
+    return [replace(source, siblings=siblings) for source in sources]
 
 
 def find_sources(names: Names, reading: ReadOptions) -> list[Source]:
-    return [Source(place_of(name)) for name in list_names(names)]
+    return _all_sources(find_inputs(names))
 
 
 def largest_source(names: Names, reading: ReadOptions) -> Source:
     """Choose the file that best stands for a data set."""
-    return max(
-        find_sources(names, reading), key=lambda source: (source.place.signature() or [0])[0]
-    )
+    return max(_sources_in_silence(names), key=_size)
+
+
+def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> None:
+    """Refuse an option that describes none of these inputs, nor the joined file."""
+    given = [option for option in OPTION_FORMATS if option in options]
+    if not given:
+        return
+    formats = set()
+    for name in [*names, *list_names(options.get("join", ()))]:
+        if is_pipe(name) or is_label_folder(name):
+            return  # A pipe can be read only once, and such a folder has checks of its own.
+        formats |= {source.name.format for source in _sources_in_silence(name)}
+    for option in given:
+        flags, described = OPTION_FORMATS[option]
+        if not formats & described:
+            kind = "a text file" if option == "encoding" else "a CSV file"
+            raise UsageError(f"{flags} describes {kind}, and no input is one; leave it out.")
+
+
+def _sources_in_silence(names: Names) -> list[Source]:
+    return _all_sources(find_files(list_names(names), choose_data))
+
+
+def _all_sources(inputs: Inputs) -> list[Source]:
+    return describe([file for found in inputs.found for file in found.files], inputs)
+
+
+def _size(source: Source) -> int:
+    signature = source.place.signature()
+    return int(signature[0]) if signature else 0
+
+
+def _with_formats_for_blanks(sources: list[Source]) -> list[Source]:
+    """Give a part with neither an extension nor any bytes the usual format of the others."""
+    is_blank = [not source.name.extension and not _size(source) for source in sources]
+    pairs = list(zip(sources, is_blank, strict=True))
+    kinds = Counter(source.name.kind for source, blank in pairs if not blank)
+    if not kinds:
+        return sources
+    [(kind, _)] = kinds.most_common(1)
+    return [
+        replace(source, name=source.name._replace(kind=kind)) if blank else source
+        for source, blank in pairs
+    ]

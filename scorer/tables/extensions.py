@@ -18,6 +18,7 @@ FORMATS = {
     ".xlsx": "xlsx",
 }
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+ZIP = "zip"  # Only an input has this compression.
 COMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gzip": partial(gzip.compress, compresslevel=1, mtime=0),
     "bz2": bz2.compress,

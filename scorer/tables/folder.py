@@ -1,19 +1,24 @@
 """Labelled texts as a folder with one subfolder of files for each label."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
+from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError
-from scorer.tables.extensions import known_name
+from scorer.storage.places import Local, place_of
+from scorer.tables.kinds import UNTYPED
 from scorer.tables.lines import codec_name, wrong_encoding
-from scorer.tables.reader import UNTYPED
+from scorer.tables.reader import BATCH_BYTES
+from scorer.tables.recognition import is_bare_parquet, is_data_name
 
 LITTER = ("Thumbs.db", "desktop.ini")  # Windows leaves these in folders.
 PARTITION = re.compile(r"([A-Za-z_][\w .-]*)=.*")
-PART_FILE = re.compile(r"part-([mr]-)?\d{5}.*|_SUCCESS")  # Spark and Hadoop write these.
+SCHEMA = pa.schema(
+    [pa.field("text", pa.large_string()), pa.field("label", pa.large_string(), metadata=UNTYPED)]
+)
 
 
 def text_files(folder: Path) -> list[Path]:
@@ -27,34 +32,48 @@ def text_files(folder: Path) -> list[Path]:
     return files
 
 
-def read_folder(folder: Path, encoding: str, text: Sequence[str], label: str | None) -> pa.Table:
-    """Return the columns `text` and `label`.
+def is_label_folder(name: str, names_columns: bool = False) -> bool:
+    """Tell such a folder from one of tables, whose files must not become rows.
+
+    A table at the top is taken for a note, unless the user has named columns.
+    """
+    place = place_of(name)
+    if not isinstance(place, Local) or not place.is_folder():
+        return False
+    files = text_files(place.path)
+    if not files or (place / "_delta_log").is_folder() or is_bare_parquet(Local(files[0])):
+        return False
+    at_top = list(place.path.glob("[!.]*")) if names_columns else []
+    return not any(_is_table(path) for path in [*files, *at_top])
+
+
+def read_folder(
+    folder: Path, encoding: str, text: Sequence[str], label: str | None
+) -> Iterator[pa.Table]:
+    """Yield batches with the columns `text` and `label`.
 
     `text` and `label` are the column names that the user gave. A folder of texts has no columns,
-    so they serve here only to recognize a folder of tables, whose files must not become rows.
+    so they serve here only to recognize tables that are named like texts.
     """
     files = text_files(folder)
-    at_top = sorted(folder.glob("[!.]*")) if text or label else []
-    for path in [*files, *at_top]:
-        if _is_table(path.name):
-            raise _not_texts(folder, f"the table {path.relative_to(folder)}")
-    if not files:
-        raise ScoreError(
-            f"{folder} has no subfolders with files; give a folder with one subfolder of text "
-            "files for each label, or a Parquet, CSV or JSON Lines file."
-        )
     labels = [path.relative_to(folder).parts[0] for path in files]
     for name in dict.fromkeys(labels):
         partition = PARTITION.fullmatch(name)
         if partition and partition[1] != (label or "label"):
             raise _not_texts(folder, f"the partition {name}")
-
     codec = codec_name(encoding)
-    texts = [_read_text(path, codec) for path in files]
-    if text and label and _starts_with_header(texts[0], [*text, label]):
+    if text and label and _starts_with_header(_read_text(files[0], codec), [*text, label]):
         raise _not_texts(folder, f"the table {files[0].relative_to(folder)}")
-    label_field = pa.field("label", pa.string(), metadata=UNTYPED)
-    return pa.table([texts, labels], schema=pa.schema([("text", pa.large_string()), label_field]))
+
+    texts: list[str] = []
+    size = 0
+    for done, path in enumerate(files, 1):
+        texts.append(_read_text(path, codec))
+        size += len(texts[-1])
+        if size >= BATCH_BYTES or done == len(files):
+            columns = [from_strings(texts), from_strings(labels[done - len(texts) : done])]
+            yield pa.Table.from_arrays(columns, schema=SCHEMA)
+            texts, size = [], 0
 
 
 def _read_text(path: Path, codec: str) -> str:
@@ -64,9 +83,9 @@ def _read_text(path: Path, codec: str) -> str:
         raise wrong_encoding(path, codec) from None
 
 
-def _is_table(name: str) -> bool:
-    parsed = known_name(name)
-    return bool(PART_FILE.fullmatch(name) or (parsed and parsed.kind != ".txt"))
+def _is_table(path: Path) -> bool:
+    is_packed = path.suffix.lower() in (".xlsx", ".zip")
+    return is_packed or is_data_name(path.name) or path.name == "_SUCCESS"
 
 
 def _starts_with_header(content: str, names: list[str]) -> bool:
@@ -77,6 +96,6 @@ def _starts_with_header(content: str, names: list[str]) -> bool:
 
 def _not_texts(folder: Path, found: str) -> ScoreError:
     return ScoreError(
-        f"{folder} holds {found}, but a folder is read only as one subfolder of text files for "
-        "each label; to use --text and --label on tables, put their rows in one file."
+        f"{folder} holds {found}, but a folder of text files is read as one subfolder for each "
+        "label; to read them as tables, name them with a glob that ends in .txt, in quotes."
     )

@@ -1,13 +1,15 @@
-"""Choose a reader and a writer by a file's extension. Each is imported when it is needed."""
+"""Choose a reader and a writer by a file's format. Each is imported when it is needed."""
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import BinaryIO
 
 from scorer.errors import ScoreError
-from scorer.storage.places import place_of
-from scorer.tables.extensions import Compressing, parse_name
-from scorer.tables.reader import Reader, ReadOptions, Request
+from scorer.storage.places import Place, place_of
+from scorer.tables.empty import EmptyPart
+from scorer.tables.extensions import Compressing
+from scorer.tables.reader import EmptyFile, Reader, ReadOptions, Request
 from scorer.tables.source import Source
 from scorer.tables.writer import OutputSchema, Writer
 
@@ -20,25 +22,67 @@ def open_reader(
 ) -> Reader:
     """Open one file. `Request` explains the arguments."""
     if not isinstance(source, Source):
-        source = Source(place_of(source))
+        source = Source.of(_existing(place_of(source)))
     request = Request(source, reading, expected, bad_rows)
-    path = source.place
-    if path.signature() is None:
-        raise ScoreError(f"There is no file {path}; check the name.")
-    match parse_name(path.name).format:
+    try:
+        reader = open_file(request)
+    except EmptyFile:
+        if not source.siblings:
+            raise
+        example = source.siblings.example(request)
+        if example is None:
+            return EmptyPart(request, None)
+        like = replace(example, siblings=source.siblings, shares_schema=source.shares_schema)
+        like_request = Request(like, reading, expected, {}, is_quiet=True)
+        return EmptyPart(request, _extended(open_file(like_request), like_request))
+    return _extended(reader, request)
+
+
+def open_file(request: Request) -> Reader:
+    """Open a file with only its own columns."""
+    source = request.source
+    signature = source.place.signature()
+    if signature is None:
+        raise _no_file(source.place)
+    if source.siblings and not signature[0] and not source.logged:
+        raise EmptyFile(f"{source.place} is empty.")
+    match source.name.format:
         case "parquet":
             from scorer.tables.parquet.reader import ParquetReader
 
             return ParquetReader(request)
-        case "csv":
-            from scorer.tables.csv.reader import CsvReader
-
-            return CsvReader(request)
         case "jsonl":
             from scorer.tables.jsonl.reader import JsonReader
 
             return JsonReader(request)
-    raise ScoreError(f"{path} is a workbook, which score only writes; save it as CSV in UTF-8.")
+        case "xlsx":
+            from scorer.tables.xlsx.reader import WorkbookReader
+
+            return WorkbookReader(request)
+    from scorer.tables.csv.reader import CsvReader
+    from scorer.tables.fasttext import FastTextReader, is_fasttext
+
+    return FastTextReader(request) if is_fasttext(request) else CsvReader(request)
+
+
+def _extended(reader: Reader, request: Request) -> Reader:
+    source = request.source
+    lacks_columns = not set(request.expected) <= set(reader.names)
+    if not (lacks_columns or source.logged or source.shares_schema):
+        return reader
+    from scorer.tables.extended import extend
+
+    return extend(reader, request)
+
+
+def _existing(place: Place) -> Place:
+    if place.signature() is None:
+        raise _no_file(place)
+    return place
+
+
+def _no_file(place: Place) -> ScoreError:
+    return ScoreError(f"There is no file {place}; check the name.")
 
 
 def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
@@ -63,6 +107,6 @@ def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
 
             return JsonWriter(file, layout)
         case _:
-            from scorer.tables.workbook import WorkbookWriter
+            from scorer.tables.xlsx.writer import WorkbookWriter
 
             return WorkbookWriter(file, layout)

@@ -37,14 +37,20 @@ class JoinedReader:
     def __init__(self, reader: Reader, join: "Join | None") -> None:
         self.reader, self.join = reader, join
         self.names, self.source = list(reader.names), str(reader.path)
-        self._own_names = set(reader.names)
         if join:
-            self._key = find_column(reader.names, join.on, "--on", self.source)
+            self._key = find_column(
+                [*reader.names, *reader.extra_names], join.on, "--on", self.source
+            )
             taken = {name_key(name) for name in reader.names}
             self.names += [name for name in join.table.column_names if name_key(name) not in taken]
             self.source += f" joined to {join.path}"
+        extra_names = [name for name in reader.extra_names if not matching(self.names, name)]
+        self.names += extra_names
+        self._joined_names = set(self.names) - set(reader.names) - set(extra_names)
 
     def find(self, name: str, option: str) -> str:
+        if option == "--keep" and not matching(self.names, name) and self.reader.can_fill(name):
+            return name
         return find_column(self.names, name, option, self.source)
 
     def find_texts(self, asked: Sequence[str], expected: TextColumns, label: str = "") -> list[str]:
@@ -58,7 +64,7 @@ class JoinedReader:
         return find_texts(self.names, asked, expected, self.source, strings, self.reader.headed)
 
     def is_joined(self, name: str) -> bool:
-        return name not in self._own_names
+        return name in self._joined_names
 
     def wanted(self, typed: Sequence[pa.Field], texts: Sequence[str]) -> pa.Schema:
         """Describe what to read from the first file to have these columns."""

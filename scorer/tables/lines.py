@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import lru_cache
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from scorer.compute.arrays import Array, from_strings, read_only, string_array, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, UsageError, explain_os_error
-from scorer.tables.extensions import DECOMPRESSORS, parse_name
+from scorer.tables.extensions import DECOMPRESSORS, ZIP
 from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Request
 from scorer.tables.records import OVERSIZE
 
@@ -21,42 +22,32 @@ BAD_ROW_OVERHEAD = 100  # Python takes about this many bytes to hold one more ro
 
 
 class LineReader(Reader):
+    row_unit = "line"  # A message counts rows in these.
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.encoding = codec_name(self.reading.encoding)
-        self.name = parse_name(self.path.name)
+        self.name = self.source.name
+        self.request = request
         self.has_mark = False
         self._bad_rows = request.bad_rows
         self._bad_bytes = 0
 
     def blocks(self, size: int) -> Iterator[tuple[bytes, float]]:
         """Yield the file as UTF-8, with the share read so far. The last block is empty."""
-        with self.path.open() as raw:
-            stream = DECOMPRESSORS[self.name.compression](raw) if self.name.compression else raw
-            stream = pa.transcoding_input_stream(
-                pa.input_stream(stream, None), self.encoding, "utf-8"
-            )
-            try:
-                block = stream.read(size)
-                self.has_mark = block.startswith(codecs.BOM_UTF8)
-                block = block.removeprefix(codecs.BOM_UTF8)
-                while block:
-                    yield block, raw.tell() / raw.size()
-                    block = stream.read(size)
-            except UnicodeError:
-                raise self.wrong_encoding() from None
-            except (OSError, EOFError) as error:
-                raise ScoreError(
-                    f"{self.path} cannot be read: {explain_os_error(error)}"
-                ) from error
-        yield b"", 1.0
+        blocks = utf8_blocks(self.request, size)
+        first, progress = next(blocks)
+        self.has_mark = first.startswith(codecs.BOM_UTF8)
+        if first != codecs.BOM_UTF8:
+            yield first.removeprefix(codecs.BOM_UTF8), progress
+        yield from blocks
 
     def malformed(self, line: int, row: bytes, problem: str) -> None:
         """Stop, unless malformed rows are being collected."""
         if self._bad_rows is None:
             raise ScoreError(
-                f"{self.path}, line {line}: the row {problem}, or collect such rows of the input "
-                "to `score run` with --bad-rows."
+                f"{self.path}, {self.row_unit} {line}: the row {problem}, or collect such rows "
+                "of the input to `score run` with --bad-rows."
             )
         if line not in self._bad_rows:
             self._bad_bytes += len(row) + BAD_ROW_OVERHEAD
@@ -68,7 +59,9 @@ class LineReader(Reader):
         oversize = lines[widths == OVERSIZE]
         if len(oversize):
             line = oversize[0]
-            raise ScoreError(f"{self.path}, line {line}: the row {TOO_LONG}; shorten it.")
+            raise ScoreError(
+                f"{self.path}, {self.row_unit} {line}: the row {TOO_LONG}; shorten it."
+            )
 
     def checked(self, lines: pa.Array) -> pa.Array:
         try:
@@ -79,6 +72,29 @@ class LineReader(Reader):
 
     def wrong_encoding(self) -> ScoreError:
         return wrong_encoding(self.path, self.encoding)
+
+
+def utf8_blocks(request: Request, size: int) -> Iterator[tuple[bytes, float]]:
+    """Decompress and transcode a file. Each block comes with the share read; the last is empty."""
+    path, compression = request.source.place, request.source.name.compression
+    encoding = codec_name(request.reading.encoding)
+    with ExitStack() as opened:
+        stream = raw = opened.enter_context(path.open())
+        if compression == ZIP:
+            from scorer.tables.archive import unzipped
+
+            stream = opened.enter_context(unzipped(path, raw))
+        elif compression:
+            stream = DECOMPRESSORS[compression](raw)
+        stream = pa.transcoding_input_stream(pa.input_stream(stream, None), encoding, "utf-8")
+        try:
+            while block := stream.read(size):
+                yield block, raw.tell() / raw.size()
+        except UnicodeError:
+            raise wrong_encoding(path, encoding) from None
+        except (OSError, EOFError) as error:
+            raise ScoreError(f"{path} cannot be read: {explain_os_error(error)}") from error
+    yield b"", 1.0
 
 
 def block_size(size: int, wanted: pa.Schema) -> int:

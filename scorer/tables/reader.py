@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
+from scorer.errors import ScoreError
 from scorer.tables.columns import string_columns
+from scorer.tables.kinds import CELL, Survey
 from scorer.tables.source import Source
 
 if TYPE_CHECKING:
@@ -17,9 +19,7 @@ if TYPE_CHECKING:
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15
 MAX_BYTES = 2**26  # This limits a row in a text file, and a text in Parquet.
-MAX_COLUMNS = 200_000  # This limits a text file.
 TOO_LONG = f"is over the limit of {MAX_BYTES // 2**20} MiB"
-UNTYPED = {b"untyped": b"true"}  # It marks a string field whose values may stand for numbers.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,11 @@ class ReadOptions:
     header: bool = True
     delimiter: str | None = None
     quotes: bool | None = None
+    backslash_escapes: bool = False
+
+
+class EmptyFile(ScoreError):
+    """A file has neither rows nor columns. That is no fault in a part of a larger data set."""
 
 
 class Batch(NamedTuple):
@@ -60,6 +65,7 @@ class Copyable(NamedTuple):
 
     csv: CsvStyle | None = None
     json_lines: bool = False  # Whether each of `Batch.lines` is a JSON object.
+    json_array: bool = False  # Whether those objects were the items of one array.
     parquet: "StoredParquet | None" = None
 
 
@@ -71,6 +77,7 @@ class Request(NamedTuple):
     expected: Sequence[str]  # The columns that the caller will ask for, to find a header by.
     # Malformed rows are put here by their line numbers. With None, the first is an error.
     bad_rows: dict[int, bytes] | None
+    is_quiet: bool = False  # The file is only being looked at, and will be opened again.
 
 
 class Reader(ABC):
@@ -78,6 +85,9 @@ class Reader(ABC):
 
     names: list[str]
     headed = False  # Whether the names come from a first line.
+    extra_names: Sequence[str] = ()  # These columns can be asked for, but are not kept by default.
+    is_json = False  # Any key can then be asked for, as any type that holds its values.
+    has_fixed_names = False  # Whether the format has a `text` and a `label`, and no names for them.
     copyable = Copyable()
 
     def __init__(self, request: Request) -> None:
@@ -118,6 +128,20 @@ class Reader(ABC):
     def strings(self) -> list[str]:
         """Return the columns that could hold text."""
         return string_columns(self.schema)
+
+    @property
+    def metadata(self) -> dict[bytes, bytes]:
+        """The keys that the file's writer stored beside the rows."""
+        stored = self.copyable.parquet
+        return stored.metadata | stored.footer.key_values() if stored else {}
+
+    def survey(self, only: frozenset[str] | None) -> Survey:
+        """Find the kinds of value that some columns, or all, hold."""
+        return Survey({name: CELL for name in self.names if only is None or name in only})
+
+    def can_fill(self, name: str) -> bool:
+        """Tell whether a column that this file lacks is in other files of its data set."""
+        return False
 
     def read(self, wanted: pa.Schema) -> pa.Table:
         tables = [chunk().table.select(wanted.names) for chunk in self.chunks(wanted)]

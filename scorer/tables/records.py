@@ -10,10 +10,18 @@ from scorer.compute.kernels import inlined, kernel
 from scorer.tables.reader import MAX_BYTES
 from scorer.tables.search import find_any
 
-LF, CR, QUOTE = b'\n\r"'
+LF, CR, QUOTE, BACKSLASH = b'\n\r"\\'
 NONE = 256  # This stands in for a delimiter or quote that is not used: no byte equals it.
 # These stand in for a row's number of cells.
 BAD_QUOTE, OVERSIZE, UNFINISHED = -1, -2, -3
+
+
+class Marks(NamedTuple):
+    """The bytes that have a meaning within a row. With none, a row is a line."""
+
+    delimiter: int = NONE
+    quote: int = NONE
+    escape: int = NONE  # Inside quotes, it takes the meaning from a quote or escape after it.
 
 
 class Records(NamedTuple):
@@ -28,7 +36,7 @@ class Records(NamedTuple):
 
 
 def scan(
-    blocks: Iterator[tuple[bytes, float]], delimiter: int, quote: int, line: int, most: int
+    blocks: Iterator[tuple[bytes, float]], marks: Marks, line: int, most: int
 ) -> Iterator[Records]:
     """Cut blocks into rows, `most` at a time, from line number `line`. The last block is empty."""
     pending: list[bytes] = []
@@ -43,9 +51,12 @@ def scan(
         data = b"".join(pending)
         at = 0
         count = most
+        doomed = 0
         while count == most:
             found = np.empty((most, 5), np.int64)
-            count, at, line = _scan(read_only(data), at, is_last, delimiter, quote, line, found)
+            count, at, line, doomed = _scan(
+                read_only(data), at, is_last, *marks, line, doomed, found
+            )
             if count:
                 widths, lines, breaks = found[:count, 2:].T
                 yield Records(data, found[:count, :2], widths, lines, breaks, progress)
@@ -57,21 +68,25 @@ def scan(
 
 @inlined
 def _read_row(
-    data: Array, at: int, is_last: bool, delimiter: int, quote: int
+    data: Array, at: int, is_last: bool, delimiter: int, quote: int, escape: int
 ) -> tuple[int, int, int]:
     """Return where a row stops, its width, and the line breaks inside it."""
     size = len(data)
     separator = LF if delimiter == NONE else delimiter
+    in_quotes = LF if escape == NONE else escape
     width = 1
     breaks = 0
     while True:
         if at < size and data[at] == quote:
             # A doubled quote closes the cell and opens it again.
             while at < size and data[at] == quote:
-                at = find_any(data, at + 1, quote, LF, LF)
-                while at < size and data[at] == LF:
-                    breaks += 1
-                    at = find_any(data, at + 1, quote, LF, LF)
+                at = find_any(data, at + 1, quote, LF, in_quotes)
+                while at < size and data[at] != quote:
+                    if data[at] == LF:
+                        breaks += 1
+                    elif at + 1 < size and data[at + 1] in (quote, escape):
+                        at += 1
+                    at = find_any(data, at + 1, quote, LF, in_quotes)
                 if at == size:
                     return at, BAD_QUOTE if is_last else UNFINISHED, 0
                 at += 1
@@ -90,16 +105,34 @@ def _read_row(
 
 @kernel
 def _scan(
-    data: Array, at: int, is_last: bool, delimiter: int, quote: int, line: int, found: Array
-) -> tuple[int, int, int]:
-    """Fill `found` with rows. Return their count, and the position and line that follow them."""
+    data: Array,
+    at: int,
+    is_last: bool,
+    delimiter: int,
+    quote: int,
+    escape: int,
+    line: int,
+    doomed: int,
+    found: Array,
+) -> tuple[int, int, int, int]:
+    """Fill `found` with rows. Return their count, the next position and line, and `doomed`.
+
+    A row that is inside quotes at a line end before `doomed` is malformed: an earlier row was
+    there too, and went on to fail at `doomed`. Following each again would take quadratic time.
+    """
     count = 0
     while at < len(data) and count < len(found):
-        stop, width, breaks = _read_row(data, at, is_last, delimiter, quote)
+        line_end = find_any(data, at, LF, LF, CR) if at < doomed else doomed
+        if line_end < doomed:
+            stop, width, breaks = _read_row(data[:line_end], at, True, delimiter, quote, escape)
+        else:
+            stop, width, breaks = _read_row(data, at, is_last, delimiter, quote, escape)
         if stop - at > MAX_BYTES:
             # A quote was left open, unless the first line is too long by itself.
             width = BAD_QUOTE
             breaks = 0
+        if width == BAD_QUOTE:
+            doomed = max(doomed, stop)
         if width < 0:
             # A malformed row is one line, so that it cannot swallow the next.
             stop = find_any(data, at, LF, LF, CR)
@@ -116,4 +149,4 @@ def _scan(
         line += 1 + breaks
         ends_in_two_bytes = stop + 1 < len(data) and data[stop] == CR and data[stop + 1] == LF
         at = stop + 2 if ends_in_two_bytes else stop + 1
-    return count, min(at, len(data)), line
+    return count, min(at, len(data)), line, doomed

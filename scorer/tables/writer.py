@@ -1,15 +1,20 @@
 """What every format's writer offers."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
 from scorer.errors import ScoreError, listing
+from scorer.tables.columns import as_text
 from scorer.tables.extensions import FileName
 from scorer.tables.reader import Batch, Reader
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,12 @@ class OutputSchema:
 
     @property
     def kept_names(self) -> list[str]:
-        return self.reader.names if self.keep is None else self.keep
+        return self._written(self.reader.names if self.keep is None else self.keep)
 
     def kept(self) -> pa.Schema:
         """Return the input columns that the output has."""
         all_names = self.reader.schema.names if self.keep is None else self.reader.names
-        names = all_names if self.keep is None else self.keep
+        names = self._written(all_names if self.keep is None else self.keep)
         self.check_clash(names)
         uses = Counter(all_names)
         if repeated := {name for name in names if uses[name] > 1}:
@@ -43,11 +48,52 @@ class OutputSchema:
     def check_clash(self, names: list[str]) -> None:
         """Refuse a result's name in any case, since SQL engines would take the two for one."""
         results = {name.casefold() for name in self.results.names}
-        if clashes := [name for name in names if name.casefold() in results]:
+        taken = [*names, *sorted(self.reader.source.mirrored_keys)]
+        if clashes := [name for name in taken if name.casefold() in results]:
             raise ScoreError(
                 f"{self.reader.path} already has a column {listing(clashes)}; "
                 "name the new columns apart with --prefix."
             )
+
+    def _written(self, names: list[str]) -> list[str]:
+        """Leave out of a Parquet file the columns that the names of its folders hold.
+
+        Readers add those columns themselves, and pandas refuses a folder that has them twice.
+        """
+        if self.output.format != "parquet":
+            return names
+        keys = self.reader.source.mirrored_keys
+        return [name for name in names if name not in keys or name in self._unlike_folders]
+
+    @cached_property
+    def _unlike_folders(self) -> set[str]:
+        """Name the file's own columns that have a partition key's name and other values."""
+        reader, source = self.reader, self.reader.source
+        in_log = source.logged.partition if source.logged else ()
+        own = [key for key in source.mirrored_keys if key in reader.names and key not in in_log]
+        unlike = {key for key in own if not _holds_only(reader, key, source.partition[key])}
+        if unlike:
+            log.warning(
+                "%s: %s differs from the folder of that name, so the output has both; leave it "
+                "out with --keep if a reader refuses that.",
+                reader.path,
+                listing(sorted(unlike)),
+            )
+        return unlike
+
+
+def _holds_only(reader: Reader, name: str, text: str | None) -> bool:
+    if reader.names.count(name) > 1:
+        return False
+    wanted = reader.select([name])
+    if pa.types.is_nested(wanted.field(name).type):
+        return False
+    expected = None if text is None else text.encode()
+    for chunk in reader.chunks(wanted):
+        values = as_text(chunk().table[name], name).cast(pa.large_binary()).unique()
+        if any(value != expected for value in values.to_pylist()):
+            return False
+    return True
 
 
 class Writer(ABC):

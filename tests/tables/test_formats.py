@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scorer
-from scorer.tables import workbook
+from scorer.tables.xlsx import writer as workbook
 
 CELLS = st.one_of(st.none(), st.text(max_size=9), st.text('a,;"\\\n\r\t \ufeff', max_size=9))
 EXTENSIONS = ["parquet", "csv", "tsv", "jsonl", "csv.gz", "jsonl.zst", "csv.bz2"]

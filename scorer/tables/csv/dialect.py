@@ -1,154 +1,134 @@
 """Work out a CSV file's delimiter, header and quoting from its first lines."""
 
 import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import dropwhile, islice
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 
 from scorer.errors import ScoreError, UsageError
-from scorer.tables.columns import name_key
-from scorer.tables.reader import MAX_COLUMNS, ReadOptions
+from scorer.tables.columns import header_hint
+from scorer.tables.csv.escapes import STANDARD_CELL, with_doubled_quotes
+from scorer.tables.csv.sample import (
+    MAX_NAME_LENGTH,
+    Sample,
+    column_names,
+    could_be_names,
+    find_header,
+    parse_sample,
+    split_lines,
+)
+from scorer.tables.extensions import FileName
+from scorer.tables.kinds import MAX_COLUMNS
+from scorer.tables.reader import ReadOptions
 
 DELIMITERS = ",\t;|"
-MAX_TITLES = 20
 SAMPLE_LINES = 1000
-MAX_NAME_LENGTH = 10_000
+R_HEADER = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")*\r?\n"\d+" ')  # R's delimiter is a space.
+ONE_COLUMN = re.compile(rf'(?:(?:{STANDARD_CELL}|(?!")[^\r\n]*+)(?:[\r\n]|\Z))*+')
 
 
 @dataclass(frozen=True)
 class Dialect:
     delimiter: str
     quotes: bool
+    has_escapes: bool  # Whether a backslash escapes a quote inside quotes.
     names: list[str]
     titles: str  # The lines above the header.
     header: str  # The header as written, with its line end. It is empty if there is none.
     sample: list[list[str]]  # The first rows.
+    has_row_names: bool = False  # Whether the header lacks a cell for the first column.
+
+    @property
+    def standard_header(self) -> str:
+        """The header as standard CSV has it, without its line end."""
+        header = self.header.rstrip("\r\n")
+        if self.has_escapes:
+            header = with_doubled_quotes(header, self.delimiter)
+        return self.delimiter + header if self.has_row_names else header
 
     @property
     def newline(self) -> str:
         return "\r\n" if self.header.endswith("\r\n") else "\n"
 
 
-def split_lines(text: str) -> Iterator[str]:
-    """Yield lines with their ends. Unlike `str.splitlines`, only CR and LF end a line."""
-    return io.StringIO(text, newline="")
-
-
 def sniff(
-    head: str, reading: ReadOptions, expected: Sequence[str], usual: str, source: str
+    head: str, reading: ReadOptions, expected: Sequence[str], name: FileName, source: str
 ) -> Dialect:
-    """Describe the file that begins with `head`. `usual` is its extension's delimiter."""
-    if reading.delimiter is not None and (
-        len(reading.delimiter.encode()) != 1 or reading.delimiter in '"\r\n'
-    ):
-        raise UsageError(f"--delimiter takes one ASCII character, not {reading.delimiter!r}.")
+    """Describe the file that begins with `head`."""
+    _check_options(reading)
     csv.field_size_limit(max(csv.field_size_limit(), len(head)))
     lines = list(islice(split_lines(head), SAMPLE_LINES))
-    delimiters = reading.delimiter or usual + DELIMITERS.replace(usual, "")
-    tables = [_parse(lines, delimiter, reading.quotes) for delimiter in delimiters]
+    delimiters = reading.delimiter or name.delimiter + DELIMITERS.replace(name.delimiter, "")
+    if not reading.delimiter and R_HEADER.match(head):
+        delimiters = " " + delimiters
+    tables = [parse_sample(head, lines, delimiter, reading) for delimiter in delimiters]
     tables.sort(key=lambda table: -table.agreeing)
-    table, first = _find_header(tables, expected) if reading.header else (tables[0], 0)
+    has_header = reading.header
+    if name.kind == ".txt" and not reading.delimiter:
+        tables = [table for table in tables if table.is_table(expected)]
+    if not tables:
+        table, has_header = _plain_lines(lines, reading, expected)
+        tables = [table]
+    table, first = find_header(tables, expected) if has_header else (tables[0], 0)
+    marks = table.delimiter, table.quotes, table.has_escapes
     if not table.rows:
-        return Dialect(table.delimiter, table.quotes, [], "", "", [])
+        return Dialect(*marks, [], "", "", [])
 
+    short_header = table.short_header(lines, expected) if has_header else None
+    if short_header is not None:
+        first = short_header
     cells = table.rows[first]
     if len(cells) > MAX_COLUMNS:
         raise ScoreError(
             f"{source} has {len(cells):,} columns, over the limit of {MAX_COLUMNS:,}; "
             "name the right --delimiter, or save fewer columns."
         )
-    if not reading.header:
+    if not has_header:
         # Nothing stands above the rows, so blank lines at the top are judged like any others.
-        names = [f"column{number}" for number in range(1, len(cells) + 1)]
-        return Dialect(table.delimiter, table.quotes, names, "", "", table.rows)
-    if not _could_be_names(cells):
+        return Dialect(*marks, column_names([""] * len(cells)), "", "", table.rows)
+    if not could_be_names(cells):
         raise ScoreError(
             f"{source} has a column name over the limit of {MAX_NAME_LENGTH:,} characters; "
             "pass --no-header if its first line is a row of data."
         )
-    names = [cell or f"column{number}" for number, cell in enumerate(cells, 1)]
+    has_row_names = short_header is not None
+    names = column_names(["", *cells] if has_row_names else cells)
     start, stop = table.spans[first]
     titles = "".join(lines[:start])
     header = "".join(lines[start:stop])
-    return Dialect(table.delimiter, table.quotes, names, titles, header, table.rows[first + 1 :])
+    return Dialect(*marks, names, titles, header, table.rows[first + 1 :], has_row_names)
 
 
-def _find_header(tables: list["_Table"], expected: Sequence[str]) -> tuple["_Table", int]:
-    """Prefer a row that names an expected column. Failing that, go by the likeliest shape."""
-    for table in tables:
-        row = table.named_header(expected)
-        if row is not None:
-            return table, row
-    return tables[0], tables[0].shaped_header()
+def _check_options(reading: ReadOptions) -> None:
+    delimiter = reading.delimiter
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise UsageError(f"--delimiter takes one ASCII character, not {delimiter!r}.")
+    if reading.backslash_escapes and reading.quotes is False:
+        raise UsageError("--backslash-escapes applies inside quotes; leave out --no-quotes.")
 
 
-def _could_be_names(cells: list[str]) -> bool:
-    return len(cells) <= MAX_COLUMNS and max(map(len, cells)) <= MAX_NAME_LENGTH
+def _plain_lines(
+    lines: list[str], reading: ReadOptions, expected: Sequence[str]
+) -> tuple[Sample, bool]:
+    """Read each line as one text, and tell whether the first is a header.
 
-
-class _Table(NamedTuple):
-    """The first rows that are not blank, as one delimiter cuts them."""
-
-    delimiter: str
-    quotes: bool
-    rows: list[list[str]]
-    spans: list[tuple[int, int]]  # The lines on which each row starts and stops.
-    width: int  # The width of most rows, or 1.
-    agreeing: int  # How many rows have that width, if it is more than 1.
-
-    def shaped_header(self) -> int:
-        """Skip titles: rows that are narrower than the table, or mostly empty."""
-        for at, cells in enumerate(self.rows[:MAX_TITLES] if self.width > 1 else []):
-            filled = any(cells[1:]) and 2 * sum(map(bool, cells)) >= min(self.width, 8)
-            if len(cells) >= self.width and filled:
-                return at
-        return 0
-
-    def named_header(self, expected: Sequence[str]) -> int | None:
-        """Find the row that names an expected column, going up from where the shape puts it.
-
-        Further down, a match is a cell that happens to say so. One column has no shape to go by,
-        so there the second row may be the header too.
-        """
-        wanted = set(map(name_key, expected))
-        candidates = range(self.shaped_header(), -1, -1) if self.width > 1 else (0, 1)
-        for at in candidates:
-            if at >= len(self.rows) or not _could_be_names(self.rows[at]):
-                continue
-            if wanted.intersection(map(name_key, self.rows[at])):
-                return at
-        return None
-
-
-def _parse(lines: list[str], delimiter: str, quotes: bool | None) -> _Table:
+    Only a file with a header can be CSV of one column, in which quotes enclose texts.
+    """
+    filled = [at for at, line in enumerate(lines) if line.strip()]
+    rows = [[lines[at].rstrip("\r\n")] for at in filled]
+    spans = [(at, at + 1) for at in filled]
+    table = Sample(",", False, False, rows, spans, width=1, agreeing=0)
+    has_header = False
+    if reading.header and rows:
+        unquoted = table._replace(rows=[[row[0].strip('"')] for row in rows[:2]])
+        is_named = unquoted.named_header(expected) is not None
+        has_header = is_named or not header_hint(rows[0])
+    quotes = reading.quotes
     if quotes is None:
-        quotes = delimiter != "\t" or not _misuses_quotes(lines)
-    reader = csv.reader(
-        lines, delimiter=delimiter, quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    )
-    rows, spans, start = [], [], 0
-    for row in reader:
-        if any(map(str.strip, row)):
-            rows.append(row)
-            spans.append((start, reader.line_num))
-        start = reader.line_num
-    widths = Counter(map(len, rows))
-    width = max(widths, key=lambda width: (widths[width], width), default=1)
-    if width > 1 and 2 * widths[width] >= len(rows):
-        return _Table(delimiter, quotes, rows, spans, width, agreeing=widths[width])
-    return _Table(delimiter, quotes, rows, spans, width=1, agreeing=0)
-
-
-def _misuses_quotes(lines: list[str]) -> bool:
-    """In many tab files a quote is only a character: every line is whole, and some misuse it."""
-    rows = [line.rstrip("\r\n").split("\t") for line in lines if line.strip()]
-    # Lines of one cell at the top are titles.
-    rows = list(dropwhile(lambda row: len(row) == 1 and '"' not in row[0], rows))
-    if len({len(row) for row in rows}) > 1 or (rows and len(rows[0]) == 1):
-        return False
-    quoted = [cell for row in rows for cell in row if cell.startswith('"')]
-    return not all(re.fullmatch(r'"(?:[^"]++|"")*+"', cell) for cell in quoted)
+        is_csv = has_header and ONE_COLUMN.fullmatch("".join(lines))
+        quotes = reading.backslash_escapes or bool(is_csv)
+    if quotes:
+        # No line is cut, since NUL is not in text.
+        table = parse_sample("", lines, "\0", replace(reading, quotes=True))._replace(delimiter=",")
+    return table, has_header

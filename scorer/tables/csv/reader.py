@@ -11,22 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from scorer.compute.arrays import Array
+from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
-from scorer.tables.csv.dialect import sniff, split_lines
+from scorer.tables.csv.dialect import sniff
+from scorer.tables.csv.escapes import with_doubled_quotes
+from scorer.tables.csv.sample import split_lines
+from scorer.tables.kinds import UNTYPED
 from scorer.tables.lines import LineReader, block_size, cut_out, joined_bytes
 from scorer.tables.reader import (
     BATCH_BYTES,
     BATCH_ROWS,
     MAX_BYTES,
-    UNTYPED,
     Batch,
     Chunk,
     Copyable,
     CsvStyle,
+    EmptyFile,
     Request,
 )
-from scorer.tables.records import BAD_QUOTE, NONE, QUOTE, Records, scan
+from scorer.tables.records import BACKSLASH, BAD_QUOTE, NONE, QUOTE, Marks, Records, scan
 
 log = logging.getLogger(__name__)
 
@@ -43,19 +46,19 @@ class CsvReader(LineReader):
             head, whole = self._head(size)
             if size < MAX_BYTES and not whole and not head.endswith(("\r", "\n")):
                 continue  # Not even the first line is complete.
-            self.dialect = sniff(head, reading, request.expected, self.name.delimiter, str(path))
+            self.dialect = sniff(head, reading, request.expected, self.name, str(path))
             if whole or len(self.dialect.sample) > 1:
                 break
-        self.names, self.headed = self.dialect.names, reading.header
+        self.names, self.headed = self.dialect.names, bool(self.dialect.header)
         if not self.names:
-            raise ScoreError(f"{path} is empty; it needs at least a header line.")
-        if self.dialect.titles.strip(f"\r\n {self.dialect.delimiter}"):
+            raise EmptyFile(f"{path} is empty; it needs at least a header line.")
+        if self.dialect.titles.strip(f"\r\n {self.dialect.delimiter}") and not request.is_quiet:
             log.warning("%s: skipped a title above the header: %r", path, self.dialect.titles[:80])
         style = CsvStyle(
             kind=self.name.kind,
             delimiter=self.dialect.delimiter,
             newline=self.dialect.newline,
-            header=self.dialect.header.rstrip("\r\n"),
+            header=self.dialect.standard_header,
             has_byte_order_mark=self.has_mark,
             has_plain_lines=self.dialect.quotes and len(self.names) > 1,
         )
@@ -100,17 +103,25 @@ class CsvReader(LineReader):
         # In a file of one column, the delimiter is an ordinary character.
         delimiter = ord(dialect.delimiter) if len(self.names) > 1 else NONE
         quote = QUOTE if dialect.quotes else NONE
-        for records in scan(blocks, delimiter, quote, first_line, rows):
+        escape = BACKSLASH if dialect.has_escapes else NONE
+        for records in scan(blocks, Marks(delimiter, quote, escape), first_line, rows):
             self.check_sizes(records.widths, records.lines)
             good = records.widths == len(self.names)
             for row in np.flatnonzero(~good).tolist():
                 self._reject(records, row)
-            if dialect.delimiter == "\t" and self.reading.quotes is None and len(self.names) > 1:
+            if self._may_misuse_quotes:
                 for row in np.flatnonzero(good & (records.breaks > 0)).tolist():
                     self._check_not_merged(records, row)
             if good.any():
                 bounds = records.bounds if good.all() else records.bounds[good]
                 yield partial(self._parse, records.data, bounds, wanted, records.progress)
+
+    @property
+    def _may_misuse_quotes(self) -> bool:
+        """Tab files, and lines of plain text, often have quotes that enclose nothing."""
+        if self.reading.quotes is not None or self.dialect.has_escapes:
+            return False
+        return self.dialect.delimiter == "\t" if len(self.names) > 1 else self.name.kind == ".txt"
 
     def _reject(self, records: Records, row: int) -> None:
         text, width = records.data[slice(*records.bounds[row])], records.widths[row]
@@ -125,6 +136,11 @@ class CsvReader(LineReader):
                 "has a quote that does not close at the end of its cell; repair it, pass "
                 "--no-quotes if quotes are ordinary characters here"
             )
+        if b'\\"' in text and self.dialect.quotes and not self.dialect.has_escapes:
+            problem = (
+                "has a backslash before a quote; pass --backslash-escapes if that is how this "
+                "file escapes quotes, repair the row"
+            )
         self.malformed(records.lines[row], text, problem)
 
     def _check_not_merged(self, records: Records, row: int) -> None:
@@ -137,6 +153,9 @@ class CsvReader(LineReader):
 
     def _parse(self, data: bytes, bounds: Array, wanted: pa.Schema, progress: float) -> Batch:
         lines = self.checked(cut_out(data, bounds))
+        if self.dialect.has_escapes:
+            delimiter = self.dialect.delimiter
+            lines = from_strings([with_doubled_quotes(row, delimiter) for row in lines.to_pylist()])
         if len(self.names) == 1:
             return Batch(pa.table([self._unquoted(lines)], self.names), progress, lines)
         # The leading line end keeps Arrow from taking a cell's U+FEFF for a byte order mark.

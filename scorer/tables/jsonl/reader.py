@@ -1,4 +1,4 @@
-"""Read JSON Lines, with column types that lose nothing."""
+"""Read JSON Lines or a JSON array, with column types that lose nothing."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -12,28 +12,17 @@ from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.errors import ScoreError
 from scorer.tables.columns import NESTED_TEXT, matching
 from scorer.tables.jsonl import syntax
+from scorer.tables.jsonl.array import array_as_lines
 from scorer.tables.jsonl.values import copy_values
+from scorer.tables.kinds import NESTED, NULL, Survey
 from scorer.tables.lines import LineReader, block_size, cut_out
-from scorer.tables.reader import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    MAX_COLUMNS,
-    UNTYPED,
-    Batch,
-    Chunk,
-    Copyable,
-    Request,
-)
-from scorer.tables.records import NONE, Records, scan
+from scorer.tables.nested import splits
+from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, EmptyFile, Request
+from scorer.tables.records import Marks, Records, scan
 
 SAMPLE_BYTES = 2**14
 BATCH_CELLS = 2**22
-MAX_KEYS = 1_000_000
-# A table has a cell for every key in every row. Past this many keys, most cells must not be gaps.
-MAX_SPARSE_KEYS = 1000
-MIN_FILLED_SHARE = 0.01
 NOT_AN_OBJECT = "is not a JSON object; put one whole object on each line"
-KEEP_FEWER = "name the keys that you need with --text and --keep"
 
 
 class _Objects(NamedTuple):
@@ -46,51 +35,58 @@ class _Objects(NamedTuple):
     key_codes: Array  # Each member's position in `keys`.
 
 
-class _Survey(NamedTuple):
-    """What some rows hold."""
-
-    kinds: dict[str, int]  # The kinds of value that each key has, as bits.
-    rows: int
-    members: int
-
-
 class JsonReader(LineReader):
-    copyable = Copyable(json_lines=True)
+    is_json = True
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        expected = request.expected
+        self._array_lines = self._read_array()
+        if self._array_lines is not None:
+            self.row_unit = "item"
+        self.copyable = Copyable(json_lines=True, json_array=self._array_lines is not None)
+        self._whole_file: Survey | None = None
         sample: dict[str, int] = {}
+        is_blank = True
         for records in self._records(SAMPLE_BYTES, BATCH_ROWS):
+            is_blank = is_blank and not records.data.strip()
             sample = self._survey_block(records, None).kinds
             if sample:
                 break
+        if is_blank and self.source.siblings:
+            raise EmptyFile(f"{self.path} is empty.")
         # A file with no keys has whichever columns are asked of it.
-        self.names = list(sample or dict.fromkeys(expected))
-        self._whole_file: _Survey | None = None
-        if sample and not all(matching(self.names, name) for name in expected):
-            self.names = list(self._survey_all_keys().kinds)
+        self.names = list(sample or dict.fromkeys(request.expected))
+        if sample and not all(self._may_have(name) for name in request.expected):
+            self.names = list(self.survey(None).kinds)
 
     @cached_property
     def schema(self) -> pa.Schema:
         """Every key's type, which takes a pass over the whole file."""
-        return pa.schema([_field(*item) for item in self._survey_all_keys().kinds.items()])
+        survey = self.survey(None)
+        return pa.schema([survey.field(name) for name in survey.kinds or self.names])
 
     def select(self, names: Sequence[str]) -> pa.Schema:
         if not names:
             return pa.schema([])
-        kinds, rows, members = self._whole_file or self._survey(set(names))
-        is_sparse = len(names) > MAX_SPARSE_KEYS and members < MIN_FILLED_SHARE * rows * len(names)
-        if is_sparse or len(names) > MAX_COLUMNS:
-            raise ScoreError(
-                f"{self.path} has {len(names):,} distinct keys in {rows:,} rows, too many to make "
-                f"a column of each; {KEEP_FEWER}, or write JSON Lines."
-            )
-        return pa.schema([_field(name, kinds.get(name, 0)) for name in dict.fromkeys(names)])
+        return self.survey(frozenset(names)).select(names, self.path)
 
     def strings(self) -> list[str]:
-        kinds = self._survey_all_keys().kinds
-        return [name for name in kinds if _arrow_type(kinds[name]) == pa.string()]
+        return [field.name for field in self.schema if field.type == pa.string()]
+
+    def survey(self, only: frozenset[str] | None) -> Survey:
+        """This reads the whole file. Malformed lines count for nothing."""
+        if self._whole_file:
+            return self._whole_file
+        total = Survey({})
+        blocks = self._records(BATCH_BYTES, BATCH_ROWS)
+        signature = self.path.signature()
+        is_small = signature is not None and int(signature[0]) < BATCH_BYTES // 8
+        threads = 1 if is_small else usable_cores()
+        for found in ordered_map(partial(self._survey_block, only=only), blocks, threads):
+            total = total.add(found, self.path)
+        if only is None:
+            self._whole_file = total
+        return total
 
     def text_schema(self, names: Sequence[str]) -> pa.Schema:
         return pa.schema([(name, pa.string()) for name in dict.fromkeys(names)])
@@ -103,7 +99,9 @@ class JsonReader(LineReader):
             yield partial(self._parse, records, wanted)
 
     def _records(self, size: int, most_rows: int) -> Iterator[Records]:
-        for records in scan(self.blocks(size), NONE, NONE, 1, most_rows):
+        lines = self._array_lines
+        blocks = self.blocks(size) if lines is None else _blocks_of(lines, size)
+        for records in scan(blocks, Marks(), 1, most_rows):
             self.check_sizes(records.widths, records.lines)
             yield records
 
@@ -132,43 +130,45 @@ class JsonReader(LineReader):
         for field, cells in zip(wanted, _member_of_each_cell(objects, wanted.names), strict=True):
             rows = np.flatnonzero(cells >= 0)
             as_json = field.type == pa.json_()
-            nested_rows = rows[members.kinds[cells[rows]] == syntax.NESTED]
+            nested_rows = rows[members.kinds[cells[rows]] == NESTED]
             if len(nested_rows) and not as_json:
                 line_number = objects.line_numbers[nested_rows[0]]
-                raise ScoreError(f"{self.path}, line {line_number}: {field.name!r} {NESTED_TEXT}")
+                where = f"{self.path}, {self.row_unit} {line_number}"
+                raise ScoreError(f"{where}: {field.name!r} {NESTED_TEXT}")
             bounds = np.zeros((len(cells), 2), np.int64)
             bounds[rows] = members.values[cells[rows]]
             texts = copy_values(data, bounds, as_json=as_json)
             columns.append(texts.cast(pa.string()).cast(field.type))
         return Batch(pa.Table.from_arrays(columns, schema=wanted), records.progress, objects.lines)
 
-    def _survey_all_keys(self) -> _Survey:
-        if self._whole_file is None:
-            survey = self._survey(None)
-            self._whole_file = survey._replace(kinds=dict.fromkeys(self.names, 0) | survey.kinds)
-        return self._whole_file
+    def _may_have(self, name: str) -> bool:
+        return bool(matching(self.names, name) or any(splits(self.names, name)))
 
-    def _survey(self, only: set[str] | None) -> _Survey:
-        """Read the whole file for the kinds of some keys, or of all. Malformed lines have none."""
-        kinds: dict[str, int] = {}
-        rows = members = 0
-        blocks = self._records(BATCH_BYTES, BATCH_ROWS)
-        for found in ordered_map(partial(self._survey_block, only=only), blocks, usable_cores()):
-            for name, kind in found.kinds.items():
-                kinds[name] = kinds.get(name, 0) | kind
-            rows += found.rows
-            members += found.members
-            if len(kinds) > MAX_KEYS:
-                raise ScoreError(f"{self.path} has over {MAX_KEYS:,} distinct keys; {KEEP_FEWER}.")
-        return _Survey(kinds, rows, members)
+    def _read_array(self) -> bytes | None:
+        """Return the items of a .json file that is one array, as lines."""
+        if self.name.kind != ".json":
+            return None
+        head, _ = next(self.blocks(SAMPLE_BYTES))
+        if not head.lstrip().startswith(b"["):
+            return None
+        try:
+            return array_as_lines(self.path, self.blocks(BATCH_BYTES))
+        except UnicodeError:
+            raise self.wrong_encoding() from None
 
-    def _survey_block(self, records: Records, only: set[str] | None) -> _Survey:
+    def _survey_block(self, records: Records, only: frozenset[str] | None) -> Survey:
         objects = self._objects(records)
         bits = np.zeros(len(objects.keys), np.int64)
         np.bitwise_or.at(bits, objects.key_codes, objects.members.kinds)
         pairs = zip(objects.keys, bits.tolist(), strict=True)
         kinds = {name: kind for name, kind in pairs if only is None or name in only}
-        return _Survey(kinds, len(objects.lines), len(objects.key_codes))
+        return Survey(kinds, len(objects.lines), len(objects.key_codes))
+
+
+def _blocks_of(data: bytes, size: int) -> Iterator[tuple[bytes, float]]:
+    for start in range(0, len(data), size):
+        yield data[start : start + size], min(1.0, (start + size) / len(data))
+    yield b"", 1.0
 
 
 def _member_of_each_cell(objects: _Objects, names: list[str]) -> Array:
@@ -177,28 +177,8 @@ def _member_of_each_cell(objects: _Objects, names: list[str]) -> Array:
     column_of_key = np.array([column_of_name.get(key, -1) for key in objects.keys], np.int64)
     columns = column_of_key[objects.key_codes]
     chosen = np.flatnonzero(columns >= 0)
-    is_null = objects.members.kinds[chosen] == syntax.NULL
+    is_null = objects.members.kinds[chosen] == NULL
     cells = np.full((len(names), len(objects.lines)), -1)
     # Where an object repeats a key, the last value stands, as in most JSON parsers.
     cells[columns[chosen], objects.members.rows[chosen]] = np.where(is_null, -1, chosen)
     return cells
-
-
-def _arrow_type(kinds: int) -> pa.DataType:
-    """Return the type that holds every value of these kinds. Mixed kinds become text."""
-    if kinds & syntax.NESTED:
-        return pa.json_()
-    for allowed, arrow_type in (
-        (syntax.BOOLEAN, pa.bool_()),
-        (syntax.INTEGER | syntax.LONG_INTEGER, pa.int64()),
-        (syntax.INTEGER | syntax.FLOAT, pa.float64()),
-    ):
-        if kinds and kinds | allowed == allowed:
-            return arrow_type
-    return pa.string()
-
-
-def _field(name: str, kinds: int) -> pa.Field:
-    arrow_type = _arrow_type(kinds)
-    is_mixed = arrow_type == pa.string() and kinds not in (syntax.NULL, syntax.STRING)
-    return pa.field(name, arrow_type, metadata=UNTYPED if is_mixed else None)

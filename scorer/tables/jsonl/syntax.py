@@ -11,16 +11,16 @@ import numpy as np
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import kernel
-
-# The kinds of value are bits, so that one integer can hold all that a key has had.
-NULL = 0
-BOOLEAN = 1
-INTEGER = 2
-LONG_INTEGER = 4  # It fits 64 bits, but a float would round it.
-HUGE_INTEGER = 8
-FLOAT = 16
-STRING = 32
-NESTED = 64
+from scorer.tables.kinds import (
+    BOOLEAN,
+    FLOAT,
+    HUGE_INTEGER,
+    INTEGER,
+    LONG_INTEGER,
+    NESTED,
+    NULL,
+    STRING,
+)
 
 INVALID = -1  # A step returns this in place of the position at which it stopped.
 OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY = b"{}[]"

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scorer.tables.cells import json_members
+from scorer.tables.kinds import UNTYPED
 from scorer.tables.lines import joined_bytes, literal
-from scorer.tables.reader import UNTYPED, Batch
+from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
 
 
@@ -17,6 +18,10 @@ class JsonWriter(Writer):
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         from_json = layout.reader.copyable.json_lines
+        # An array stays an array, unless the output's name asks for lines.
+        self._is_array = layout.reader.copyable.json_array and layout.output.kind == ".json"
+        self._opening, self._closing = (",\n", "}") if self._is_array else ("", "}\n")
+        self._has_rows = False
         self._appends = from_json and layout.keep is None
         if self._appends:
             # Reading the results' names finds a clash in any row.
@@ -31,7 +36,7 @@ class JsonWriter(Writer):
         if not self._appends:
             names = [*kept.column_names, *results.column_names]
             members = json_members(names, [*kept.columns, *results.columns])
-            return joined_bytes("{", *members, "}\n")
+            return joined_bytes(self._opening + "{", *members, self._closing)
 
         present = [name for name in kept.column_names if kept[name].null_count < len(kept)]
         self.layout.check_clash(present)
@@ -41,7 +46,19 @@ class JsonWriter(Writer):
         is_empty = pc.equal(pc.ascii_rtrim_whitespace(unclosed), literal("{"))
         comma = pc.if_else(is_empty, literal(""), literal(","))
         members = json_members(results.column_names, results.columns)
-        return joined_bytes(unclosed, comma, *members, "}\n")
+        opening = [self._opening] if self._opening else []
+        return joined_bytes(*opening, unclosed, comma, *members, self._closing)
+
+    def write(self, encoded: pa.Buffer) -> None:
+        if self._is_array and len(encoded) and not self._has_rows:
+            self.file.write(b"[")
+            encoded = encoded[len(",") :]
+            self._has_rows = True
+        self.file.write(encoded)
+
+    def finish(self) -> None:
+        if self._is_array:
+            self.file.write(b"\n]\n" if self._has_rows else b"[]\n")
 
 
 def _as_written(field: pa.Field) -> pa.Field:

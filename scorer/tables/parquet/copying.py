@@ -46,7 +46,7 @@ OFFSET_FIELDS = (
 
 def can_copy(stored: StoredParquet, layout: OutputSchema) -> bool:
     # The columns of a joined file could be too large to hold.
-    if layout.joined:
+    if layout.joined or not all(name in stored.columns for name in layout.kept_names):
         return False
     most_rows = max((group.rows for group in stored.footer.groups), default=0)
     if most_rows * len(layout.results) > MAX_HELD_VALUES:

@@ -1,7 +1,7 @@
 """Read Parquet in batches of a bounded size."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePosixPath
 
 import numpy as np
@@ -12,11 +12,13 @@ from scorer.compute.arrays import codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, listing
 from scorer.tables.columns import as_text, is_string
+from scorer.tables.kinds import NULL, Survey
 from scorer.tables.parquet import int96, sizing
 from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
 from scorer.tables.parquet.runs import RunDecoder
 from scorer.tables.parquet.sizing import ChunkPages, RowLimit
 from scorer.tables.parquet.stored import StoredParquet, explained
+from scorer.tables.parquet.thrift import Struct
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, Reader, Request
 
 FIRST_BATCH_ROWS = 8
@@ -25,7 +27,7 @@ FIRST_BATCH_ROWS = 8
 class ParquetReader(Reader):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.file = self.path.open()
+        self.file = self.source.open()
         with explained(self.path):
             self.footer = Footer(self.file)
             self._check_self_contained()
@@ -45,6 +47,10 @@ class ParquetReader(Reader):
         metadata = self._schema.metadata or {}
         stored = StoredParquet(self.path, self.file, self.footer, columns, metadata)
         self.copyable = Copyable(parquet=stored)
+
+    def survey(self, only: frozenset[str] | None) -> Survey:
+        """The columns have types of their own, which say nothing of other files."""
+        return Survey(dict.fromkeys(super().survey(only).kinds, NULL))
 
     def close(self) -> None:
         self.file.close()
@@ -108,7 +114,15 @@ class ParquetReader(Reader):
         if stored <= size and at_worst <= sizing.MAX_DECODED:
             return {}
         limit = self.footer.start
-        return {leaf: ChunkPages(self.file, chunk, limit) for leaf, chunk in chunks.items()}
+        return {
+            leaf: ChunkPages(self.file, chunk, limit, self._flat_elements.get(leaf))
+            for leaf, chunk in chunks.items()
+        }
+
+    @cached_property
+    def _flat_elements(self) -> dict[int, Struct]:
+        flat = [column for column in self.footer.columns if column.is_flat]
+        return {column.leaves[0]: column.elements[0] for column in flat}
 
     def _run_decoders(self, positions: list[int], size: int) -> list[RunDecoder]:
         """Return a decoder for each column, or none if the file is better read as a stream."""

@@ -7,12 +7,13 @@ import base64
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from scorer.compute.slicing import text_sizes
 from scorer.tables.parquet import thrift
 from scorer.tables.parquet.footer import ColumnChunk, encode_footer
-from scorer.tables.parquet.pages import Page
+from scorer.tables.parquet.pages import DETAILS, Page
 from scorer.tables.parquet.spec import (
     MAGIC,
     ChunkField,
@@ -111,3 +112,16 @@ def longest_entry(source: pa.NativeFile, chunk: ColumnChunk, dictionary: Page) -
     span = chunk._replace(start=0, size=len(page), values=dictionary.values)
     entries = decoder.decode_span(pa.BufferReader(page), span)
     return max((int(text_sizes(part).max(initial=0)) for part in entries.chunks), default=0)
+
+
+def longest_prefix(source: pa.NativeFile, chunk: ColumnChunk, page: Page, element: Struct) -> int:
+    """Measure a page of prefix-encoded strings. It starts like a page of prefix lengths."""
+    header = thrift.decode(source.read_at(page.body - page.start, page.start))
+    details_field, encoding_field = DETAILS[page.type]
+    header[details_field].value[encoding_field] = Value(I32, Encoding.DELTA_BINARY_PACKED)
+    recoded = thrift.encode(header) + source.read_at(page.stop - page.body, page.body)
+    repetition = element.get(Element.REPETITION, Value(I32, Repetition.REQUIRED))
+    numbers = BYTES_ELEMENT | {Element.TYPE: Value(I32, Type.INT32), Element.REPETITION: repetition}
+    decoder = RunDecoder(numbers, pa.field("entry", pa.int32()), {})
+    span = chunk._replace(start=0, size=len(recoded), values=page.values, type=Type.INT32)
+    return int(pc.max(decoder.decode_span(pa.BufferReader(recoded), span)).as_py() or 0)

@@ -5,12 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from scorer.tables.kinds import UNTYPED
 from scorer.tables.parquet.footer import Column
 from scorer.tables.parquet.runs import ARROW_SCHEMA
 from scorer.tables.parquet.spec import Converted, Element, File, KeyValue
 from scorer.tables.parquet.stored import StoredParquet
 from scorer.tables.parquet.thrift import Struct, Value, items, struct_list
-from scorer.tables.reader import UNTYPED
 from scorer.tables.writer import OutputSchema
 
 # Readers that find these keys take the columns from them, and would not see the new ones.
@@ -28,10 +28,7 @@ SCHEMA_KEYS = (
 
 
 def output_schema(layout: OutputSchema) -> pa.Schema:
-    metadata = {}
-    if stored := layout.reader.copyable.parquet:
-        # Arrow leaves out the footer's own keys when the file has an Arrow schema.
-        metadata = stored.metadata | stored.footer.key_values()
+    metadata = layout.reader.metadata
     kept = {key: value for key, value in metadata.items() if _still_holds(key, value, layout)}
     fields = [*layout.kept(), *layout.results]
     fields = [field.remove_metadata() if field.metadata == UNTYPED else field for field in fields]
@@ -39,7 +36,8 @@ def output_schema(layout: OutputSchema) -> pa.Schema:
 
 
 def kept_columns(stored: StoredParquet, layout: OutputSchema) -> list[Column]:
-    return [stored.columns[name] for name in layout.kept_names]
+    """Return the kept columns that the file itself holds."""
+    return [stored.columns[name] for name in layout.kept_names if name in stored.columns]
 
 
 def output_keys(written: Struct, layout: OutputSchema) -> Value:

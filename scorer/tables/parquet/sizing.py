@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from scorer.tables.parquet.footer import ColumnChunk
 from scorer.tables.parquet.pages import Page, PageReader
-from scorer.tables.parquet.runs import longest_entry
+from scorer.tables.parquet.runs import longest_entry, longest_prefix
 from scorer.tables.parquet.spec import Encoding, PageType, Type
+from scorer.tables.parquet.thrift import Struct
 
 MAX_DECODED = 2**26  # A batch is kept from growing far beyond this many bytes.
 MAX_PAGE_BYTES = 2**27  # A page is decompressed whole. It may be larger than this only if...
@@ -24,7 +25,10 @@ class PageTooLarge(Exception):
 class ChunkPages:
     """The pages of one column chunk, and the most that they can take once they are decoded."""
 
-    def __init__(self, source: pa.NativeFile, chunk: ColumnChunk, limit: int) -> None:
+    def __init__(
+        self, source: pa.NativeFile, chunk: ColumnChunk, limit: int, element: Struct | None
+    ) -> None:
+        """`element` describes the column if it is flat."""
         pages = list(PageReader(source, chunk, limit).pages())
         for page in pages:
             if page.raw_size > max(MAX_PAGE_BYTES, MAX_EXPANSION * (page.stop - page.body)):
@@ -34,6 +38,14 @@ class ChunkPages:
         self.data = [page for page in pages if page.is_data and page.values]
         self.bounds = [0, *accumulate(page.values for page in self.data)]
         self._entry_bytes = self._bound_entries(source)
+        # Prefix encoding lets each string repeat the one before it at no cost.
+        self._prefix_bytes = {
+            page.start: longest_prefix(source, chunk, page, element)
+            for page in self.data
+            if element
+            and page.encoding == Encoding.DELTA_BYTE_ARRAY
+            and page.raw_size * page.values > MAX_DECODED // 8
+        }
 
     @property
     def repeats_long_texts(self) -> bool:
@@ -44,7 +56,7 @@ class ChunkPages:
     def decoded_size(self, page: Page) -> int:
         if page.uses_dictionary:
             return page.raw_size + page.values * self._entry_bytes
-        return page.raw_size
+        return page.raw_size + page.values * self._prefix_bytes.get(page.start, 0)
 
     def run(self, start: int, stop: int) -> tuple[list[Page], int]:
         """Return the pages with these rows of a flat column, and how many rows come first."""

@@ -39,14 +39,18 @@ class ParquetWriter(Writer):
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs, self._schema = layout.kept(), output_schema(layout)
-        self._originals: list[Column] = []  # The kept columns, if the input is Parquet too.
+        # These are the kept columns that a Parquet input holds, by their places in the output.
+        self._originals: dict[int, Column] = {}
         self._sorted_groups: deque[int] = deque()  # The rows still to come of each.
         settings: dict[str, Any] = {"use_dictionary": dictionary_columns(self._schema)}
         if stored := layout.reader.copyable.parquet:
-            self._originals = kept_columns(stored, layout)
+            originals = kept_columns(stored, layout)
+            places = [at for at, name in enumerate(layout.kept_names) if name in stored.columns]
+            self._originals = dict(zip(places, originals, strict=True))
+            are_first = places == list(range(len(places)))
             with explained(stored.path):
-                sorting = _common_sorting(stored, self._originals)
-                settings |= _time_settings(self._originals, layout.results)
+                sorting = _common_sorting(stored, originals) if are_first else []
+                settings |= _time_settings(originals, layout.results)
             if sorting:
                 settings["sorting_columns"] = sorting
                 self._sorted_groups.extend(g.rows for g in stored.footer.groups if g.rows)
@@ -89,8 +93,9 @@ class ParquetWriter(Writer):
         start = len(ending) - TRAILER_BYTES - size
         undecoded_groups = thrift.Summary((File.GROUPS,), lambda _, encoded: encoded)
         footer, _ = thrift.decode_at(ending, start, undecoded_groups)
-        for original, column in zip(self._originals, columns_of(footer), strict=False):
-            _restore_annotations(original, column)
+        columns = columns_of(footer)
+        for place, original in self._originals.items():
+            _restore_annotations(original, columns[place])
         footer[File.KEY_VALUES] = output_keys(footer, self.layout)
         return ending[:start] + encode_footer(footer)
 

@@ -72,3 +72,15 @@ def test_a_page_that_expands_past_the_limit_is_refused(monkeypatch):
         assert reader.read(reader.select(["noise"])) == table.select(["noise"])
         with pytest.raises(ScoreError, match="over the limit of 1 MiB"):
             reader.read(reader.schema)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_prefix_encoded_repeats_come_in_bounded_batches(monkeypatch, version):
+    monkeypatch.setattr(sizing, "MAX_DECODED", 2**20)
+    column = ["a", None] * 2000 + ["long " * 10_000] * 400
+    settings = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    pq.write_table(pa.table({"text": column}), "in.parquet", data_page_version=version, **settings)
+    with open_reader("in.parquet", ReadOptions()) as reader:
+        tables = [chunk().table for chunk in reader.chunks(reader.schema)]
+    assert pa.concat_tables(tables)["text"].to_pylist() == column
+    assert max(table.nbytes for table in tables) < 2**21

@@ -1,0 +1,129 @@
+"""Tell which files are data, and in what format, where the extension alone does not say."""
+
+import re
+from pathlib import PurePosixPath
+
+from scorer.compute.parallel import ordered_map
+from scorer.errors import ScoreError, UsageError, explain_os_error
+from scorer.storage.inputs import Found
+from scorer.storage.places import Place, threads_for
+from scorer.tables.extensions import (
+    COMPRESSIONS,
+    DECOMPRESSORS,
+    ZIP,
+    FileName,
+    known_name,
+    parse_name,
+)
+
+HEAD_BYTES = 4096
+PARQUET_MAGIC = b"PAR1"
+OTHER_FORMATS = {b"ORC\n": "ORC", b"Obj\x01": "Avro", b"SEQ\x06": "Hadoop sequence"}
+FASTTEXT_LINE = re.compile(rb"\s*+(?:[^\r\n]*[ \t])?__label__\S")
+# Hadoop and Spark name their parts in the first way, and Hive, Trino and Athena in the second.
+PART = re.compile(r"(part-|\d{6,}_\d)[^.]*(\.c\d+)?(\.gz|\.bz2|\.zst)?")
+
+
+def kind_of_content(head: bytes) -> str:
+    """Return the extension that suits a file's first bytes."""
+    if head.startswith(PARQUET_MAGIC):
+        return ".parquet"
+    text = head.lstrip(b"\xef\xbb\xbf \t\r\n")
+    if text.startswith(b"{"):
+        return ".jsonl"
+    if re.match(rb"\[\s*[{\]]", text):
+        return ".json"
+    return ".txt" if FASTTEXT_LINE.match(text) else ".csv"
+
+
+def input_name(path: Place) -> FileName:
+    """Work out an input's format. The file is opened only if its name does not tell."""
+    if name := known_name(path.name) or _zipped_name(path):
+        return name
+    written = PurePosixPath(path.name)
+    compression = COMPRESSIONS.get(written.suffix.lower())
+    stem = written.stem if compression else written.name
+    head = _head(path, compression)
+    if other := OTHER_FORMATS.get(head[:4]):
+        raise ScoreError(f"{path} is in the {other} format; convert it to Parquet.")
+    kind = kind_of_content(head)
+    has_no_extension = "." not in stem or PART.fullmatch(path.name)
+    is_unmistakable = kind in (".parquet", ".txt")
+    if not (has_no_extension or is_unmistakable) or (compression and kind == ".parquet"):
+        return parse_name(path.name)  # This refuses the name.
+    return FileName(stem, path.name[len(stem) :], kind, compression)
+
+
+def is_data_name(name: str) -> bool:
+    """Tell whether a file in a folder is data by its name alone."""
+    own_name = name.rpartition("/")[2]
+    parsed = known_name(own_name) or known_name(_without_zip(own_name))
+    if parsed:
+        # In a folder, a .txt file is more often a note than a table, and a workbook a report.
+        return parsed.kind not in (".txt", ".xlsx")
+    return bool(PART.fullmatch(own_name))
+
+
+def is_bare_parquet(path: Place) -> bool:
+    return "." not in path.name and _head(path, None).startswith(PARQUET_MAGIC)
+
+
+def choose_data(found: Found) -> Found:
+    """Keep the data among the files of a folder or a glob. Earlier results go unmentioned."""
+    names = [name for name in found.names if not _is_passed_over(name)]
+    pattern = (found.pattern or "").lower()
+
+    def is_data(name: str) -> bool:
+        if is_data_name(name):
+            return True
+        kind = _rarer_kind(name)
+        return kind in pattern if kind else is_bare_parquet(found.root / name)
+
+    verdicts = ordered_map(is_data, names, threads_for([found.root]))
+    chosen = [name for name, verdict in zip(names, verdicts, strict=True) if verdict]
+    chosen = chosen or [name for name in names if _rarer_kind(name) in (".xlsx", ".zip")]
+    return found._replace(names=chosen, left_out=sorted(set(names) - set(chosen)))
+
+
+def _rarer_kind(name: str) -> str | None:
+    """Return the extension of a readable file that a folder may hold for other uses."""
+    parsed = known_name(name)
+    if parsed:
+        return parsed.kind
+    return ".zip" if name != _without_zip(name) else None
+
+
+def _is_passed_over(name: str) -> bool:
+    """Recognise score's own results, and the lock file of a workbook that is open in Excel."""
+    parsed = known_name(name)
+    return parsed is not None and (parsed.stem.endswith(".scored") or parsed.stem.startswith("~$"))
+
+
+def _without_zip(name: str) -> str:
+    return name[: -len(".zip")] if name.lower().endswith(".zip") else name
+
+
+def _zipped_name(path: Place) -> FileName | None:
+    stem = _without_zip(path.name)
+    if stem == path.name:
+        return None
+    inner = known_name(stem)
+    if inner:
+        stem = inner.stem
+    else:
+        from scorer.tables.archive import only_member, opened_zip
+
+        with path.open() as file, opened_zip(path, file) as archive:
+            inner = known_name(only_member(path, archive).filename)
+    if inner is None or inner.compression:
+        raise UsageError(f"{path} holds no plain Parquet, CSV, JSON or Excel file; unzip it first.")
+    return FileName(stem, path.name[len(stem) :], inner.kind, ZIP)
+
+
+def _head(path: Place, compression: str | None) -> bytes:
+    try:
+        with path.open() as file:
+            stream = DECOMPRESSORS[compression](file) if compression and file.size() else file
+            return bytes(stream.read(HEAD_BYTES))
+    except (OSError, EOFError) as error:
+        raise ScoreError(f"{path} cannot be read: {explain_os_error(error)}") from error

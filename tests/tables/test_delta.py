@@ -1,0 +1,130 @@
+import datetime
+import json
+from pathlib import Path
+
+import deltalake
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from scorer.evaluation.labelled import read_labelled
+from scorer.tables.reader import ReadOptions
+
+GOOD = "A great film, I loved it"
+RUN = ("run", "in", "-m", "sentiment", "-o", "out")
+
+
+def append(ids, partition_by=None, **columns):
+    table = pa.table({"id": ids, "text": [GOOD] * len(ids), **columns})
+    deltalake.write_deltalake(
+        "in", table, mode="append", schema_mode="merge", partition_by=partition_by
+    )
+
+
+def scored(*columns):
+    frame = pd.read_parquet("out").sort_values("id").astype(object)
+    return frame.where(frame.notna(), None)[["id", *columns]].to_numpy().tolist()
+
+
+def edit_log(change):
+    [log] = Path("in/_delta_log").glob("*.json")
+    actions = [json.loads(line) for line in log.read_text().splitlines()]
+    for action in actions:
+        [(kind, content)] = action.items()
+        change(kind, content)
+    log.write_text("".join(json.dumps(action) + "\n" for action in actions))
+
+
+def test_only_live_rows_are_read_and_a_rerun_scores_only_new_files(score):
+    append([1, 2, 3])
+    deltalake.DeltaTable("in").delete("id = 2")
+    score(*RUN)
+    append([4])
+    files = score(*RUN, "--json").json["files"]
+    assert (files["scored"], files["skipped"]) == (1, 1)
+    assert scored() == [[1], [3], [4]]
+    assert sorted(read_labelled("in", ReadOptions(), ["text"], "id").values) == [1, 3, 4]
+
+
+def test_the_rows_of_a_dropped_file_stop_the_next_run(score):
+    append([1, 2])
+    score(*RUN)
+    deltalake.DeltaTable("in").delete("id = 2")
+    assert "Delta table" in score(*RUN, code=1).err
+
+
+def test_an_older_file_gets_the_columns_that_were_added_later(score):
+    append([1])
+    append([2], stars=[5])
+    score(*RUN)
+    assert len({pq.read_schema(path).remove_metadata() for path in Path("out").glob("p*")}) == 1
+    assert scored("stars") == [[1, None], [2, 5]]
+
+
+def test_partition_values_keep_their_types(score):
+    day = datetime.date(2024, 2, 29)
+    append([1, 2], ["team", "day"], team=["a/b 100%", "c"], day=[day, day])
+    score(*RUN)
+    assert scored("team", "day") == [[1, "a/b 100%", str(day)], [2, "c", str(day)]]
+    score("run", "in/team=c", "-m", "sentiment", "-o", "lines", "--format=jsonl")
+    [lines] = Path("lines").rglob("*.jsonl")
+    row = json.loads(lines.read_text())
+    assert (row["id"], row["team"], row["day"]) == (2, "c", str(day))
+
+
+@pytest.mark.parametrize("folder", ["xY", "year=1999"])
+def test_partition_values_come_from_the_log_and_not_the_path(score, folder):
+    append([1], ["year"], year=[2024])
+    Path("in/year=2024").rename(f"in/{folder}")
+
+    def move(kind, content):
+        if kind == "add":
+            content["path"] = content["path"].replace("year=2024", folder)
+
+    edit_log(move)
+    score(*RUN)
+    assert scored("year") == [[1, 2024]]
+
+
+def test_a_missing_live_file_is_refused(score):
+    append([1])
+    append([2])
+    next(Path("in").glob("*.parquet")).unlink()
+    assert "which its log lists" in score(*RUN, code=1).err
+
+
+@pytest.mark.parametrize(
+    ("feature", "message"),
+    [
+        ("deletionVectors", "deletion vectors"),
+        ("columnMapping", "column mapping"),
+        ("typeWidening", "typeWidening"),
+        ("somethingNew", "somethingNew"),
+    ],
+)
+def test_features_that_change_the_rows_are_refused(score, feature, message):
+    def enable(kind, content):
+        if kind == "protocol":
+            content |= {"minReaderVersion": 3, "minWriterVersion": 7}
+            content |= {"readerFeatures": [feature], "writerFeatures": [feature]}
+        if kind == "metaData" and feature == "columnMapping":
+            content["configuration"] = {"delta.columnMapping.mode": "name"}
+            schema = json.loads(content["schemaString"])
+            for number, field in enumerate(schema["fields"], 1):
+                field["metadata"]["delta.columnMapping.id"] = number
+                field["metadata"]["delta.columnMapping.physicalName"] = f"col-{number}"
+            content["schemaString"] = json.dumps(schema)
+        if kind == "add" and feature == "deletionVectors":
+            content["deletionVector"] = {
+                "storageType": "u",
+                "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^",
+                "offset": 1,
+                "sizeInBytes": 34,
+                "cardinality": 1,
+            }
+
+    append([1, 2])
+    edit_log(enable)
+    assert message in score(*RUN, code=1).err
+    assert not Path("out").exists()

@@ -1,0 +1,83 @@
+import json
+import tracemalloc
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from scorer.errors import ScoreError
+from scorer.evaluation.labelled import read_labelled
+from scorer.tables.reader import ReadOptions
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def read(names, text=("text",), label="label", **extras):
+    data = read_labelled(names, ReadOptions(), text, label, **extras)
+    labels = [data.values[code] if code >= 0 else None for code in data.codes]
+    texts = data.texts[0].cast(pa.string()).to_pylist()
+    return list(zip(texts, labels, strict=True)), data
+
+
+def test_files_folders_and_globs_make_one_data_set():
+    write("parts/0.csv", "")
+    write("parts/1.csv", "Label,text\n1,a\n,b\n")
+    write("more.jsonl", '{"text": null, "label": 0}\n')
+    write("texts/2/x.txt", "d, e")
+    rows, data = read(["texts", "parts", "*.jsonl", "parts/1.csv"])
+    assert rows == [("d, e", "2"), ("a", "1"), ("b", None), (None, 0)]
+    assert data.type is None
+    assert len(data.files) == 4
+
+
+def test_partition_keys_are_labels_groups_and_weights():
+    write("in/label=spam/weight=2/a.csv", "text\na\n")
+    write("in/label=ham/weight=0.5/a.csv", "text\nb\n")
+    rows, data = read("in", weight="weight")
+    assert rows == [("b", "ham"), ("a", "spam")]
+    assert data.extras["weight"].cast(pa.float32()).to_pylist() == [0.5, 2]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.train"])
+def test_fasttext_lines_need_no_column_names(name):
+    write(name, '__label__spam buy, "now\n\nhello there __label__ham\nno label\n')
+    rows, data = read(name, (), None)
+    assert rows == [('buy, "now', "spam"), ("hello there", "ham"), ("no label", None)]
+    assert (data.columns, data.label_column) == (["text"], "label")
+    write(name, "__label__a __label__b both\n")
+    with pytest.raises(ScoreError, match="several labels"):
+        read(name)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_a_list_of_one_is_its_label(name):
+    table = pa.table({"text": list("abcd"), "label": [[], [7], None, [8]]})
+    pq.write_table(table, "a.parquet")
+    write("a.jsonl", "\n".join(map(json.dumps, table.to_pylist())))
+    rows, data = read(name)
+    assert rows == [("a", None), ("b", 7), ("c", None), ("d", 8)]
+    assert data.type == pa.int64()
+
+
+@pytest.mark.parametrize(("kind", "first"), [("ClassLabel", None), ("Value", -1)])
+def test_minus_one_is_no_label_only_in_a_class_label(kind, first):
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"_type": kind}}}})}
+    pq.write_table(pa.table({"text": ["a", "b"], "label": [-1, 1]}, metadata=metadata), "a.parquet")
+    assert read("a.parquet")[0] == [("a", first), ("b", 1)]
+
+
+def test_the_texts_are_not_held_twice():
+    write("a.csv", "text,label\n" + f"{'word ' * 200},a\n" * 60_000)
+    write("small.csv", "text,label\nx,a\n")
+    read("small.csv")
+    tracemalloc.start()
+    try:
+        data = read_labelled("a.csv", ReadOptions(), ["text"], "label")
+        held = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes()
+    finally:
+        tracemalloc.stop()
+    assert held < 1.6 * data.texts[0].nbytes
