@@ -88,11 +88,10 @@ def _out_of_lists(labels: pa.Array, name: str) -> pa.Array:
     """Take each label out of a list of one. An empty list is no label."""
     if isinstance(labels, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         labels = labels.cast(pa.large_list(labels.type.value_type))
-        if (pc.max(pc.list_value_length(labels)).as_py() or 0) > 1:
+        lengths = pc.list_value_length(labels).fill_null(0).to_numpy()
+        if (lengths > 1).any():
             raise _several(name)
-        rows = np.from_dlpack(pc.list_parent_indices(labels)) if len(labels.flatten()) else []
-        has_label = np.zeros(len(labels), bool)
-        has_label[rows] = True
+        has_label = lengths == 1
         labels = labels.flatten().take(to_arrow(np.maximum(has_label.cumsum() - 1, 0), has_label))
     if pa.types.is_nested(labels.type):
         raise _nested(name)

@@ -15,9 +15,9 @@ from scorer.errors import ScoreError, UsageError, listing
 from scorer.evaluation.label_column import LabelColumn, has_class_labels
 from scorer.model.labels import Label, label_key
 from scorer.model.manifest import Manifest
-from scorer.storage.places import Local, Place, place_of
+from scorer.storage.places import Local, place_of
 from scorer.tables.dataset import NameList, Names, find_sources, list_names
-from scorer.tables.folder import is_label_folder, read_folder, text_files
+from scorer.tables.folder import is_label_folder, read_folder
 from scorer.tables.formats import open_reader
 from scorer.tables.growing import GrowingTexts
 from scorer.tables.joined import JoinedReader, open_join
@@ -44,7 +44,6 @@ class Labelled:
     codes: Array  # Each row's position in `values`, or -1 if it has no label.
     type: pa.DataType | None  # It is None if the files do not say, or disagree.
     extras: dict[str, pa.Array]  # Further columns as text, by the option that named them.
-    files: Sequence[Place] = ()  # Every file that was read.
 
 
 class _Wanted(NamedTuple):
@@ -163,8 +162,6 @@ def _gather(given: NameList, reading: ReadOptions, wanted: _Wanted) -> Labelled:
 
     text_names, label_name = names
     arrays = [column.finish() for column in columns]
-    files = [source.place for source in sources]
-    files += [Local(file) for path in paths for file in text_files(path)]
     return Labelled(
         columns=text_names,
         label_column=label_name,
@@ -174,7 +171,6 @@ def _gather(given: NameList, reading: ReadOptions, wanted: _Wanted) -> Labelled:
         codes=labels.codes,
         type=labels.type,
         extras=dict(zip(wanted.extras, arrays[len(text_names) :], strict=True)),
-        files=files,
     )
 
 

@@ -4,15 +4,17 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from scorer.compute.parallel import ordered_map
-from scorer.errors import UsageError, listing
+from scorer.errors import ScoreError, UsageError, listing
 from scorer.storage.inputs import Inputs, find_files
 from scorer.storage.places import Local, Place, place_of, threads_for
 from scorer.storage.publish import is_stream
-from scorer.tables.folder import is_label_folder
+from scorer.tables.folder import is_label_folder, text_files
 from scorer.tables.reader import ReadOptions
 from scorer.tables.recognition import choose_data, input_name
 from scorer.tables.siblings import Siblings
@@ -88,6 +90,27 @@ def find_sources(names: Names, reading: ReadOptions) -> list[Source]:
 def largest_source(names: Names, reading: ReadOptions) -> Source:
     """Choose the file that best stands for a data set."""
     return max(_sources_in_silence(names), key=_size)
+
+
+def guarding_files(names: Sequence[str]) -> list[Path]:
+    """List the local files whose permissions guard a data set, and so whatever quotes it.
+
+    One file stands for all its neighbours that have the same permissions.
+    """
+    examples = {}
+    for name in names:
+        place = place_of(name)
+        if not isinstance(place, Local):
+            continue
+        files = text_files(place.path) if is_label_folder(name) else []
+        # A folder of texts may have tables too, and which are read depends on the options.
+        with suppress(ScoreError):  # Reading the rows reports a name that is wrong.
+            for found in find_files([name], choose_data).found:
+                files += [place.path for place in found.files if isinstance(place, Local)]
+        for file in files:
+            status = file.stat()
+            examples[file.resolve().parent, status.st_mode, status.st_gid] = file
+    return list(examples.values())
 
 
 def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> None:

@@ -83,7 +83,8 @@ def test_parts_without_an_extension_are_told_from_notes(score):
 
     write("text/part-00000.gz", gzip.compress(json.dumps({"text": BAD}).encode()))
     score("run", "text", "-m", "sentiment", "-o", "lines")
-    assert json.loads(gzip.open("lines/part-00000.jsonl.gz").read())["prediction"] == "neg"
+    line = gzip.decompress(Path("lines/part-00000.jsonl.gz").read_bytes())
+    assert json.loads(line)["prediction"] == "neg"
 
 
 @pytest.mark.parametrize(("name", "blank"), [("0.csv", b""), ("0.csv.gz", gzip.compress(b""))])

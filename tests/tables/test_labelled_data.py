@@ -31,7 +31,6 @@ def test_files_folders_and_globs_make_one_data_set():
     rows, data = read(["texts", "parts", "*.jsonl", "parts/1.csv"])
     assert rows == [("d, e", "2"), ("a", "1"), ("b", None), (None, 0)]
     assert data.type is None
-    assert len(data.files) == 4
 
 
 def test_partition_keys_are_labels_groups_and_weights():

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, byte_ranges
+from scorer.compute.arrays import Array, byte_ranges, codes_of
 from scorer.errors import ScoreError
 from scorer.tables.columns import NESTED_TEXT
 from scorer.tables.jsonl import syntax
@@ -38,8 +38,7 @@ def _locate(column: pa.ChunkedArray, keys: list[str]) -> tuple[Array, Array, Arr
         members = syntax.find_members(data, bounds)
         found = copy_values(data, members.keys, as_json=False).dictionary_encode()
         is_wanted = np.array([name == key for name in found.dictionary.to_pylist()], bool)
-        codes = np.from_dlpack(found.indices) if len(found) else np.empty(0, np.int32)
-        chosen = is_wanted[codes]
+        chosen = is_wanted[codes_of(found)] if len(found) else np.zeros(0, bool)
         rows = np.flatnonzero(members.well_formed)[members.rows[chosen]]
         bounds = np.zeros_like(bounds)
         bounds[rows] = members.values[chosen]

@@ -25,7 +25,7 @@ from scorer.tables.xlsx.limits import REMEDY, check_limits
 log = logging.getLogger(__name__)
 
 MAX_EXACT = 2**53  # A cell holds a float, in which larger whole numbers have been rounded.
-COLUMN_TYPES = [
+COLUMN_TYPES: list[tuple[set[type], pa.DataType]] = [
     ({int}, pa.int64()),
     ({int, float}, pa.float64()),
     ({bool}, pa.bool_()),
@@ -110,11 +110,12 @@ def _visible_sheets(path: Place, content: bytes) -> Iterator[tuple[str, list[lis
         ) from None
 
     try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         for sheet in book.sheets_metadata:
             is_visible = sheet.visible == calamine.SheetVisibleEnum.Visible
             if is_visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet:
-                yield sheet.name, book.get_sheet_by_name(sheet.name).to_python()
+                cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                yield sheet.name, cells.to_python()
     except calamine.CalamineError as error:
         raise ScoreError(
             f"{path} cannot be read as a workbook ({first_sentence(error)}); "
