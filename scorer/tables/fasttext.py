@@ -14,7 +14,7 @@ from scorer.tables.recognition import FASTTEXT_LINE
 from scorer.tables.records import Marks, Records, scan
 
 HEAD_BYTES = 2**16
-LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*", re.ASCII)
+LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 SCHEMA = pa.schema(
     [pa.field("label", pa.list_(pa.string()), metadata=UNTYPED), pa.field("text", pa.string())]
 )

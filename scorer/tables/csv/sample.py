@@ -98,10 +98,16 @@ class Sample(NamedTuple):
         """Find the row that names an expected column, going up from where the shape puts it.
 
         Further down, a match is a cell that happens to say so. One column has no shape to go by,
-        so there the second row may be the header too.
+        so there the second row may be the header too. So may the row below one with gaps, which
+        may only hold headings for groups of columns.
         """
         wanted = set(map(name_key, expected))
-        candidates = range(self.shaped_header(), -1, -1) if self.width > 1 else (0, 1)
+        candidates = [0, 1]
+        if self.width > 1:
+            shaped = self.shaped_header()
+            candidates = list(range(shaped, -1, -1))
+            if not all(self.rows[shaped][1:]):
+                candidates.append(shaped + 1)
         for at in candidates:
             if at >= len(self.rows) or not could_be_names(self.rows[at]):
                 continue

@@ -65,6 +65,16 @@ class WorkbookReader(Reader):
     def schema(self) -> pa.Schema:
         return self._table.schema
 
+    def strings(self) -> list[str]:
+        """Leave out the columns of numbers and dates that were stored as text."""
+        first_rows = self._table[:SAMPLE_LINES]
+        return [
+            field.name
+            for field, column in zip(first_rows.schema, first_rows.columns, strict=True)
+            if field.type == pa.string()
+            and (not len(column) or any(map(str.isalpha, "".join(column.drop_null().to_pylist()))))
+        ]
+
     def chunks(
         self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
     ) -> Iterator[Chunk]:

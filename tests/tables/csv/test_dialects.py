@@ -92,6 +92,10 @@ def test_a_stray_delimiter_in_every_row_shifts_no_column(rows):
         read("a.csv", '"id","text"\n' + rows)
 
 
+def test_headings_for_groups_of_columns_are_not_the_header():
+    assert read("a.csv", "Review,,Rating\nid,text,stars\n1,a,5\n")[0] == ["id", "text", "stars"]
+
+
 def test_quotes_that_chain_every_line_to_the_next_leave_each_line_by_itself():
     bad_rows = {}
     text = "id,text\n" + 'x","y\n' * 20_000 + "1,fine\n"

@@ -50,6 +50,11 @@ def test_titles_and_empty_rows_are_skipped_and_cells_keep_their_types(score):
     }
 
 
+def test_dates_that_are_stored_as_text_are_not_taken_for_the_text(score):
+    save(Sheet=[["day", "review"], ["2024-01-02", GOOD]])
+    assert scored(score)["prediction"] == ["pos"]
+
+
 def test_a_sheet_without_a_header_loses_no_row(score):
     save(Sheet=[[GOOD], [], [BAD]])
     assert "--no-header" in score("run", "in.xlsx", code=1).err
