@@ -21,7 +21,7 @@ from scorer.export.destination import Destination
 from scorer.model.manifest import Manifest
 from scorer.model.sample import read_sample
 from scorer.model.sessions import check_device_name
-from scorer.tables.folder import text_files
+from scorer.tables.dataset import Names, guarding_files, list_names
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Preparation
@@ -41,7 +41,7 @@ class TrainOptions:
     label: str | None = None
     recipe: PathLike | None = None
     settings: Sequence[str] | Mapping[str, Any] = ()
-    validation: PathLike | None = None
+    validation: Names | None = None
     group: str | None = None
     weight: str | None = None
     vectors: Sequence[PathLike] = ()
@@ -66,8 +66,8 @@ class ExportOptions:
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
-def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
-    """Train a model on a labelled file or folder. Write it to `output`, with a checkpoint beside.
+def train(data: Names, output: PathLike, **options: Any) -> Manifest:
+    """Train a model on a labelled data set. Write it to `output`, with a checkpoint beside.
 
     The keywords are the fields of `TrainOptions` and of `ReadOptions`.
     """
@@ -86,16 +86,16 @@ def train(data: PathLike, output: PathLike, **options: Any) -> Manifest:
             f"A {recipe.model} model has no use for --vectors; choose another --recipe."
         )
     sources = Sources(
-        data=os.fspath(data),
+        data=list_names(data),
         text=chosen.text,
         label=chosen.label,
         vectors=[os.fspath(name) for name in chosen.vectors],
-        validation=os.fspath(chosen.validation) if chosen.validation else None,
+        validation=list_names(chosen.validation) if chosen.validation else None,
         group=chosen.group,
         weight=chosen.weight,
         reading=chosen.reading,
     )
-    inputs = _guarding_files([data, chosen.validation, chosen.reading.join])
+    inputs = guarding_files(data, chosen.validation, chosen.reading.join)
     destination = Destination(Path(output), chosen.overwrite, inputs)
     destination.check(with_checkpoint=True)
     preparation = _prepare(sources, settings, chosen.threads or usable_cores())
@@ -169,20 +169,6 @@ def _check_precision(options: TrainOptions | ExportOptions) -> None:
         raise UsageError(f"--precision takes {listing(PRECISIONS)}, not {options.precision!r}.")
     if not 0 <= options.min_agreement <= 1:
         raise UsageError(f"--min-agreement takes a share from 0 to 1, not {options.min_agreement}.")
-
-
-def _guarding_files(names: Sequence[PathLike | None]) -> list[Path]:
-    """Return the files whose permissions guard the training data.
-
-    In a folder of texts, one file stands for all its neighbours that have the same permissions.
-    """
-    paths = [Path(name) for name in names if name]
-    examples = {}
-    for folder in filter(Path.is_dir, paths):
-        for file in text_files(folder):
-            status = file.stat()
-            examples[file.parent, status.st_mode, status.st_gid] = file
-    return [*paths, *examples.values()]
 
 
 def _prepare(sources: Sources, settings: Mapping[str, Any], threads: int) -> Preparation:

@@ -18,7 +18,7 @@ EXAMPLES = """
 
 
 @click.command("eval", cls=Command, examples=EXAMPLES)
-@file_argument("data")
+@file_argument("data", nargs=-1, required=True, metavar="DATA...")
 @options.text()
 @option(
     "--label", metavar="COLUMN", section=INPUT, help="The label column (default: the model's own)."
@@ -41,10 +41,11 @@ EXAMPLES = """
 @options.model(default_below="the recommended one")
 @options.decision
 @options.reading("data")
-def command(data: str, as_json: bool = False, **chosen: Any) -> None:
+def command(data: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None:
     """Measure a model on labelled rows.
 
-    DATA is a labelled file, or a folder with a subfolder of text files for each label.
+    DATA is labelled files, folders or globs, or a folder with a subfolder of text files for each
+    label.
     """
     from scorer.evaluation.evaluate import evaluate
     from scorer.evaluation.tasks import evaluator_of

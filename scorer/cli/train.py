@@ -25,7 +25,7 @@ EXAMPLES = """
     examples=EXAMPLES,
     epilog=f"Keys for --set: {', '.join(setting_names())}.",
 )
-@file_argument("data")
+@file_argument("data", nargs=-1, required=True, metavar="DATA...")
 @options.text("A text column; give it once for each.")
 @option("--label", metavar="COLUMN", section=INPUT, help="The label column.")
 @option("--weight", metavar="COLUMN", section=INPUT, help="How many rows each row counts as.")
@@ -73,10 +73,11 @@ EXAMPLES = """
 @options.threads(TRAINING)
 @options.precision
 @options.reading("data", "validation")
-def command(data: str, output: Path, as_json: bool = False, **chosen: Any) -> None:
+def command(data: tuple[str, ...], output: Path, as_json: bool = False, **chosen: Any) -> None:
     """Train a model, and write it as one ONNX file.
 
-    DATA is a labelled file, or a folder with a subfolder of text files for each label.
+    DATA is labelled files, folders or globs, or a folder with a subfolder of text files for each
+    label.
     """
     from scorer.evaluation.description import validation_sentence
     from scorer.fitting import train

@@ -17,12 +17,13 @@ from scorer.model.decision import Decision
 from scorer.model.loaded import Model
 from scorer.model.tasks.task import Task
 from scorer.storage.publish import published
+from scorer.tables.dataset import Names, guarding_files, list_names
 from scorer.tables.reader import ReadOptions
 
 
 def evaluate(
     model: Model,
-    data: str | Path,
+    data: Names,
     *,
     text: str | Sequence[str] = (),
     label: str | None = None,
@@ -54,23 +55,13 @@ def evaluate(
 
     columns = [text] if isinstance(text, str) else text
     labelled = read_labelled(data, reading, columns, label, manifest)
-    rows = _targets(labelled, model.member.task, str(data))
+    rows = _targets(labelled, model.member.task, str(list_names(data)))
     result = evaluator.measure(rows, decision, metric, below)
     if html is not None:
         page = result.page()
-        with published(Path(html), _sources(Path(data), reading)) as file:
+        with published(Path(html), guarding_files(data, reading.join)) as file:
             file.write(page)
     return result.figures
-
-
-def _sources(data: Path, reading: ReadOptions) -> list[Path]:
-    """List the files that the page may quote, and whose permissions it must not exceed."""
-    sources = [data]
-    if data.is_dir():
-        sources += data.glob("*/**/*")
-    if reading.join:
-        sources.append(Path(reading.join))
-    return sources
 
 
 def _targets(data: Labelled, task: Task, source: str) -> Targets:

@@ -92,13 +92,13 @@ def largest_source(names: Names, reading: ReadOptions) -> Source:
     return max(_sources_in_silence(names), key=_size)
 
 
-def guarding_files(names: Sequence[str]) -> list[Path]:
-    """List the local files whose permissions guard a data set, and so whatever quotes it.
+def guarding_files(*data_sets: Names | None) -> list[Path]:
+    """List the local files whose permissions guard some data, and so whatever quotes it.
 
     One file stands for all its neighbours that have the same permissions.
     """
     examples = {}
-    for name in names:
+    for name in [name for names in data_sets for name in list_names(names or ())]:
         place = place_of(name)
         if not isinstance(place, Local):
             continue

@@ -80,3 +80,14 @@ def test_the_texts_are_not_held_twice():
     finally:
         tracemalloc.stop()
     assert held < 1.6 * data.texts[0].nbytes
+
+
+def test_train_and_eval_take_several_names_and_keep_their_rows_private(score, data):
+    Path("parts").mkdir()
+    pq.write_table(data.invent(60), "parts/a.parquet")
+    pq.write_table(data.invent(40, seed=1), "b.parquet")
+    Path("parts/a.parquet").chmod(0o600)
+    names = ("b.parquet", "parts/*.parquet")
+    score("train", *names, "--text=text", "--label=label", "-o", "m.onnx")
+    assert score("eval", *names, "-m", "m.onnx", "--html=r.html", "--json").json["rows"] == 100
+    assert [Path(name).stat().st_mode & 0o077 for name in ("m.onnx", "r.html")] == [0, 0]

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
 from scorer.errors import ScoreError, listing
 from scorer.evaluation.labelled import Labelled, read_labelled
 from scorer.model.labels import Label, Labels, label_key
+from scorer.tables.dataset import Names
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct
@@ -34,11 +34,11 @@ CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
-    data: str | Path
+    data: Names
     text: Sequence[str] = ()
     label: str | None = None
     vectors: Sequence[str] = ()
-    validation: str | Path | None = None
+    validation: Names | None = None
     group: str | None = None
     weight: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -135,7 +135,7 @@ def _numbered(columns: list[pa.DictionaryArray]) -> Array:
 
 
 def _read(
-    path: str | Path, sources: Sources, recipe: Recipe, extras: dict[str, str]
+    path: Names, sources: Sources, recipe: Recipe, extras: dict[str, str]
 ) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
     verbatim = not recipe.check_labels
@@ -190,7 +190,7 @@ def _settle_labels(data: Labelled, usable: Array) -> Labels:
     return Labels(sorted(values), str(data.type))
 
 
-def _classified(data: Labelled, usable: Array, labels: Labels, path: str | Path) -> Rows:
+def _classified(data: Labelled, usable: Array, labels: Labels, path: Names) -> Rows:
     matches = np.array([-1 if k is None else k for k in labels.match(data.values)])
     rows = Rows.of(data.texts, matches[data.codes], _weights(data, usable, path)).take(usable)
     if (rows.classes < 0).any():
@@ -202,7 +202,7 @@ def _classified(data: Labelled, usable: Array, labels: Labels, path: str | Path)
     return rows
 
 
-def _weights(data: Labelled, usable: Array, path: str | Path) -> Array:
+def _weights(data: Labelled, usable: Array, path: Names) -> Array:
     if "weight" not in data.extras:
         return np.ones(len(data.codes), np.float32)
     with suppress(pa.ArrowInvalid):
