@@ -80,10 +80,10 @@ def test_swapped_columns_are_refused():
         ("monday/a.txt", "body\ttag\nhello\tbug\n"),
     ],
 )
-def test_a_folder_of_tables_or_partitions_is_refused(name, content):
+def test_tables_and_partitions_in_a_folder_do_not_become_texts(name, content):
     Path("in", name).parent.mkdir(parents=True)
     Path("in", name).write_text(content)
-    with pytest.raises(ScoreError, match="in one file"):
+    with pytest.raises(ScoreError, match="no column .body|read them as tables"):
         loaded("in")
 
 
