@@ -83,7 +83,7 @@ def test_swapped_columns_are_refused():
 def test_tables_and_partitions_in_a_folder_do_not_become_texts(name, content):
     Path("in", name).parent.mkdir(parents=True)
     Path("in", name).write_text(content)
-    with pytest.raises(ScoreError, match="no column .body|read them as tables"):
+    with pytest.raises(ScoreError, match=r"no column .body|read them as tables"):
         loaded("in")
 
 
