@@ -12,7 +12,6 @@ import ray
 
 from scorer.errors import ScoreError, UsageError, first_sentence
 from scorer.jobs.options import Options
-from scorer.jobs.plan import FilePair
 from scorer.jobs.state import OutputState
 from scorer.jobs.worker import FileResult, Worker
 from scorer.model.loaded import Model
@@ -135,5 +134,5 @@ def _dispatch(
             yield result._replace(state=state)
         if waiting:
             state = waiting.popleft()
-            files = FilePair(*(place_of(place.address) for place in state.files))
+            files = state.files.portable()
             running[actor.score.remote(replace(state, files=files))] = actor, state

@@ -125,6 +125,12 @@ class OutputFolder:
         doubled = self._doubled([])
         if names := [_name(state) for state in self._others.gone if state.name in doubled]:
             prunable = doubled <= {state.name for state in self._prunable}
+            if doubled & self._others.dropped:
+                return (
+                    f"{folder} holds rows that the Delta table has deleted or rewritten, in "
+                    f"{listing(names, 3)}; {'' if prunable else 'name the whole table and '}"
+                    "pass --prune to delete those outputs."
+                )
             return (
                 f"{folder} may hold rows twice, because there are new inputs and those of "
                 f"{listing(names, 3)} are gone; pass --keep-orphans if old inputs expire, or "
@@ -170,8 +176,8 @@ class OutputFolder:
                 if posixpath.dirname(state.real_output) in folders
             }
         if self._options.keep_orphans:
-            return set()
-        return suspects & {state.name for state in self._others.gone}
+            suspects = set()
+        return (suspects | self._others.dropped) & {state.name for state in self._others.gone}
 
     def _keep(self, backlog: Backlog) -> None:
         if backlog != self._backlog:

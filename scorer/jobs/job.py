@@ -39,7 +39,9 @@ class Job:
         self._others = Survey()
         self._folder = None
         if plan.is_folder:
-            self._others = survey(state, related, states, scorer.identity, options.fingerprint())
+            self._others = survey(
+                state, related, states, plan.inputs, scorer.identity, options.fingerprint()
+            )
             self._folder = OutputFolder(plan, state, related, self._others, options)
 
     def carry_out(self, loaded: Model | None) -> list[str]:

@@ -5,12 +5,15 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Self
 
 from scorer.errors import ScoreError, UsageError
 from scorer.model.decision import Decision
 from scorer.model.labels import label_key
+from scorer.storage.inputs import GLOB
 from scorer.storage.places import Place, place_of
+from scorer.tables.dataset import sources_in_silence
 from scorer.tables.reader import ReadOptions
 
 # A fingerprint always covers these. It covers any other option only where that is not at its
@@ -68,11 +71,18 @@ class Options:
 
     def inputs_of(self, source: Place) -> list[Place]:
         """List the files whose content reaches the output of `source`."""
-        return [source, place_of(self.reading.join)] if self.reading.join else [source]
+        return [source, *self.joined_files]
+
+    @cached_property
+    def joined_files(self) -> list[Place]:
+        join = self.reading.join
+        if join and not (GLOB.search(os.fspath(join)) or _exists(place_of(join))):
+            raise ScoreError(f"There is no file {join}; check --join.")
+        return [source.place for source in sources_in_silence(join)] if join else []
 
     def fingerprint(self) -> str:
         """Hash all that shapes an output besides its input and the model."""
-        decision, join = self.decision, self.reading.join
+        decision = self.decision
         shaping = {}
         for part in (decision, self.reading):
             for item in fields(part):
@@ -84,8 +94,16 @@ class Options:
             "min_confidence": float(decision.min_confidence),
             "text": list(self.text),
             "keep": self.keep and list(self.keep),
-            "join": join and place_of(join).signature(),
+            "join": self._joined_signature(),
         }
-        if join and not shaping["join"]:
-            raise ScoreError(f"There is no file {join}; check --join.")
         return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _joined_signature(self) -> object:
+        files = self.joined_files
+        if len(files) > 1:
+            return [[file.name, file.signature()] for file in files]
+        return files[0].signature() if files else None
+
+
+def _exists(place: Place) -> bool:
+    return place.is_folder() or place.signature() is not None

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.errors import ScoreError, UsageError
 from scorer.storage.inputs import Found, Inputs
-from scorer.storage.listing import is_hidden
 from scorer.storage.places import (
     Local,
     PipedIn,
@@ -44,6 +43,11 @@ class FilePair:
 
     def to_read(self) -> Source:
         return self.planned or Source.of(self.source)
+
+    def portable(self) -> "FilePair":
+        """Name the files in full, for a process that has another working folder."""
+        source = self.to_read().portable()
+        return FilePair(source.place, place_of(self.output.address), planned=source)
 
 
 class Plan(NamedTuple):
@@ -83,23 +87,9 @@ def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
         _mirrored(source, _output_folders(source, root, name), folder, extension)
         for source, (root, name) in zip(sources, chosen, strict=True)
     ]
-    _refuse_dropped_outputs(inputs, folder, files)
     roots = [found.root for found in inputs.found if found.pattern]
     folders = [found.root for found in inputs.found if found.pattern == "**"]
     return Plan(_checked(files), folder, True, roots, folders, inputs)
-
-
-def _refuse_dropped_outputs(inputs: Inputs, folder: Place, files: list[FilePair]) -> None:
-    """Keep the rows that a Delta table has dropped from standing beside its current ones."""
-    if not inputs.delta_tables or not folder.is_folder():
-        return
-    planned = {pair.output.address for pair in files}
-    visible = [name for name in folder.files() if not any(map(is_hidden, name.split("/")))]
-    if others := [name for name in visible if (folder / name).address not in planned]:
-        raise ScoreError(
-            f"{folder} holds {listing(others, 3)}, whose rows may no longer be in the Delta table; "
-            "delete them and run this again."
-        )
 
 
 def _outside(inputs: Inputs, folder: Place) -> list[tuple[Place, str]]:

@@ -22,7 +22,7 @@ from scorer.jobs.summary import Summary
 from scorer.model.file import Name
 from scorer.model.loaded import Model, ModelSource, ModelSources, open_scorer
 from scorer.model.scorers import Scorer
-from scorer.storage.places import Local, PipedIn, PipedOut, place_of, real_address, real_addresses
+from scorer.storage.places import Local, PipedIn, PipedOut, place_of, real_addresses
 
 
 def run(
@@ -93,7 +93,7 @@ def _spare_inputs(plan: Plan, options: Options) -> None:
     written = [pair.output for pair in plan.files]
     if options.bad_rows:
         written.append(place_of(options.bad_rows))
-    if real_address(place_of(options.reading.join)) in real_addresses(written):
+    if set(real_addresses(options.joined_files)) & set(real_addresses(written)):
         raise ScoreError(
             f"The output would replace the input {options.reading.join}; name another."
         )

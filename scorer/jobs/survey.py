@@ -9,6 +9,7 @@ from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, explain_os_error
 from scorer.jobs.receipt import Receipt
 from scorer.jobs.state import OutputState, StateFolder, Unfinished, key_of
+from scorer.storage.inputs import Inputs
 from scorer.storage.places import is_below, real_address, real_addresses, threads_for
 
 UNFINISHED = {
@@ -30,6 +31,8 @@ class Other(NamedTuple):
 class Survey:
     outputs: list[OutputState] = field(default_factory=list)
     gone: list[OutputState] = field(default_factory=list)  # Their inputs no longer exist.
+    # These name the outputs in `gone` whose inputs a Delta table has dropped.
+    dropped: set[str] = field(default_factory=set)
     # Each of these has an input that this run writes under another name, given beside it.
     replaced: list[tuple[OutputState, OutputState]] = field(default_factory=list)
     # The state of these is all that is left of them, and their inputs are gone too.
@@ -42,6 +45,7 @@ def survey(
     own: StateFolder,
     related: list[StateFolder],
     states: list[OutputState],
+    inputs: Inputs,
     model: str,
     options: str,
 ) -> Survey:
@@ -69,6 +73,9 @@ def survey(
             found.replaced.append((state, given[source]))
         elif receipt.signature is None:
             continue  # It came from a pipe, so there is nothing to compare it with.
+        elif inputs.is_dropped(state.files.source):
+            found.gone.append(state)
+            found.dropped.add(state.name)
         elif signature is None:
             found.gone.append(state)
         elif change := receipt.change(signature, model, options):
@@ -83,6 +90,7 @@ def survey(
             state = folder.state_named(name, entry.location)
             source = real_address(state.files.source)
             settled = source in given or (source in current and entry.status != "gated")
+            settled = settled or inputs.is_dropped(state.files.source)
             if settled or not is_below(state.real_output, root):
                 continue
             if state.files.source.signature() is not None:

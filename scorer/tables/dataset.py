@@ -89,7 +89,7 @@ def find_sources(names: Names, reading: ReadOptions) -> list[Source]:
 
 def largest_source(names: Names, reading: ReadOptions) -> Source:
     """Choose the file that best stands for a data set."""
-    return max(_sources_in_silence(names), key=_size)
+    return max(sources_in_silence(names), key=_size)
 
 
 def guarding_files(*data_sets: Names | None) -> list[Path]:
@@ -122,7 +122,7 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
     for name in [*names, *list_names(options.get("join", ()))]:
         if is_pipe(name) or is_label_folder(name):
             return  # A pipe can be read only once, and such a folder has checks of its own.
-        formats |= {source.name.format for source in _sources_in_silence(name)}
+        formats |= {source.name.format for source in sources_in_silence(name)}
     for option in given:
         flags, described = OPTION_FORMATS[option]
         if not formats & described:
@@ -130,7 +130,7 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
             raise UsageError(f"{flags} describes {kind}, and no input is one; leave it out.")
 
 
-def _sources_in_silence(names: Names) -> list[Source]:
+def sources_in_silence(names: Names) -> list[Source]:
     return _all_sources(find_files(list_names(names), choose_data))
 
 

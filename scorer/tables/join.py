@@ -3,32 +3,41 @@
 import math
 import os
 from collections import Counter
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, to_arrow
-from scorer.errors import ScoreError
+from scorer.errors import ScoreError, first_sentence
 from scorer.tables.columns import as_text, find_column
+from scorer.tables.dataset import find_sources
 from scorer.tables.formats import open_reader
 from scorer.tables.key_index import ABSENT, KeyIndex
 from scorer.tables.reader import ReadOptions
+from scorer.tables.source import Source
 
 
 class Join:
     def __init__(self, path: str | os.PathLike[str], on: str, reading: ReadOptions) -> None:
-        with open_reader(path, reading, [on]) as reader:
-            key = find_column(reader.names, on, "--on", str(path))
-            uses = Counter(reader.schema.names)
-            self.strings = [name for name in reader.strings() if name != key]
-            table = reader.read(reader.select([name for name in uses if uses[name] == 1]))
-        self.path = reader.path
+        sources = find_sources(path, reading)
+        parts = [_read_part(source, on, reading) for source in sources]
+        key, self.strings = parts[0].key, parts[0].strings
+        try:
+            table = pa.concat_tables([part.others for part in parts], promote_options="permissive")
+        except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+            raise ScoreError(
+                f"The files of {path} disagree on a column ({first_sentence(error)}); "
+                "give it one type in all of them."
+            ) from None
+        self.path = os.fspath(path)
         self.on = on
         # Taking rows from several chunks would copy them into one for every batch.
-        self.table = table.drop_columns(key).combine_chunks()
+        self.table = table.combine_chunks()
         self._texts: dict[str, pa.Array] = {}
-        keys = _comparable(table[key])
+        keys = pa.concat_arrays([part.keys for part in parts])
         self._index = KeyIndex(keys)
         first_rows = self._index.first_rows
         repeats = np.bincount(first_rows[first_rows != ABSENT], minlength=1)
@@ -50,6 +59,26 @@ class Join:
         if name not in self._texts:
             self._texts[name] = as_text(self.table[name], name).cast(pa.large_binary())
         return pa.DictionaryArray.from_arrays(rows, self._texts[name], safe=False)
+
+
+class _Part(NamedTuple):
+    key: str
+    keys: pa.Array
+    others: pa.Table
+    strings: list[str]  # The other columns that could hold text.
+
+
+def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
+    """Read one file. The partition keys of a folder's files are columns too."""
+    is_part = source.siblings is not None
+    source = replace(source, shares_schema=is_part and source.name.format != "parquet")
+    expected = [on, *(source.partition if is_part else ())]
+    with open_reader(source, reading, expected) as reader:
+        key = find_column([*reader.names, *reader.extra_names], on, "--on", str(source.place))
+        uses = Counter(reader.schema.names) | Counter(reader.extra_names)
+        table = reader.read(reader.select([name for name in uses if uses[name] == 1]))
+        strings = [name for name in reader.strings() if name != key]
+    return _Part(key, _comparable(table[key]), table.drop_columns(key), strings)
 
 
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:

@@ -210,3 +210,15 @@ def test_an_option_may_describe_only_the_joined_file(score):
     write("texts.csv", f"id;text\n1;{GOOD}\n")
     score("run", "in.parquet", "--join=texts.csv", "--on=id", "--delimiter=;")
     assert rows("in.scored.parquet", "prediction") == [("pos",)]
+
+
+def test_a_joined_folder_is_one_table_and_any_change_in_it_counts(score):
+    write("in.parquet", {"id": [2, 1]})
+    write("texts/shop=a/0.csv", f"id;text\n1;{GOOD}\n")
+    write("texts/shop=b/0.parquet", {"id": [2], "text": [BAD]})
+    run = ("run", "in.parquet", "--join=texts", "--on=id", "--keep=shop")
+    score(*run)
+    assert rows("in.scored.parquet", "shop", "prediction") == [("b", "neg"), ("a", "pos")]
+    write("texts/shop=a/0.csv", f"id;text\n1;{BAD}\n")
+    score(*run)
+    assert rows("in.scored.parquet", "prediction") == [("neg",), ("neg",)]

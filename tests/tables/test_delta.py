@@ -47,11 +47,18 @@ def test_only_live_rows_are_read_and_a_rerun_scores_only_new_files(score):
     assert sorted(read_labelled("in", ReadOptions(), ["text"], "id").values) == [1, 3, 4]
 
 
-def test_the_rows_of_a_dropped_file_stop_the_next_run(score):
+@pytest.mark.parametrize(("deleted", "left"), [("id = 2", [1, 3]), ("id < 3", [3])])
+def test_the_output_of_a_dropped_file_never_stands_under_success(score, deleted, left):
     append([1, 2])
+    append([3])
     score(*RUN)
-    deltalake.DeltaTable("in").delete("id = 2")
-    assert "Delta table" in score(*RUN, code=1).err
+    deltalake.DeltaTable("in").delete(deleted)
+    for options in ([], ["--keep-orphans"]):
+        assert "--prune" in score(*RUN, *options, code=1).err
+        assert not Path("out/_SUCCESS").exists()
+    score(*RUN, "--prune")
+    assert Path("out/_SUCCESS").exists()
+    assert scored() == [[number] for number in left]
 
 
 def test_an_older_file_gets_the_columns_that_were_added_later(score):
