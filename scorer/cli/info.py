@@ -37,7 +37,7 @@ def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
     if isinstance(value, dict):
         flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
         for key, (low, high) in value.get("intervals", {}).items():
-            flat[key] = f"{flat[key]:.4f} (95% interval {low:.3f} to {high:.3f})"
+            flat[key] = f"{flat[key]:.4f} (95% interval {low:.4f} to {high:.4f})"
         return [(f"{name}.{key}", item) for key, item in flat.items()]
     if not isinstance(value, list):
         return [(name, value)]

@@ -45,5 +45,5 @@ def validation_sentence(figures: dict[str, Any]) -> str:
     for name, title in HEADLINE_FIGURES.items():
         if name in figures["intervals"]:
             low, high = figures["intervals"][name]
-            parts.append(f"{title} {figures[name]:.4f} ({low:.3f} to {high:.3f})")
+            parts.append(f"{title} {figures[name]:.4f} ({low:.4f} to {high:.4f})")
     return f"On {figures['rows']:,} {source}, with 95% intervals: {', '.join(parts)}."

@@ -15,7 +15,7 @@ from scorer.text.tokens import Tokens, split
 from scorer.train.data.redaction import redacted
 from scorer.train.data.rows import Rows
 
-SAMPLE_BYTES = 2**26  # Counting in more text than this costs memory and changes little.
+SAMPLE_BYTES = 48 * 2**20  # Counting in more text than this costs memory and changes little.
 
 
 class WordCounts(NamedTuple):
@@ -58,6 +58,7 @@ class Corpora:
     def forget(self) -> None:
         """Free the memory of the corpora that have been made."""
         self._made.clear()
+        pa.default_memory_pool().release_unused()
 
     def _corpus(self, columns: tuple[int, ...], deduplicate: bool) -> Corpus:
         if (columns, deduplicate) not in self._made:
