@@ -110,8 +110,11 @@ def _check(model: Model, original: Callable[[Columns], Array], sample: Columns |
 
     largest = np.max([difference(columns) for columns in checks])
     if not largest <= AGREEMENT:
+        remedy = "export it with the versions in constraints.txt"
+        if "config" in manifest.architecture:
+            remedy = "in some families padding changes a row's result, so choose another"
         raise ScoreError(
             f"The graph differs from PyTorch by {largest:.1e}, over the limit of {AGREEMENT}, "
-            "so it was not written; export it with the versions in constraints.txt."
+            f"so it was not written; {remedy}."
         )
     log.info("ONNX and PyTorch agree to %.1e.", largest)

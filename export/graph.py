@@ -1,8 +1,10 @@
 """Trace a classifier into ONNX, and seal it with its manifest."""
 
+import io
 import json
 import logging
 import warnings
+from contextlib import redirect_stderr
 
 import onnx
 import onnxscript.function_libs.torch_lib.ops  # noqa: F401  (It loads while rows are encoded.)
@@ -22,9 +24,10 @@ OPSET = 20
 
 def trace(classifier: Classifier, example: dict[str, Array]) -> onnx.ModelProto:
     """Export for any number of texts and any length."""
-    for name in ("torch.onnx", "onnxscript"):
+    for name in ("torch.onnx", "torch.fx.experimental.symbolic_shapes", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
+    # On a failure, PyTorch prints the whole graph.
+    with warnings.catch_warnings(), torch.no_grad(), redirect_stderr(io.StringIO()):
         warnings.simplefilter("ignore")
         try:
             program = torch.onnx.export(

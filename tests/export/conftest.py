@@ -11,7 +11,7 @@ MAX_LENGTH = 40
 
 def _tokenizer(family, texts):
     """A tokenizer of the family's own kind, with a vocabulary learned from a few texts."""
-    if family in ("bert", "distilbert", "electra", "albert"):
+    if family in ("bert", "distilbert", "electra", "albert", "convbert"):
         words = sorted({word for text in texts for word in text.lower().strip(".!").split()})
         letters = [
             mark + letter for mark in ("", "##") for letter in "abcdefghijklmnopqrstuvwxyz.!"

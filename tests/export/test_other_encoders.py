@@ -159,6 +159,20 @@ def test_a_base_gives_its_token_states_and_can_be_trained(pretrained, family):
     assert next(network.parameters()).grad.abs().max() > 0
 
 
+@pytest.mark.parametrize(
+    ("family", "reason"),
+    [("convbert", "padding changes"), ("big_bird", "depend on its batch"), ("bart", "not a text")],
+)
+def test_a_family_whose_results_cannot_be_reproduced_is_refused(pretrained, score, family, reason):
+    if family == "convbert":
+        folder = pretrained(family, embedding_size=32, num_hidden_layers=1)
+    else:
+        folder = Path(family)
+        transformers.AutoConfig.for_model(family).save_pretrained(folder)
+    assert reason in score("export", folder, "-o", "a.onnx", code=1).err
+    assert not Path("a.onnx").exists()
+
+
 def test_a_stored_configuration_cannot_name_code_to_run(pretrained):
     folder = pretrained("electra")
     unsafe = {

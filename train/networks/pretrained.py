@@ -109,6 +109,9 @@ class Pretrained:
         can_classify = kind in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
         if only_generates or has_decoder or config.sub_configs or not can_classify:
             raise self.refusal(f"its type is {config.model_type!r}, and it is not a text encoder")
+        # BigBird changes to full attention for good when it meets a short row, as any check has.
+        if getattr(config, "attention_type", None) == "block_sparse":
+            raise self.refusal("its sparse attention makes a row's result depend on its batch")
         # `transformers` 5 would load such a model, but would ignore this setting.
         if str(getattr(config, "position_embedding_type", "")).startswith("relative_key"):
             raise self.refusal("it has a kind of relative positions that `transformers` dropped")
