@@ -33,6 +33,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, inputs: Sequence[Path] =
         "manifest": json.dumps(manifest.to_json()),
         "weights": _renamed(classifier.state_dict(), STORED_NAMES),
         "sharpness": classifier.inverse_temperature,
+        "intercept": classifier.intercept,
     }
     with published(path, inputs) as file:
         torch.save(stored, file)
@@ -49,12 +50,14 @@ def load_checkpoint(path: Path) -> Checkpoint:
         fields = json.loads(stored["manifest"])
         check_version(str(path), fields)
         manifest = Manifest.from_json(fields)
-        recipe = make_recipe(_with_released_defaults(manifest.recipe))
+        recipe = make_recipe(_with_released_defaults(manifest.recipe) | {"task": manifest.task})
         members = [
             build_network(manifest.tokenizer, len(manifest.labels), recipe, manifest.architecture)
             for _ in range(recipe.ensemble)
         ]
-        classifier = Classifier(members, stored["sharpness"])
+        classifier = Classifier(
+            members, recipe.task_type, stored["sharpness"], stored.get("intercept")
+        )
         classifier.load_state_dict(_renamed(stored["weights"], CODE_NAMES))
     except (zipfile.BadZipFile, pickle.PickleError, ValueError, LookupError, RuntimeError) as error:
         raise ScoreError(

@@ -3,22 +3,24 @@
 import copy
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from scorer.compute.arrays import Array
 from scorer.compute.progress import progress_bar
 from scorer.errors import ScoreError
 from scorer.text.inputs import Inputs
-from scorer.train.calibration import calibrate
+from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Examples
+from scorer.train.networks.catalog import resolve
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
+from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
 
@@ -31,33 +33,6 @@ WARM_UP = 0.1  # The learning rate rises over this share of a linear schedule.
 SORTED_BATCHES = 50  # Rows are sorted by length within runs of this many batches.
 
 History = list[dict[str, float]]
-
-
-class _SquaredHinge(torch.autograd.Function):
-    """Written out, because with many classes autograd's temporaries take most of the time."""
-
-    @staticmethod
-    def forward(context: Any, scores: Tensor, classes: Tensor) -> Tensor:
-        own = (scores.gather(1, classes[:, None]) - 1).clamp(max=0)
-        context.misses = (scores + 1).relu_().scatter_(1, classes[:, None], own)
-        losses: Tensor = torch.linalg.vector_norm(context.misses, dim=1).square()
-        return losses
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return context.misses.mul_(2 * gradient[:, None]), None
-
-
-def squared_hinge(scores: Tensor, classes: Tensor) -> Tensor:
-    """Each class against the rest. Two classes are one question, so it counts once."""
-    losses: Tensor = _SquaredHinge.apply(scores, classes)  # type: ignore[no-untyped-call]
-    return losses / 2 if scores.shape[1] == 2 else losses
-
-
-LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "squared_hinge": squared_hinge,
-    "cross_entropy": partial(torch.nn.functional.cross_entropy, reduction="none"),
-}
 
 
 def _optimizer(parameters: list[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
@@ -74,15 +49,16 @@ def fit(
     network: Network,
     training: Examples,
     validation: Examples | None,
-    class_weights: Array,
+    data: Dataset,
     recipe: Recipe,
     log_level: int = logging.INFO,
 ) -> History:
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
-    steps = _Steps(network, training, class_weights, recipe)
+    steps = _Steps(network, training, data.class_weights(training.targets, recipe), recipe)
     random = np.random.default_rng(recipe.seed)
     if validation:  # Each epoch is judged with the class weights that training uses.
-        weights = class_weights[validation.classes].astype(np.float32) * validation.weights
+        class_weights = data.class_weights(validation.targets, recipe)
+        weights = class_weights.astype(np.float32) * validation.weights
         validation = validation._replace(weights=weights / weights.mean())
     is_weighted = bool(validation and np.ptp(validation.weights) > 1e-3)
     history: History = []
@@ -94,7 +70,7 @@ def fit(
                 show(len(losses) / len(batches), f"loss {losses[-1]:.4f}")
         figures = {"training_loss": float(np.mean(losses))}
         if validation:
-            figures |= _validate(steps.result, validation)
+            figures |= _validate(steps.result, validation, data.task)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
         log.log(log_level, "Epoch %d: %s", epoch, _in_words(figures, is_weighted))
@@ -117,8 +93,9 @@ class _Steps:
         self.whole = network.prepare(training)
         self.parameters = [values for values in network.parameters() if values.requires_grad]
         self.optimizer = _optimizer(self.parameters, recipe)
-        self.classes = torch.from_numpy(training.classes).to(network.device)
-        weights = class_weights[training.classes] * training.weights
+        self.loss = resolve(recipe.task_type.losses[recipe.loss])
+        self.targets = torch.from_numpy(training.targets).to(network.device)
+        weights = class_weights * training.weights
         self.weights = torch.from_numpy(weights).float().to(network.device)
         self.result = copy.deepcopy(network) if recipe.averaging else network
         self.taken = self.rows_seen = 0
@@ -132,14 +109,14 @@ class _Steps:
                 self.whole = self.network.batch(self.inputs, rows)
             batch = self.whole
         if self.recipe.schedule == "linear":
-            done = (self.rows_seen + len(rows) / 2) / (self.recipe.epochs * len(self.classes))
+            done = (self.rows_seen + len(rows) / 2) / (self.recipe.epochs * len(self.targets))
             share = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
             self.optimizer.param_groups[0]["lr"] = self.recipe.learning_rate * share
         loss: float = self.optimizer.step(partial(self._objective, rows, batch))
         self.taken += 1
         self.rows_seen += len(rows)
         if self.recipe.averaging:
-            span = self.recipe.averaging * len(self.classes) / len(rows)
+            span = self.recipe.averaging * len(self.targets) / len(rows)
             rate = min(1, max(1 / span, 3 / self.taken))  # The first steps are soon forgotten.
             pairs = self.result.state_dict().values(), self.network.state_dict().values()
             for average, latest in zip(*pairs, strict=True):
@@ -155,10 +132,10 @@ class _Steps:
         self.optimizer.zero_grad()
         # FGM adversarial training takes a second pass, in which `Embedding` perturbs its output.
         for _ in range(2 if self.recipe.adversarial else 1):
-            losses = LOSSES[self.recipe.loss](self.network(*batch), self.classes[rows])
+            losses = self.loss(self.network(*batch), self.targets[rows])
             loss = (losses * self.weights[rows]).mean()
             if self.recipe.l2:
-                loss = loss + self.recipe.l2 / (2 * len(self.classes)) * self.network.penalty()
+                loss = loss + self.recipe.l2 / (2 * len(self.targets)) * self.network.penalty()
             loss.backward()  # type: ignore[no-untyped-call]
         if self.recipe.optimizer != "lbfgs":  # Its line search needs the true gradient.
             torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT)
@@ -183,14 +160,15 @@ def _shuffled(inputs: Inputs, size: int, random: np.random.Generator) -> list[Ar
     return [batches[at] for at in random.permutation(len(batches))]
 
 
-def _validate(network: Network, validation: Examples) -> dict[str, float]:
+def _validate(network: Network, validation: Examples, task: TrainingTask) -> dict[str, float]:
     """Measure the loss after calibration, which does not punish a model for growing confident."""
     scores = network.scores(validation.inputs)
-    right = scores.argmax(1).numpy() == validation.classes
-    _, losses = calibrate(scores, validation.classes, validation.weights)
+    targets, weights = validation.targets, validation.weights
+    calibration, losses = task.calibrate(scores, targets, weights)
+    outputs = task.activate(calibration.applied(scores)).numpy()
     return {
-        "validation_loss": float(np.average(losses, weights=validation.weights)),
-        "validation_accuracy": float(np.average(right, weights=validation.weights)),
+        "validation_loss": float(np.average(losses, weights=weights)),
+        f"validation_{task.headline}": task.headline_value(outputs, targets, weights),
     }
 
 

@@ -10,14 +10,12 @@ import torch
 from torch import Tensor
 
 from scorer.compute.arrays import Array
-from scorer.train.calibration import calibrate
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Preparation, Stage
 from scorer.train.loop import History, best_epoch, fit
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.networks.network import Network
 from scorer.train.recipes.candidates import Candidate
-from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +40,7 @@ class Trial(NamedTuple):
     first: Fit  # The fit on the first split.
     epochs: list[int]  # How many each member should get in the final fit.
     scores: Tensor
-    classes: Array
+    targets: Array
     weights: Array
     unknown_word_rate: float
 
@@ -56,7 +54,6 @@ def fit_members(
 ) -> Fit:
     """Train each member of the ensemble, for its number of `epochs` if those are given."""
     recipe = stage.recipe
-    weights = _class_weights(data, recipe)
     architecture = stage.base.architecture if stage.base else {}
     members, histories = [], []
     for member, most in enumerate(epochs or [recipe.epochs] * recipe.ensemble):
@@ -67,9 +64,7 @@ def fit_members(
         network = build_network(stage.tokenizer, len(data.labels), settings, architecture)
         network.start_from(stage)
         network.to(device)
-        histories.append(
-            fit(network, stage.examples, stage.validation, weights, settings, log_level)
-        )
+        histories.append(fit(network, stage.examples, stage.validation, data, settings, log_level))
         members.append(network)
     return Fit(stage, members, histories)
 
@@ -83,7 +78,8 @@ def run_trial(
 ) -> Trial:
     fits = [fit_members(stage, data, device, epochs, log_level) for stage in stages]
     held = [stage.validation for stage in stages if stage.validation]
-    scores = [Classifier(f.members).scores(rows.inputs) for f, rows in zip(fits, held, strict=True)]
+    classifiers = [Classifier(f.members, type(data.task)) for f in fits]
+    scores = [c.scores(rows.inputs) for c, rows in zip(classifiers, held, strict=True)]
     best = np.median([[best_epoch(history) for history in f.histories] for f in fits], axis=0)
     unknown = sum(rows.inputs.unknown.sum() for rows in held)
     words = sum(rows.inputs.words.sum() for rows in held)
@@ -91,7 +87,7 @@ def run_trial(
         first=fits[0],
         epochs=np.ceil(best).astype(int).tolist(),
         scores=torch.cat(scores),
-        classes=np.concatenate([rows.classes for rows in held]),
+        targets=np.concatenate([rows.targets for rows in held]),
         weights=np.concatenate([rows.weights for rows in held]),
         unknown_word_rate=float(unknown / max(1, words)),
     )
@@ -99,9 +95,7 @@ def run_trial(
 
 def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, dict[str, float]]:
     """Return the chosen candidate's name and trial, and the loss of each one that was tried."""
-    data = preparation.data
-    # Rare classes weigh more than their rows, so that the choice serves macro F1 as well.
-    class_weights = np.bincount(data.everything.classes) ** -RARITY_POWER
+    data, task = preparation.data, preparation.data.task
     trials: dict[str, Trial] = {}
     losses: dict[str, Array] = {}  # Each row's weighted loss, after calibration.
     names = {candidate.name for candidate in preparation.candidates}
@@ -117,17 +111,21 @@ def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, 
             trial = trial._replace(epochs=[candidate.recipe.epochs] * members)
         else:
             trial = run_trial(stages, data, device, log_level=logging.DEBUG)
-        weights = trial.weights * class_weights[trial.classes]
+        # Rare classes weigh more than their rows, so that the choice serves macro F1 as well.
+        rarity = task.class_weights(trial.targets, data.everything.targets, RARITY_POWER)
+        weights = trial.weights * rarity
         weights = (weights / weights.mean()).astype(np.float32)
         trials[candidate.name] = trial
-        losses[candidate.name] = calibrate(trial.scores, trial.classes, weights)[1] * weights
-        accuracy = np.average(trial.scores.argmax(1).numpy() == trial.classes, None, trial.weights)
+        calibration, row_losses = task.calibrate(trial.scores, trial.targets, weights)
+        losses[candidate.name] = row_losses * weights
+        outputs = task.activate(calibration.applied(trial.scores)).numpy()
         log.info(
-            "Tried %s: weighted validation loss %.4f, %saccuracy %.4f",
+            "Tried %s: weighted validation loss %.4f, %s%s %.4f",
             candidate.name,
             losses[candidate.name].mean(),
             "weighted " if np.ptp(trial.weights) else "",
-            accuracy,
+            task.headline.replace("_", " "),
+            task.headline_value(outputs, trial.targets, trial.weights),
         )
     fastest_first = [c.name for c in preparation.candidates if c.name in losses]
     chosen = fastest_within_noise({name: losses[name] for name in fastest_first})
@@ -153,18 +151,3 @@ def _is_promising(candidate: Candidate, trials: dict[str, Trial], losses: dict[s
         return False
     lowest = min(rows.mean() for rows in losses.values())
     return bool(losses[candidate.parent].mean() <= (1 + PROMISING) * lowest)
-
-
-def _class_weights(data: Dataset, recipe: Recipe) -> Array:
-    """Return a weight for each class, such that the mean row has weight 1."""
-    counts = np.bincount(data.everything.classes)
-    weights = np.ones(len(counts))
-    if isinstance(recipe.class_weights, dict):
-        for label, weight in recipe.class_weights.items():
-            weights[data.labels.number(label, "class_weights")] = weight
-    elif recipe.class_weights == "balanced":
-        weights /= counts
-    elif recipe.class_weights != "none":
-        weights /= counts ** float(recipe.class_weights)
-    scaled: Array = weights / np.average(weights, weights=counts)
-    return scaled

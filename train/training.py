@@ -10,11 +10,8 @@ import torch
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
-from scorer.evaluation.intervals import jackknife_intervals, wilson_interval
-from scorer.evaluation.metrics import measure
 from scorer.model.manifest import Manifest
 from scorer.model.sessions import check_device_name
-from scorer.train.calibration import calibrate
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Preparation
@@ -25,16 +22,15 @@ from scorer.train.search import Trial, fit_members, run_trial, search
 
 log = logging.getLogger(__name__)
 
-SUMMARY_FIGURES = ("accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
-
 
 def train(preparation: Preparation, device: torch.device) -> Checkpoint:
     """Choose a recipe and calibrate it on the validation rows. With `refit`, then fit on all."""
-    data = preparation.data
+    data, task = preparation.data, preparation.data.task
     _announce(data, device)
     trial, choice = _validated(preparation, device)
-    inverse_temperature, _ = calibrate(trial.scores, trial.classes, trial.weights)
-    validation = _figures(trial, inverse_temperature, data)
+    calibration, _ = task.calibrate(trial.scores, trial.targets, trial.weights)
+    outputs = task.activate(calibration.applied(trial.scores)).numpy()
+    validation = _figures(trial, outputs, data)
     statistics = {
         "unknown_word_rate": trial.unknown_word_rate,
         "best_epoch": best_epoch(trial.first.histories[0]),
@@ -48,6 +44,7 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
 
     stage, members, _ = fitted
     manifest = Manifest(
+        task=task.name,
         labels=data.labels,
         columns=data.columns,
         label_column=data.label_column,
@@ -57,8 +54,8 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
         architecture=dict(stage.base.architecture) if stage.base else {},
         recipe=applicable(recipe),
         training={
-            "rows": len(stage.examples.classes),
-            "class_rows": np.bincount(stage.examples.classes).tolist(),
+            "rows": len(stage.examples.targets),
+            **task.statistics(stage.examples.targets),
             "mean_words": float(stage.examples.inputs.words.mean()),
             **statistics,
             **data.left_out,
@@ -66,7 +63,7 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
         },
         validation=validation,
     )
-    return Checkpoint(manifest, Classifier(members, inverse_temperature).cpu())
+    return Checkpoint(manifest, Classifier(members, type(task), *calibration).cpu())
 
 
 def _refits(recipe: Recipe, data: Dataset) -> bool:
@@ -79,8 +76,9 @@ def _announce(data: Dataset, device: torch.device) -> None:
         rows, plan = data.everything, f"cross-validating on {held} in {len(data.splits)} folds"
     else:
         rows, plan = data.splits[0].training, f"and {held} for validation"
-    classes = len(data.labels)
-    log.info("Training on %s: %s rows of %d classes, %s.", device, f"{len(rows):,}", classes, plan)
+    log.info(
+        "Training on %s: %s rows %s, %s.", device, f"{len(rows):,}", data.task.description, plan
+    )
 
 
 def _validated(preparation: Preparation, device: torch.device) -> tuple[Trial, dict[str, Any]]:
@@ -100,26 +98,14 @@ def _validated(preparation: Preparation, device: torch.device) -> tuple[Trial, d
     return trial, {"chosen": chosen, "candidates": losses}
 
 
-def _figures(trial: Trial, inverse_temperature: float, data: Dataset) -> dict[str, Any]:
+def _figures(trial: Trial, outputs: Array, data: Dataset) -> dict[str, Any]:
     """Return the validation figures, each with its 95% interval."""
-    probabilities = (trial.scores * inverse_temperature).softmax(1).numpy()
-    repeats = np.ones(len(probabilities), np.int64)
+    repeats = np.ones(len(outputs), np.int64)
     if data.is_rebalanced:  # The weights restore the mix of classes, so the figures follow them.
         repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
-
-    def measured(rows: Array) -> dict[str, float | None]:
-        rows = rows.repeat(repeats[rows])
-        found = probabilities[rows]
-        figures = measure(trial.classes[rows], found.argmax(1), found, data.labels.names)
-        return {name: figures[name] for name in SUMMARY_FIGURES}
-
-    figures, intervals = jackknife_intervals(measured, len(probabilities))
-    effective_rows = repeats.sum() ** 2 / np.square(repeats).sum()
-    intervals["accuracy"] = wilson_interval(figures["accuracy"] or 0, effective_rows)
     return {
-        "rows": len(probabilities),
-        **figures,
-        "intervals": intervals,
+        "rows": len(outputs),
+        **data.task.figures(outputs, trial.targets, repeats),
         "folds": len(data.splits),
         "weighted": data.is_rebalanced,
     }

@@ -9,7 +9,7 @@ import torch
 import scorer
 from scorer.errors import ScoreError
 from scorer.text.inputs import Inputs
-from scorer.train.calibration import calibrate
+from scorer.train.calibration import temperature_scaling
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Preparation
 from scorer.train.data.splitting import split_rows
@@ -161,9 +161,8 @@ def test_calibration_recovers_the_true_inverse_temperature():
     torch.manual_seed(0)
     scores = torch.randn(20_000, 3)
     classes = torch.multinomial((2.5 * scores).softmax(1), 1)[:, 0].numpy()
-    assert calibrate(scores, classes, np.ones(20_000, np.float32))[0] == pytest.approx(
-        2.5, rel=0.05
-    )
+    calibration, _ = temperature_scaling(scores, classes, np.ones(20_000, np.float32))
+    assert calibration.inverse_temperature == pytest.approx(2.5, rel=0.05)
 
 
 def test_the_split_is_stratified_and_keeps_groups_whole():

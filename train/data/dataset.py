@@ -1,33 +1,30 @@
-"""Read the training rows, settle their classes, and set some aside for validation."""
+"""Read the training rows, settle their labels, and set some aside for validation."""
 
 import logging
-import re
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
-from scorer.errors import ScoreError, listing
+from scorer.errors import ScoreError
 from scorer.evaluation.labelled import Labelled, read_labelled
-from scorer.model.labels import Label, Labels, label_key
+from scorer.model.labels import Labels
 from scorer.tables.dataset import Names
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct
-from scorer.train.data.label_checks import check_labels
 from scorer.train.data.rows import Rows, Split
 from scorer.train.data.splitting import cross_validation_folds, split_rows
 from scorer.train.recipes.recipe import Recipe
+from scorer.train.tasks.single import SingleLabel
+from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
 
-MAX_CLASSES = 5000
 MIN_VALIDATION_ROWS = 500
 CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
@@ -48,11 +45,19 @@ class Sources:
 class Dataset:
     columns: list[str]
     label_column: str
-    labels: Labels
+    task: TrainingTask
     everything: Rows  # All usable rows of the training file.
     splits: list[Split]  # There are several for cross-validation.
-    is_rebalanced: bool  # Whether the validation rows are weighted back to the mix of classes.
+    is_rebalanced: bool  # Whether the validation rows are weighted back to the mix of strata.
     left_out: dict[str, int]
+
+    @property
+    def labels(self) -> Labels:
+        return self.task.labels
+
+    def class_weights(self, targets: Array, recipe: Recipe) -> Array:
+        """Return the weight that the recipe gives to each of some rows for its target."""
+        return self.task.class_weights(targets, self.everything.targets, recipe.class_weights)
 
     def check_texts(self) -> list[pa.Array]:
         """Return some validation texts, on which to compare an exported model with PyTorch."""
@@ -63,19 +68,17 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     extras = {"group": sources.group, "weight": sources.weight}
     given = {option: column for option, column in extras.items() if column}
     data, usable, left_out = _read(sources.data, sources, recipe, given)
-    if recipe.check_labels:
-        check_labels(data, usable)
-    labels = _settle_labels(data, usable)
-    everything = _classified(data, usable, labels, sources.data)
-    if lonely := [labels.names[k] for k in np.flatnonzero(np.bincount(everything.classes) == 1)]:
-        log.warning("Only one row has each of the labels %s; are they typos?", listing(lonely))
+    task = SingleLabel.settle(data, usable, recipe.check_labels)
+    everything = _rows(data, usable, task, str(sources.data))
     is_rebalanced = False
     if path := sources.validation:
         held, held_usable, _ = _read(path, sources, recipe, {})
-        splits = [Split(everything, _classified(held, held_usable, labels, path))]
+        splits = [Split(everything, _rows(held, held_usable, task, str(path)))]
     else:
         group = data.extras["group"].take(to_arrow(usable)) if sources.group else None
-        splits = _split(everything, _links(everything, group), recipe)
+        strata = task.strata(everything.targets)
+        sides = _sides(strata, _links(everything, group), recipe)
+        splits = [Split(everything.take(kept), everything.take(aside)) for kept, aside in sides]
         training, validation = splits[0]
         if not len(validation):
             raise ScoreError(
@@ -86,26 +89,26 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
             log.info(
                 "%s rows have a text on each side of the split, and join neither.", f"{unused:,}"
             )
-            splits, is_rebalanced = [Split(training, _rebalanced(validation, everything))], True
+            validation = _rebalanced(validation, strata[sides[0][1]], strata)
+            splits, is_rebalanced = [Split(training, validation)], True
     return Dataset(
-        data.columns, data.label_column, labels, everything, splits, is_rebalanced, left_out
+        data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out
     )
 
 
-def _split(rows: Rows, links: Array, recipe: Recipe) -> list[Split]:
+def _sides(strata: Array, links: Array, recipe: Recipe) -> list[tuple[Array, Array]]:
     """Cross-validate if one split would be too small, and the model is refitted in any case."""
     sides = []
-    if recipe.refit and recipe.validation_share * len(rows) < MIN_VALIDATION_ROWS:
-        sides = cross_validation_folds(rows.classes, links, recipe.seed)
-    sides = sides or [split_rows(rows.classes, links, recipe.validation_share, recipe.seed)]
-    return [Split(rows.take(training), rows.take(validation)) for training, validation in sides]
+    if recipe.refit and recipe.validation_share * len(strata) < MIN_VALIDATION_ROWS:
+        sides = cross_validation_folds(strata, links, recipe.seed)
+    return sides or [split_rows(strata, links, recipe.validation_share, recipe.seed)]
 
 
-def _rebalanced(validation: Rows, everything: Rows) -> Rows:
-    """The split took more of some classes than of others, so let weights restore their mix."""
-    wanted = np.bincount(everything.classes)
-    found = np.bincount(validation.classes, minlength=len(wanted)).clip(1)
-    return replace(validation, weights=validation.weights * (wanted / found)[validation.classes])
+def _rebalanced(validation: Rows, strata: Array, all_strata: Array) -> Rows:
+    """The split took more of some strata than of others, so let weights restore their mix."""
+    wanted = np.bincount(all_strata)
+    found = np.bincount(strata, minlength=len(wanted)).clip(1)
+    return replace(validation, weights=validation.weights * (wanted / found)[strata])
 
 
 def _links(rows: Rows, group: pa.Array | None) -> Array:
@@ -160,46 +163,9 @@ def _read(
     return data, usable, left_out
 
 
-def _settle_labels(data: Labelled, usable: Array) -> Labels:
-    """Make one class of labels that differ only in how they were typed, spelled the usual way."""
-    counts = np.bincount(data.codes[usable], minlength=len(data.values))
-    spellings: dict[str, list[Any]] = defaultdict(list)
-    for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-        spellings[label_key(data.values[code])].append(data.values[code])
-    if len(spellings) < 2:
-        raise ScoreError(
-            f"Every row has the label {listing(spellings)}; training needs at least two classes."
-        )
-    if len(spellings) > MAX_CLASSES or (len(usable) > 100 and len(spellings) > 0.9 * len(usable)):
-        raise ScoreError(
-            f"The column {data.label_column!r} has {len(spellings):,} different values, too many "
-            "for classes; check that --text and --label are right, and not swapped."
-        )
-    for group in spellings.values():
-        if len(group) > 1:
-            log.warning("Read the labels %s as one class.", listing(group))
-    numbers = Counter(float(key) for key in spellings if re.fullmatch(r"[-+]?\d*\.?\d+", key))
-    if alike := [number for number, count in numbers.items() if count > 1]:
-        log.warning("Kept differently written forms of %s as separate classes.", listing(alike))
-    values: list[Label] = [group[0] for group in spellings.values()]
-    if data.type is None:
-        guessed = Labels.of_texts(list(map(str, values)))
-        return Labels(sorted(guessed.values), guessed.type)
-    if data.type == pa.string():
-        return Labels(sorted(str(value).strip() for value in values), "string")
-    return Labels(sorted(values), str(data.type))
-
-
-def _classified(data: Labelled, usable: Array, labels: Labels, path: Names) -> Rows:
-    matches = np.array([-1 if k is None else k for k in labels.match(data.values)])
-    rows = Rows.of(data.texts, matches[data.codes], _weights(data, usable, path)).take(usable)
-    if (rows.classes < 0).any():
-        unknown = [data.values[code] for code in np.unique(data.codes[usable][rows.classes < 0])]
-        raise ScoreError(
-            f"{path} has labels that no training row has ({listing(unknown)}); "
-            "remove those rows, or train on some of them."
-        )
-    return rows
+def _rows(data: Labelled, usable: Array, task: TrainingTask, source: str) -> Rows:
+    targets = task.targets(data, usable, source)
+    return Rows.of(data.texts, targets, _weights(data, usable, source)).take(usable)
 
 
 def _weights(data: Labelled, usable: Array, path: Names) -> Array:

@@ -31,7 +31,7 @@ REHEARSAL_TEXTS = ["Order 1234567 came late. See https://example.com", "It came 
 
 class Examples(NamedTuple):
     inputs: Inputs
-    classes: Array
+    targets: Array
     weights: Array  # How many rows each one counts as.
     is_category: Sequence[bool] = ()  # See `Rows`.
 
@@ -62,6 +62,7 @@ class Preparation:
         self, data: Dataset, settings: Mapping[str, Any], vectors: Sequence[str] = ()
     ) -> None:
         self.data, self._vectors = data, vectors
+        settings = {**settings, "task": data.task.name}
         recipe, self._base = make_recipe(settings), None
         if recipe.family.base:
             self._base, recipe = resolve(recipe.family.base)(data, recipe)
@@ -131,12 +132,12 @@ class Preparation:
             corpora.forget()
         weights = rows.weights
         if len(rows.texts) > 1 and (tokenizer.separate_columns or tokenizer.joiner):
-            weights = _evened(rows)
-        examples = Examples(Inputs(tokenizer, rows.texts), rows.classes, weights, rows.is_category)
+            weights = _evened(rows, self.data.task.strata(rows.targets))
+        examples = Examples(Inputs(tokenizer, rows.texts), rows.targets, weights, rows.is_category)
         if held is None:
             return Stage(recipe, tokenizer, examples, base=base)
         weights = (held.weights / held.weights.mean()).astype(np.float32)
-        validation = Examples(Inputs(tokenizer, held.texts), held.classes, weights)
+        validation = Examples(Inputs(tokenizer, held.texts), held.targets, weights)
         return Stage(recipe, tokenizer, examples, validation, base=base)
 
 
@@ -144,19 +145,18 @@ def _with_corpora(splits: Sequence[Split]) -> list[tuple[Corpora, Rows]]:
     return [(Corpora(training), validation) for training, validation in splits]
 
 
-def _evened(rows: Rows) -> Array:
+def _evened(rows: Rows, strata: Array) -> Array:
     """Weigh down large topics, where every text is paired with every other in the same way.
 
-    Such a topic has the square of its texts in rows. Each class keeps its total weight.
+    Such a topic has the square of its texts in rows. Each stratum keeps its total weight.
     """
-    classes = rows.classes
     evened = rows.weights.astype(np.float64)
     for column, is_category in zip(rows.texts, rows.is_category, strict=True):
         if not is_category:
-            text_and_class = codes_of(column) * (classes.max() + 1) + classes
-            _, places, uses = np.unique(text_and_class, return_inverse=True, return_counts=True)
+            text_and_stratum = codes_of(column) * (strata.max() + 1) + strata
+            _, places, uses = np.unique(text_and_stratum, return_inverse=True, return_counts=True)
             evened /= np.sqrt(uses[places])
-    evened *= np.bincount(classes, rows.weights)[classes] / np.bincount(classes, evened)[classes]
+    evened *= np.bincount(strata, rows.weights)[strata] / np.bincount(strata, evened)[strata]
     return evened.astype(np.float32)
 
 

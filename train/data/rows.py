@@ -19,21 +19,21 @@ MAX_CATEGORIES = 200
 @dataclass(frozen=True)
 class Rows:
     texts: list[pa.Array]  # Each column is dictionary-encoded, over its distinct texts.
-    classes: Array
+    targets: Array  # Only the task knows their form.
     weights: Array  # How many rows each one counts as.
     # Whether each column is a short category. Equal categories do not make two rows alike.
     is_category: list[bool]
 
     @classmethod
-    def of(cls, texts: Sequence[pa.Array], classes: Array, weights: Array) -> Self:
+    def of(cls, texts: Sequence[pa.Array], targets: Array, weights: Array) -> Self:
         encoded = [_encoded(column) for column in texts]
         is_category = [_is_category(column) for column in encoded]
         if all(is_category):
             is_category = [False] * len(encoded)
-        return cls(encoded, classes, weights, is_category)
+        return cls(encoded, targets, weights, is_category)
 
     def __len__(self) -> int:
-        return len(self.classes)
+        return len(self.targets)
 
     @cached_property
     def column_bytes(self) -> list[int]:
@@ -45,7 +45,7 @@ class Rows:
 
     def take(self, rows: Array) -> Self:
         texts = [column.take(to_arrow(rows)) for column in self.texts]
-        return replace(self, texts=texts, classes=self.classes[rows], weights=self.weights[rows])
+        return replace(self, texts=texts, targets=self.targets[rows], weights=self.weights[rows])
 
     def sample(self, most_rows: int, most_bytes: int) -> Self:
         """Return these rows if they are within both limits, and else a random part that is."""

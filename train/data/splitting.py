@@ -1,4 +1,4 @@
-"""Choose the validation rows."""
+"""Choose the validation rows. The task puts each row in a stratum, such as its class."""
 
 import numpy as np
 
@@ -8,56 +8,59 @@ FOLDS = 5
 ENOUGH_ROWS = 1000  # Cross-validation stops once it has validated on so many.
 
 
-def split_rows(classes: Array, links: Array, share: float, seed: int) -> tuple[Array, Array]:
+def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Array, Array]:
     """Return the training and the validation rows, which have no link in common.
 
     `links` [rows, n] numbers what a row must not share across the split: its texts, its group.
     Rows that are connected through links go to one side together. If that leaves one great
-    tangle, as randomly paired "unrelated" rows do, the commonest classes stop connecting, and
+    tangle, as randomly paired "unrelated" rows do, the commonest strata stop connecting, and
     their rows that span both sides go to neither.
     """
-    loose = np.zeros(len(classes), bool)
-    best = np.arange(len(classes)), np.arange(0)
-    for commonest in [*np.argsort(-np.bincount(classes))[:3], None]:
+    loose = np.zeros(len(strata), bool)
+    best = np.arange(len(strata)), np.arange(0)
+    for commonest in [*np.argsort(-np.bincount(strata))[:3], None]:
         components = _components(links[~loose], int(links.max()) + 1)[links]
-        held = _hold_out(classes[~loose], components[~loose, 0], share, seed)
+        held = _hold_out(strata[~loose], components[~loose, 0], share, seed)
         sides = np.isin(components, components[~loose][held])
-        best = max(best, _sides(classes, sides), key=lambda rows: len(rows[1]))
+        best = max(best, _sides(strata, sides), key=lambda rows: len(rows[1]))
         if links.shape[1] == 1 or held.mean() >= share / 2 or commonest is None:
             break
-        loose |= classes == commonest
+        loose |= strata == commonest
         if loose.all():
             break
-    if links.shape[1] > 1 and len(best[1]) < share**2 * len(classes) / 2:
+    if links.shape[1] > 1 and len(best[1]) < share**2 * len(strata) / 2:
         chosen = np.random.default_rng(seed).random(links.max() + 1) < share ** (1 / links.shape[1])
-        best = max(best, _sides(classes, chosen[links]), key=lambda rows: len(rows[1]))
+        best = max(best, _sides(strata, chosen[links]), key=lambda rows: len(rows[1]))
     return best
 
 
-def cross_validation_folds(classes: Array, links: Array, seed: int) -> list[tuple[Array, Array]]:
+def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple[Array, Array]]:
     """Return the training and validation rows of each fold, with no link across any of them.
 
     The list is empty if the rows are too tangled to be dealt into folds.
     """
-    groups, sizes, strata = _groups(classes, _components(links, int(links.max()) + 1)[links[:, 0]])
-    if sizes.max() > max(1, len(classes) / FOLDS):
+    groups, sizes, group_strata = _groups(
+        strata, _components(links, int(links.max()) + 1)[links[:, 0]]
+    )
+    if sizes.max() > max(1, len(strata) / FOLDS):
         return []
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     fold_of_group = np.empty(len(sizes), np.int64)
-    fold_of_group[shuffled[strata[shuffled].argsort(kind="stable")]] = np.arange(len(sizes)) % FOLDS
+    by_stratum = shuffled[group_strata[shuffled].argsort(kind="stable")]
+    fold_of_group[by_stratum] = np.arange(len(sizes)) % FOLDS
     folds, validated = [], 0
     for fold in range(FOLDS):
-        held = _keeping_every_class(classes, groups, fold_of_group[groups] == fold)
+        held = _keeping_every_stratum(strata, groups, fold_of_group[groups] == fold)
         if held.any() and validated < ENOUGH_ROWS:
             folds.append((np.flatnonzero(~held), np.flatnonzero(held)))
             validated += int(held.sum())
     return folds
 
 
-def _sides(classes: Array, held: Array) -> tuple[Array, Array]:
+def _sides(strata: Array, held: Array) -> tuple[Array, Array]:
     training, validation = np.flatnonzero(~held.any(1)), np.flatnonzero(held.all(1))
-    if len(np.setdiff1d(classes, classes[training])):
-        return np.arange(len(classes)), np.arange(0)
+    if len(np.setdiff1d(strata, strata[training])):
+        return np.arange(len(strata)), np.arange(0)
     return training, validation
 
 
@@ -72,35 +75,35 @@ def _components(links: Array, count: int) -> Array:
     return labels
 
 
-def _groups(classes: Array, labels: Array) -> tuple[Array, Array, Array]:
+def _groups(strata: Array, labels: Array) -> tuple[Array, Array, Array]:
     """Number the groups that the rows' labels form. Return those, with their sizes and strata."""
     _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    frequency = np.bincount(classes)
-    # A group belongs with its rarest class, which is the one that is hardest to spread.
-    strata = np.empty(len(sizes), np.int64)
-    commonest_first = np.argsort(-frequency[classes], kind="stable")
-    strata[groups[commonest_first]] = classes[commonest_first]
-    return groups, sizes, strata
+    frequency = np.bincount(strata)
+    # A group belongs with its rarest stratum, which is the one that is hardest to spread.
+    group_strata = np.empty(len(sizes), np.int64)
+    commonest_first = np.argsort(-frequency[strata], kind="stable")
+    group_strata[groups[commonest_first]] = strata[commonest_first]
+    return groups, sizes, group_strata
 
 
-def _hold_out(classes: Array, labels: Array, share: float, seed: int) -> Array:
-    """Mark about `share` of each class. No group is split, and every class keeps training rows."""
-    groups, sizes, strata = _groups(classes, labels)
+def _hold_out(strata: Array, labels: Array, share: float, seed: int) -> Array:
+    """Mark about `share` of each stratum. No group is split, and no stratum is marked whole."""
+    groups, sizes, group_strata = _groups(strata, labels)
     held = np.zeros(len(sizes), bool)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    for stratum in np.unique(strata):
-        members = shuffled[strata[shuffled] == stratum]
+    for stratum in np.unique(group_strata):
+        members = shuffled[group_strata[shuffled] == stratum]
         wanted = share * sizes[members].sum()
-        # Each group here has a row of this class, so leaving one behind keeps the class.
+        # Each group here has a row of this stratum, so leaving one behind keeps the stratum.
         members = np.delete(members, sizes[members].argmax())
         fitting = members[sizes[members] <= 2 * wanted]
         count = np.searchsorted(np.cumsum(sizes[fitting]) - sizes[fitting] / 2, wanted)
         held[fitting[:count] if count else members[np.argsort(sizes[members])[:1]]] = True
-    return _keeping_every_class(classes, groups, held[groups])
+    return _keeping_every_stratum(strata, groups, held[groups])
 
 
-def _keeping_every_class(classes: Array, groups: Array, held: Array) -> Array:
-    """Give back one group of each class that would have no training row."""
-    for missing in np.setdiff1d(classes, classes[~held]):
-        held &= groups != groups[classes == missing][0]
+def _keeping_every_stratum(strata: Array, groups: Array, held: Array) -> Array:
+    """Give back one group of each stratum that would have no training row."""
+    for missing in np.setdiff1d(strata, strata[~held]):
+        held &= groups != groups[strata == missing][0]
     return held

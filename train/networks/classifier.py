@@ -8,9 +8,12 @@ from torch import Tensor, nn
 
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
+from scorer.train.calibration import Calibration
 from scorer.train.networks.catalog import resolve
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
+from scorer.train.tasks.single import SingleLabel
+from scorer.train.tasks.task import TrainingTask
 
 
 def build_network(
@@ -21,37 +24,39 @@ def build_network(
     return network
 
 
-def _combined(scores: list[Tensor]) -> Tensor:
-    """Return scores whose softmax is the mean of the members' probabilities."""
-    if len(scores) == 1:
-        return scores[0]
-    return (torch.stack(scores).softmax(2).mean(0) + 1e-30).log()
-
-
 class Classifier(nn.Module):
-    def __init__(self, members: Sequence[Network], inverse_temperature: float = 1.0) -> None:
+    """The members' scores are averaged, calibrated and activated, in the manner of a task."""
+
+    def __init__(
+        self,
+        members: Sequence[nn.Module],
+        task: type[TrainingTask] = SingleLabel,
+        inverse_temperature: float | Tensor = 1.0,
+        intercept: Tensor | None = None,
+    ) -> None:
         super().__init__()
-        self.networks = list(members)
-        self.inverse_temperature = inverse_temperature
+        self.networks: list[Any] = list(members)
         self.members = nn.ModuleList(members)
+        self.task = task
+        self.inverse_temperature, self.intercept = inverse_temperature, intercept
 
     def scores(self, inputs: Inputs) -> Tensor:
-        return _combined([network.scores(inputs) for network in self.networks])
+        return self._combined([network.scores(inputs) for network in self.networks])
 
     def probabilities(self, inputs: Inputs) -> Tensor:
-        return (self.scores(inputs) * self.inverse_temperature).softmax(1)
+        """Return what the graph gives."""
+        return self._outputs(self.scores(inputs))
 
     def exportable(self) -> nn.Module:
         members = [network.exportable() for network in self.networks]
-        return _Graph(members, self.inverse_temperature).eval()
-
-
-class _Graph(nn.Module):
-    def __init__(self, members: Sequence[nn.Module], inverse_temperature: float) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-        self.inverse_temperature = inverse_temperature
+        return Classifier(members, self.task, self.inverse_temperature, self.intercept).eval()
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
-        scores = _combined([member(*inputs) for member in self.members])
-        return (scores * self.inverse_temperature).softmax(1)
+        return self._outputs(self._combined([member(*inputs) for member in self.members]))
+
+    def _combined(self, scores: list[Tensor]) -> Tensor:
+        return scores[0] if len(scores) == 1 else self.task.averaged(torch.stack(scores))
+
+    def _outputs(self, scores: Tensor) -> Tensor:
+        calibration = Calibration(self.inverse_temperature, self.intercept)
+        return self.task.activate(calibration.applied(scores))

@@ -27,7 +27,6 @@ SHORT_TEXT = 20  # Pieces weigh less in texts with more ids, which have enough w
 GATHERED_BYTES = 2**21  # A batch's weights take this much, so that the cost of a call is spread.
 RATIO_FLOOR = 0.2
 CONCENTRATION_FLOOR = 0.3
-ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
 
 
 class Linear(Network):
@@ -41,7 +40,9 @@ class Linear(Network):
         assert isinstance(encoder, NgramEncoder)
         self.classes, self.recipe, self.gain = classes, recipe, gain
         self.has_counts = encoder.counting is not None
-        outputs = 1 if classes == 2 else classes
+        self.task = recipe.task_type
+        self.is_binary = self.task.is_binary(classes)
+        outputs = 1 if self.is_binary else classes
         self.is_quantized = recipe.int8_weights and outputs > 1
         row_bytes = outputs if self.is_quantized else 4 * outputs
         self.batch_ids = min(max(GATHERED_BYTES // row_bytes, 256), 2**16)
@@ -67,14 +68,14 @@ class Linear(Network):
 
     def prepare(self, training: Examples) -> list[Any]:
         texts = training.inputs.encoded[0]
-        batch = self.learn_scales(texts, np.arange(len(training.classes)), training)
-        self.start_bias()
+        batch = self.learn_scales(texts, np.arange(len(training.targets)), training)
+        self.start_bias(training)
         return batch
 
     @torch.no_grad()
-    def start_bias(self) -> None:
-        """Start from the best constant score for one class against the rest."""
-        self.coordinates[0] = (2 / self.classes - 1) / self.preconditioner[0]
+    def start_bias(self, training: Examples) -> None:
+        scores = torch.from_numpy(self.task.constant_scores(training.targets, self.classes))
+        self.coordinates[0] = scores.float().to(self.device) / self.preconditioner[0]
 
     @torch.no_grad()
     def learn_scales(self, texts: Encoded, text_rows: Array, training: Examples) -> list[Any]:
@@ -83,11 +84,13 @@ class Linear(Network):
         `text_rows` gives each row's text. A text in many rows is still one piece of evidence.
         """
         uses = np.bincount(text_rows)
-        needs_classes = self.classes == 2 or self.recipe.concentration
-        text_weights = np.zeros((len(uses), self.classes if needs_classes else 1), np.float32)
-        columns = training.classes if needs_classes else np.zeros_like(text_rows)
-        np.add.at(text_weights, (text_rows, columns), training.weights / uses[text_rows])
-        by_class = torch.from_numpy(text_weights).to(self.device)
+        memberships = self.task.memberships(training.targets, self.classes)
+        if memberships.shape[1] > 2 and not self.recipe.concentration:
+            memberships = np.ones((len(text_rows), 1), np.float32)  # The scales need only totals.
+        shares = memberships * (training.weights / uses[text_rows]).astype(np.float32)[:, None]
+        by_class = torch.zeros(len(uses), shares.shape[1])
+        by_class.index_add_(0, torch.from_numpy(text_rows), torch.from_numpy(shares).float())
+        by_class = by_class.to(self.device)
 
         bags = self._bags(texts, np.arange(len(uses)))
         self._set_scales(bags, by_class)
@@ -103,7 +106,7 @@ class Linear(Network):
         self.scale[1:] = ((by_class.sum() + 1) / (total[1:] + 1)).log().clamp(min=0) + 1
         if self.recipe.concentration:
             self.scale *= CONCENTRATION_FLOOR + _concentration(frequencies, by_class.sum(0))
-        elif self.classes == 2:
+        elif by_class.shape[1] == 2:
             for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
                 self.scale[kind] *= RATIO_FLOOR + _naive_bayes_ratio(frequencies[kind])
         shortness = SHORT_TEXT / max(SHORT_TEXT, len(bags.ids) / len(bags.lengths))
@@ -120,7 +123,7 @@ class Linear(Network):
         reach += pieces.transposed @ (shares * reach[: len(shares)])
         curvature = (self.gain * self.scale) ** 2 * reach
         curvature[0] = weights.sum()
-        hessian_diagonal = 1 + curvature * ACTIVE_ROWS / self.classes
+        hessian_diagonal = 1 + curvature * self.task.curvature(self.classes)
         self.preconditioner[:] = (len(weights) / hessian_diagonal).sqrt()
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
@@ -167,7 +170,7 @@ class Linear(Network):
         table, step = self._table(), 1.0
         if self.is_quantized and not self.training:  # Validation sees what the file will hold.
             table, step = quantized(table)
-        return normalized_scores(bags @ table, step, squares, self._bias())
+        return normalized_scores(bags @ table, step, squares, self._bias(), self.is_binary)
 
     def penalty(self) -> Tensor:
         return (self.coordinates * self.preconditioner).square().sum()
@@ -179,7 +182,7 @@ class Linear(Network):
             table, step = quantized(table)
             table = table.to(torch.int8)
         squares = None if self.recipe.norm == "plain" else self._squares()
-        return LinearGraph(table, step, squares, self._bias(), self.has_counts)
+        return LinearGraph(table, step, squares, self._bias(), self.has_counts, self.is_binary)
 
 
 def _naive_bayes_ratio(frequencies: Tensor) -> Tensor:

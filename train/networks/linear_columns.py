@@ -52,7 +52,7 @@ class LinearColumns(Network):
             if not training.is_category[stream.columns[0]]:
                 # The more rows share a text, the more its words are kept from memorizing it.
                 self.penalty_weights[k] = float(len(texts) / (texts.max() + 1)) ** 1.5
-        self.linears[0].start_bias()
+        self.linears[0].start_bias(training)
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         arguments: list[Any] = []

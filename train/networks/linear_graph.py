@@ -13,13 +13,15 @@ def quantized(table: Tensor) -> tuple[Tensor, float]:
     return (table / step).round_(), step
 
 
-def normalized_scores(sums: Tensor, step: float, squares: Tensor, bias: Tensor) -> Tensor:
+def normalized_scores(
+    sums: Tensor, step: float, squares: Tensor, bias: Tensor, is_binary: bool
+) -> Tensor:
     norms = (squares.flatten() + TINY).sqrt()
     if len(bias) > 1:
         return torch.addcmul(bias, sums, step / norms[:, None])
-    # Two classes have one score. It is a vector, since ONNX Runtime is slow on a one-column matrix.
+    # A single score is worked out as a vector, since ONNX Runtime is slow on one column.
     scores = sums.flatten() / norms + bias
-    return torch.stack([-scores, scores], dim=1)
+    return torch.stack([-scores, scores], dim=1) if is_binary else scores[:, None]
 
 
 class LinearGraph(nn.Module):
@@ -30,13 +32,19 @@ class LinearGraph(nn.Module):
     bias: Tensor
 
     def __init__(
-        self, table: Tensor, step: float, squares: Tensor | None, bias: Tensor, has_counts: bool
+        self,
+        table: Tensor,
+        step: float,
+        squares: Tensor | None,
+        bias: Tensor,
+        has_counts: bool,
+        is_binary: bool,
     ) -> None:
         super().__init__()
         self.register_buffer("table", table.squeeze(1))
         self.register_buffer("squares", None if squares is None else squares.squeeze(1))
         self.register_buffer("bias", bias)
-        self.step = step
+        self.step, self.is_binary = step, is_binary
         self.input_count = 3 if has_counts else 2
 
     def forward(self, ids: Tensor, lengths: Tensor, counts: Tensor | None = None) -> Tensor:
@@ -50,7 +58,7 @@ class LinearGraph(nn.Module):
             sums = _sum_of_entries(self.table, ids, values)
         else:
             sums = _sum_of_rows(self.table, ids, counts)
-        return normalized_scores(sums, self.step, squares, self.bias)
+        return normalized_scores(sums, self.step, squares, self.bias, self.is_binary)
 
 
 def _sum_of_entries(table: Tensor, ids: Tensor, values: Tensor | None) -> Tensor:

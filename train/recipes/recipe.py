@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from scorer.errors import UsageError, listing
 from scorer.train.families import FAMILIES, Family
+from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.settings import (
     BlockSettings,
     DropoutSettings,
@@ -20,8 +21,11 @@ from scorer.train.recipes.settings import (
     VocabularySettings,
     WordSettings,
 )
+from scorer.train.tasks import TASKS
 
 if TYPE_CHECKING:
+    from scorer.train.tasks.task import TrainingTask
+
     FamilyName = str
 else:
     FamilyName = Literal[*FAMILIES]
@@ -46,6 +50,11 @@ class Recipe(
     @property
     def family(self) -> Family:
         return FAMILIES[self.model]
+
+    @property
+    def task_type(self) -> "type[TrainingTask]":
+        task_type: type[TrainingTask] = resolve(TASKS[self.task])
+        return task_type
 
 
 FIELDS = {item.name: item for item in fields(Recipe)}

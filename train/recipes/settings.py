@@ -8,13 +8,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from scorer.train.networks.catalog import ATTENTIONS, POOLINGS
+from scorer.train.tasks import TASKS
 
 if TYPE_CHECKING:
     AttentionName = str
     PoolingName = str
+    TaskName = str
 else:
     AttentionName = Literal[*ATTENTIONS]
     PoolingName = Literal[*POOLINGS]
+    TaskName = Literal["auto", *TASKS]
 
 
 def within(default: Any, low: float, high: float = math.inf) -> Any:
@@ -25,6 +28,7 @@ def within(default: Any, low: float, high: float = math.inf) -> Any:
 class GeneralSettings:
     """What every family takes. A list gives each text column its own value."""
 
+    task: TaskName = "auto"  # It is settled once the labels have been read.
     ensemble: int = within(1, 1, 100)
     max_length: int | list[int] = within(2**15, 1, 65_535)  # Some CUDA kernels fail on more.
     loss: Literal["squared_hinge", "cross_entropy"] = "squared_hinge"

@@ -1,0 +1,70 @@
+"""Settle and weigh classes, whether a row has one of them or several."""
+
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import Array
+from scorer.errors import ScoreError, listing
+from scorer.model.labels import Label, Labels, label_key
+from scorer.train.tasks.task import ClassWeights
+
+log = logging.getLogger(__name__)
+
+MAX_CLASSES = 5000
+
+
+def spellings_of(values: Sequence[Any], counts: Array) -> dict[str, list[Label]]:
+    """Group the used labels that differ only in how they were typed, the commonest first."""
+    spellings: dict[str, list[Label]] = defaultdict(list)
+    for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+        spellings[label_key(values[code])].append(values[code])
+    return spellings
+
+
+def settled_labels(spellings: dict[str, list[Label]], kind: pa.DataType | None) -> Labels:
+    """Make one class of each group, spelled the usual way."""
+    for group in spellings.values():
+        if len(group) > 1:
+            log.warning("Read the labels %s as one class.", listing(group))
+    numbers = Counter(float(key) for key in spellings if re.fullmatch(r"[-+]?\d*\.?\d+", key))
+    if alike := [number for number, count in numbers.items() if count > 1]:
+        log.warning("Kept differently written forms of %s as separate classes.", listing(alike))
+    values = [group[0] for group in spellings.values()]
+    if kind is None:
+        guessed = Labels.of_texts(list(map(str, values)))
+        return Labels(sorted(guessed.values), guessed.type)
+    if kind == pa.string():
+        return Labels(sorted(str(value).strip() for value in values), "string")
+    return Labels(sorted(values), str(kind))
+
+
+def warn_of_lonely(labels: Labels, rows: Array) -> None:
+    """`rows` counts the rows of each class."""
+    if lonely := [labels.names[number] for number in np.flatnonzero(rows == 1)]:
+        log.warning("Only one row has each of the labels %s; are they typos?", listing(lonely))
+
+
+def unseen_labels(source: str, unseen: Sequence[Any]) -> ScoreError:
+    return ScoreError(
+        f"{source} has labels that no training row has ({listing(unseen)}); "
+        "remove those rows, or train on some of them."
+    )
+
+
+def weights_of_classes(labels: Labels, rows: Array, setting: ClassWeights) -> Array:
+    """Return a weight for each class, such that the mean use of a class has weight 1."""
+    weights = np.ones(len(rows))
+    if isinstance(setting, Mapping):
+        for label, weight in setting.items():
+            weights[labels.number(label, "class_weights")] = weight
+    elif setting != "none":
+        power = 1.0 if setting == "balanced" else float(setting)
+        weights /= rows.clip(1) ** power
+    scaled: Array = weights / np.average(weights, weights=rows)
+    return scaled

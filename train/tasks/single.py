@@ -1,0 +1,133 @@
+"""Train a model that gives each row one class."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from scorer.compute.arrays import Array
+from scorer.errors import ScoreError, listing
+from scorer.evaluation.intervals import jackknife_intervals, wilson_interval
+from scorer.evaluation.labelled import Labelled
+from scorer.evaluation.metrics import measure
+from scorer.model.labels import NO_CLASS
+from scorer.train.data.label_checks import check_labels
+from scorer.train.tasks import classes
+from scorer.train.tasks.task import ClassWeights, TrainingTask
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+SUMMARY_FIGURES = ("accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
+ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
+
+
+class SingleLabel(TrainingTask):
+    """A target is a class's number. A soft one has a probability for each class."""
+
+    name = "single"
+    losses: ClassVar = {
+        "squared_hinge": "networks.losses:one_against_rest_hinge",
+        "cross_entropy": "networks.losses:softmax_cross_entropy",
+    }
+    calibration = "calibration:temperature_scaling"
+    headline = "accuracy"
+
+    @classmethod
+    def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
+        if check:
+            check_labels(data, usable)
+        counts = np.bincount(data.codes[usable], minlength=len(data.values))
+        spellings = classes.spellings_of(data.values, counts)
+        if len(spellings) < 2:
+            raise ScoreError(
+                f"Every row has the label {listing(spellings)}; training needs at least two "
+                "classes."
+            )
+        is_mostly_distinct = len(usable) > 100 and len(spellings) > 0.9 * len(usable)
+        if len(spellings) > classes.MAX_CLASSES or is_mostly_distinct:
+            raise ScoreError(
+                f"The column {data.label_column!r} has {len(spellings):,} different values, too "
+                "many for classes; check that --text and --label are right, and not swapped."
+            )
+        task = cls(classes.settled_labels(spellings, data.type))
+        classes.warn_of_lonely(
+            task.labels, task._class_rows(task.targets(data, usable, "")[usable])
+        )
+        return task
+
+    def targets(self, data: Labelled, usable: Array, source: str) -> Array:
+        matches = [NO_CLASS if k is None else k for k in self.labels.match(data.values)]
+        targets: Array = np.array(matches)[data.codes]
+        unseen = np.unique(data.codes[usable][targets[usable] == NO_CLASS])
+        if len(unseen):
+            raise classes.unseen_labels(source, [data.values[code] for code in unseen])
+        return targets
+
+    def strata(self, targets: Array) -> Array:
+        return _likeliest(targets)
+
+    def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
+        weights = classes.weights_of_classes(self.labels, self._class_rows(everything), setting)
+        of_rows: Array = weights[targets] if targets.ndim == 1 else targets @ weights
+        return of_rows
+
+    def _class_rows(self, targets: Array) -> Array:
+        return np.bincount(_likeliest(targets), minlength=len(self.labels))
+
+    @property
+    def description(self) -> str:
+        return f"of {len(self.labels)} classes"
+
+    @staticmethod
+    def activate(scores: "Tensor") -> "Tensor":
+        return scores.softmax(1)
+
+    @staticmethod
+    def averaged(scores: "Tensor") -> "Tensor":
+        """Return scores whose softmax is the mean of the members' probabilities."""
+        return (scores.softmax(2).mean(0) + 1e-30).log()
+
+    def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float:
+        return float(np.average(outputs.argmax(1) == _likeliest(targets), weights=weights))
+
+    def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        truth = _likeliest(targets)
+
+        def measured(rows: Array) -> dict[str, float | None]:
+            rows = rows.repeat(repeats[rows])
+            found = outputs[rows]
+            figures = measure(truth[rows], found.argmax(1), found, self.labels.names)
+            return {name: figures[name] for name in SUMMARY_FIGURES}
+
+        figures, intervals = jackknife_intervals(measured, len(outputs))
+        effective_rows = repeats.sum() ** 2 / np.square(repeats).sum()
+        intervals["accuracy"] = wilson_interval(figures["accuracy"] or 0, effective_rows)
+        return {**figures, "intervals": intervals}
+
+    def statistics(self, targets: Array) -> dict[str, Any]:
+        return {"class_rows": self._class_rows(targets).tolist()}
+
+    @staticmethod
+    def is_binary(outputs: int) -> bool:
+        return outputs == 2
+
+    @staticmethod
+    def memberships(targets: Array, outputs: int) -> Array:
+        if targets.ndim > 1:
+            return targets
+        one_hot = np.zeros((len(targets), outputs), np.float32)
+        one_hot[np.arange(len(targets)), targets] = 1
+        return one_hot
+
+    @staticmethod
+    def constant_scores(targets: Array, outputs: int) -> Array:
+        return np.array([2 / outputs - 1])
+
+    @staticmethod
+    def curvature(outputs: int) -> float:
+        return ACTIVE_ROWS / outputs
+
+
+def _likeliest(targets: Array) -> Array:
+    numbers: Array = targets if targets.ndim == 1 else targets.argmax(1)
+    return numbers

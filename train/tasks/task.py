@@ -1,0 +1,113 @@
+"""What a kind of prediction has to say for itself in training.
+
+Rows are prepared before PyTorch is imported. So a task names its losses and its calibration, and
+otherwise uses only the methods of the tensors that it is given.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from scorer.compute.arrays import Array
+from scorer.evaluation.labelled import Labelled
+from scorer.model.labels import Labels
+from scorer.train.networks.catalog import resolve
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from scorer.train.calibration import Calibration
+
+ClassWeights = str | float | Mapping[str, float]  # This is the setting `class_weights`.
+
+
+class TrainingTask(ABC):
+    """One kind of prediction, with what was learned from the labels of a training file.
+
+    Targets are an array with an item for each row along its first axis. They may be soft: every
+    method takes a teacher's outputs, in the form that `activate` gives them, as it takes labels.
+    """
+
+    name: ClassVar[str]
+    losses: ClassVar[Mapping[str, str]]  # Each function gives a loss for each row.
+    calibration: ClassVar[str]
+    headline: ClassVar[str]  # Each epoch and each candidate reports this figure.
+
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
+
+    # Labels and rows
+
+    @classmethod
+    @abstractmethod
+    def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
+        """Decide on the labels. `usable` numbers the rows that have both text and a label."""
+
+    @abstractmethod
+    def targets(self, data: Labelled, usable: Array, source: str) -> Array:
+        """Return a target for each row of a file. Only those of the usable rows have a meaning."""
+
+    @abstractmethod
+    def strata(self, targets: Array) -> Array:
+        """Number the kinds of row that a split should spread evenly."""
+
+    @abstractmethod
+    def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
+        """Weigh some rows by their targets, such that the mean among `everything` is 1."""
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """This goes on from "Training on 100 rows"."""
+
+    # Scores
+
+    @staticmethod
+    @abstractmethod
+    def activate(scores: "Tensor") -> "Tensor":
+        """Turn calibrated scores into the graph's outputs."""
+
+    @staticmethod
+    def averaged(scores: "Tensor") -> "Tensor":
+        """Combine the scores of an ensemble's members, which lie along the first axis."""
+        return scores.mean(0)
+
+    def calibrate(
+        self, scores: "Tensor", targets: Array, weights: Array
+    ) -> tuple["Calibration", Array]:
+        """Return the calibration that fits some validation rows, and each row's loss under it."""
+        found: tuple[Calibration, Array] = resolve(self.calibration)(scores, targets, weights)
+        return found
+
+    @abstractmethod
+    def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float: ...
+
+    @abstractmethod
+    def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        """Return the validation figures and their `intervals`. A row counts `repeats` times."""
+
+    @abstractmethod
+    def statistics(self, targets: Array) -> dict[str, Any]:
+        """Return what a manifest says of the training targets."""
+
+    # The linear model
+
+    @staticmethod
+    def is_binary(outputs: int) -> bool:
+        """Say whether two scores answer one question, so that each is the other's negative."""
+        return False
+
+    @staticmethod
+    @abstractmethod
+    def memberships(targets: Array, outputs: int) -> Array:
+        """Share out each row among some groups. A term is scaled by how it tells those apart."""
+
+    @staticmethod
+    @abstractmethod
+    def constant_scores(targets: Array, outputs: int) -> Array:
+        """Return the scores to start from, which are about the best that ignore the text."""
+
+    @staticmethod
+    @abstractmethod
+    def curvature(outputs: int) -> float:
+        """Estimate the loss's mean second derivative by one score, near the optimum."""
