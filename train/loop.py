@@ -133,7 +133,7 @@ class _Steps:
         # FGM adversarial training takes a second pass, in which `Embedding` perturbs its output.
         for _ in range(2 if self.recipe.adversarial else 1):
             losses = self.loss(self.network(*batch), self.targets[rows])
-            loss = (losses * self.weights[rows]).mean()
+            loss: torch.Tensor = (losses * self.weights[rows]).mean()
             if self.recipe.l2:
                 loss = loss + self.recipe.l2 / (2 * len(self.targets)) * self.network.penalty()
             loss.backward()  # type: ignore[no-untyped-call]
