@@ -28,7 +28,7 @@ DEFAULTS = {f"default-{name}": (name, "") for name in SETS if name != "fnc1"}
 # These train in minutes, so their accuracy is measured with several seeds.
 RECIPES = {
     "fnc-bilstm": ("fnc1", f"--recipe fnc-bilstm {GLOVE}"),
-    "pair": ("fnc1", ""),
+    "pair": ("fnc1", "--recipe pair"),
     "reviews-rnn": ("reviews", "--recipe reviews-rnn"),
     "sarcasm-mlp": ("sarcasm", "--recipe sarcasm-mlp"),
     "imdb-lstm": ("imdb", "--recipe imdb-lstm"),
