@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from scorer.compute.arrays import to_arrow
+from scorer.compute.progress import row_progress
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.evaluation.destination import check_writable
 from scorer.evaluation.evaluator import Targets
@@ -56,7 +57,8 @@ def evaluate(
     columns = [text] if isinstance(text, str) else text
     labelled = read_labelled(data, reading, columns, label, manifest)
     rows = _targets(labelled, model.member.task, str(list_names(data)))
-    result = evaluator.measure(rows, decision, metric, below)
+    with row_progress("Scoring", len(rows.truth), len(model.scorer.files)) as advance:
+        result = evaluator_of(model.reporting(advance)).measure(rows, decision, metric, below)
     if html is not None:
         page = result.page()
         with published(Path(html), guarding_files(data, reading.join)) as file:

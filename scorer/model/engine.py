@@ -10,6 +10,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, from_strings
 from scorer.compute.kernels import brief_kernel
 from scorer.compute.parallel import ordered_map
+from scorer.compute.progress import Advance
 from scorer.errors import ScoreError, first_sentence
 from scorer.model.file import ModelFile, invalid_model
 from scorer.model.scores import Scores
@@ -53,16 +54,21 @@ class Engine:
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
 
-    def score(self, columns: list[pa.Array], timer: StageTimer | None = None) -> Scores:
+    def score(
+        self,
+        columns: list[pa.Array],
+        timer: StageTimer | None = None,
+        advance: Advance | None = None,
+    ) -> Scores:
         if timer is None:
-            return self.infer(self.encode(columns))
+            return self.infer(self.encode(columns), advance)
         inputs = timer.timed("tokenize", self.encode, columns)
-        return timer.timed("model", self.infer, inputs)
+        return timer.timed("model", self.infer, inputs, advance)
 
     def encode(self, columns: list[pa.Array]) -> Inputs:
         return Inputs(self.manifest.tokenizer, columns)
 
-    def infer(self, inputs: Inputs) -> Scores:
+    def infer(self, inputs: Inputs, advance: Advance | None = None) -> Scores:
         manifest = self.manifest
         probabilities = np.empty((len(inputs), len(manifest.labels)), np.float32)
         grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
@@ -87,6 +93,8 @@ class Engine:
                 raise invalid_model(self.file.name, "its results have the wrong shape")
             if not _scatter(found, rows, probabilities):
                 raise self._not_finite(session)
+            if advance:  # Batches take about the same time, however many rows they have.
+                advance(len(inputs) / len(batches))
 
         if len(batches) > 1 and manifest.heavy:  # then even a small file is worth every core
             list(ordered_map(work, batches, min(self._callers, len(batches))))

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from scorer.compute.parallel import ordered_map, usable_cores
+from scorer.compute.progress import Advance
 from scorer.compute.slicing import ROW_BYTES
 from scorer.errors import UsageError, naming_keywords
 from scorer.model.decision import USUAL_DECISION, Decision
@@ -45,6 +46,7 @@ class Model:
         self.member = next(iter(self.scorer.members.values()))
         self.file, self.manifest = self.member.file, self.member.manifest
         self.engine = self._engines[self.file.sha256]
+        self._advance: Advance | None = None
         self._run_on_every_thread = self.runner(self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -89,19 +91,26 @@ class Model:
 
     def runner(self, threads: int, timer: StageTimer | None = None) -> RunGraph:
         """Return a function that runs any of the scorer's graphs."""
-        return partial(_run_graph, self._engines, threads, timer)
+        return partial(_run_graph, self._engines, threads, timer, self._advance)
+
+    def reporting(self, advance: Advance) -> "Model":
+        """Return a view of this model whose `scores` and runners report the rows that are done."""
+        view = object.__new__(Model)  # `copy.copy` would load the graphs again.
+        vars(view).update(vars(self), _advance=advance)
+        return view
 
 
 def _run_graph(
     engines: dict[str, Engine],
     threads: int,
     timer: StageTimer | None,
+    advance: Advance | None,
     file: ModelFile,
     columns: Texts,
 ) -> Scores:
     engine = engines[file.sha256]
     if len(columns[0]) == 1:
-        return engine.score(columns, timer)
+        return engine.score(columns, timer, advance)
     if len(columns) > 1:
         size = PART_BYTES // 2
     else:
@@ -110,9 +119,16 @@ def _run_graph(
     # Only a heavy model takes longer over a repeated text than finding the repeat does.
     deduplicate = file.manifest.heavy or file.manifest.tokenizer.separate_columns
     parts, places = divide(columns, size, deduplicate)
-    score_part = partial(engine.score, timer=timer)
+    if advance and places is not None:
+        repeats = len(places) / max(1, sum(len(part[0]) for part in parts))
+        advance = partial(_advance_by_multiple, advance, repeats)
+    score_part = partial(engine.score, timer=timer, advance=advance)
     scores = Scores.join(list(ordered_map(score_part, parts, min(threads, len(parts)))))
     return scores if places is None else scores.take(places)
+
+
+def _advance_by_multiple(advance: Advance, multiple: float, rows: float) -> None:
+    advance(multiple * rows)
 
 
 ModelSource: TypeAlias = Model | Name

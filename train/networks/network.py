@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from scorer.compute.arrays import Array
+from scorer.compute.progress import row_progress
 from scorer.text.inputs import Inputs
 from scorer.train.data.preparation import Examples, Stage
 
@@ -45,8 +46,12 @@ class Network(nn.Module):
         """Score every row, without training on it."""
         self.eval()
         batches = list(self.inference_batches(inputs))
-        with torch.no_grad():
-            found: Tensor = torch.cat([self(*self.batch(inputs, rows)) for rows in batches]).cpu()
+        parts = []
+        with torch.no_grad(), row_progress("Scoring", len(inputs)) as advance:
+            for rows in batches:
+                parts.append(self(*self.batch(inputs, rows)))
+                advance(len(inputs) / len(batches))
+        found: Tensor = torch.cat(parts).cpu()
         return found[np.argsort(np.concatenate(batches))]
 
     def inference_batches(self, inputs: Inputs) -> Iterable[Array]:
