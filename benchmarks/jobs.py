@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from inputs import converted, made
 from kills import trial as kill_trial
+from kills import trial_inside_files
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 SIZES = {"reviews": 500_000, "headlines": 5_000_000}
@@ -23,7 +24,7 @@ READERS = {
     ".csv": pd.read_csv,
     ".jsonl": lambda p: pd.read_json(p, lines=True),
 }
-UNJOURNALLED = "stream.hash_texts = lambda _: ''; journal.Journal.add = lambda *_: None"
+UNJOURNALLED = "journal.Journal.add = lambda *_: None"
 EAGER = "journal.SEGMENT_SECONDS = 0.1"  # so that a short run has something to resume from
 
 
@@ -31,7 +32,7 @@ def altered(change: str, command: Command) -> Command:
     """Run `score` with a statement run first."""
     script = (
         "import os, sys, scorer.__main__ as program; os.environ['OPENBLAS_NUM_THREADS'] = '1';"
-        "from scorer.jobs import journal, stream;"
+        "from scorer.jobs import journal;"
         f"{change}; program.start()"
     )
     return [sys.executable, "-c", script, *command[len(SCORE) :]]
@@ -162,9 +163,16 @@ def crashes(args: Namespace) -> None:
 
 
 def kills(args: Namespace) -> None:
-    left = kill_trial(args.work / "kills", 200)
+    left = kill_trial(args.work / "kills", args.kills)
     header("Kills", "Stale or doubled rows left", "Right rows left", "Wrong under _SUCCESS")
     row(left.total(), left["wrong"], left["right"] + left["_SUCCESS"], 0)
+
+
+def resumes(args: Namespace) -> None:
+    sources = [converted(made("reviews", 8000, args.data, args.work), e) for e in READERS]
+    seen = trial_inside_files(args.work / "resumes", sources, READERS, args.kills)
+    header("Kills", "Resumed inside a file", "Of those, on other threads", "Rows compared", "Wrong")
+    row(*(f"{seen[name]:,}" for name in ("kills", "resumed", "other threads", "rows")), 0)
 
 
 def small_files(args: Namespace) -> None:
@@ -208,9 +216,9 @@ def several_models(args: Namespace) -> None:
 
 
 def main() -> None:
-    steps = kills, formats, bookkeeping, small_files, several_models, huge, crashes
+    steps = kills, resumes, formats, bookkeeping, small_files, several_models, huge, crashes
     parts = {step.__name__: step for step in steps}
-    args = arguments(__doc__, list(parts))
+    args = arguments(__doc__, list(parts), kills=200)
     for name in args.only:
         parts[name](args)
 

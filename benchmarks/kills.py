@@ -1,4 +1,4 @@
-"""Kill pruning runs at random moments, and check that `_SUCCESS` never covers a wrong folder."""
+"""Kill runs at random moments, and check that neither `_SUCCESS` nor any row is ever wrong."""
 
 import logging
 import os
@@ -7,10 +7,15 @@ import shutil
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
+
 import scorer
+from scorer.jobs import journal
+from scorer.model import loaded
 
 PARTS = 6
 ROWS = 20
@@ -104,3 +109,58 @@ def trial(work: Path, kills: int) -> Counter[str]:
         assert folder.has_success()
         assert not list(work.rglob("*.tmp")), "A draft was left."
     return left
+
+
+def trial_inside_files(
+    work: Path, sources: list[Path], readers: dict[str, Callable[[Path], pd.DataFrame]], kills: int
+) -> Counter[str]:
+    """Kill runs over a file of each format, and resume each with threads and batches of its own.
+
+    Every row of every output is compared with that of a run that nothing disturbed.
+    """
+    shutil.rmtree(work, ignore_errors=True)
+    chance = random.Random(0)
+    model = scorer.load(device="cpu", threads=1)
+    journal.SEGMENT_SECONDS = 0.005  # A short run must have something to resume from.
+
+    def run(source: Path, output: Path, threads: int) -> int:
+        return scorer.run(source, output, model=model, threads=threads).resumed_rows
+
+    def choose_threads() -> int:
+        loaded.BATCH_BYTES = 2 ** chance.randint(16, 20)
+        return chance.choice([1, 2, 3, 5])
+
+    expected, seconds = {}, {}
+    for source in sources * 2:  # The first round loads the code.
+        output = work / f"whole{source.suffix}"
+        output.unlink(missing_ok=True)
+        started = time.perf_counter()
+        run(source, output, threads=1)
+        seconds[source] = time.perf_counter() - started
+        expected[source] = readers[source.suffix](output)
+
+    seen = Counter[str]()
+    while seen["kills"] < kills:
+        source = chance.choice(sources)
+        output = work / "out" / f"out{source.suffix}"
+        shutil.rmtree(output.parent, ignore_errors=True)
+        first_threads = choose_threads()
+        child = os.fork()
+        if not child:
+            try:
+                run(source, output, first_threads)
+            finally:
+                os._exit(0)
+        time.sleep(chance.uniform(0.1, 1) * seconds[source])
+        os.kill(child, signal.SIGKILL)
+        if not os.WIFSIGNALED(os.waitpid(child, 0)[1]):
+            continue
+        threads = choose_threads()
+        has_resumed = run(source, output, threads) > 0
+        found = readers[source.suffix](output)
+        pd.testing.assert_frame_equal(found, expected[source], rtol=0, atol=1e-5)
+        seen["kills"] += 1
+        seen["resumed"] += has_resumed
+        seen["other threads"] += has_resumed and threads != first_threads
+        seen["rows"] += len(found)
+    return seen

@@ -1,19 +1,16 @@
 """Measure what copying Parquet column chunks gains, and how much of a run is serial."""
 
 import sys
-import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
-from inputs import made
+from inputs import converted, made
 from timing import Command, arguments, header, row, side_by_side
 
 import scorer
-from scorer.tables.parquet.copying import CopyingWriter
-from scorer.tables.parquet.reader import ParquetReader
+from scorer.bench.job import Job
+from scorer.jobs.options import Options
+from scorer.storage.places import place_of
 
 SIZES = {"reviews": 500_000, "headlines": 5_000_000}
 
@@ -39,40 +36,17 @@ def gain(args: Namespace) -> None:
         row(f"{rows:,} {kind}", copied, afresh, f"{afresh.seconds / copied.seconds:.2f}x")
 
 
-def serial_shares(source: Path, output: Path) -> tuple[float, float]:
-    """Return the shares of a one-thread run's CPU time in the iterator and in the writer."""
-    spent = {"read": 0.0, "write": 0.0}
-    chunks, write = ParquetReader.chunks, CopyingWriter.write
-
-    def timed(stage: str, work: Callable[..., Any], *values: Any) -> Any:
-        started = time.thread_time()
-        result = work(*values)
-        spent[stage] += time.thread_time() - started
-        return result
-
-    def timed_chunks(*values: Any) -> Iterator[Any]:
-        remaining = chunks(*values)
-        while chunk := timed("read", next, remaining, None):
-            yield chunk
-
-    model = scorer.load("sentiment")
-    model.score(["Start-up is left out."])
-    output.unlink(missing_ok=True)
-    with (
-        patch.object(ParquetReader, "chunks", timed_chunks),
-        patch.object(CopyingWriter, "write", lambda *values: timed("write", write, *values)),
-    ):
-        started = time.thread_time()
-        scorer.run(source, output, model=model, threads=1)
-        total = time.thread_time() - started
-    return spent["read"] / total, spent["write"] / total
-
-
 def serial(args: Namespace) -> None:
-    header("Rows", "Cutting batches", "Writing in order")
+    """Measure as `score bench` does, for about as long as a whole file takes."""
+    model = scorer.load("sentiment", threads=2)
+    header("Rows", "Format", "Cutting batches", "Putting them in order", "Serial share")
     for kind, rows in SIZES.items():
-        shares = serial_shares(made(kind, rows, args.data, args.work), args.work / "serial.parquet")
-        row(f"{rows:,} {kind}", *(f"{share:.1%}" for share in shares))
+        for extension in (".parquet", ".csv", ".jsonl"):
+            source = converted(made(kind, rows, args.data, args.work), extension)
+            job = Job(place_of(source), Options(), rows)
+            job.rate(model, seconds=0.01)  # Start-up is left out.
+            shares = job.serial_shares(model, seconds=3).values()
+            row(f"{rows:,} {kind}", extension, *(f"{s:.1%}" for s in (*shares, sum(shares))))
 
 
 if __name__ == "__main__":

@@ -27,12 +27,15 @@ class Timing(NamedTuple):
         return f"{self.seconds:.2f}{spread}"
 
 
-def arguments(description: str, parts: list[str]) -> argparse.Namespace:
+def arguments(description: str, parts: list[str], **numbers: int) -> argparse.Namespace:
+    """`numbers` are further options, with their defaults."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="the folder of data sets (see docs/benchmarks.md)")
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    for name, default in numbers.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
     parsed = parser.parse_args()
     parsed.work.mkdir(parents=True, exist_ok=True)
     return parsed

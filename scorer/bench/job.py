@@ -3,9 +3,10 @@
 import tempfile
 import time
 
+from scorer.jobs.batches import Pace, Streamed
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
-from scorer.jobs.stream import Pace, Streamed, expected_columns, score_stream
+from scorer.jobs.stream import expected_columns, score_stream
 from scorer.model.loaded import Model
 from scorer.storage.places import Place
 from scorer.tables.dataset import largest_source
@@ -37,6 +38,19 @@ class Job:
         }
         spent["write"] = taken - sum(spent.values())
         return {stage: 1e6 * part / rows for stage, part in spent.items()}
+
+    def serial_shares(self, model: Model, seconds: float) -> dict[str, float]:
+        """Return the shares of the process's CPU time that only one thread at a time can spend.
+
+        That is cutting the input into batches, and all that the thread which orders them does.
+        With a single thread that one would do everything, so there are at least two.
+        """
+        process_started, thread_started = time.process_time(), time.thread_time()
+        passes, _ = self._score_for(model, max(2, model.threads), seconds)
+        ordering = time.thread_time() - thread_started
+        total = time.process_time() - process_started
+        cutting = sum(done.drawing_seconds for done in passes)
+        return {"cutting": cutting / total, "ordering": ordering / total}
 
     def _score_for(
         self, model: Model, threads: int, seconds: float

@@ -40,6 +40,7 @@ CHECKED_ROWS = 16  # Few enough that a transformer scores them at once.
 class Effort:
     batch_sizes: Sequence[int]
     seconds: float  # This is how long each figure is measured for.
+    rows: int | None = None  # The time of a job of this size is projected.
 
 
 def measure(source: str | None, scorer: OneModel, options: Options, effort: Effort) -> Report:
@@ -104,16 +105,22 @@ def _on_device(model: Model, job: Job, sample: list[pa.Array], effort: Effort) -
         "noise": noise_of(rates),
         "peak_memory_mib": machine.peak_memory_mib(),
     }
+    serial = job.serial_shares(model, seconds)
     latency = latencies(model, list(map(decoded, sample)), effort.batch_sizes, seconds)
     starts = [_cold_start(model) for _ in range(ROUNDS)]
     measured = {point["batch_size"] for point in latency}
-    return {
+    figures: dict[str, Any] = {
         "latency": latency,
         "too_slow": [size for size in effort.batch_sizes if size not in measured],
         "job": file_to_file,
         "stage_microseconds": job.stages(model, seconds),
+        "serial_share": serial | {"total": sum(serial.values())},
         "cold_start": {"seconds": statistics.median(starts), "noise": noise_of(starts)},
     }
+    if effort.rows:
+        projected = statistics.median(starts) + effort.rows / statistics.median(rates)
+        figures["projection"] = {"rows": effort.rows, "seconds": projected}
+    return figures
 
 
 def _rough_rate(model: Model, sample: list[pa.Array]) -> float:

@@ -48,6 +48,7 @@ def bench(
     below: float | None = None,
     batch_sizes: Sequence[int] = BATCH_SIZES,
     seconds: float = 1.0,
+    rows: int | None = None,
     plot: Name | None = None,
     baseline: Name | None = None,
     tolerance: float | None = None,
@@ -59,6 +60,8 @@ def bench(
     """
     if not (0 < seconds < math.inf and min(batch_sizes, default=0) > 0):
         raise UsageError("--seconds and --batch-sizes must be above 0.")
+    if rows is not None and rows < 1:
+        raise UsageError(f"--rows must be 1 or more, not {rows}.")
     if tolerance is not None and baseline is None:
         raise UsageError("--tolerance needs a report to compare with; add --baseline.")
     _check_source(source, options)
@@ -71,7 +74,7 @@ def bench(
     if baseline is not None:
         old = read_baseline(Path(baseline), devices_for(scorer, chosen.device), batch_sizes)
 
-    effort = Effort(sorted(set(batch_sizes)), seconds)
+    effort = Effort(sorted(set(batch_sizes)), seconds, rows)
     report = measure(None if source is None else str(source), scorer, chosen, effort)
     if old:
         report["baseline_differences"] = differences(old, report)

@@ -1,6 +1,7 @@
 """`score bench`, the shell over `scorer.benchmark`."""
 
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from scorer.errors import GateError
 MEASURING = "Measuring"
 EXAMPLES = """
     score bench
+    score bench tickets.csv -m triage.onnx --rows 200000000
     score bench tickets.csv -m triage.onnx -o old.json --plot latency.svg
     score bench tickets.csv -m triage.onnx --baseline old.json
 """
@@ -40,6 +42,13 @@ def sizes(text: str) -> list[int]:
     metavar="SECONDS",
     section=MEASURING,
     help="How long to spend on each figure (default: 1).",
+)
+@option(
+    "--rows",
+    type=int,
+    metavar="N",
+    section=MEASURING,
+    help="Project how long a run over this many such rows would take.",
 )
 @file_option(
     "--baseline",
@@ -127,10 +136,16 @@ def _stage_table(stages: dict[str, float]) -> str:
 def _job_table(figures: dict[str, Any]) -> str:
     job = figures["job"]
     memory = f"{job['peak_memory_mib']:,} MiB" if job["peak_memory_mib"] else None
-    return aligned(
-        [
-            ["File to file", f"{job['rows_per_second']:,.0f} rows/s"],
-            ["Peak memory", memory],
-            ["Cold start", f"{figures['cold_start']['seconds']:.2f} s"],
-        ]
-    )
+    rows: list[list[str | None]] = [
+        ["File to file", f"{job['rows_per_second']:,.0f} rows/s"],
+        ["Serial share", f"{figures['serial_share']['total']:.1%}"],
+        ["Peak memory", memory],
+        ["Cold start", f"{figures['cold_start']['seconds']:.2f} s"],
+    ]
+    if projection := figures.get("projection"):
+        rows.append([f"Time for {projection['rows']:,} rows", _duration(projection["seconds"])])
+    return aligned(rows)
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))

@@ -23,6 +23,33 @@ def usable_cores() -> int:
     return cores or 1
 
 
+class RunningTotal:
+    """Lays things end to end in the order of asking, though any thread finds each one's size."""
+
+    def __init__(self, start: int = 0) -> None:
+        self._end: Future[int] = Future()
+        self._end.set_result(start)
+
+    def place(self, make: Callable[[], T], size: Callable[[T], int]) -> Callable[[], tuple[T, int]]:
+        """Return a function that makes the next thing, and gives it with the sum of earlier sizes.
+
+        It waits for the earlier functions to have made theirs, so they must have been started.
+        """
+        start = self._end
+        end = self._end = Future()
+
+        def placed() -> tuple[T, int]:
+            try:
+                made = make()
+                end.set_result(start.result() + size(made))
+            except BaseException as error:
+                end.set_exception(error)
+                raise
+            return made, start.result()
+
+        return placed
+
+
 def ordered_map(
     work: Callable[[T], R], items: Iterable[T], threads: int
 ) -> Generator[R, None, None]:

@@ -27,7 +27,7 @@ def progress_bar(title: str, wanted: bool = True, delay: float = 0) -> Iterator[
         return
     from tqdm import tqdm
 
-    class Bar(tqdm):
+    class Bar(tqdm):  # type: ignore[misc]
         monitor_interval = 0  # With `miniters=0`, no thread is needed to wake a slow bar.
 
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}{postfix}"

@@ -1,49 +1,59 @@
-"""Spread files over a Ray cluster that is already running."""
+"""Spread files, and the row groups of large Parquet files, over a Ray cluster that is running.
+
+Actors put the results of their row groups in the file's journal. One of them then writes the file
+as any run does that resumes, so the output and the state are those of a local run.
+"""
 
 import logging
 import math
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import ray
 
 from scorer.errors import ScoreError, UsageError, first_sentence
+from scorer.jobs.actors import ActorFactory
+from scorer.jobs.batches import Streamed
+from scorer.jobs.meter import FileMeter, Meter
 from scorer.jobs.options import Options
+from scorer.jobs.review import Pending
 from scorer.jobs.state import OutputState
-from scorer.jobs.worker import FileResult, Worker
-from scorer.model.loaded import Model
+from scorer.jobs.worker import FileResult
 from scorer.model.scorers import Scorer
-from scorer.storage.places import place_of
+from scorer.tables.parquet.shares import Share, divide
 
 log = logging.getLogger(__name__)
 
-ATTEMPTS = 3  # A file fails once this many workers have died on it.
-ACTOR_THREADS = 4
+ATTEMPTS = 3  # A file fails once this many workers have died on one part of it.
+FIRST_REQUEST = 4  # An empty cluster is asked for this many actors.
+SHARES_PER_ACTOR = 4  # With several each, the actors finish at about the same time.
+SHARE_BYTES = 2**28  # A share is at most about this large, so that new nodes find work.
+WARNING_SECONDS, PATIENCE_SECONDS = 15, 900
 
 
-class Actor:
-    """Holds one model. One that replaces a dead one finds the file's journal, and resumes."""
+@dataclass
+class _File:
+    state: OutputState
+    meter: FileMeter
+    portable: OutputState  # This names the files in full, for a process with another folder.
+    shares: list[Share]
+    open_shares: int
+    done_shares: list[Streamed] = field(default_factory=list)
+    has_failed: bool = False
 
-    def __init__(self, scorer: Scorer, options: Options, is_only_file: bool) -> None:
-        self._arguments = scorer, options, is_only_file
-        self._worker: Worker | None = None
 
-    def ready(self) -> None:
-        pass
-
-    def score(self, state: OutputState) -> FileResult:
-        scorer, options, is_only_file = self._arguments
-        if not self._worker:
-            model = Model(scorer, options.device, options.threads)
-            self._worker = Worker(model, options, is_only_file)
-        return self._worker.score(state, self._worker.model.threads)
+class _Task(NamedTuple):
+    file: _File
+    share: Share | None = None  # With none, the task is to write and publish the file.
+    deaths: int = 0
 
 
 def score_on_cluster(
-    states: list[OutputState], scorer: Scorer, options: Options, is_only_file: bool
+    pending: list[Pending], scorer: Scorer, options: Options, is_only_file: bool, meter: Meter
 ) -> Iterator[FileResult]:
     if options.ray == "local":
         raise UsageError("--ray takes the address of a running cluster; score never starts one.")
@@ -51,7 +61,10 @@ def score_on_cluster(
     try:
         if not connected:
             _connect(options.ray)
-        yield from _dispatch(states, *_actors(len(states), scorer, options, is_only_file))
+        factory = ActorFactory(scorer, options, is_only_file)
+        room = factory.room()
+        tasks = _tasks(pending, max(2, room) if room else FIRST_REQUEST, meter)
+        yield from _Dispatcher(tasks, factory, room).run()
     finally:
         if not connected:
             ray.shutdown()
@@ -67,72 +80,134 @@ def _connect(address: str | None) -> None:
         ) from error
 
 
-def _actors(
-    most: int, scorer: Scorer, options: Options, is_only_file: bool
-) -> tuple[Callable[[], Any], int]:
-    """Plan an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    wanted = options.device.startswith("cuda")
-    prefers_gpu = any(file.manifest.prefers_gpu for file in scorer.files)
-    gpus = wanted or (options.device == "auto" and prefers_gpu)
-    gpus = gpus and any(node.get("GPU") for node in nodes)
-    shares = [
-        int(node.get("CPU", 0) // (node.get("GPU", math.inf) if gpus else 1)) for node in nodes
-    ]
-    threads = options.threads or min([*filter(None, shares), ACTOR_THREADS])
-    room = sum(
-        int(min(node.get("CPU", 0) // threads, node.get("GPU", 0) if gpus else most))
-        for node in nodes
-    )
-    if not room or (wanted and not gpus):
-        raise ScoreError(
-            f"No node of the cluster has {threads} cores{' and a GPU' * wanted}; "
-            "check --threads and --device."
-        )
-    join = options.reading.join and place_of(options.reading.join).address
-    options = replace(options, threads=threads, reading=replace(options.reading, join=join))
-    build = ray.remote(num_cpus=threads, num_gpus=int(gpus))(Actor)
-    return partial(build.remote, ray.put(scorer), options, is_only_file), min(room, most)
+def _tasks(pending: list[Pending], actors: int, meter: Meter) -> Iterator[_Task]:
+    """Give the largest files first, and divide any that is more than one actor's part."""
+    fair_part = sum(item.size for item in pending) / actors
+    for item in sorted(pending, key=lambda item: -item.size):
+        portable = replace(item.state, files=item.state.files.portable())
+        shares = []
+        if item.size > fair_part:
+            count = math.ceil(item.size / min(SHARE_BYTES, fair_part / SHARES_PER_ACTOR))
+            # The actor that gets the whole file will say what is wrong with it.
+            with suppress(ScoreError, OSError):
+                source = portable.files.to_read()
+                shares = divide(source, count) if source.name.format == "parquet" else []
+        shares = shares if len(shares) > 1 else []
+        file = _File(item.state, FileMeter(meter, item.size + 1), portable, shares, len(shares))
+        if shares:
+            file.meter.read(shares[-1].rows.stop, 1)
+        yield from [_Task(file, share) for share in shares] or [_Task(file)]
 
 
-def _dispatch(
-    states: list[OutputState], new_actor: Callable[[], Any], actors: int
-) -> Iterator[FileResult]:
-    waiting, attempts = deque(states), Counter[str]()
-    running: dict[Any, tuple[Any, OutputState | None]] = {}
+class _Dispatcher:
+    """An actor gets work only once it answers, because a cluster may never find room for it."""
 
-    def start() -> None:
-        """An actor gets a file only once it answers: a busy cluster may never find room for it."""
-        actor = new_actor()
-        running[actor.ready.remote()] = actor, None
+    def __init__(self, tasks: Iterator[_Task], factory: ActorFactory, room: int) -> None:
+        self._waiting = deque(tasks)
+        self._factory = factory
+        self._room = room
+        self._starting: dict[Any, Any] = {}  # These are the actors by their first calls.
+        self._working: dict[Any, tuple[Any, _Task]] = {}
+        self._failed_starts = 0
 
-    for _ in range(actors):
-        start()
-    while waiting or any(state for _, state in running.values()):
-        [call], _ = ray.wait(list(running))
-        actor, state = running.pop(call)
+    def run(self) -> Iterator[FileResult]:
         try:
-            result = ray.get(call)
-        except ray.exceptions.RayTaskError as error:
-            raise error.cause from None
-        except ray.exceptions.RayError as error:
-            name = state.name if state else ""
-            attempts[name] += 1
-            if not state and attempts[name] >= ATTEMPTS * actors:
+            while self._waiting or self._working:
+                self._ask_for_actors()
+                call = self._next_answer()
+                actor, task = self._working.pop(call, None) or (self._starting.pop(call), None)
+                try:
+                    answer = ray.get(call)
+                except ray.exceptions.RayTaskError as error:
+                    raise error.cause from None
+                except ray.exceptions.RayError as error:
+                    ray.kill(actor)  # It may only be out of reach, and must not go on writing.
+                    yield from self._died(task, error)
+                    continue
+                if task:
+                    yield from self._finished(task, answer)
+                self._employ(actor)
+        finally:
+            for actor in [*self._starting.values(), *(pair[0] for pair in self._working.values())]:
+                ray.kill(actor)
+
+    def _ask_for_actors(self) -> None:
+        """Ask for more actors than there are: an autoscaler adds nodes for those that must wait."""
+        working = len(self._working)
+        wanted = min(len(self._waiting), max(FIRST_REQUEST, working, self._room - working))
+        while len(self._starting) < wanted:
+            actor = self._factory.start()
+            self._starting[actor.ready.remote()] = actor
+        while len(self._starting) > len(self._waiting):
+            ray.kill(self._starting.popitem()[1])
+
+    def _next_answer(self) -> Any:
+        calls = [*self._working, *self._starting]
+        started = time.monotonic()
+        has_warned = False
+        while not (ready := ray.wait(calls, timeout=WARNING_SECONDS)[0]):
+            if self._working:
+                continue
+            if time.monotonic() - started > PATIENCE_SECONDS:
+                raise ScoreError(
+                    f"No node of the cluster had {self._factory.needs} free for "
+                    f"{PATIENCE_SECONDS // 60} minutes; check --threads and --device."
+                )
+            if not has_warned:
+                log.warning("Waiting for a node of the cluster with %s free.", self._factory.needs)
+                has_warned = True
+        return ready[0]
+
+    def _employ(self, actor: Any) -> None:
+        if not self._waiting:
+            ray.kill(actor)  # That gives its cores back to the cluster.
+            return
+        task = self._waiting.popleft()
+        if task.share:
+            call = actor.score_share.remote(task.file.portable, task.share)
+        else:
+            call = actor.score.remote(task.file.portable)
+        self._working[call] = actor, task
+
+    def _finished(self, task: _Task, answer: Any) -> Iterator[FileResult]:
+        file = task.file
+        if not task.share:
+            result = _with_shares(answer._replace(state=file.state), file)
+            file.meter.finish(result.counts.rows, result.resumed_rows)
+            yield result
+            return
+        if answer:
+            file.done_shares.append(answer)
+            file.meter.advance(answer.resumed_rows, is_resumed=True)
+            file.meter.advance(answer.new_rows)
+        file.open_shares -= 1
+        if not file.open_shares:
+            self._waiting.appendleft(_Task(file))
+
+    def _died(self, task: _Task | None, error: Exception) -> Iterator[FileResult]:
+        if task is None:
+            self._failed_starts += 1
+            if self._failed_starts >= ATTEMPTS * max(FIRST_REQUEST, self._room):
                 raise ScoreError(
                     "Ray's workers do not start; install the same score on every node."
                 ) from error
-            if state and attempts[name] < ATTEMPTS:
-                log.warning("The worker on %s died; resuming it.", state.files.source)
-                waiting.appendleft(state)
-            elif state:
-                yield FileResult.failed(state, f"{ATTEMPTS} workers died on it.")
-            ray.kill(actor)  # It may only be out of reach, and must not go on writing.
-            start()
-            continue
-        if state:
-            yield result._replace(state=state)
-        if waiting:
-            state = waiting.popleft()
-            files = state.files.portable()
-            running[actor.score.remote(replace(state, files=files))] = actor, state
+        elif task.file.has_failed:
+            return
+        elif task.deaths + 1 < ATTEMPTS:
+            log.warning("The worker on %s died; resuming it.", task.file.state.files.source)
+            self._waiting.appendleft(task._replace(deaths=task.deaths + 1))
+        else:
+            task.file.has_failed = True
+            self._waiting = deque(other for other in self._waiting if other.file is not task.file)
+            yield FileResult.failed(task.file.state, f"{ATTEMPTS} workers died on it.")
+
+
+def _with_shares(result: FileResult, file: _File) -> FileResult:
+    """Count the work of the file's shares as this run's, and not as resumed."""
+    if not result.stage_seconds:
+        return result
+    seconds = Counter(result.stage_seconds)
+    for done in file.done_shares:
+        seconds.update(done.stage_seconds)
+    resumed = result.resumed_rows - sum(done.new_rows for done in file.done_shares)
+    return result._replace(resumed_rows=max(0, resumed), stage_seconds=dict(seconds))

@@ -1,18 +1,23 @@
-"""Share the pending files among this machine's threads or a cluster, and show the progress."""
+"""Share the pending files among this machine's cores or a cluster, and show the progress."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Generator, Iterator
+from contextlib import closing
 
 from scorer.compute.parallel import ordered_map
-from scorer.compute.progress import progress_bar
+from scorer.compute.progress import has_terminal, progress_bar
+from scorer.errors import ScoreError
+from scorer.jobs.folder import remove_drafts
+from scorer.jobs.meter import FileMeter, Meter
 from scorer.jobs.options import Options
 from scorer.jobs.review import Pending
-from scorer.jobs.stream import Show
 from scorer.jobs.worker import FileResult, Worker
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
+from scorer.storage.places import Local
 
-SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the threads whole.
+SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the cores whole.
+FILES_PER_PROCESS = 32  # For fewer, starting the process would take longer than it saves.
+THREADS_PER_PROCESS = 2  # One works while the other waits for the disk.
 
 
 def score_files(
@@ -22,45 +27,84 @@ def score_files(
     options: Options,
     is_only_file: bool,
 ) -> Iterator[FileResult]:
-    sizes = {item.state.name: item.size + 1 for item in pending}
-    total = sum(sizes.values())
-    done = rows = 0
-    with progress_bar("Scoring", options.progress) as bar:
-
-        def show(size: float, more_rows: int) -> None:
-            bar((done + size) / total, f"{rows + more_rows:,} rows")
-
+    with progress_bar("Scoring", options.progress) as show:
+        meter = Meter(show, sum(item.size + 1 for item in pending))
         if options.ray:
             from scorer.jobs.cluster import score_on_cluster
 
-            largest_first = [item.state for item in sorted(pending, key=lambda item: -item.size)]
-            results = score_on_cluster(largest_first, scorer, options, is_only_file)
-        else:
-            model = loaded or Model(scorer, options.device, options.threads)
-            if model.scorer is not scorer:  # The run's options have added to a loaded model.
-                model = Model(scorer, *model.settings)
-            results = _score_here(pending, Worker(model, options, is_only_file), show)
-        for result in results:
-            done += sizes[result.state.name]
-            rows += result.counts.rows
-            show(0, 0)
-            yield result
+            yield from score_on_cluster(pending, scorer, options, is_only_file, meter)
+            return
+        model = loaded or Model(scorer, options.device, options.threads)
+        if model.scorer is not scorer:  # The run's options have added to a loaded model.
+            model = Model(scorer, *model.settings)
+        is_shown = options.progress and has_terminal()
+        worker = Worker(model, options, is_only_file)
+        yield from _score_here(pending, worker, meter if is_shown else None)
 
 
-def _score_here(pending: list[Pending], worker: Worker, show: Show) -> Iterator[FileResult]:
+def _score_here(
+    pending: list[Pending], worker: Worker, meter: Meter | None
+) -> Iterator[FileResult]:
     threads = worker.options.threads or worker.model.threads
-    small = [item for item in pending if item.size < SMALL_FILE and len(pending) >= 2 * threads]
+
+    def score(item: Pending, threads: int = 1) -> FileResult:
+        own = FileMeter(meter, item.size + 1) if meter else None
+        result = worker.score(item.state, threads, own)
+        if own:
+            own.finish(result.counts.rows, result.resumed_rows)
+        return result
+
+    has_many = len(pending) >= 2 * threads
+    small = [item for item in pending if has_many and item.size < SMALL_FILE]
+    large = [item for item in pending if not has_many or item.size >= SMALL_FILE]
+    processes = min(threads, len(small) // FILES_PER_PROCESS)
+    if processes > 1:
+        # The first file loads the code and surveys the data set, once for all the processes.
+        yield score(small.pop(0))
+    if processes > 1 and _suits_processes(small, worker):
+        yield from _score_in_processes(small, worker, processes, meter)
+    elif small:
+        try:
+            yield from ordered_map(score, small, threads)
+        except BaseException:
+            worker.stop()
+            raise
+    for item in large:
+        yield score(item, threads)
+
+
+def _suits_processes(items: list[Pending], worker: Worker) -> bool:
+    """A heavy model's work is outside the GIL, and a GPU or a connection cannot be inherited."""
+    from scorer.compute.forking import can_fork
+
+    model = worker.model
+    is_light = not any(file.manifest.heavy for file in model.scorer.files)
+    is_local = all(type(place) is Local for item in items for place in item.state.files)
+    return is_light and model.device == "cpu" and is_local and can_fork()
+
+
+def _score_in_processes(
+    items: list[Pending], worker: Worker, processes: int, meter: Meter | None
+) -> Generator[FileResult, None, None]:
+    """Most of the work on a small file is Python, which threads could not share."""
+    from scorer.compute.forking import WorkerDied, forked_map
+
+    def score(item: Pending) -> tuple[object, ...]:
+        return worker.score(item.state, 1)[1:]  # The parent has the state already.
+
     try:
-        yield from ordered_map(
-            lambda item: worker.score(item.state, 1), small, threads if small else 1
-        )
-    except BaseException:
-        worker.stop()
+        with closing(forked_map(score, items, processes, THREADS_PER_PROCESS)) as finished:
+            for item, fields in finished:
+                result = FileResult._make([item.state, *fields])
+                if meter:
+                    FileMeter(meter, item.size + 1).finish(result.counts.rows, result.resumed_rows)
+                yield result
+    except BaseException as error:
+        remove_drafts(item.state.files.output for item in items)
+        items[0].state.folder.remove_drafts(None)
+        if isinstance(error, WorkerDied):
+            raise ScoreError(
+                "A worker process was killed, perhaps for lack of memory; run this again to "
+                "resume, with fewer --threads if it recurs."
+            ) from None
         raise
-
-    def scaled(size: int, share: float, rows: int) -> None:
-        show(share * size, rows)
-
-    for item in pending:
-        if not small or item.size >= SMALL_FILE:
-            yield worker.score(item.state, threads, partial(scaled, item.size))

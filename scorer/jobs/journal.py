@@ -1,7 +1,8 @@
 """The model's work on an unfinished file, kept so that a rerun need not do it again.
 
-A journal is a folder of segments that never change. Each holds the outcome of about a second's
-batches, with each batch's number and a hash of its texts. A damaged segment is ignored.
+A journal is a folder of segments that never change. Each holds the outcome of a range of rows,
+about a second's work, and is named for that range. So it does not matter how a rerun cuts the file
+into batches, and several processes can fill one journal with different ranges.
 """
 
 import io
@@ -10,64 +11,65 @@ import re
 import threading
 import time
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
-import xxhash
 
-from scorer.compute.arrays import Array, byte_ranges, codes_of
 from scorer.jobs.counts import Counts, ModelCounts
 from scorer.model.tasks.task import Outcome
 from scorer.storage.places import Place
 
 SEGMENT_SECONDS = 1.0
+HELD_SEGMENTS = 2
 
 
-class ScoredBatch(NamedTuple):
-    texts: str  # This is their hash.
+class ScoredRows(NamedTuple):
     outcomes: list[Outcome]  # There is one for each of the scorer's members.
     counts: Counts
 
+    @staticmethod
+    def join(parts: Sequence["ScoredRows"]) -> "ScoredRows":
+        if len(parts) == 1:
+            return parts[0]
+        outcomes = [
+            {key: np.concatenate([outcome[key] for outcome in own]) for key in own[0]}
+            for own in zip(*(part.outcomes for part in parts), strict=True)
+        ]
+        return ScoredRows(outcomes, Counts.total([part.counts for part in parts]))
 
-def hash_texts(columns: Sequence[pa.Array]) -> str:
-    digest = xxhash.xxh3_128()
-    for column in columns:
-        if pa.types.is_dictionary(column.type):  # The fingerprint covers the joined file's texts.
-            digest.update(codes_of(column).data)
-        elif len(column):
-            data, starts, stops = byte_ranges(column)
-            digest.update((stops - starts).data)
-            digest.update(data[starts[0] : stops[-1]].data)
-    return digest.hexdigest()
+    def cut(self, start: int, stop: int) -> "ScoredRows":
+        """Counts cannot be divided, so the part that has the first row takes them all."""
+        outcomes = [
+            {key: values[start:stop] for key, values in outcome.items()}
+            for outcome in self.outcomes
+        ]
+        return ScoredRows(outcomes, Counts() if start else self.counts)
 
 
 class Journal:
-    """Batches are numbered from 0. The same file is always cut into the same batches."""
+    """Rows are numbered from 0, as in the output."""
 
-    def __init__(
-        self, folder: Place | None, fingerprint: str, inputs: Sequence[Place] = ()
-    ) -> None:
-        """The segments get no wider permissions than `inputs`."""
+    def __init__(self, folder: Place | None, key: str, inputs: Sequence[Place] = ()) -> None:
+        """`key` covers all that decides a row's result, the input's signature included.
+
+        The segments get no wider permissions than `inputs`.
+        """
         self._folder = folder
-        self._fingerprint = fingerprint
+        self._key = key
         self._inputs = inputs
         self._is_on_disk = bool(folder and folder.is_folder())
-        self._segments: list[tuple[range, str]] = []
-        for name in folder.files() if folder and self._is_on_disk else []:
-            if span := re.fullmatch(rf"{fingerprint}-(\d+)-(\d+)\.npz", name):
-                self._segments.append((range(int(span[1]), int(span[2]) + 1), name))
-        self._segments.sort(key=lambda segment: segment[0].start)
-        self._pending: dict[int, ScoredBatch] = {}
+        self._segments = _segments_in(folder.files(), key) if folder and self._is_on_disk else []
+        self._loading = threading.Lock()
+        self._held: dict[range, ScoredRows] = {}
+        self._is_sound: dict[range, bool] = {}
+        self._pending: list[ScoredRows] = []
+        self._pending_rows = range(0)
         self._flushed = time.monotonic()
         self._writer: ThreadPoolExecutor | None = None
         self._writing: Future[None] | None = None
-        self._loading = threading.Lock()
-        self._load = lru_cache(maxsize=2)(self._read) if self._segments else self._read
 
     def __enter__(self) -> Self:
         return self
@@ -77,65 +79,119 @@ class Journal:
             self._writer.shutdown()
         if failure:
             with suppress(OSError):
-                self._write(self._pending)
-        elif self._folder and self._is_on_disk:
+                self._write(self._pending_rows, self._pending)
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._segments)
+
+    def find(self, rows: range) -> Iterator[tuple[int, ScoredRows | None]]:
+        """Cut some rows into parts, and give each one's size and, if it is known, its outcome."""
+        at = rows.start
+        first = bisect_right(self._segments, at, key=lambda segment: segment.stop)
+        for segment in self._segments[first:]:
+            if segment.start >= rows.stop:
+                break
+            scored = self._load(segment)
+            if scored is None:
+                continue
+            start, stop = max(at, segment.start), min(rows.stop, segment.stop)
+            if start > at:
+                yield start - at, None
+            yield stop - start, scored.cut(start - segment.start, stop - segment.start)
+            at = stop
+        if at < rows.stop:
+            yield rows.stop - at, None
+
+    def add(self, start: int, scored: ScoredRows) -> None:
+        """Take the outcome of the rows from `start`. One thread adds them, in order."""
+        if start != self._pending_rows.stop:
+            self._flush()
+        first = self._pending_rows.start if self._pending else start
+        self._pending_rows = range(first, start + scored.counts.rows)
+        self._pending.append(scored)
+        if time.monotonic() - self._flushed >= SEGMENT_SECONDS:
+            self._flush()
+
+    def save(self) -> None:
+        """Put every row on the disk, for another process to find."""
+        self._flush()
+        if self._writing:
+            self._writing.result()
+
+    def delete(self) -> None:
+        self._pending = []
+        if self._writer:
+            self._writer.shutdown()
+        if self._folder and self._is_on_disk:
             self._folder.delete()
 
-    def find(self, batch: int, texts: str) -> ScoredBatch | None:
-        after = bisect_right(self._segments, batch, key=lambda segment: segment[0].start)
-        if not after or batch not in self._segments[after - 1][0]:
-            return None
-        with self._loading:
-            scored = self._load(self._segments[after - 1][1]).get(batch)
-        return scored if scored and scored.texts == texts else None
-
-    def add(self, batch: int, scored: ScoredBatch) -> None:
-        self._pending[batch] = scored
-        if time.monotonic() - self._flushed >= SEGMENT_SECONDS:
-            if self._writing:
-                self._writing.result()
-            batches = self._pending
-            self._pending = {}
-            self._flushed = time.monotonic()
-            # A segment waits for the disk, so it is written beside the run and not in its way.
-            self._writer = self._writer or ThreadPoolExecutor(1)
-            self._writing = self._writer.submit(self._write, batches)
-
-    def _write(self, batches: dict[int, ScoredBatch]) -> None:
-        if not (batches and self._folder):
+    def _flush(self) -> None:
+        if not self._pending:
             return
-        index = [(batch, scored.texts, scored.counts.models) for batch, scored in batches.items()]
-        arrays: dict[str, Any] = {"index": np.array(json.dumps(index).encode())}
-        by_member = zip(*(scored.outcomes for scored in batches.values()), strict=True)
-        for member, outcomes in enumerate(by_member):
-            for key in outcomes[0]:
-                arrays[f"{member}-{key}"] = np.concatenate([outcome[key] for outcome in outcomes])
-        name = f"{self._fingerprint}-{min(batches)}-{max(batches)}.npz"
-        if not self._folder.is_folder():
+        if self._writing:
+            self._writing.result()
+        parts = self._pending
+        self._pending = []
+        self._flushed = time.monotonic()
+        # A segment waits for the disk, so it is written beside the run and not in its way.
+        self._writer = self._writer or ThreadPoolExecutor(1)
+        self._writing = self._writer.submit(self._write, self._pending_rows, parts)
+
+    def _place_of(self, rows: range) -> Place:
+        assert self._folder
+        return self._folder / f"{self._key}-{rows.start}-{rows.stop}.npz"
+
+    def _write(self, rows: range, parts: list[ScoredRows]) -> None:
+        if not (parts and self._folder):
+            return
+        scored = ScoredRows.join(parts)
+        arrays: dict[str, Any] = {"counts": np.array(json.dumps(scored.counts.models).encode())}
+        for member, outcome in enumerate(scored.outcomes):
+            arrays |= {f"{member}-{key}": values for key, values in outcome.items()}
+        if self._folder.signature() and not self._folder.is_folder():
             self._folder.delete()  # A file of this name is damaged state.
         self._is_on_disk = True
-        with (self._folder / name).published(self._inputs) as file:
+        with self._place_of(rows).published(self._inputs) as file:
             np.savez(file, **arrays)
 
-    def _read(self, name: str) -> dict[int, ScoredBatch]:
-        assert self._folder
-        try:
-            with (self._folder / name).open() as file:
-                return _unpacked(dict(np.load(io.BytesIO(file.read()))))
-        except Exception:  # Whatever the damage, scoring these rows again repairs it.
-            return {}
+    def _load(self, segment: range) -> ScoredRows | None:
+        """Return None for a damaged segment. A run uses all of a segment's rows, or none."""
+        with self._loading:
+            if segment in self._held or self._is_sound.get(segment) is False:
+                return self._held.get(segment)
+            try:
+                scored = _read(self._place_of(segment), len(segment))
+            except Exception:  # Whatever the damage, scoring these rows again repairs it.
+                if self._is_sound.setdefault(segment, False):
+                    raise
+                self._place_of(segment).delete()
+                return None
+            self._is_sound[segment] = True
+            if len(self._held) == HELD_SEGMENTS:
+                del self._held[next(iter(self._held))]
+            self._held[segment] = scored
+            return scored
 
 
-def _unpacked(arrays: dict[str, Array]) -> dict[int, ScoredBatch]:
-    """Cut a segment's arrays back into its batches."""
-    batches = {}
-    start = 0
-    for batch, texts, models in json.loads(arrays.pop("index").item()):
-        counts = Counts([ModelCounts(*numbers) for numbers in models])
-        outcomes: list[Outcome] = [{} for _ in models]
-        for name, values in arrays.items():
-            member, _, key = name.partition("-")
-            outcomes[int(member)][key] = values[start : start + counts.rows]
-        batches[batch] = ScoredBatch(texts, outcomes, counts)
-        start += counts.rows
-    return batches
+def _segments_in(names: list[str], key: str) -> list[range]:
+    """List the segments in order. Of two that overlap, as after two runs at once, one is kept."""
+    matches = (re.fullmatch(rf"{key}-(\d+)-(\d+)\.npz", name) for name in names)
+    segments: list[range] = []
+    for start, stop in sorted((int(match[1]), int(match[2])) for match in matches if match):
+        if start < stop and (not segments or start >= segments[-1].stop):
+            segments.append(range(start, stop))
+    return segments
+
+
+def _read(place: Place, rows: int) -> ScoredRows:
+    with place.open() as file:
+        arrays = dict(np.load(io.BytesIO(file.read())))
+    counts = Counts([ModelCounts(*numbers) for numbers in json.loads(arrays.pop("counts").item())])
+    if counts.rows != rows or any(len(values) != rows for values in arrays.values()):
+        raise ValueError("The segment does not hold the rows that it is named for.")
+    outcomes: list[Outcome] = [{} for _ in counts.models]
+    for name, values in arrays.items():
+        member, _, key = name.partition("-")
+        outcomes[int(member)][key] = values
+    return ScoredRows(outcomes, counts)

@@ -1,49 +1,25 @@
 """The path of a batch: read, score and write, all overlapped."""
 
 import json
-import math
 import time
-from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 
-from scorer.compute.parallel import ordered_map
-from scorer.jobs.counts import Counts
-from scorer.jobs.journal import Journal, ScoredBatch, hash_texts
+from scorer.jobs.batches import BatchScorer, Pace, Streamed
+from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
-from scorer.model.stages import StageTimer
-from scorer.tables.columns import as_text
+from scorer.model.tasks.task import Outcome
+from scorer.storage.appending import Appender
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
 from scorer.tables.joined import JoinedReader
-from scorer.tables.reader import BATCH_ROWS, Batch, Chunk
+from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema
-
-BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
-BATCH_PROBABILITIES = 2**20  # So many stay in the cache between the graph and the decision.
-
-Show = Callable[[float, int], None]  # It takes the share of the file done, and its rows so far.
-
-
-class Pace(NamedTuple):
-    """How a file is gone through. Only a benchmark limits the batches or the time."""
-
-    threads: int
-    show: Show = lambda share, rows: None
-    batch_rows: int = BATCH_ROWS
-    deadline: float = math.inf  # Once `time.perf_counter` passes it, the output is abandoned.
-
-
-class Streamed(NamedTuple):
-    counts: Counts
-    resumed_rows: int  # The journal had these.
-    text_columns: list[str]
-    stage_seconds: dict[str, float]
 
 
 def expected_columns(scorer: Scorer, options: Options) -> list[str]:
@@ -62,76 +38,33 @@ def score_stream(
     pace: Pace,
 ) -> Streamed:
     """Write every row with its results."""
-    scorer, timer = model.scorer, StageTimer()
-    run_graph = model.runner(threads=1, timer=timer)
-    decisions = scorer.decisions(options.decision)
-    texts_of = scorer.input_columns(partial(view.find_texts, options.text))
-    texts = list(dict.fromkeys(name for names in texts_of for name in names))
-    layout, joined = _layout(view, scorer, scorer.schema(decisions), options, target[1])
-    writer = open_writer(target[0], layout)
+    scorer, (file, name) = model.scorer, target
+    batches = BatchScorer(view, model, options, journal, pace)
+    layout, joined = _layout(view, scorer, batches.result_schema, options, name)
+    timer = batches.timer
 
-    def encode(batch: Batch, joined_columns: pa.Table, scored: ScoredBatch) -> Any:
-        results = scorer.result_columns(scored.outcomes, writer.takes_codes)
-        columns = [*joined_columns.columns, *results]
+    def encode(batch: Batch, joined_columns: pa.Table, outcomes: list[Outcome]) -> Any:
+        columns = [*joined_columns.columns, *scorer.result_columns(outcomes, writer.takes_codes)]
         if joined:
             return writer.encode(batch, pa.Table.from_arrays(columns, schema=layout.results))
         return writer.encode(batch, pa.Table.from_arrays(columns, layout.results.names))
 
-    def work(numbered: tuple[int, Chunk]) -> tuple[Any, ScoredBatch, bool, float]:
-        number, chunk = numbered
-        batch = timer.timed("read", chunk)
-        rows = view.rows(batch.table, texts, joined)
-        digest = hash_texts(rows.texts)
-        scored = known = journal.find(number, digest)
-        if scored is None:
-            by_name = dict(zip(texts, rows.texts, strict=True))
-            inputs = [_columns_named(names, by_name) for names in texts_of]
-            answers = scorer.score_batch(run_graph, inputs, decisions)
-            outcomes = [answer.outcome for answer in answers]
-            scored = ScoredBatch(digest, outcomes, Counts.of(scorer, answers, rows.unmatched))
-        encoded = timer.timed("write", encode, batch, rows.joined, scored)
-        return encoded, scored, known is not None, batch.progress
-
-    most_rows = min(
-        pace.batch_rows,
-        BATCH_RESULTS // len(layout.results),
-        BATCH_PROBABILITIES // max(len(file.manifest.labels) for file in scorer.files),
-    )
-    chunks = view.chunks(view.wanted(list(writer.needs), texts), model.batch_bytes, most_rows)
-    timed_chunks = _until(pace.deadline, chunks, timer)
-    total, resumed = Counts(), 0
-    try:
-        with closing(ordered_map(work, enumerate(timed_chunks), pace.threads)) as finished:
-            for number, (encoded, scored, known, progress) in enumerate(finished):
-                if known:
-                    resumed += scored.counts.rows
-                else:
-                    journal.add(number, scored)
-                timer.timed("write", writer.write, encoded)
-                total = Counts.total([total, scored.counts])
-                pace.show(progress, total.rows)
-        if time.perf_counter() > pace.deadline:
+    with closing(Appender(file, pace.threads, partial(timer.timed, "write"))) as appender:
+        # A workbook is a zip archive, whose writer goes back over what it wrote.
+        writer = open_writer(file if name.format == "xlsx" else cast(BinaryIO, appender), layout)
+        try:
+            with closing(batches.run(list(writer.needs), joined, encode)) as finished:
+                for encoded in finished:
+                    timer.timed("write", writer.write, encoded)
+            if time.perf_counter() > pace.deadline:
+                writer.abandon()
+            else:
+                timer.timed("write", writer.finish)
+            appender.finish()
+        except BaseException:
             writer.abandon()
-        else:
-            timer.timed("write", writer.finish)
-    except BaseException:
-        writer.abandon()
-        raise
-    return Streamed(total, resumed, texts, timer.seconds)
-
-
-def _until(deadline: float, chunks: Iterator[Chunk], timer: StageTimer) -> Iterator[Chunk]:
-    while chunk := timer.timed("read", next, chunks, None):
-        yield chunk
-        if time.perf_counter() > deadline:
-            return
-
-
-def _columns_named(names: list[str], columns: dict[str, pa.Array]) -> list[pa.Array]:
-    """Only a model of several columns takes a joined text dictionary-encoded."""
-    if len(names) == 1:
-        return [as_text(columns[names[0]], names[0])]
-    return [columns[name] for name in names]
+            raise
+    return batches.outcome()
 
 
 def _layout(

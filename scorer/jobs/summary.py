@@ -46,7 +46,7 @@ class Summary:
     not_current: list[dict[str, str]]  # These files of other runs withhold _SUCCESS.
     pending: list[dict[str, str]]  # A dry run says what it would score, and why.
     seconds: float
-    rows_per_second: float
+    rows_per_second: float  # The rows that were resumed do not count.
     stage_seconds: dict[str, float]
 
     @classmethod
@@ -56,6 +56,7 @@ class Summary:
         statuses = [result.status for result in results]
         facts = {name: _facts(member, own) for name, member, own in counts.by_member(scorer)}
         timings = [result.stage_seconds for result in results if result.stage_seconds]
+        resumed_rows = sum(result.resumed_rows for result in results)
         return cls(
             **next(iter(facts.values())),
             models={name: own for name, own in facts.items() if name},
@@ -64,14 +65,14 @@ class Summary:
             files={name: statuses.count(name) for name in ("scored", "skipped", "failed", "gated")},
             rows=counts.rows,
             bad_rows=sum(result.bad_rows for result in results),
-            resumed_rows=sum(result.resumed_rows for result in results),
+            resumed_rows=resumed_rows,
             problems=[
                 {"input": str(r.state.files.source), "status": r.status, "problem": r.problem}
                 for r in results
                 if r.problem
             ],
             seconds=round(seconds, 3),
-            rows_per_second=round(counts.rows / seconds, 1),
+            rows_per_second=round((counts.rows - resumed_rows) / seconds, 1),
             stage_seconds={s: round(sum(timing[s] for timing in timings), 3) for s in STAGES},
             **rest,
         )

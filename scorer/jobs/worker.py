@@ -1,24 +1,32 @@
 """Score one file and publish it. A local run and a Ray actor both do it through this."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import pyarrow as pa
 
+from scorer import __version__
 from scorer.errors import ScoreError, UsageError, explain_os_error, first_sentence, listing
+from scorer.jobs.batches import BatchScorer, Pace, Streamed
 from scorer.jobs.counts import Counts
 from scorer.jobs.journal import Journal
+from scorer.jobs.meter import FileMeter
 from scorer.jobs.options import Options
 from scorer.jobs.receipt import Receipt, mark_of
 from scorer.jobs.state import OutputState
-from scorer.jobs.stream import Pace, Show, expected_columns, score_stream
+from scorer.jobs.stream import expected_columns, score_stream
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
 from scorer.storage.places import PipedIn, PipedOut, Place
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
+
+if TYPE_CHECKING:
+    from scorer.tables.parquet.shares import Share
 
 log = logging.getLogger(__name__)
 
@@ -64,11 +72,9 @@ class Worker:
         """Publish nothing more, because the run is over and no longer holds the output's lock."""
         self._stopped = True
 
-    def score(
-        self, state: OutputState, threads: int, show: Show = lambda share, rows: None
-    ) -> FileResult:
+    def score(self, state: OutputState, threads: int, meter: FileMeter | None = None) -> FileResult:
         try:
-            return self._score(state, threads, show)
+            return self._score(state, Pace(threads, meter))
         except _Gated as gated:
             return gated.result
         except UsageError:
@@ -78,7 +84,30 @@ class Worker:
         except Exception as error:
             return FileResult.of_error(state, error)
 
-    def _score(self, state: OutputState, threads: int, show: Show) -> FileResult:
+    def score_share(self, state: OutputState, share: "Share", threads: int) -> Streamed:
+        """Put some row groups' results in the file's journal, where `score` will find them."""
+        options = self.options
+        expected = expected_columns(self.model.scorer, options)
+        with (
+            self._journal(state.journal, share.place, share.signature) as journal,
+            open_reader(share, options.reading, expected) as reader,
+        ):
+            view = JoinedReader(reader, self._join)
+            batches = BatchScorer(view, self.model, options, journal, Pace(threads))
+            for _ in batches.run(first_row=share.rows.start):
+                pass
+            journal.save()
+        return batches.outcome()
+
+    def _journal(
+        self, folder: Place | None, source: Place, signature: list[int | str] | None
+    ) -> Journal:
+        """A journal holds for the same input, model and options as a receipt, in one release."""
+        facts = [source.name, signature, self.model.scorer.identity, self._fingerprint]
+        key = hashlib.sha256(json.dumps([__version__, *facts]).encode()).hexdigest()[:32]
+        return Journal(folder, key, self.options.inputs_of(source))
+
+    def _score(self, state: OutputState, pace: Pace) -> FileResult:
         source, output = state.files
         model, scorer, options = self.model, self.model.scorer, self.options
         inputs = options.inputs_of(source)
@@ -87,26 +116,29 @@ class Worker:
         expected = expected_columns(scorer, options)
         malformed: dict[int, bytes] | None = {} if options.bad_rows else None
         with (
-            Journal(
-                None if piped else state.journal,
-                scorer.identity[:16] + self._fingerprint,
-                inputs,
-            ) as journal,
+            self._journal(None if piped else state.journal, source, signature) as journal,
             open_reader(state.files.to_read(), options.reading, expected, malformed) as reader,
             output.published(inputs) as file,
         ):
             target = file, parse_name(output.name)
             view = JoinedReader(reader, self._join)
-            counts, resumed, texts, seconds = score_stream(
-                view, model, options, journal, target, Pace(threads, show)
-            )
+            done = score_stream(view, model, options, journal, target, pace)
+            counts, texts = done.counts, done.text_columns
             if self._stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
+                journal.delete()
                 raise ScoreError(f"{source} changed while it was read; run this again.")
             bad_rows = len(malformed or ())
             result = FileResult(
-                state, "scored", counts, bad_rows, resumed, model.device, texts, seconds
+                state,
+                "scored",
+                counts,
+                bad_rows,
+                done.resumed_rows,
+                model.device,
+                texts,
+                done.stage_seconds,
             )
             if gate := counts.tripped_gate(scorer, options, bad_rows):
                 problem = f"{source} was not published: {gate}."
@@ -128,6 +160,7 @@ class Worker:
                     bad_rows_mark=bad_rows_mark,
                 )
                 state.record(receipt, inputs)
+        journal.delete()
         return result
 
 

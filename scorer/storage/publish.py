@@ -7,6 +7,7 @@ import re
 import shutil
 import stat
 import tempfile
+import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -100,6 +101,17 @@ def _renamed(
         raise
 
 
+def write_at(file: BinaryIO, data: Any, offset: int) -> None:
+    """Write at an offset, past the file's buffer. Several threads may do so at once."""
+    remaining = memoryview(data).cast("B")
+    while remaining:
+        size = os.pwrite(file.fileno(), remaining, offset)
+        remaining = remaining[size:]
+        offset += size
+        if isinstance(file, _Draft):
+            file.count(size)
+
+
 def sync_folder(folder: Path) -> None:
     """Send a folder's renames and deletions to the disk."""
     try:
@@ -135,18 +147,24 @@ class _Draft(io.BufferedRandom):
     def __init__(self, descriptor: int) -> None:
         super().__init__(io.FileIO(descriptor, "r+"))
         self._unsynced = 0
+        self._counting = threading.Lock()
         self._background: ThreadPoolExecutor | None = None
         self._syncing: Future[None] | None = None
 
     def write(self, data: Any, /) -> int:
         size = super().write(data)
-        self._unsynced += size
-        if self._unsynced >= SYNC_BYTES and (not self._syncing or self._syncing.done()):
-            self._check()
-            self._unsynced = 0
-            self._background = self._background or ThreadPoolExecutor(1)
-            self._syncing = self._background.submit(os.fsync, self.fileno())
+        self.count(size)
         return size
+
+    def count(self, size: int) -> None:
+        """Note that so many more bytes have been written."""
+        with self._counting:
+            self._unsynced += size
+            if self._unsynced >= SYNC_BYTES and (not self._syncing or self._syncing.done()):
+                self._check()
+                self._unsynced = 0
+                self._background = self._background or ThreadPoolExecutor(1)
+                self._syncing = self._background.submit(os.fsync, self.fileno())
 
     def sync(self) -> None:
         self._check()

@@ -97,7 +97,10 @@ def _holds_only(reader: Reader, name: str, text: str | None) -> bool:
 
 
 class Writer(ABC):
-    """Writes rows and their results. Workers call `encode`; one thread calls `write` in order."""
+    """Writes rows and their results. Workers call `encode`; one thread calls `write` in order.
+
+    Except for a workbook, the file is an `Appender`, so that thread does not wait for the bytes.
+    """
 
     needs: pa.Schema  # The input columns that `encode` must be given.
     takes_codes = False  # Whether it gains from dictionary-encoded predictions.

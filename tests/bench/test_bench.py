@@ -40,6 +40,20 @@ def test_a_report_has_every_figure_a_table_and_a_plot(report):
     assert {"cpu p50", "4,096"} <= set(ET.parse(report["folder"] / "out.svg").getroot().itertext())
 
 
+def test_the_time_of_a_job_is_projected_from_its_rate_and_its_start(score, no_cold_start):
+    done = score("bench", *QUICK, "--batch-sizes=1", "--rows=1000000", "--json")
+    cpu = done.json["devices"]["cpu"]
+    seconds = 0.5 + 1_000_000 / cpu["job"]["rows_per_second"]
+    assert cpu["projection"] == {"rows": 1_000_000, "seconds": pytest.approx(seconds)}
+    assert "1 or more" in score("bench", "--rows=0", code=2).err
+
+
+def test_the_serial_share_is_the_sum_of_its_parts(report):
+    cutting, ordering, total = report["devices"]["cpu"]["serial_share"].values()
+    assert 0 < min(cutting, ordering) < total == cutting + ordering < 1
+    assert f"{total:.1%}".encode() in report["shown"]
+
+
 def test_percentiles_leave_out_the_warm_up_and_sizes_that_are_too_slow(monkeypatch):
     clock, batches = SimpleNamespace(now=0.0), []
 

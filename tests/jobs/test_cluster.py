@@ -3,12 +3,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import scorer
+from scorer.jobs.options import Options
 
 SLOW = "model=sequence cell=none embedding=4 attention=self attention_size=64 epochs=1"
 
@@ -21,17 +23,21 @@ def isolation():
     pytest.skip("needs a network namespace")
 
 
-def test_a_cluster_gives_the_local_result_though_a_worker_dies(tree, trained):
+def test_two_workers_share_a_file_and_give_the_local_result_though_one_dies(tree, trained):
     command = [*isolation(), sys.executable, Path(__file__).with_name("ray_scenario.py")]
     model = trained(SLOW)
-    slow = [f"{'the film was great ' * 124} {n}" for n in range(900)]
-    pq.write_table(pa.table({"text": slow}), "in/slow.parquet")
-    done = subprocess.run([*command, model, "1"], capture_output=True, text=True, timeout=240)
+    slow = [f"{'the film was great ' * 124} {n}" for n in range(1200)]
+    pq.write_table(pa.table({"text": slow}), "in/slow.parquet", row_group_size=600)
+    done = subprocess.run([*command, model], capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     assert "died; resuming it" in done.stderr
-    assert (summary["rows"], summary["files"]["scored"]) == (933, 4)
-    assert 0 < summary["resumed_rows"] < 900
+    assert (summary["rows"], summary["files"]["scored"]) == (1233, 4)
+    assert 0 < summary["resumed_rows"] < 600
+    seen = json.loads(Path("seen.json").read_text())
+    assert seen["demand"] == {"CPU": 1}
+    first, second = seen["rows_reached"]
+    assert 0 < first < 600 < second < 1200
 
     assert scorer.run("in", "out", model=model).files["skipped"] == 4
     scorer.run("in", "local", model=model)
@@ -40,6 +46,22 @@ def test_a_cluster_gives_the_local_result_though_a_worker_dies(tree, trained):
         for d in ("out", "local")
     )
     assert found == expected
+
+
+def test_a_cluster_with_no_cores_is_asked_for_actors_that_fit_any_node(monkeypatch, sentiment):
+    from scorer.jobs import actors
+
+    nodes, ray = [{"memory": 1}], MagicMock()
+    monkeypatch.setattr(actors, "ray", ray)
+    monkeypatch.setattr(actors, "_nodes", lambda: nodes)
+    factory = actors.ActorFactory(sentiment.scorer, Options(device="cuda"), is_only_file=True)
+    assert factory.room() == 0
+    factory.start()
+    nodes.append({"CPU": 6, "GPU": 2})
+    factory.start()
+    asked = [call.kwargs for call in ray.remote.return_value.options.call_args_list]
+    assert asked == [{"num_cpus": 1, "num_gpus": 1}, {"num_cpus": 3, "num_gpus": 1}]
+    assert factory.room() == 2
 
 
 def test_score_never_starts_a_cluster(tree, nightly):

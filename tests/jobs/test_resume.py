@@ -7,14 +7,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import scorer
 from scorer.jobs import journal
-from scorer.jobs.state import OutputState
+from scorer.jobs.options import Options
+from scorer.jobs.plan import FilePair
+from scorer.jobs.state import OutputState, StateFolder
+from scorer.jobs.worker import Worker
 from scorer.model.scorers import Scorer
+from scorer.storage.places import place_of
+from scorer.tables.parquet.shares import divide
 
 # Runs `score`, in small batches that are all journalled, and signals itself at its Nth disk sync.
 DOOMED = """
@@ -39,7 +45,7 @@ def small_batches(monkeypatch, data, in_scratch_folder):
     pq.write_table(data.invent(6000), "in.parquet", row_group_size=2500)
 
 
-def interrupted(monkeypatch, after=5, **options):
+def interrupted(monkeypatch, after=5, source="in.parquet", **options):
     calls, real = iter(range(after)), Scorer.score_batch
 
     def failing(*arguments):
@@ -49,15 +55,24 @@ def interrupted(monkeypatch, after=5, **options):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Scorer, "score_batch", failing)
-        scorer.run("in.parquet", "out.parquet", threads=1, **options)
+        scorer.run(source, "out.parquet", threads=1, **options)
     assert not Path("out.parquet").exists()
+
+
+def rows_of(segment):
+    return [int(number) for number in segment.stem.split("-")[1:]]
+
+
+def assert_same_rows(first, second):
+    """A sum may round differently in another batch."""
+    pd.testing.assert_frame_equal(*map(pd.read_parquet, (first, second)), rtol=0, atol=1e-6)
 
 
 def resumed_rows(**options):
     """Finish the run, and check it against one that was never interrupted."""
     summary = scorer.run("in.parquet", "out.parquet", **options)
     whole = scorer.run("in.parquet", "whole.parquet", **options)
-    assert pq.read_table("out.parquet") == pq.read_table("whole.parquet")
+    assert_same_rows("out.parquet", "whole.parquet")
     assert (summary.classes, summary.drift) == (whole.classes, whole.drift)
     assert list(Path().glob(".*/*.journal")) == []
     return summary.resumed_rows
@@ -68,6 +83,52 @@ class TestOneFile:
     def test_a_rerun_takes_up_the_finished_batches(self, monkeypatch):
         interrupted(monkeypatch, probabilities=True, min_confidence=0.9)
         assert 1000 < resumed_rows(probabilities=True, min_confidence=0.9) < 6000
+
+    @pytest.mark.parametrize("batch_bytes", [2**13, 2**17])
+    def test_a_rerun_may_cut_other_batches_on_other_threads(self, monkeypatch, batch_bytes):
+        monkeypatch.setattr(journal, "SEGMENT_SECONDS", 0)
+        interrupted(monkeypatch, after=9)
+        segments = sorted(Path().glob(".*/*.journal/*"), key=rows_of)
+        segments.pop(2).unlink()
+        monkeypatch.setattr(scorer.model.loaded, "BATCH_BYTES", batch_bytes)
+        assert resumed_rows(threads=3) == sum(len(range(*rows_of(path))) for path in segments)
+
+    def test_blank_and_malformed_lines_do_not_shift_resumed_rows(self, monkeypatch):
+        lines = [json.dumps(row) for row in pq.read_table("in.parquet").to_pylist()]
+        for at in range(5000, 0, -700):
+            lines[at:at] = ["", "not an object"]
+        Path("in.jsonl").write_text("\n".join(lines))
+        options = {"bad_rows": "bad.txt", "source": "in.jsonl"}
+        interrupted(monkeypatch, **options)
+        monkeypatch.setattr(scorer.model.loaded, "BATCH_BYTES", 2**12)
+        assert scorer.run(output="out.parquet", threads=3, **options).resumed_rows > 1000
+        scorer.run("in.parquet", "whole.parquet")
+        assert_same_rows("out.parquet", "whole.parquet")
+
+    def test_resumed_rows_do_not_count_in_the_rate(self, monkeypatch):
+        interrupted(monkeypatch)
+        summary = scorer.run("in.parquet", "out.parquet")
+        new_rows = summary.rows - summary.resumed_rows
+        assert new_rows < 5000
+        assert summary.rows_per_second * summary.seconds == pytest.approx(new_rows, rel=0.1)
+
+    def test_shares_of_a_file_that_has_since_changed_are_not_used(self, sentiment):
+        state = StateFolder(place_of("out.parquet"), is_folder=False).state_of(
+            FilePair(place_of("in.parquet"), place_of("out.parquet"))
+        )
+        shares = divide(state.files.to_read(), 3)
+        assert [share.rows for share in shares] == [
+            range(2500),
+            range(2500, 5000),
+            range(5000, 6000),
+        ]
+        worker = Worker(sentiment, Options(), is_only_file=True)
+        worker.score_share(state, shares[1], threads=2)
+        assert resumed_rows() == 2500
+
+        pq.write_table(pq.read_table("in.parquet"), "in.parquet", row_group_size=1000)
+        worker.score_share(state, shares[1], threads=2)
+        assert resumed_rows() == 0
 
     def test_other_options_or_another_model_reuse_nothing(self, monkeypatch, trained):
         interrupted(monkeypatch, thresholds={"pos": 0.01})
@@ -87,7 +148,7 @@ class TestOneFile:
     def test_a_damaged_segment_is_scored_again(self, monkeypatch):
         monkeypatch.setattr(journal, "SEGMENT_SECONDS", 0)
         interrupted(monkeypatch)
-        *_, torn, flipped = sorted(Path().glob(".*/*.journal/*"))
+        *_, torn, flipped = sorted(Path().glob(".*/*.journal/*"), key=rows_of)
         torn.write_bytes(torn.read_bytes()[:-50])
         content = bytearray(flipped.read_bytes())
         content[len(content) // 2] ^= 1

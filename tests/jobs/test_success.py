@@ -177,7 +177,7 @@ def test_damaged_state_means_scoring_again(run, damage):
 def test_any_error_fails_only_its_file(run, monkeypatch):
     real = worker.open_reader
     monkeypatch.setattr(
-        worker, "open_reader", lambda s, *a: 1 / 0 if "1" in str(s) else real(s, *a)
+        worker, "open_reader", lambda s, *a: 1 / 0 if "1" in str(s.place) else real(s, *a)
     )
     with pytest.raises(scorer.ScoreError, match="ZeroDivisionError") as caught:
         run()

@@ -16,6 +16,7 @@ from scorer.tables.kinds import NULL, Survey
 from scorer.tables.parquet import int96, sizing
 from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
 from scorer.tables.parquet.runs import RunDecoder
+from scorer.tables.parquet.shares import Share
 from scorer.tables.parquet.sizing import ChunkPages, RowLimit
 from scorer.tables.parquet.stored import StoredParquet, explained
 from scorer.tables.parquet.thrift import Struct
@@ -75,7 +76,8 @@ class ParquetReader(Reader):
         with explained(self.path):
             decoders = self._run_decoders(positions, size)
             for number, group in enumerate(self.footer.groups):
-                if not group.rows:
+                is_wanted = not isinstance(self.source, Share) or number in self.source.groups
+                if not (group.rows and is_wanted):
                     continue
                 pages = self._pages(group, leaves, size)
                 chunks = list(pages.values())
@@ -217,14 +219,16 @@ class ParquetReader(Reader):
 
 def _split_by_size(batch: pa.RecordBatch, size: int) -> list[pa.RecordBatch]:
     """Cut a batch whose dictionary columns hold more than `size` bytes once they are decoded."""
+    coded = [c for c in batch.columns if pa.types.is_dictionary(c.type) and is_string(c.type)]
+    if not coded:
+        return [batch]
     sizes = np.ones(len(batch), np.int64)
-    for column in batch.columns:
-        if pa.types.is_dictionary(column.type) and is_string(column.type):
-            entry_sizes = np.append(text_sizes(as_text(column.dictionary, "")), 0)
-            codes = codes_of(column)
-            if len(codes) and not -1 <= codes.min() <= codes.max() < len(column.dictionary):
-                raise Damaged("a value is missing from its dictionary")
-            sizes += entry_sizes[codes]
+    for column in coded:
+        entry_sizes = np.append(text_sizes(as_text(column.dictionary, "")), 0)
+        codes = codes_of(column)
+        if len(codes) and not -1 <= codes.min() <= codes.max() < len(column.dictionary):
+            raise Damaged("a value is missing from its dictionary")
+        sizes += entry_sizes[codes]
     if sizes.sum() <= 2 * size:
         return [batch]
     return [batch[start:stop] for start, stop in even_runs(sizes, size)]

@@ -30,6 +30,12 @@ class Value(NamedTuple):
 
 
 Struct: TypeAlias = dict[int, Value]
+# Most of a footer's fields are integers of one byte. Making each afresh would double the time.
+SMALL_INTEGERS = {
+    kind: [Value(kind, (zigzag >> 1) ^ -(zigzag & 1)) for zigzag in range(0x80)]
+    for kind in INTEGERS
+}
+_new_tuple = tuple.__new__  # It makes a Value in half the time that calling the class takes.
 
 
 class Summary(NamedTuple):
@@ -117,7 +123,7 @@ def _read_list(data: bytes, at: int, depth: int, summary: Summary | None) -> tup
     for _ in range(size):  # Each item takes at least a byte, so a false size soon fails.
         value, at = _read(data, at, kind, depth + 1, summary)
         values.append(value)
-    return Value(kind, values), at
+    return _new_tuple(Value, (kind, values)), at
 
 
 def _read_struct(data: bytes, at: int, depth: int, summary: Summary | None) -> tuple[Struct, int]:
@@ -130,13 +136,17 @@ def _read_struct(data: bytes, at: int, depth: int, summary: Summary | None) -> t
             field += step
         else:
             field, at = _read(data, at, I16, depth, None)
+        if kind in SMALL_INTEGERS and data[at] < 0x80:
+            struct[field] = SMALL_INTEGERS[kind][data[at]]
+            at += 1
+            continue
         if kind in (TRUE, FALSE):
             value = b""
         elif summary and summary.path[0] == field:
             value, at = _read(data, at, kind, depth + 1, Summary(summary.path[1:], summary.make))
         else:
             value, at = _read(data, at, kind, depth + 1, None)
-        struct[field] = Value(kind, value)
+        struct[field] = _new_tuple(Value, (kind, value))
     return struct, at + 1
 
 
@@ -167,6 +177,9 @@ def _write_struct(out: bytearray, struct: Struct) -> None:
         else:
             out.append(kind)
             _write(out, I16, field)
-        _write(out, kind, value)
+        if kind in SMALL_INTEGERS and 0 <= value < 0x40:
+            out.append(value << 1)
+        else:
+            _write(out, kind, value)
         previous = field
     out.append(0)

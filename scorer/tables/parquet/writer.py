@@ -1,16 +1,14 @@
 """Write Parquet by encoding every column afresh."""
 
-import io
 from collections import deque
-from contextlib import suppress
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from scorer.tables.parquet import thrift
+from scorer.storage.appending import Appender
 from scorer.tables.parquet.footer import (
-    TRAILER_BYTES,
     Column,
     columns_of,
     encode_footer,
@@ -18,6 +16,7 @@ from scorer.tables.parquet.footer import (
     kept_sorting,
     leaves_of,
 )
+from scorer.tables.parquet.groups import WrittenChunk, blank_footer, describe_group, encode_chunks
 from scorer.tables.parquet.schema import (
     dictionary_columns,
     is_legacy_timestamp,
@@ -25,12 +24,13 @@ from scorer.tables.parquet.schema import (
     output_keys,
     output_schema,
 )
-from scorer.tables.parquet.spec import Element, File, Logical, Sorting, Type
+from scorer.tables.parquet.spec import MAGIC, Element, File, Logical, Type
 from scorer.tables.parquet.stored import StoredParquet, explained
-from scorer.tables.parquet.thrift import I32, STRUCT, TRUE, Struct, get
+from scorer.tables.parquet.thrift import I32, I64, STRUCT, TRUE, Struct, Value, get, struct_list
 from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
 
+ROW_GROUP_ROWS = 2**20
 ROW_GROUP_BYTES = 2**25
 ANNOTATIONS = (Element.CONVERTED_TYPE, Element.LOGICAL_TYPE)
 
@@ -38,26 +38,30 @@ ANNOTATIONS = (Element.CONVERTED_TYPE, Element.LOGICAL_TYPE)
 class ParquetWriter(Writer):
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
         super().__init__(file, layout)
+        assert isinstance(file, Appender)
+        self._output: Appender = file
         self.needs, self._schema = layout.kept(), output_schema(layout)
         # These are the kept columns that a Parquet input holds, by their places in the output.
         self._originals: dict[int, Column] = {}
         self._sorted_groups: deque[int] = deque()  # The rows still to come of each.
         settings: dict[str, Any] = {"use_dictionary": dictionary_columns(self._schema)}
+        self._sorting: list[Struct] = []
         if stored := layout.reader.copyable.parquet:
             originals = kept_columns(stored, layout)
             places = [at for at, name in enumerate(layout.kept_names) if name in stored.columns]
             self._originals = dict(zip(places, originals, strict=True))
             are_first = places == list(range(len(places)))
             with explained(stored.path):
-                sorting = _common_sorting(stored, originals) if are_first else []
+                self._sorting = _common_sorting(stored, originals) if are_first else []
                 settings |= _time_settings(originals, layout.results)
-            if sorting:
-                settings["sorting_columns"] = sorting
+            if self._sorting:
                 self._sorted_groups.extend(g.rows for g in stored.footer.groups if g.rows)
-        self._sink = _Sink(file)
-        self._writer = pq.ParquetWriter(self._sink, self._schema, **settings)
+        self._settings = settings
+        self._footer = blank_footer(self._schema, settings)
         self._held: list[pa.Table] = []
-        self._held_bytes = 0
+        self._held_bytes = self._held_rows = 0
+        self._groups: list[tuple[int, Future[list[WrittenChunk]]]] = []
+        file.write(MAGIC)
 
     def encode(self, batch: Batch, results: pa.Table) -> pa.Table:
         columns = [*batch.table.select(self.needs.names).columns, *results.columns]
@@ -66,75 +70,42 @@ class ParquetWriter(Writer):
     def write(self, encoded: pa.Table) -> None:
         self._held.append(encoded)
         self._held_bytes += encoded.nbytes
+        self._held_rows += len(encoded)
         if self._sorted_groups:
             self._sorted_groups[0] -= len(encoded)
             if not self._sorted_groups[0]:  # The order holds only within a group of the input.
                 self._sorted_groups.popleft()
                 self._flush()
-        if self._held_bytes >= ROW_GROUP_BYTES:
+        if self._held_bytes >= ROW_GROUP_BYTES or self._held_rows >= ROW_GROUP_ROWS:
             self._flush()
 
     def finish(self) -> None:
         self._flush()
-        ending = self._sink.hold_back()
-        self._writer.close()
-        self.file.write(self._amended(ending.getvalue()))
-
-    def abandon(self) -> None:
-        self._sink.hold_back()
-        with suppress(OSError, pa.ArrowException):
-            self._writer.close()
-
-    def _amended(self, ending: bytes) -> bytes:
-        """Edit the footer at the end of what Arrow wrote on closing the file."""
-        if not self._originals:
-            return ending
-        size = int.from_bytes(ending[-TRAILER_BYTES:][:4], "little")
-        start = len(ending) - TRAILER_BYTES - size
-        undecoded_groups = thrift.Summary((File.GROUPS,), lambda _, encoded: encoded)
-        footer, _ = thrift.decode_at(ending, start, undecoded_groups)
+        footer = self._footer
+        groups = [describe_group(rows, done.result(), self._sorting) for rows, done in self._groups]
+        footer[File.GROUPS] = struct_list(groups)
+        footer[File.ROWS] = Value(I64, sum(rows for rows, _ in self._groups))
         columns = columns_of(footer)
         for place, original in self._originals.items():
             _restore_annotations(original, columns[place])
         footer[File.KEY_VALUES] = output_keys(footer, self.layout)
-        return ending[:start] + encode_footer(footer)
+        self.file.write(encode_footer(footer))
 
     def _flush(self) -> None:
-        if self._held:
-            self._writer.write_table(pa.concat_tables(self._held))
-        self._held, self._held_bytes = [], 0
+        if self._held_rows:
+            encode = partial(encode_chunks, self._output, self._held, self._settings)
+            # A group takes much memory, and encoding is less than half of a run's work.
+            written = self._output.append(encode, most_pending=max(1, self._output.threads // 2))
+            self._groups.append((self._held_rows, written))
+        self._held = []
+        self._held_bytes = self._held_rows = 0
 
 
-class _Sink:
-    """Passes on what Arrow writes, until it is told to hold back the rest."""
-
-    closed = False
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._target = file
-
-    def write(self, data: bytes) -> int:
-        return self._target.write(data)
-
-    def hold_back(self) -> io.BytesIO:
-        self._target = held = io.BytesIO()
-        return held
-
-
-def _common_sorting(stored: StoredParquet, columns: list[Column]) -> list[pq.SortingColumn]:
-    """Return the sort keys if every row group has the same, since Arrow takes one set a file."""
+def _common_sorting(stored: StoredParquet, columns: list[Column]) -> list[Struct]:
+    """Return the sort keys if every row group has the same."""
     new_leaves = {leaf: at for at, leaf in enumerate(leaves_of(columns))}
     orders = [kept_sorting(group, new_leaves) for group in stored.footer.groups if group.rows]
-    if not orders or any(order != orders[0] for order in orders):
-        return []
-    return [
-        pq.SortingColumn(
-            get(key, Sorting.LEAF, I32),
-            descending=_is_true(key, Sorting.DESCENDING),
-            nulls_first=_is_true(key, Sorting.NULLS_FIRST),
-        )
-        for key in orders[0]
-    ]
+    return orders[0] if orders and all(order == orders[0] for order in orders) else []
 
 
 def _time_settings(columns: list[Column], results: pa.Schema) -> dict[str, bool]:

@@ -1,0 +1,65 @@
+"""Many small files are scored by copies of the process, so these run the real program."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import scorer
+
+FILES = 70
+# Runs `score`, and sends SIGKILL to a worker or its parent as that worker is about to publish.
+DOOMED = """
+import os, sys
+from scorer.__main__ import start
+from scorer.jobs.state import OutputState
+victim, parent, record = sys.argv.pop(), os.getpid(), OutputState.record
+def record_or_kill(state, *rest):
+    if os.getpid() != parent and state.name == "20.parquet":
+        os.kill(os.getpid() if victim == "worker" else parent, 9)
+        os.read(os.pipe()[0], 1)
+    record(state, *rest)
+OutputState.record = record_or_kill
+start()
+"""
+ARGUMENTS = ["run", "in", "-m", "sentiment", "-o", "out", "--threads=2", "--json"]
+
+
+@pytest.fixture(autouse=True)
+def small_files(in_scratch_folder, data):
+    Path("in").mkdir()
+    for number in range(FILES):
+        pq.write_table(data.invent(3, seed=number), f"in/{number:02}.parquet")
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+
+
+def test_processes_give_the_files_and_the_problems_of_one_thread(program):
+    Path("in/33.parquet").write_text("not Parquet")
+    summary = json.loads(program(*ARGUMENTS, code=1).stdout)
+    with pytest.raises(scorer.ScoreError) as failure:
+        scorer.run("in", "alone", model="sentiment", threads=1)
+    assert summary["files"] == {"scored": FILES - 1, "skipped": 0, "failed": 1, "gated": 0}
+    for key in ("rows", "classes", "problems"):
+        assert summary[key] == getattr(failure.value.summary, key)
+    assert contents("out") == contents("alone")
+
+
+@pytest.mark.parametrize(("victim", "code"), [("worker", 1), ("parent", -9)])
+def test_no_process_outlives_a_killed_one_and_a_rerun_completes(victim, code):
+    command = [sys.executable, "-c", DOOMED, *ARGUMENTS, victim]
+    # A worker that lived on would keep the pipes open, and this would time out.
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.returncode == code
+    assert ("A worker process was killed" in done.stderr) == (victim == "worker")
+    assert not Path("out/_SUCCESS").exists()
+
+    summary = scorer.run("in", "out", model="sentiment", threads=1)
+    assert 0 < summary.files["skipped"] < FILES
+    scorer.run("in", "alone", model="sentiment", threads=1)
+    assert contents("out") == contents("alone")
