@@ -16,7 +16,7 @@ from scorer.export.destination import Destination
 from scorer.export.graph import embedding_names, seal, trace
 from scorer.export.precision import Precision
 from scorer.export.samples import CHECK_LENGTHS, PROBE_LENGTHS, chosen_rows, invented
-from scorer.model.engine import AGREEMENT
+from scorer.model.engine import AGREEMENT, differences
 from scorer.model.file import parse_model
 from scorer.model.loaded import Model
 from scorer.model.manifest import Manifest
@@ -46,7 +46,7 @@ def build_model(
     target: Precision,
     original: Callable[[Columns], Array] | None = None,
 ) -> tuple[bytes, Manifest]:
-    """`original` gives the probabilities to match, if they are not the checkpoint's own."""
+    """`original` gives the outputs to match, if they are not the checkpoint's own."""
     family = checkpoint.manifest.recipe["model"]
     FAMILIES[family].check_precision(family, target.precision)
     graph, manifest = _traced(checkpoint)
@@ -69,7 +69,9 @@ def build_model(
         on_gpu = target.precision == "fp16"
         manifest = replace(manifest, precision=target.precision, prefers_gpu=on_gpu)
         model = loaded("auto")
-        agreement = target.agreement(full, model.scores(rows, model.threads), not sample)
+        agreement = target.agreement(
+            manifest.scoring_task, full, model.scores(rows, model.threads), not sample
+        )
         manifest = replace(manifest, agreement=agreement | {"device": model.device})
         content = seal(graph, manifest)
     return content, manifest
@@ -106,7 +108,8 @@ def _check(model: Model, original: Callable[[Columns], Array], sample: Columns |
 
     def difference(columns: Columns) -> float:
         found = model.scores(columns, model.threads)
-        return float(abs(found.probabilities - original(columns))[~found.blank].max(initial=0))
+        of_rows = differences(found.probabilities, original(columns))
+        return float(of_rows[~found.blank].max(initial=0))
 
     largest = np.max([difference(columns) for columns in checks])
     if not largest <= AGREEMENT:

@@ -15,27 +15,27 @@ from scorer.model.labels import Labels, label_key
 from scorer.model.manifest import Manifest
 from scorer.text.folding import decoded
 from scorer.train.checkpoint import Checkpoint
+from scorer.train.networks.catalog import resolve
 from scorer.train.networks.classifier import Classifier
 from scorer.train.networks.pretrained import Pretrained
 from scorer.train.networks.transformer import network_for
+from scorer.train.tasks import TASKS
 
 FINE_TUNE = "fine-tune it with `score train --recipe transformer --set base=...`"
-# These tasks are recognised, but a model file cannot hold them.
-REFUSED_TASKS = {
-    "multilabel": "it is a multi-label model, and score gives each row one label",
-    "regression": "it is a regression model, which gives a number and not a label",
-}
 
 
 def import_classifier(
     name: str, columns: Sequence[str], label_names: Sequence[str]
 ) -> tuple[Checkpoint, Callable[[list[pa.Array]], Array]]:
-    """Return the checkpoint, and a function that gives the original's probabilities."""
+    """Return the checkpoint, and a function that gives the original's outputs."""
     source = Pretrained(name)
     task = task_of(source)
-    if task in REFUSED_TASKS:
-        raise source.refusal(REFUSED_TASKS[task])
-    labels = _labels(source.config, label_names)
+    training_task = resolve(TASKS[task])
+    labels = (
+        _output_of(source, label_names)
+        if task == "regression"
+        else _labels(source.config, label_names)
+    )
     source.check_size(len(labels))
     model, weights = source.load_model()
     network = network_for(source.architecture, len(labels))
@@ -44,6 +44,7 @@ def import_classifier(
     network.load_state_dict(weights, assign=True)
     original, tokenizer = source.load_tokenizer(len(columns) or 2)
     manifest = Manifest(
+        task=task,
         labels=labels,
         columns=list(columns or ["text"]),
         label_column="label",
@@ -55,7 +56,11 @@ def import_classifier(
         recipe={"model": "transformer", "base": source.public_name, "ensemble": 1},
     )
     encode = partial(original, truncation=True, max_length=tokenizer.streams[0].max_length)
-    return Checkpoint(manifest, Classifier([network])), partial(_probabilities, model, encode)
+
+    def outputs(texts: list[pa.Array]) -> Array:
+        return np.asarray(training_task.activate(_logits(model, encode, texts)))
+
+    return Checkpoint(manifest, Classifier([network], training_task)), outputs
 
 
 def task_of(source: Pretrained) -> str:
@@ -104,8 +109,16 @@ def _labels(config: Any, given: Sequence[str]) -> Labels:
     return Labels([*names], "string", {str(number): number for number in range(len(names))})
 
 
-def _probabilities(model: Any, encode: Callable[..., Any], columns: list[pa.Array]) -> Array:
-    return np.asarray(_logits(model, encode, columns).softmax(1))
+def _output_of(source: Pretrained, given: Sequence[str]) -> Labels:
+    """A regression's one output is its logit, as it stands."""
+    if source.config.num_labels != 1:
+        raise source.refusal(
+            f"it is a regression with {source.config.num_labels} outputs, and score gives each "
+            "row one number"
+        )
+    if given:
+        raise UsageError("--labels has no meaning for a regression model; leave it out.")
+    return Labels(["label"], "string")
 
 
 @torch.no_grad()

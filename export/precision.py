@@ -10,6 +10,7 @@ import onnx
 from scorer.errors import GateError
 from scorer.export.int8 import to_int8
 from scorer.model.scores import Scores
+from scorer.model.tasks.task import Task
 from scorer.text.inputs import Inputs
 
 log = logging.getLogger(__name__)
@@ -25,29 +26,32 @@ class Precision:
             return _to_fp16(model)
         return to_int8(model, [examples.feed(np.array([row])) for row in range(len(examples))])
 
-    def agreement(self, full: Scores, lowered: Scores, generated: bool) -> dict[str, Any]:
+    def agreement(
+        self, task: Task, full: Scores, lowered: Scores, generated: bool
+    ) -> dict[str, Any]:
         """Compare with fp32's results, say so, and fail below the floor."""
         expected, found = (scores.probabilities[~full.blank] for scores in (full, lowered))
         if generated:  # Many such rows are toss-ups, so only the clearer half is compared.
-            clearer = expected.max(1) >= np.median(expected.max(1))
+            clarity = task.clarity(expected)
+            clearer = clarity >= np.median(clarity)
             expected, found = expected[clearer], found[clearer]
-        differences, same = abs(found - expected).max(1), found.argmax(1) == expected.argmax(1)
+        differences, same = abs(found - expected).max(1), task.agreement(expected, found)
         figures = {
-            "rows": len(same),
+            "rows": len(expected),
             "generated": generated,
-            "same_label": float(same.mean()),
+            "same_label": same,
             "mean_difference": float(differences.mean()),
             "max_difference": float(differences.max()),
         }
         kind = "generated rows" if generated else "rows"
         told = (
-            f"{self.precision} agrees with fp32 on {same.mean():.2%} of the labels of "
-            f"{len(same):,} {kind} (floor {self.min_agreement:.2%})"
+            f"{self.precision} agrees with fp32 on {same:.2%} of the {task.agreed} of "
+            f"{len(expected):,} {kind} (floor {self.min_agreement:.2%})"
         )
-        if same.mean() < self.min_agreement or not np.isfinite(differences).all():
+        if same < self.min_agreement or not np.isfinite(differences).all():
             raise GateError(f"{told}, so it was not written; use fp32, or lower --min-agreement.")
         log.info(
-            "%s. Probabilities differ by %.4f on average, and by %.4f at most.%s",
+            "%s. The outputs differ by %.4f on average, and by %.4f at most.%s",
             told,
             differences.mean(),
             differences.max(),

@@ -25,7 +25,8 @@ from scorer.tables.dataset import Names, guarding_files, list_names
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Preparation
-from scorer.train.recipes.recipe import load_settings, make_recipe
+from scorer.train.recipes.recipe import load_settings, make_recipe, shipped_recipes
+from scorer.train.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,9 @@ class TrainOptions:
     """The options of `score train`. docs/training.md describes them."""
 
     text: Sequence[str] = ()
-    label: str | None = None
+    label: Sequence[str] = ()
+    label_separator: str | None = None
+    task: str | None = None
     recipe: PathLike | None = None
     settings: Sequence[str] | Mapping[str, Any] = ()
     validation: Names | None = None
@@ -78,7 +81,7 @@ def train(data: Names, output: PathLike, **options: Any) -> Manifest:
     _check_precision(chosen)
     if chosen.threads is not None and chosen.threads < 1:
         raise UsageError(f"--threads must be 1 or more, not {chosen.threads}.")
-    settings = load_settings(os.fspath(chosen.recipe or "default"), chosen.settings)
+    settings, own_settings = _settings(chosen)
     recipe = make_recipe(settings)
     recipe.family.check_precision(recipe.model, chosen.precision)
     if chosen.vectors and not recipe.family.word_vectors:
@@ -89,6 +92,7 @@ def train(data: Names, output: PathLike, **options: Any) -> Manifest:
         data=list_names(data),
         text=chosen.text,
         label=chosen.label,
+        label_separator=chosen.label_separator,
         vectors=[os.fspath(name) for name in chosen.vectors],
         validation=list_names(chosen.validation) if chosen.validation else None,
         group=chosen.group,
@@ -99,6 +103,7 @@ def train(data: Names, output: PathLike, **options: Any) -> Manifest:
     destination = Destination(Path(output), chosen.overwrite, inputs)
     destination.check(with_checkpoint=True)
     preparation = _prepare(sources, settings, chosen.threads or usable_cores())
+    preparation.data.task.check_settings(own_settings)
 
     from scorer.export.build import build_model
     from scorer.export.precision import Precision
@@ -164,6 +169,20 @@ def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:
     return manifest
 
 
+def _settings(options: TrainOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return all the settings, and those that are the user's own and not a shipped recipe's."""
+    name = os.fspath(options.recipe or "default")
+    settings = load_settings(name, options.settings)
+    own = load_settings("default" if name in shipped_recipes() else name, options.settings)
+    if options.task is not None:
+        if options.task not in TASKS:
+            raise UsageError(f"--task takes {listing(TASKS)}, not {options.task!r}.")
+        if settings.get("task", "auto") not in ("auto", options.task):
+            raise UsageError("--task and the setting `task` disagree; give only one of them.")
+        settings["task"] = options.task
+    return settings, own
+
+
 def _check_precision(options: TrainOptions | ExportOptions) -> None:
     if options.precision not in PRECISIONS:
         raise UsageError(f"--precision takes {listing(PRECISIONS)}, not {options.precision!r}.")
@@ -193,7 +212,7 @@ def _gathered(options: Mapping[str, Any]) -> dict[str, Any]:
     gathered = {name: value for name, value in options.items() if value is not None}
     names = [item.name for item in fields(ReadOptions) if item.name in gathered]
     reading = ReadOptions(**{name: gathered.pop(name) for name in names})
-    for name in ("text", "vectors", "settings"):
+    for name in ("text", "label", "vectors", "settings"):
         if isinstance(gathered.get(name), str | os.PathLike):
             gathered[name] = [gathered[name]]
     return {"reading": reading} | gathered

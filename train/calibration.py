@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from scorer.compute.arrays import Array
 
@@ -15,6 +16,13 @@ from scorer.compute.arrays import Array
 # keeps a small or error-free validation set from making the model certain.
 PRIOR_SPREAD = 1.5
 BISECTIONS = 16
+NEWTON_STEPS, HALVINGS, CONVERGED = 30, 12, 1e-3
+# These are the standard deviations of normal priors. Platt scaling is first fitted to all labels
+# together. A label's own slope and intercept then stay near those, unless it has many rows.
+POOLED_SPREAD = 4.0
+OWN_SLOPE_SPREAD, OWN_INTERCEPT_SPREAD = 0.12, 0.35  # The first is a share of the pooled slope.
+LINE_SLOPE_SPREAD, LINE_INTERCEPT_SPREAD = 0.3, 0.05
+MIN_SLOPE = 0.05  # Noise in a few rows must not turn a model's ranking upside down.
 
 
 class Calibration(NamedTuple):
@@ -45,3 +53,72 @@ def temperature_scaling(
         else:
             low = middle
     return Calibration(math.exp(middle)), torch.logsumexp(scaled, 1).numpy()
+
+
+def platt_scaling(scores: Tensor, targets: Array, row_weights: Array) -> tuple[Calibration, Array]:
+    """A logistic regression on each label's score gives that label's probability."""
+    weights, truth = torch.from_numpy(row_weights)[:, None], torch.from_numpy(targets).float()
+    # For the pooled fit, every pair of a row and a label is a row of one column.
+    pooled = _logistic_fit(
+        scores.reshape(-1, 1),
+        truth.reshape(-1, 1),
+        weights.expand_as(scores).reshape(-1, 1),
+        prior=torch.zeros(1, 2),
+        spreads=torch.full((2,), POOLED_SPREAD),
+    )
+    slope = max(float(pooled[0, 0]), MIN_SLOPE)
+    spreads = torch.tensor([OWN_SLOPE_SPREAD * slope, OWN_INTERCEPT_SPREAD])
+    own = _logistic_fit(scores, truth, weights, pooled.expand(scores.shape[1], 2), spreads)
+    calibration = Calibration(own[:, 0].clamp(min=MIN_SLOPE), own[:, 1].clone())
+    losses = binary_cross_entropy_with_logits(calibration.applied(scores), truth, reduction="none")
+    return calibration, losses.sum(1).numpy()
+
+
+def _logistic_fit(
+    scores: Tensor, truth: Tensor, weights: Tensor, prior: Tensor, spreads: Tensor
+) -> Tensor:
+    """Return the likeliest slope and intercept for each column, by Newton's method."""
+    precision = spreads**-2
+
+    def logits(line: Tensor) -> Tensor:
+        return torch.addcmul(line[:, 1], scores, line[:, 0])
+
+    def objective(line: Tensor) -> Tensor:
+        losses = binary_cross_entropy_with_logits(logits(line), truth, weights, reduction="none")
+        return losses.sum(0, dtype=torch.float64) + ((line - prior).square() @ precision) / 2
+
+    line, lowest = prior, objective(prior)
+    for _ in range(NEWTON_STEPS):
+        probabilities = logits(line).sigmoid()
+        errors = weights * (probabilities - truth)
+        gradient = torch.stack([(errors * scores).sum(0), errors.sum(0)], 1)
+        gradient += (line - prior) * precision
+        curvature = weights * probabilities * (1 - probabilities)
+        moments = [(curvature * scores**power).sum(0, dtype=torch.float64) for power in (2, 1, 0)]
+        hessian = torch.stack([moments[0], moments[1], moments[1], moments[2]], 1).view(-1, 2, 2)
+        step = torch.linalg.solve(hessian + precision.diag(), gradient.double()).float()
+        for _ in range(HALVINGS):  # A whole step can overshoot.
+            reached = objective(line - step)
+            is_worse = reached > lowest + CONVERGED
+            if not is_worse.any():
+                break
+            step[is_worse] /= 2
+        line, gain, lowest = line - step, (lowest - reached).max(), reached
+        if gain < CONVERGED:
+            break
+    return line
+
+
+def least_squares(scores: Tensor, targets: Array, row_weights: Array) -> tuple[Calibration, Array]:
+    """A line through the scores undoes any shrinkage. With few rows it stays near the identity."""
+    weights, truth = torch.from_numpy(row_weights).double(), torch.from_numpy(targets)
+    residuals = (truth - scores)[:, 0].double()
+    design = torch.cat([scores, torch.ones_like(scores)], 1).double()
+    variance = residuals.square() @ weights / weights.sum() + 1e-12
+    precision = torch.tensor([LINE_SLOPE_SPREAD, LINE_INTERCEPT_SPREAD]).double() ** -2
+    weighted = design.T * weights
+    change = torch.linalg.solve(
+        weighted @ design + variance * precision.diag(), weighted @ residuals
+    )
+    calibration = Calibration(max(1 + float(change[0]), MIN_SLOPE), change[1:].float())
+    return calibration, (calibration.applied(scores) - truth).square()[:, 0].numpy()

@@ -17,7 +17,6 @@ from scorer.errors import ScoreError
 from scorer.text.inputs import Inputs
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Examples
-from scorer.train.networks.catalog import resolve
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.task import TrainingTask
@@ -54,7 +53,7 @@ def fit(
     log_level: int = logging.INFO,
 ) -> History:
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
-    steps = _Steps(network, training, data.class_weights(training.targets, recipe), recipe)
+    steps = _Steps(network, training, data, recipe)
     random = np.random.default_rng(recipe.seed)
     if validation:  # Each epoch is judged with the class weights that training uses.
         class_weights = data.class_weights(validation.targets, recipe)
@@ -86,16 +85,14 @@ def fit(
 class _Steps:
     """The optimizer's steps. `result` is the network, or a moving average of its weights."""
 
-    def __init__(
-        self, network: Network, training: Examples, class_weights: Array, recipe: Recipe
-    ) -> None:
+    def __init__(self, network: Network, training: Examples, data: Dataset, recipe: Recipe) -> None:
         self.network, self.inputs, self.recipe = network, training.inputs, recipe
         self.whole = network.prepare(training)
         self.parameters = [values for values in network.parameters() if values.requires_grad]
         self.optimizer = _optimizer(self.parameters, recipe)
-        self.loss = resolve(recipe.task_type.losses[recipe.loss])
+        self.loss = data.task.loss(recipe.loss, training.targets, recipe.class_weights)
         self.targets = torch.from_numpy(training.targets).to(network.device)
-        weights = class_weights * training.weights
+        weights = data.class_weights(training.targets, recipe) * training.weights
         self.weights = torch.from_numpy(weights).float().to(network.device)
         self.result = copy.deepcopy(network) if recipe.averaging else network
         self.taken = self.rows_seen = 0
@@ -133,7 +130,7 @@ class _Steps:
         # FGM adversarial training takes a second pass, in which `Embedding` perturbs its output.
         for _ in range(2 if self.recipe.adversarial else 1):
             losses = self.loss(self.network(*batch), self.targets[rows])
-            loss: torch.Tensor = (losses * self.weights[rows]).mean()
+            loss = (losses * self.weights[rows]).mean()
             if self.recipe.l2:
                 loss = loss + self.recipe.l2 / (2 * len(self.targets)) * self.network.penalty()
             loss.backward()  # type: ignore[no-untyped-call]

@@ -1,8 +1,9 @@
 """Fit recipes on the validation splits, and choose the fastest that is as good as any."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 MOST_NOISE = 0.01
 PROMISING = 0.15
 RARITY_POWER = 0.25
+L2_FACTOR, MOST_L2_STEPS = 3, 4
 
 
 class Fit(NamedTuple):
@@ -43,6 +45,12 @@ class Trial(NamedTuple):
     targets: Array
     weights: Array
     unknown_word_rate: float
+
+
+class Attempt(NamedTuple):
+    trial: Trial
+    losses: Array  # Each row's weighted loss, after calibration.
+    headline: float
 
 
 def fit_members(
@@ -97,40 +105,68 @@ def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, 
     """Return the chosen candidate's name and trial, and the loss of each one that was tried."""
     data, task = preparation.data, preparation.data.task
     trials: dict[str, Trial] = {}
-    losses: dict[str, Array] = {}  # Each row's weighted loss, after calibration.
+    losses: dict[str, Array] = {}
     names = {candidate.name for candidate in preparation.candidates}
     for candidate in preparation.order_of_trial:
         if candidate.parent in names and not _is_promising(candidate, trials, losses):
             continue
         stages = preparation.trial_stages(candidate)
-        if candidate.trial_epochs:
-            members = candidate.recipe.ensemble
-            trial = run_trial(
-                stages, data, device, [candidate.trial_epochs] * members, logging.DEBUG
-            )
-            trial = trial._replace(epochs=[candidate.recipe.epochs] * members)
+        attempt = partial(_attempt, candidate, stages, data, device)
+        if not candidate.tunes_l2:
+            trial, row_losses, headline = attempt(candidate.recipe.l2)
+        elif candidate.parent in trials:
+            trial, row_losses, headline = attempt(trials[candidate.parent].first.stage.recipe.l2)
         else:
-            trial = run_trial(stages, data, device, log_level=logging.DEBUG)
-        # Rare classes weigh more than their rows, so that the choice serves macro F1 as well.
-        rarity = task.class_weights(trial.targets, data.everything.targets, RARITY_POWER)
-        weights = trial.weights * rarity
-        weights = (weights / weights.mean()).astype(np.float32)
-        trials[candidate.name] = trial
-        calibration, row_losses = task.calibrate(trial.scores, trial.targets, weights)
-        losses[candidate.name] = row_losses * weights
-        outputs = task.activate(calibration.applied(trial.scores)).numpy()
+            trial, row_losses, headline = _with_best_l2(attempt, candidate.recipe.l2)
+        trials[candidate.name], losses[candidate.name] = trial, row_losses
         log.info(
             "Tried %s: weighted validation loss %.4f, %s%s %.4f",
             candidate.name,
             losses[candidate.name].mean(),
             "weighted " if np.ptp(trial.weights) else "",
             task.headline.replace("_", " "),
-            task.headline_value(outputs, trial.targets, trial.weights),
+            headline,
         )
     fastest_first = [c.name for c in preparation.candidates if c.name in losses]
     chosen = fastest_within_noise({name: losses[name] for name in fastest_first})
     log.info("Chose %s, the fastest that is within noise of the best.", chosen)
     return chosen, trials[chosen], {name: float(losses[name].mean()) for name in fastest_first}
+
+
+def _attempt(
+    candidate: Candidate, stages: Sequence[Stage], data: Dataset, device: torch.device, l2: float
+) -> Attempt:
+    task, recipe = data.task, candidate.recipe
+    stages = [stage._replace(recipe=replace(stage.recipe, l2=l2)) for stage in stages]
+    if candidate.trial_epochs:
+        epochs = [candidate.trial_epochs] * recipe.ensemble
+        trial = run_trial(stages, data, device, epochs, logging.DEBUG)
+        trial = trial._replace(epochs=[recipe.epochs] * recipe.ensemble)
+    else:
+        trial = run_trial(stages, data, device, log_level=logging.DEBUG)
+    # Rare classes weigh more than their rows, so that the choice serves macro F1 as well.
+    weights = trial.weights * task.class_weights(
+        trial.targets, data.everything.targets, RARITY_POWER
+    )
+    weights = (weights / weights.mean()).astype(np.float32)
+    calibration, losses = task.calibrate(trial.scores, trial.targets, weights)
+    outputs = task.activate(calibration.applied(trial.scores)).numpy()
+    headline = task.headline_value(outputs, trial.targets, trial.weights)
+    return Attempt(trial, losses * weights, headline)
+
+
+def _with_best_l2(attempt: Callable[[float], Attempt], l2: float) -> Attempt:
+    """Raise the penalty for as long as the loss falls, or else lower it."""
+    first = best = attempt(l2)
+    for factor in (L2_FACTOR, 1 / L2_FACTOR):
+        for step in range(1, MOST_L2_STEPS + 1):
+            found = attempt(l2 * factor**step)
+            if found.losses.mean() >= best.losses.mean():
+                break
+            best = found
+        if best is not first:
+            break
+    return best
 
 
 def fastest_within_noise(losses: dict[str, Array]) -> str:

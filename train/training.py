@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.model.manifest import Manifest
 from scorer.model.sessions import check_device_name
@@ -30,7 +29,16 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
     trial, choice = _validated(preparation, device)
     calibration, _ = task.calibrate(trial.scores, trial.targets, trial.weights)
     outputs = task.activate(calibration.applied(trial.scores)).numpy()
-    validation = _figures(trial, outputs, data)
+    repeats = np.ones(len(outputs), np.int64)
+    if data.is_rebalanced:  # The weights restore the mix of strata, so the figures follow them.
+        repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
+    task_settings = task.task_settings(outputs, trial.targets, repeats)
+    validation = {
+        "rows": len(outputs),
+        **task.figures(outputs, trial.targets, repeats),
+        "folds": len(data.splits),
+        "weighted": data.is_rebalanced,
+    }
     statistics = {
         "unknown_word_rate": trial.unknown_word_rate,
         "best_epoch": best_epoch(trial.first.histories[0]),
@@ -45,6 +53,7 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
     stage, members, _ = fitted
     manifest = Manifest(
         task=task.name,
+        task_settings=task_settings,
         labels=data.labels,
         columns=data.columns,
         label_column=data.label_column,
@@ -96,19 +105,6 @@ def _validated(preparation: Preparation, device: torch.device) -> tuple[Trial, d
         del trial
         trial = run_trial(preparation.whole_stages(recipe), data, device)
     return trial, {"chosen": chosen, "candidates": losses}
-
-
-def _figures(trial: Trial, outputs: Array, data: Dataset) -> dict[str, Any]:
-    """Return the validation figures, each with its 95% interval."""
-    repeats = np.ones(len(outputs), np.int64)
-    if data.is_rebalanced:  # The weights restore the mix of classes, so the figures follow them.
-        repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
-    return {
-        "rows": len(outputs),
-        **data.task.figures(outputs, trial.targets, repeats),
-        "folds": len(data.splits),
-        "weighted": data.is_rebalanced,
-    }
 
 
 @contextmanager

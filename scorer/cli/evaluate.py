@@ -21,7 +21,17 @@ EXAMPLES = """
 @file_argument("data", nargs=-1, required=True, metavar="DATA...")
 @options.text()
 @option(
-    "--label", metavar="COLUMN", section=INPUT, help="The label column (default: the model's own)."
+    "--label",
+    multiple=True,
+    metavar="COLUMN",
+    section=INPUT,
+    help="The label column, or each of several columns of 0 and 1 (default: the model's own).",
+)
+@option(
+    "--label-separator",
+    metavar="TEXT",
+    section=INPUT,
+    help="Split the label column at this text (default: as in training).",
 )
 @option(
     "--metric",

@@ -34,13 +34,17 @@ def command(model: str | None = None, as_json: bool = False) -> None:
 
 def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
     """Flatten a fact by one level. What is nested more deeply is only in the JSON."""
+    from scorer.evaluation.description import with_interval
+
     if isinstance(value, dict):
         flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
-        for key, (low, high) in value.get("intervals", {}).items():
-            flat[key] = f"{flat[key]:.4f} (95% interval {low:.4f} to {high:.4f})"
+        for key in value.get("intervals", {}):
+            flat[key] = "{} (95% interval {} to {})".format(*with_interval(value, key))
         return [(f"{name}.{key}", item) for key, item in flat.items()]
     if not isinstance(value, list):
-        return [(name, value)]
+        return [(name, f"{value:.10g}" if isinstance(value, float) else value)]
+    if not value:
+        return []
     if isinstance(value[0], str):
         return [(name, listing(value))]
     return [(name, ", ".join(map(str, value)))]

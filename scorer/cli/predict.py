@@ -1,12 +1,16 @@
 """`score predict`, the shell over `scorer.predict`."""
 
-from typing import Any
+from itertools import groupby, islice
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from scorer.cli import options
 from scorer.cli.command import Command
 from scorer.cli.terminal import aligned, show, show_json
+
+if TYPE_CHECKING:
+    from scorer.evaluation.evaluator import Evaluator
 
 SHOWN_WORDS = 10
 EXAMPLES = """
@@ -41,24 +45,28 @@ def command(
     if as_json:
         show_json(rows)
     elif explain:
-        effect = evaluator_of(model).effect
-        show("\n\n".join(_explained(row, effect) for row in rows))
+        show("\n\n".join(_explained(row, evaluator_of(model)) for row in rows))
     else:
-        show(_table(rows))
+        show(_table(rows, evaluator_of(model)))
 
 
-def _table(rows: list[dict[str, Any]]) -> str:
+def _table(rows: list[dict[str, Any]], evaluator: "Evaluator") -> str:
     names = [name for name in rows[0] if name != "explanation"]
-    return aligned([names, *([row[name] for name in names] for row in rows)])
+    return aligned([names, *([evaluator.shown(row[name]) for name in names] for row in rows)])
 
 
-def _explained(row: dict[str, Any], effect: str) -> str:
-    if not row["explanation"]:
-        return _table([row])
-    # The empty first column indents the words under their row.
-    lines = [["", "word", f"{effect} of {row['prediction']}", "in"]]
-    for influence in row["explanation"][:SHOWN_WORDS]:
-        lines.append(["", influence["word"], f"{influence['effect']:+.2f}", influence["column"]])
-    if "second_text" not in row:  # With one text, there is no need to say where a word is.
-        lines = [line[:-1] for line in lines]
-    return f"{_table([row])}\n{aligned(lines)}"
+def _explained(row: dict[str, Any], evaluator: "Evaluator") -> str:
+    def title_of(influence: dict[str, Any]) -> str:
+        return evaluator.effect_title(row["prediction"], influence)
+
+    parts = [_table([row], evaluator)]
+    for title, influences in groupby(row["explanation"], title_of):
+        # The empty first column indents the words under their row.
+        lines = [["", "word", title, "in"]]
+        for influence in islice(influences, SHOWN_WORDS):
+            effect = evaluator.shown_effect(influence["effect"])
+            lines.append(["", influence["word"], effect, influence["column"]])
+        if "second_text" not in row:  # With one text, there is no need to say where a word is.
+            lines = [line[:-1] for line in lines]
+        parts.append(aligned(lines))
+    return "\n".join(parts)

@@ -10,12 +10,15 @@ from scorer.cli.command import Command
 from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
 from scorer.cli.terminal import show, show_json
 from scorer.train.recipes.recipe import setting_names, shipped_recipes
+from scorer.train.tasks import TASKS
 
 TRAINING = "Training"
 EXAMPLES = """
     score train tickets.csv --text body --label queue -o triage.onnx
     score train reviews/ --recipe imdb-lstm --set epochs=4 -o deep.onnx
     score train pairs.csv --text title --text body --label stance -o stance.onnx
+    score train posts.csv --text body --label tags --label-separator , -o tags.onnx
+    score train reviews.csv --text body --label stars --task regression -o stars.onnx
 """
 
 
@@ -27,7 +30,19 @@ EXAMPLES = """
 )
 @file_argument("data", nargs=-1, required=True, metavar="DATA...")
 @options.text("A text column; give it once for each.")
-@option("--label", metavar="COLUMN", section=INPUT, help="The label column.")
+@option(
+    "--label",
+    multiple=True,
+    metavar="COLUMN",
+    section=INPUT,
+    help="The label column, or once for each of several columns of 0 and 1.",
+)
+@option(
+    "--label-separator",
+    metavar="TEXT",
+    section=INPUT,
+    help="Split the label column into several labels at this text.",
+)
 @option("--weight", metavar="COLUMN", section=INPUT, help="How many rows each row counts as.")
 @file_option(
     "-o",
@@ -40,6 +55,12 @@ EXAMPLES = """
 )
 @option("--overwrite", is_flag=True, section=OUTPUT, help="Replace files that score did not write.")
 @options.as_json
+@option(
+    "--task",
+    type=click.Choice(list(TASKS)),
+    section=TRAINING,
+    help="Predict one label, several, or a number (default: by the labels).",
+)
 @option(
     "--recipe",
     metavar="NAME|FILE.toml",

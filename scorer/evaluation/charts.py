@@ -6,25 +6,34 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
-from scorer.evaluation.metrics import calibration, pooled_curve
+from scorer.evaluation.metrics import calibration_bins, pooled_curve
 from scorer.evaluation.plots import COLOURS, Series, plot
+from scorer.evaluation.ranking import Curve
 from scorer.evaluation.result import Evaluation
 from scorer.model.manifest import Manifest
 from scorer.model.schema import Training
 from scorer.text.words import WordEncoder
 
 MAX_POINTS = 400  # A curve with more points is thinned to this many.
+HEADLINE_SPLITS = [(name, ["validation"]) for name in ("accuracy", "micro_f1", "pearson")]
+MAX_DOTS = 2000
 LENGTH_SAMPLE = 20_000
 LENGTH_BARS = 40
 
 
 def charts(result: Evaluation, manifest: Manifest) -> list[str]:
-    """Return each plot as an HTML figure."""
-    figures = [*_curves(result), _calibration(result)]
+    """Return each plot of a single-label model as an HTML figure."""
+    bins = calibration_bins(result.facts.top_probability, result.facts.top_is_right)
+    return [*_curves(result), reliability(bins, "accuracy"), *model_charts(result.texts, manifest)]
+
+
+def model_charts(texts: list[pa.Array], manifest: Manifest) -> list[str]:
+    """Return the plots that every task has."""
+    figures = []
     if manifest.statistics:
         figures += _training(manifest.statistics)
     for side in range(min(len(manifest.columns), len(manifest.tokenizer.streams))):
-        figures.append(_lengths(result.texts, manifest, side))
+        figures.append(_lengths(texts, manifest, side))
     return figures
 
 
@@ -37,6 +46,10 @@ def _curves(result: Evaluation) -> list[str]:
     elif classes > len(COLOURS):
         pooled = pooled_curve(result.facts, result.scored.probabilities(), classes)
         curves = [("all classes, pooled", pooled)]
+    return curve_plots(curves)
+
+
+def curve_plots(curves: list[tuple[str, Curve | None]]) -> list[str]:
     roc, precision = [], []
     for name, curve in curves:
         if curve:
@@ -59,15 +72,30 @@ def _evenly_spaced(length: int, most: int) -> Array:
     return np.linspace(0, length - 1, min(length, most), dtype=np.int64)
 
 
-def _calibration(result: Evaluation) -> str:
-    """Draw a reliability diagram."""
-    sizes, confidence, accuracy = calibration(result.facts)
-    filled = sizes > 0
+def reliability(bins: Array, measure: str) -> str:
+    """Draw a reliability diagram from `calibration_bins`."""
+    sizes, confidence, hits = bins[:, bins[0] > 0]
     series = [
-        Series("rows, binned by confidence", confidence[filled], accuracy[filled], "dots"),
+        Series("binned by confidence", confidence / sizes, hits / sizes, "dots"),
         Series("perfect", [0, 1], [0, 1], "guide"),
     ]
-    return plot("Calibration", ("confidence", "accuracy"), series)
+    return plot("Calibration", ("confidence", measure), series)
+
+
+def prediction_against_truth(truth: Array, predicted: Array) -> str:
+    """Draw a sample of the rows. Numbers too long for an axis are shifted and scaled."""
+    low, high = min(truth.min(), predicted.min()), max(truth.max(), predicted.max())
+    exponent = math.floor(math.log10(high - low or 1))
+    unit = 10.0**exponent if abs(exponent) > 2 else 1.0
+    base = round(float(low), -exponent - 1) if abs(low) > 100 * 10.0**exponent else 0.0
+    note = (f" less {base:.15g}" if base else "") + (f", in units of {unit:g}" if unit != 1 else "")
+    kept = _evenly_spaced(len(truth), MAX_DOTS)
+    span = (low - base) / unit, (high - base) / unit
+    series = [
+        Series("rows", (truth[kept] - base) / unit, (predicted[kept] - base) / unit, "scatter"),
+        Series("perfect", span, span, "guide"),
+    ]
+    return plot("Prediction against truth", (f"label{note}", "prediction"), series, span, span)
 
 
 def _training(training: Training) -> list[str]:
@@ -75,16 +103,18 @@ def _training(training: Training) -> list[str]:
     epochs = range(1, len(history) + 1)
     x_range = 0.5, len(history) + 0.5
     plots = []
-    for figure, splits in (("loss", ["training", "validation"]), ("accuracy", ["validation"])):
+    for figure, splits in (("loss", ["training", "validation"]), *HEADLINE_SPLITS):
         series = []
         for split in splits:
             by_epoch = [getattr(epoch, f"{split}_{figure}") for epoch in history]
             series.append(Series(split, epochs, by_epoch, "dots"))
         values = [value for item in series for value in item.y]
-        y_range = max(0, min(values) - 0.02), max(values) + 0.02
+        if None in values:  # The figure is another task's.
+            continue
+        y_range = min(values) - 0.02, max(values) + 0.02
         series.append(Series("epoch kept", [best, best], y_range, "guide"))
-        axes = "epoch", figure
-        plots.append(plot(f"Training: {figure}", axes, series, x_range, y_range, scale="whole"))
+        axes = "epoch", figure.replace("_", " ")
+        plots.append(plot(f"Training: {axes[1]}", axes, series, x_range, y_range, scale="whole"))
     return plots
 
 

@@ -6,8 +6,11 @@ from scorer.model.file import Name, open_model
 
 HEADLINE_FIGURES = {
     "accuracy": "accuracy",
+    "micro_f1": "micro F1",
     "macro_f1": "macro F1",
     "calibration_error": "calibration error",
+    "pearson": "Pearson",
+    "rmse": "root mean squared error",
 }
 
 
@@ -23,8 +26,7 @@ def describe(model: Name | None = None) -> dict[str, Any]:
         "task": manifest.task,
         "text_columns": manifest.columns,
         "label_column": manifest.label_column,
-        "labels": manifest.labels.values,
-        "label_type": manifest.labels.type,
+        **manifest.scoring_task.facts(),
         "vocabulary": [stream.encoder.size for stream in streams],
         "max_length": [stream.max_length for stream in streams],
         "precision": manifest.precision,
@@ -36,6 +38,14 @@ def describe(model: Name | None = None) -> dict[str, Any]:
     }
 
 
+def with_interval(figures: dict[str, Any], name: str) -> tuple[str, str, str]:
+    """Write a validation figure and the ends of its interval. An error may have any size."""
+    value, (low, high) = figures[name], figures["intervals"][name]
+    if name in ("mae", "rmse"):
+        return f"{value:.4g}", f"{low:.3g}", f"{high:.3g}"
+    return f"{value:.4f}", f"{low:.3f}", f"{high:.3f}"
+
+
 def validation_sentence(figures: dict[str, Any]) -> str:
     """Say how a model did on its validation rows."""
     source = "cross-validated rows" if figures["folds"] > 1 else "validation rows"
@@ -44,6 +54,6 @@ def validation_sentence(figures: dict[str, Any]) -> str:
     parts = []
     for name, title in HEADLINE_FIGURES.items():
         if name in figures["intervals"]:
-            low, high = figures["intervals"][name]
-            parts.append(f"{title} {figures[name]:.4f} ({low:.4f} to {high:.4f})")
+            value, low, high = with_interval(figures, name)
+            parts.append(f"{title} {value} ({low} to {high})")
     return f"On {figures['rows']:,} {source}, with 95% intervals: {', '.join(parts)}."

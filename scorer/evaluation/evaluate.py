@@ -27,7 +27,8 @@ def evaluate(
     data: Names,
     *,
     text: str | Sequence[str] = (),
-    label: str | None = None,
+    label: str | Sequence[str] | None = None,
+    label_separator: str | None = None,
     metric: str | None = None,
     html: str | Path | None = None,
     below: float | None = None,
@@ -55,7 +56,7 @@ def evaluate(
         check_writable(html)
 
     columns = [text] if isinstance(text, str) else text
-    labelled = read_labelled(data, reading, columns, label, manifest)
+    labelled = read_labelled(data, reading, columns, label, manifest, separator=label_separator)
     rows = _targets(labelled, model.member.task, str(list_names(data)))
     with row_progress("Scoring", len(rows.truth), len(model.scorer.files)) as advance:
         result = evaluator_of(model.reporting(advance)).measure(rows, decision, metric, below)

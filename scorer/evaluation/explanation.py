@@ -3,13 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from scorer.compute.arrays import from_strings
+from scorer.compute.arrays import Array, from_strings
 from scorer.model.file import ModelFile
 from scorer.model.scorers import RunGraph
+from scorer.model.scores import Scores
 from scorer.text.characters import LETTER, MARK, SPACE, fold, kind_of
 
 Span = tuple[int, int]
@@ -20,18 +19,23 @@ SHAPES = {LETTER: "w", MARK: "m", SPACE: " "}
 WORD_SHAPE = re.compile(r"w[wm]*(?:'w[wm]*)*|[s']m*")
 
 
-class Influence(NamedTuple):
-    word: str
-    column: str
-    effect: float  # The change in the class's log odds, positive if the word speaks for the class.
+class Occlusion(NamedTuple):
+    words: list[tuple[str, str]]  # Each word comes with the name of its column.
+    scores: Scores  # The row itself comes first, and then the row without each word.
+
+    def influences(self, values: Array) -> list[dict[str, Any]]:
+        """Say how much each word adds to a value of the scores, the most influential first."""
+        effects = (values[0] - values[1:]).tolist()
+        found = sorted(zip(self.words, effects, strict=True), key=lambda pair: -abs(pair[1]))
+        return [
+            {"word": word, "column": column, "effect": effect} for (word, column), effect in found
+        ]
 
 
-def influences(
-    run: RunGraph, file: ModelFile, texts: Sequence[str], predicted_class: int
-) -> list[Influence]:
-    """Return a row's words, the most influential first. A word's uses are removed together."""
+def occluded(run: RunGraph, file: ModelFile, texts: Sequence[str]) -> Occlusion:
+    """Score a row without each of its words in turn. A word's uses are removed together."""
     words = []
-    variants = [list(texts)]  # The row itself comes first, and then the row without each word.
+    variants = [list(texts)]
     for side, text in enumerate(texts):
         for spans in _word_spans(text).values():
             start, stop = spans[0]
@@ -40,19 +44,7 @@ def influences(
             variant[side] = _without(text, spans)
             variants.append(variant)
     columns = [from_strings(list(column)) for column in zip(*variants, strict=True)]
-    scores = run(file, columns)
-    probabilities = scores.probabilities.astype(np.float64) + 1e-30
-    # With nothing left to read, the best guess is the mix of classes in training, if it is known.
-    training = file.manifest.statistics
-    probabilities[scores.blank | scores.unreadable] = training.class_rows if training else 1
-    others = np.delete(probabilities, predicted_class, axis=1).sum(axis=1)
-    log_odds = np.log(probabilities[:, predicted_class] / others)
-    effects = log_odds[0] - log_odds[1:]
-    found = [
-        Influence(word, column, float(effect))
-        for (word, column), effect in zip(words, effects, strict=True)
-    ]
-    return sorted(found, key=lambda influence: -abs(influence.effect))
+    return Occlusion(words, run(file, columns))
 
 
 def _without(text: str, spans: list[Span]) -> str:

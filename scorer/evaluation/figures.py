@@ -7,11 +7,17 @@ from scorer.errors import listing
 
 Table = list[list[Any]]  # The first row is the header.
 
-CLASS_FIGURES = ("precision", "recall", "f1", "support")
+CLASS_FIGURES = ("precision", "recall", "f1", "support", "threshold")
 TITLES = {
     "accuracy": "Accuracy",
     "top_k_accuracy": "Top-{top_k} accuracy",
+    "micro_f1": "Micro F1",
     "macro_f1": "Macro F1",
+    "exact_match": "Exact match",
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
     "fnc_score": "FNC score (%)",
     "roc_auc": "ROC AUC",
     "pr_auc": "Precision-recall AUC",
@@ -23,12 +29,13 @@ def notes(figures: dict[str, Any]) -> list[str]:
     """Say what was measured, and which rows did not count as usual."""
     lines = [f"{figures['rows']:,} rows, with model {figures['model']} on {figures['device']}."]
     if figures["unscored"]:
-        lines.append(f"No prediction, counted as wrong: {figures['unscored']:,}.")
+        fate = "counted as wrong" if "classes" in figures else "left out"
+        lines.append(f"No prediction, {fate}: {figures['unscored']:,}.")
     if figures["unreadable"]:
         lines.append(f"Of those, rows that the model cannot read: {figures['unreadable']:,}.")
     if figures["unlabelled"]:
         lines.append(f"No label, left out: {figures['unlabelled']:,}.")
-    if figures["unknown_labels"]:
+    if figures.get("unknown_labels"):
         lines.append(f"Labels that the model never saw: {listing(figures['unknown_labels'])}.")
     if cascade := figures.get("cascade"):
         lines.append(
@@ -44,9 +51,10 @@ def overall(figures: dict[str, Any]) -> dict[str, float | None]:
 
 
 def class_table(figures: dict[str, Any]) -> Table:
-    table: Table = [["label", *CLASS_FIGURES]]
+    keys = [key for key in CLASS_FIGURES if key in next(iter(figures["classes"].values()))]
+    table: Table = [["label", *keys]]
     for name, of_class in figures["classes"].items():
-        table.append([name, *(of_class[key] for key in CLASS_FIGURES)])
+        table.append([name, *(of_class.get(key) for key in keys)])
     return table
 
 

@@ -1,7 +1,7 @@
 """95% confidence intervals for figures that are measured on a sample of rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -25,11 +25,12 @@ def wilson_interval(share: float, rows: float) -> Interval:
 
 
 def jackknife_intervals(
-    measure: Callable[[Array], Figures], rows: int
+    measure: Callable[[Array], Figures], rows: int, bounds: Mapping[str, Interval] | None = None
 ) -> tuple[Figures, dict[str, Interval]]:
-    """Return figures that lie between 0 and 1, and their delete-a-group jackknife intervals.
+    """Return some figures, and their delete-a-group jackknife intervals.
 
     `measure` takes row numbers. It is called once with all of them, and once without each group.
+    A figure lies between 0 and 1, unless `bounds` says otherwise.
     """
     figures = measure(np.arange(rows))
     groups = np.random.default_rng(0).permutation(rows) % GROUPS
@@ -39,11 +40,12 @@ def jackknife_intervals(
     for name, value in figures.items():
         if value is None:
             continue
+        lowest, highest = (bounds or {}).get(name, [0.0, 1.0])
         found = [v for replicate in replicates if (v := replicate[name]) is not None]
         # Rows without one error do not show a perfect model, so the rule of three is the floor.
-        margin = 3 / rows
+        margin = 3 / rows if highest == 1 else 0.0
         if len(found) > 1:
             standard_error = float(np.std(found)) * math.sqrt(len(found) - 1)
             margin = max(margin, T_QUANTILES[len(found) - 2] * standard_error)
-        intervals[name] = [max(0.0, value - margin), min(1.0, value + margin)]
+        intervals[name] = [max(lowest, value - margin), min(highest, value + margin)]
     return figures, intervals

@@ -86,35 +86,39 @@ def figures_of(
     support = np.bincount(truth, minlength=len(names))
     chosen = np.bincount(predicted[answered], minlength=len(names))
     right = np.bincount(truth[truth == predicted], minlength=len(names))
-    f1 = 2 * right / np.maximum(support + chosen, 1)
+    classes = class_figures(right, chosen, support, curves, names)
+    # With two classes, the convention is to report the areas of the second.
+    averaged = [classes[names[1]]] if len(curves) == 2 else list(classes.values())
+    sizes, confidence, hits = calibration_bins(facts.top_probability, facts.top_is_right)
+    return {
+        "rows": len(truth),
+        "accuracy": float(right.sum() / len(truth)),
+        "macro_f1": f1_scores(right, chosen, support)["macro_f1"],
+        "roc_auc": mean_of([of_class["roc_auc"] for of_class in averaged]),
+        "pr_auc": mean_of([of_class["pr_auc"] for of_class in averaged]),
+        "calibration_error": float(abs(confidence - hits).sum() / max(sizes.sum(), 1)),
+        "unscored": int((~answered).sum()),
+        "classes": classes,
+        "confusion_matrix": _confusion_matrix(truth[answered], predicted[answered], len(names)),
+    }
 
+
+def class_figures(
+    right: Array, chosen: Array, support: Array, curves: list[Curve | None], names: list[str]
+) -> dict[str, dict[str, Any]]:
+    """Return each class's figures from its counts of rows. An unseen one has no curve."""
     classes = {}
     for number, name in enumerate(names):
         curve = curves[number] if number < len(curves) else None
         classes[name] = {
             "precision": float(right[number] / max(chosen[number], 1)),
             "recall": float(right[number] / max(support[number], 1)),
-            "f1": float(f1[number]),
+            "f1": float(2 * right[number] / max(support[number] + chosen[number], 1)),
             "support": int(support[number]),
             "roc_auc": curve.roc_auc() if curve else None,
             "pr_auc": curve.average_precision() if curve else None,
         }
-    # With two classes, the convention is to report the areas of the second.
-    averaged = [classes[names[1]]] if len(curves) == 2 else list(classes.values())
-    sizes, confidence, accuracy = calibration(facts)
-    return {
-        "rows": len(truth),
-        "accuracy": float(right.sum() / len(truth)),
-        "macro_f1": float(f1[support + chosen > 0].mean()),
-        "roc_auc": _mean([of_class["roc_auc"] for of_class in averaged]),
-        "pr_auc": _mean([of_class["pr_auc"] for of_class in averaged]),
-        "calibration_error": float(
-            (sizes * abs(confidence - accuracy)).sum() / max(sizes.sum(), 1)
-        ),
-        "unscored": int((~answered).sum()),
-        "classes": classes,
-        "confusion_matrix": _confusion_matrix(truth[answered], predicted[answered], len(names)),
-    }
+    return classes
 
 
 def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
@@ -127,15 +131,11 @@ def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
     return float(100 * earned.sum() / possible.sum())
 
 
-def calibration(facts: RowFacts) -> tuple[Array, Array, Array]:
-    """Return the size, mean confidence and accuracy of equal-width bins of confidence."""
-    bins = (facts.top_probability * CALIBRATION_BINS).astype(int)
-    bins = np.minimum(bins, CALIBRATION_BINS - 1)
-    sizes = np.bincount(bins, minlength=CALIBRATION_BINS)
-    divisors = np.maximum(sizes, 1)
-    confidence = np.bincount(bins, facts.top_probability, CALIBRATION_BINS) / divisors
-    accuracy = np.bincount(bins, facts.top_is_right, CALIBRATION_BINS) / divisors
-    return sizes, confidence, accuracy
+def calibration_bins(probabilities: Array, is_true: Array) -> Array:
+    """For bins of equal width, return the cases, their summed probability, and the true ones."""
+    bins = np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+    summed = (None, probabilities, is_true)
+    return np.stack([np.bincount(bins, values, CALIBRATION_BINS) for values in summed])
 
 
 def _confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list[int]]:
@@ -148,6 +148,45 @@ def _confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list
     return matrix
 
 
-def _mean(values: list[float | None]) -> float | None:
+def mean_of(values: list[float | None]) -> float | None:
     present = [value for value in values if value is not None]
     return sum(present) / len(present) if present else None
+
+
+def f1_scores(right: Array, chosen: Array, support: Array) -> dict[str, float]:
+    """Average F1 from each label's counts. A label that is never true or chosen is left out."""
+    sizes = support + chosen
+    used = sizes > 0
+    if not used.any():  # Every list is empty, and rightly so.
+        return {"micro_f1": 1.0, "macro_f1": 1.0}
+    return {
+        "micro_f1": float(2 * right.sum() / sizes.sum()),
+        "macro_f1": float((2 * right[used] / sizes[used]).mean()),
+    }
+
+
+def regression_figures(truth: Array, predicted: Array) -> dict[str, float | None]:
+    errors = predicted - truth
+    return {
+        "pearson": pearson(truth, predicted),
+        "spearman": pearson(_ranks(truth), _ranks(predicted)),
+        "mae": float(abs(errors).mean()),
+        "rmse": float(np.sqrt(np.square(errors).mean())),
+    }
+
+
+def pearson(first: Array, second: Array, weights: Array | None = None) -> float | None:
+    """Return the correlation, unless either side is constant."""
+    if not (np.ptp(first) and np.ptp(second)):
+        return None
+    # Each side is brought to about 1 first, so that no product overflows or vanishes.
+    sides = [(side - side[0]) / np.ptp(side) for side in (first, second)]
+    covariance = np.cov(sides, aweights=weights, bias=True)
+    return float(np.clip(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()), -1, 1))
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values share their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Array = (counts.cumsum() - (counts - 1) / 2)[places]
+    return ranks

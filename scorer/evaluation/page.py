@@ -34,24 +34,35 @@ figure { margin: 0 } figcaption { font-weight: 600 }
 
 
 def render_page(result: Evaluation, manifest: Manifest) -> bytes:
+    """Return the page of a single-label model."""
     figures = result.figures
+    sections = {"Classes": table(class_table(figures)), "Confusion matrix": _confusion(figures)}
+    if "cascade" in figures:
+        sections["Cascade"] = table(cascade_table(figures["cascade"]))
+    sections["Plots"] = plot_grid(charts(result, manifest))
+    sections["Most confident mistakes"] = _mistakes(result, manifest)
+    return document(figures, overall(figures), sections)
+
+
+def document(figures: dict[str, Any], headline: dict[str, Any], sections: dict[str, str]) -> bytes:
+    """Return a page. The sections are HTML, by their headings."""
     title = escape(f"Evaluation of {Path(figures['model']).name}")
-    headline = overall(figures)
+    body = "\n".join(f"<h2>{heading}</h2>{content}" for heading, content in sections.items())
     page = f"""<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}</title><style>{STYLE}</style>
 <h1>{title}</h1><p>{escape(" ".join(notes(figures)))}</p>
-{_table([list(headline), list(headline.values())])}
-<h2>Classes</h2>{_table(class_table(figures))}
-<h2>Confusion matrix</h2>{_confusion(figures)}
-{_cascade(figures)}
-<h2>Plots</h2><div class="plots">{"".join(charts(result, manifest))}</div>
-<h2>Most confident mistakes</h2>{_mistakes(result, manifest)}
+{table([list(headline), list(headline.values())])}
+{body}
 </html>
 """
     return page.encode(errors="replace")
+
+
+def plot_grid(plots: list[str]) -> str:
+    return f'<div class="plots">{"".join(plots)}</div>'
 
 
 def _cell(value: object) -> str:
@@ -74,15 +85,15 @@ def _framed(header: Sequence[str], rows: Iterable[str]) -> str:
     return f'<div class="wide"><table><tr>{head}</tr>{body}</table></div>'
 
 
-def _table(table: Sequence[Sequence[Any]]) -> str:
-    header, *rows = table
+def table(cells: Sequence[Sequence[Any]]) -> str:
+    header, *rows = cells
     return _framed(header, ["".join(map(_cell, row)) for row in rows])
 
 
 def _confusion(figures: dict[str, Any]) -> str:
     names = list(figures["classes"])
     if len(names) > MAX_MATRIX:
-        return "<p>The commonest confusions.</p>" + _table(mistakes_table(figures, MAX_MATRIX))
+        return "<p>The commonest confusions.</p>" + table(mistakes_table(figures, MAX_MATRIX))
     rows = []
     for name, counts in zip(names, figures["confusion_matrix"], strict=True):
         total = max(1, sum(counts))
@@ -95,24 +106,21 @@ def _shaded_cell(count: int, total: int) -> str:
     return f'<td class="number" style="{shade}">{count:,}</td>'
 
 
-def _cascade(figures: dict[str, Any]) -> str:
-    if "cascade" not in figures:
-        return ""
-    return f"<h2>Cascade</h2>{_table(cascade_table(figures['cascade']))}"
-
-
 def _mistakes(result: Evaluation, manifest: Manifest) -> str:
     wrong = np.flatnonzero((result.predicted != result.truth) & (result.predicted != NO_CLASS))
     if not len(wrong):
         return "<p>There are none.</p>"
     most_confident_first = wrong[np.argsort(-result.confidence[wrong], kind="stable")]
     names = list(result.figures["classes"])
-    table: list[list[Any]] = [["confidence", "label", "prediction", *manifest.columns]]
+    cells: list[list[Any]] = [["confidence", "label", "prediction", *manifest.columns]]
     for row in most_confident_first[:SHOWN_MISTAKES].tolist():
         labels = names[result.truth[row]], names[result.predicted[row]]
-        texts = [_excerpt(column, row) for column in result.texts]
-        table.append([float(result.confidence[row]), *labels, *texts])
-    return _table(table)
+        cells.append([float(result.confidence[row]), *labels, *excerpts(result.texts, row)])
+    return table(cells)
+
+
+def excerpts(texts: list[pa.Array], row: int) -> list[str]:
+    return [_excerpt(column, row) for column in texts]
 
 
 def _excerpt(column: pa.Array, row: int) -> str:

@@ -14,6 +14,7 @@ STYLE = """
 svg { background: white } text { font: 12px system-ui, sans-serif; fill: #555 }
 .grid { stroke: #e6e8ec } polyline { fill: none; stroke-width: 2 }
 .guide { stroke-dasharray: 4 4; stroke-width: 1.5 }
+.scatter { stroke-width: 3; stroke-linecap: round; stroke-opacity: .5 }
 """
 
 Range = tuple[float, float]
@@ -23,7 +24,8 @@ class Series(NamedTuple):
     name: str
     x: Sequence[float] | Array
     y: Sequence[float] | Array
-    style: Literal["line", "dots", "guide", "bars"] = "line"  # For bars, `x` holds their edges.
+    # For bars, `x` holds their edges.
+    style: Literal["line", "dots", "scatter", "guide", "bars"] = "line"
     labels: Sequence[str] = ()  # These are written above the points.
 
 
@@ -108,6 +110,9 @@ def _drawn(xs: list[float], ys: list[float], style: str, colour: str) -> str:
         )
         return f'<path fill="{colour}" d="{path}"/>'
     points = list(zip(xs, ys, strict=True))
+    if style == "scatter":
+        path = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in points)
+        return f'<path class="scatter" stroke="{colour}" d="{path}"/>'
     line = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
     dots = (f'<circle cx="{x:.1f}" cy="{y:.1f}" r="3" fill="{colour}"/>' for x, y in points)
     marks = "".join(dots) if style == "dots" else ""

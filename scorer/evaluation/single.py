@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from scorer.errors import ScoreError
 from scorer.evaluation.evaluator import Evaluator, Measured, Targets
-from scorer.evaluation.explanation import influences
+from scorer.evaluation.explanation import occluded
 from scorer.evaluation.figures import (
     Table,
     cascade_table,
@@ -22,17 +21,14 @@ from scorer.evaluation.page import render_page
 from scorer.evaluation.result import Evaluation, ScoredBatches
 from scorer.evaluation.tradeoff import trade_off
 from scorer.model.decision import Decision
+from scorer.model.labels import NO_CLASS
 from scorer.model.scorers import Cascade
-from scorer.model.scores import Scores
 
-# The confusion matrix has a row and a column for each label, whether or not the model knows it.
-MAX_LABELS = 10_000
 MAX_MATRIX = 12  # With more classes, a list of the commonest mistakes is easier to read.
 
 
 class SingleLabelEvaluator(Evaluator):
     metrics = frozenset(["fnc"])
-    effect = "log odds"
 
     def check_metric(self, metric: str) -> None:
         self._unrelated()
@@ -45,11 +41,6 @@ class SingleLabelEvaluator(Evaluator):
     ) -> Measured:
         model, truth, names = self.model, rows.truth, rows.names
         classes = len(model.manifest.labels)
-        if len(names) > MAX_LABELS:
-            raise ScoreError(
-                f"{rows.source} has {len(names) - classes:,} labels that the model never saw, and "
-                f"an evaluation takes {MAX_LABELS:,} labels in all; check --label."
-            )
         scored, cascade = self._scored_batches(rows, decision, below)
 
         # The first pass keeps a few numbers for each row. The second, for the curves, needs all.
@@ -66,16 +57,12 @@ class SingleLabelEvaluator(Evaluator):
             facts_by_batch.append(RowFacts.of(truth[batch], scores.probabilities))
             unreadable += int(scores.unreadable.sum())
         facts = RowFacts.join(facts_by_batch)
-        if not len(facts.truth) and not unreadable:
-            raise ScoreError(f"No labelled row of {rows.source} has any text; check --text.")
+        self.require_text(rows, len(facts.truth) + unreadable)
         curves = class_curves(facts, scored.probabilities(), classes)
 
         figures = {
-            "model": model.file.name,
-            "device": model.device,
+            **self.row_counts(rows, predicted != NO_CLASS, unreadable),
             **figures_of(truth, predicted, facts, curves, names),
-            "unreadable": unreadable,
-            "unlabelled": rows.unlabelled,
             "unknown_labels": names[classes:],
         }
         if decision.top > 1:
@@ -98,11 +85,7 @@ class SingleLabelEvaluator(Evaluator):
             run = model.runner(model.threads)
             score_cascade, cascade = trade_off(model.member, run, rows, decision, below)
             return ScoredBatches(batches, score_cascade), cascade
-
-        def score(batch: slice) -> Scores:
-            return model.scores([column[batch] for column in rows.texts], model.threads)
-
-        return ScoredBatches(batches, score), None
+        return ScoredBatches(batches, self.scoring(rows)), None
 
     def report(self, figures: dict[str, Any]) -> tuple[list[str], list[Table]]:
         names = list(figures["classes"])
@@ -125,5 +108,13 @@ class SingleLabelEvaluator(Evaluator):
             return []
         file = self.model.member.answerer(escalated).file
         predicted_class = file.manifest.labels.number(prediction, "--explain")
-        found = influences(self.model.runner(self.model.threads), file, texts, predicted_class)
-        return [influence._asdict() for influence in found]
+        found = occluded(self.model.runner(self.model.threads), file, texts)
+        probabilities = found.scores.probabilities.astype(np.float64) + 1e-30
+        # With nothing left to read, the best guess is the mix of classes in training, if known.
+        training = file.manifest.statistics
+        probabilities[~found.scores.answered] = training.class_rows if training else 1
+        others = np.delete(probabilities, predicted_class, axis=1).sum(axis=1)
+        return found.influences(np.log(probabilities[:, predicted_class] / others))
+
+    def effect_title(self, prediction: Any, influence: dict[str, Any]) -> str:
+        return f"log odds of {prediction}"

@@ -120,7 +120,9 @@ class Engine:
             raise invalid_model(self.file.name, first_sentence(error)) from error
         if not same_inputs:
             raise self._changed()
-        difference = _difference(session.run(feed), probes.probabilities)
+        found, expected = session.run(feed), np.array(probes.probabilities)
+        is_alike = found.shape == expected.shape
+        difference = differences(found, expected).max() if is_alike else math.inf
         tolerance = self._tolerance(session.device)
         if not difference <= tolerance:
             raise WrongResults(
@@ -133,7 +135,8 @@ class Engine:
         if self.manifest.precision == "fp32":
             return AGREEMENT
         if device == "cpu":
-            return 1.0  # Export measured the agreement, so the results only have to be numbers.
+            # Export measured the agreement, so the results only have to be numbers.
+            return float(LARGEST_FLOAT)
         return min(FP16_AGREEMENT + self.manifest.max_difference, MOST_FP16_ERROR)
 
     def _changed(self) -> ScoreError:
@@ -155,6 +158,12 @@ def _difference(found: Array, stored: list[Any]) -> float:
     """Return the largest difference, which is infinite if the shapes differ."""
     expected = np.array(stored, np.float64)
     return float(abs(found - expected).max()) if found.shape == expected.shape else math.inf
+
+
+def differences(found: Array, expected: Array) -> Array:
+    """Compare a graph's outputs. Beyond 1, which only a regression passes, it is relative."""
+    relative: Array = abs(found - expected) / np.maximum(1, abs(expected))
+    return relative
 
 
 def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:

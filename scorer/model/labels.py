@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,6 +14,7 @@ from scorer.errors import ScoreError, listing, require
 
 Label: TypeAlias = str | int | float | bool
 NO_CLASS = -1
+MAX_NAMES = 10_000  # An evaluation takes so many labels, with those that the model never saw.
 
 
 def spelling(label: Label) -> str:
@@ -88,6 +89,32 @@ class Labels:
         if all(key in classes or key in self.aliases for key in keys):
             classes |= self.aliases
         return [classes.get(key) for key in keys]
+
+    def extended(self, labels: Sequence[Label], source: str) -> tuple[list[int], list[str]]:
+        """Return each of a file's labels as a class, and the classes' names.
+
+        A label that the model never saw becomes a further class.
+        """
+        matches = self.match(labels)
+        if matches and all(match is None for match in matches):
+            raise ScoreError(
+                f"The labels in {source} ({listing(labels)}) are not the model's "
+                f"({listing(self.names)}); check --label and -m."
+            )
+        numbers, names = [], list(self.names)
+        unseen: dict[str, int] = {}
+        for label, match in zip(labels, matches, strict=True):
+            if match is None:
+                match = unseen.setdefault(label_key(label), len(names))
+                if match == len(names):
+                    names.append(spelling(label))
+            numbers.append(match)
+        if len(names) > MAX_NAMES:
+            raise ScoreError(
+                f"{source} has {len(unseen):,} labels that the model never saw, and an evaluation "
+                f"takes {MAX_NAMES:,} labels in all; check --label."
+            )
+        return numbers, names
 
     def number(self, label: Label, option: str) -> int:
         """Return the class that an option names."""

@@ -69,7 +69,7 @@ class Model:
 
     @property
     def labels(self) -> list[Any]:
-        return list(self.manifest.labels.values)
+        return list(self.member.task.facts()["labels"])
 
     @naming_keywords
     def score(self, data: Any, text: str | Sequence[str] = (), **decision: Any) -> pa.Table:

@@ -9,8 +9,9 @@ import msgspec
 from scorer.compute.arrays import from_strings
 from scorer.errors import require
 from scorer.model.labels import Labels
-from scorer.model.schema import Agreement, Probes, Recipe, Training, check_types
+from scorer.model.schema import Agreement, Probes, Recipe, TaskSettings, Training, check_types
 from scorer.model.tasks import TASKS, USUAL_TASK
+from scorer.model.tasks.task import Task
 from scorer.tables.columns import TextColumns
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
@@ -38,6 +39,11 @@ class Manifest:
     validation: dict[str, Any] = field(default_factory=dict)
     probes: dict[str, Any] = field(default_factory=dict)
     task: str = USUAL_TASK
+    task_settings: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def scoring_task(self) -> Task:
+        return TASKS[self.task](self.labels, msgspec.convert(self.task_settings, TaskSettings))
 
     @cached_property
     def ensemble(self) -> int:
@@ -88,7 +94,7 @@ class Manifest:
         stored["labels"] = asdict(self.labels)
         stored["tokenizer"] = self.tokenizer.to_json()
         if self.task == USUAL_TASK:
-            del stored["task"]
+            del stored["task"], stored["task_settings"]
         return {"format_version": self.format_version, **stored}
 
     @classmethod
@@ -117,6 +123,7 @@ class Manifest:
 
     def _check_consistency(self) -> None:
         self.tokenizer.check_columns(len(self.columns))
+        self.scoring_task.check_settings()
         streams, classes = self.tokenizer.streams, len(self.labels)
         require(len(self.embeddings) in (0, len(streams)), "embeddings does not match the streams")
         if self.statistics:

@@ -148,7 +148,10 @@ class Architecture(Struct):
 class Epoch(Struct):
     training_loss: float
     validation_loss: float
-    validation_accuracy: float
+    # Each task has one of these.
+    validation_accuracy: float | None = None
+    validation_micro_f1: float | None = None
+    validation_pearson: float | None = None
 
 
 class Training(Struct):
@@ -164,6 +167,11 @@ class Validation(Struct):
     rows: Count
     accuracy: float | None = None
     macro_f1: float | None = None
+    micro_f1: float | None = None
+    pearson: float | None = None
+    spearman: float | None = None
+    mae: float | None = None
+    rmse: float | None = None
     roc_auc: float | None = None
     pr_auc: float | None = None
     calibration_error: float | None = None
@@ -176,8 +184,20 @@ class Agreement(Struct):
     rows: Count
     generated: bool
     same_label: Share
-    mean_difference: Share
-    max_difference: Share
+    mean_difference: Amount
+    max_difference: Amount
+
+
+class TaskSettings(Struct, frozen=True):
+    # These belong to a multi-label model.
+    thresholds: list[Share] = []
+    label_rates: list[Share] = []  # The share of the validation rows that were given each label.
+    rated_rows: Positive = 1
+    label_columns: list[str] = []  # The training file had a column of 0 and 1 for each label.
+    label_separator: Annotated[str, Meta(min_length=1)] | None = None
+    # A regression's prediction is the graph's output times the scale, plus the offset.
+    offset: Annotated[float, Meta(ge=-1e200, le=1e200)] = 0.0
+    scale: Annotated[float, Meta(gt=0, le=1e200)] = 1.0
 
 
 class Probes(Struct):
@@ -204,6 +224,7 @@ class Manifest(Struct):
     validation: Validation | None = None
     probes: Probes | None = None
     task: str = "single"
+    task_settings: TaskSettings = TaskSettings()
 
 
 def check_types(stored: Any) -> None:

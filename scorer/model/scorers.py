@@ -23,7 +23,6 @@ from scorer.model.decision import USUAL_DECISION, Decision
 from scorer.model.file import ModelFile
 from scorer.model.labels import Label
 from scorer.model.scores import Scores
-from scorer.model.tasks import TASKS
 from scorer.model.tasks.task import Outcome
 from scorer.tables.columns import TextColumns
 
@@ -102,7 +101,7 @@ class OneModel(Scorer):
     def __init__(self, file: ModelFile) -> None:
         self.file, self.manifest = file, file.manifest
         self.name, self.identity, self.files = file.name, file.sha256, [file]
-        self.task = TASKS[file.manifest.task](file.manifest.labels)
+        self.task = file.manifest.scoring_task
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OneModel, (self.file,)

@@ -8,7 +8,9 @@ from scorer.compute.arrays import Array
 
 
 class Scores(NamedTuple):
-    probabilities: Array  # The shape is [rows, labels]. A blank or unreadable row has zeros.
+    # The shape is [rows, labels], and a blank or unreadable row has zeros. A regression has one
+    # column, of standard scores.
+    probabilities: Array
     blank: Array  # The row has no text.
     cut: Array  # The model read only part of the row.
     words: Array  # How many words the row has.

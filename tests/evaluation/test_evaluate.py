@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer.evaluation import metrics, result, single
+from scorer.evaluation import metrics, result
 from scorer.evaluation.evaluate import evaluate
 from scorer.evaluation.predictions import predict
 
@@ -48,7 +48,7 @@ def test_memory_does_not_grow_with_rows_times_classes(monkeypatch):
 
 
 def test_too_many_unknown_labels_are_refused(score, monkeypatch):
-    monkeypatch.setattr(single, "MAX_LABELS", 3)
+    monkeypatch.setattr("scorer.model.labels.MAX_NAMES", 3)
     Path("in.csv").write_text("text,label\nfine,pos\nfine,a\nfine,b\n")
     assert "2 labels that the model never saw" in score("eval", "in.csv", code=1).err
 

@@ -158,9 +158,7 @@ def test_an_import_with_a_named_column_takes_no_other(pretrained, score):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"problem_type": "multi_label_classification"}, "multi-label"),
-        ({"problem_type": "regression"}, "regression"),
-        ({"id2label": {0: "score"}}, "regression"),
+        ({"problem_type": "regression"}, "regression with 2 outputs"),
         ({"kind": "AutoModel"}, "no trained classification head"),
         ({"kind": "AutoModelForTokenClassification"}, "no trained classification head"),
         ({"position_embedding_type": "relative_key"}, "relative positions"),
@@ -178,7 +176,7 @@ def test_a_model_that_cannot_be_represented_is_refused(pretrained, score, settin
         ({"model_type": "gpt2"}, "its type is 'gpt2'"),
         ({"vocab_size": 20_000_000}, "over ONNX's limit"),
         ({"architectures": None}, "no trained classification head"),
-        ({"architectures": ["BertForMultiLabelSequenceClassification"]}, "is a multi-label"),
+        ({"architectures": ["BertForMultiLabelSequenceClassification"]}, "no trained class"),
         ({"architectures": ["BertForSequenceRegression"]}, "is a regression"),
         ({"architectures": ["TaggerForSequenceClassification"]}, "may be multi-label"),
         ({"intermediate_size": 8}, "do not have the sizes"),

@@ -12,8 +12,9 @@ from scorer.evaluation.tasks import EVALUATORS
 from scorer.model.decision import Decision
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
+from scorer.model.schema import TaskSettings
 from scorer.model.scores import Scores
-from scorer.model.tasks import TASKS, SingleLabel
+from scorer.model.tasks import TASKS, MultiLabel, SingleLabel
 
 THREE = ("good", "bad", "meh")
 
@@ -42,6 +43,29 @@ def test_ranks_equal_a_stable_sort(probabilities, top):
     assert np.column_stack([outcome["classes"], outcome["next_classes"]]).tolist() == order.tolist()
     confidence = np.column_stack([outcome["confidence"], outcome["next_confidence"]])
     assert confidence.tolist() == np.take_along_axis(probabilities, order, 1).tolist()
+
+
+@pytest.mark.kernels
+@given(
+    arrays(
+        np.float32,
+        st.tuples(st.integers(3, 6), st.integers(1, 40)),
+        elements=st.floats(0, 1, width=32),
+    )
+)
+def test_lists_equal_a_filtered_sort_even_after_a_journal_joins_their_batches(values):
+    thresholds, *rows = values.tolist()
+    labels = Labels(list(range(len(thresholds))), "int64")
+    task = MultiLabel(labels, TaskSettings(thresholds=thresholds))
+    never = np.zeros(len(rows), bool)
+    scores = Scores(values[1:], *[never] * 6, answered=~never)
+    parts = [task.decide(scores.take(part), Decision()) for part in (slice(1), slice(1, None))]
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    predictions, confidences = (column.to_pylist() for column in task.columns(joined, False))
+    for row, prediction, confidence in zip(rows, predictions, confidences, strict=True):
+        reached = [label for label in labels.values if row[label] >= thresholds[label]]
+        assert prediction == sorted(reached, key=lambda label: -row[label])
+        assert confidence == [row[label] for label in prediction]
 
 
 def test_runners_up_follow_a_winner_by_threshold_and_share_its_abstention():

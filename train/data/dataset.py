@@ -20,7 +20,6 @@ from scorer.text.columns import blank_rows, distinct
 from scorer.train.data.rows import Rows, Split
 from scorer.train.data.splitting import cross_validation_folds, split_rows
 from scorer.train.recipes.recipe import Recipe
-from scorer.train.tasks.single import SingleLabel
 from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
@@ -33,7 +32,8 @@ CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 class Sources:
     data: Names
     text: Sequence[str] = ()
-    label: str | None = None
+    label: str | Sequence[str] | None = None
+    label_separator: str | None = None
     vectors: Sequence[str] = ()
     validation: Names | None = None
     group: str | None = None
@@ -68,7 +68,8 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     extras = {"group": sources.group, "weight": sources.weight}
     given = {option: column for option, column in extras.items() if column}
     data, usable, left_out = _read(sources.data, sources, recipe, given)
-    task = SingleLabel.settle(data, usable, recipe.check_labels)
+    recipe = replace(recipe, task=data.task)
+    task = recipe.task_type.settle(data, usable, recipe.check_labels)
     everything = _rows(data, usable, task, str(sources.data))
     is_rebalanced = False
     if path := sources.validation:
@@ -143,7 +144,15 @@ def _read(
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
     verbatim = not recipe.check_labels
     data = read_labelled(
-        path, sources.reading, sources.text, sources.label, None, verbatim, **extras
+        path,
+        sources.reading,
+        sources.text,
+        sources.label,
+        manifest=None,
+        verbatim=verbatim,
+        task=recipe.task,
+        separator=sources.label_separator,
+        **extras,
     )
     blank = blank_rows(data.texts, current_characters())
     left_out = {

@@ -8,7 +8,8 @@ import numpy as np
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError, listing
-from scorer.evaluation.labelled import MISSING_WORDS, NUMBER, Labelled, tags_of
+from scorer.evaluation.label_forms import MISSING_WORDS, NUMBER, tags_of
+from scorer.evaluation.labelled import Labelled
 from scorer.model.labels import label_key
 from scorer.text.columns import distinct
 
@@ -19,6 +20,7 @@ MAX_HALF_STEPS = 21  # This admits ratings from 0 to 10 in steps of a half.
 MIN_ROWS_PER_DECIMAL = 3
 SENTENCE_WORDS = 4
 WHOLE = re.compile(r"[-+]?\d+")
+DECIMAL = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")
 HALF = re.compile(r"[-+]?\d*[.,]50*")
 WAY_THROUGH = "if each value really is a class, add --set check_labels=false."
 
@@ -29,6 +31,22 @@ def check_labels(data: Labelled, usable: Array) -> None:
     _check_not_swapped(data, usable, keys)
     _check_not_tags(data.label_column, keys)
     _check_not_continuous(data.label_column, keys, len(usable))
+    _warn_of_missing_words(keys)
+
+
+def check_tags(data: Labelled, keys: list[str]) -> None:
+    """Check the labels of a multi-label model, whose `keys` are those of single labels."""
+    if not data.separator:
+        _check_not_tags(data.label_column, keys)
+    if sum(bool(DECIMAL.fullmatch(key)) for key in keys) > MAX_DECIMALS:
+        raise ScoreError(
+            f"The column {data.label_column!r} holds many numbers with decimals, which are no "
+            "labels; to predict numbers, train a regression for each one."
+        )
+    _warn_of_missing_words(keys)
+
+
+def _warn_of_missing_words(keys: list[str]) -> None:
     if doubtful := [key for key in keys if key in MISSING_WORDS]:
         log.warning(
             "Kept %s as a class; if it means that a row has no label, empty those cells.",
@@ -62,8 +80,8 @@ def _check_not_tags(column: str, keys: list[str]) -> None:
     tagged = [key for key, parts in joined.items() if key[0] == "[" or free.intersection(parts)]
     if tagged and 2 * len(tagged) >= len(joined) and not _are_decimal_commas(list(joined)):
         raise ScoreError(
-            f"The column {column!r} holds several tags in a row, such as {listing(tagged[:1])}, "
-            f"and multi-label training is not supported; give each row one label or, {WAY_THROUGH}"
+            f"The column {column!r} holds several tags in a row, such as {listing(tagged[:1])}; "
+            f"for a multi-label model give --label-separator or, {WAY_THROUGH}"
         )
     uses = Counter(part for parts in joined.values() for part in parts)
     if tagged or max(uses.values(), default=0) > 1:
@@ -83,7 +101,10 @@ def _check_not_continuous(column: str, keys: list[str], rows: int) -> None:
     if len(numbers) > most or rows < MIN_ROWS_PER_DECIMAL * len(numbers):
         raise ScoreError(
             f"The column {column!r} holds {len(numbers):,} different numbers with decimals, such "
-            f"as {decimals[0]}, and regression is not supported; round them to a few classes or, "
-            f"{WAY_THROUGH}"
+            f"as {decimals[0]}; to predict numbers give --task regression or, {WAY_THROUGH}"
         )
-    log.warning("Read the numbers %s as separate classes, with no order.", listing(numbers))
+    log.warning(
+        "Read the numbers %s as separate classes, with no order; --task regression predicts "
+        "a number.",
+        listing(numbers),
+    )

@@ -62,7 +62,7 @@ class Preparation:
         self, data: Dataset, settings: Mapping[str, Any], vectors: Sequence[str] = ()
     ) -> None:
         self.data, self._vectors = data, vectors
-        settings = {**settings, "task": data.task.name}
+        settings = {**settings, **data.task.fixed_settings, "task": data.task.name}
         recipe, self._base = make_recipe(settings), None
         if recipe.family.base:
             self._base, recipe = resolve(recipe.family.base)(data, recipe)

@@ -28,6 +28,8 @@ class Candidate(NamedTuple):
     parent: str | None = None
     min_unknown: float = 0.0
     trial_epochs: int | None = None  # The comparison may take fewer than the recipe's epochs.
+    # Whether `l2` is searched for. A candidate with a parent takes over the parent's.
+    tunes_l2: bool = False
 
 
 def linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
@@ -45,7 +47,9 @@ def linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidat
 
 def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
     def candidate(name: str, own: dict[str, Any], **conditions: Any) -> Candidate:
+        own = {**own, **data.task.candidate_settings}
         recipe = make_recipe({**own, **pinned})
+        conditions["tunes_l2"] = "l2" in data.task.candidate_settings and "l2" not in pinned
         is_quick = recipe.optimizer == "lbfgs" and recipe.loss == "squared_hinge"
         if is_quick and "epochs" not in pinned:
             return Candidate(
@@ -76,7 +80,8 @@ def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]
         ),
         candidate("bigrams", phrases | BIGRAMS | {"vocabulary_size": bigram_ids}),
     ]
-    if len(data.labels) > 2:  # With two classes, the naive Bayes ratio does concentration's job.
+    # With two classes, the naive Bayes ratio does concentration's job.
+    if not data.task.is_binary(len(data.labels)):
         shared.append(candidate("bigram counts", topic | {"max_phrase": 2}, parent="bigrams"))
     shared.append(candidate("trigrams and pieces", phrases, parent="bigrams"))
     if len(data.columns) == 1 or pinned.get("overlap") is False:

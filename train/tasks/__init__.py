@@ -5,4 +5,6 @@ The table gives each class by name, for `catalog.resolve`, so that checking a re
 
 TASKS = {
     "single": "tasks.single:SingleLabel",
+    "multilabel": "tasks.multilabel:MultiLabel",
+    "regression": "tasks.regression:Regression",
 }

@@ -59,12 +59,21 @@ def unseen_labels(source: str, unseen: Sequence[Any]) -> ScoreError:
 
 def weights_of_classes(labels: Labels, rows: Array, setting: ClassWeights) -> Array:
     """Return a weight for each class, such that the mean use of a class has weight 1."""
-    weights = np.ones(len(rows))
     if isinstance(setting, Mapping):
-        for label, weight in setting.items():
-            weights[labels.number(label, "class_weights")] = weight
-    elif setting != "none":
-        power = 1.0 if setting == "balanced" else float(setting)
-        weights /= rows.clip(1) ** power
+        weights = named_weights(labels, setting)
+    else:
+        weights = 1 / rows.clip(1) ** power_of(setting)
     scaled: Array = weights / np.average(weights, weights=rows)
     return scaled
+
+
+def named_weights(labels: Labels, setting: Mapping[str, float]) -> Array:
+    weights = np.ones(len(labels))
+    for label, weight in setting.items():
+        weights[labels.number(label, "class_weights")] = weight
+    return weights
+
+
+def power_of(setting: str | float) -> float:
+    """Return the power of the inverse frequency that a class weighs."""
+    return {"none": 0.0, "balanced": 1.0}[setting] if isinstance(setting, str) else float(setting)

@@ -47,7 +47,8 @@ class SingleLabel(TrainingTask):
         if len(spellings) > classes.MAX_CLASSES or is_mostly_distinct:
             raise ScoreError(
                 f"The column {data.label_column!r} has {len(spellings):,} different values, too "
-                "many for classes; check that --text and --label are right, and not swapped."
+                "many for classes; check that --text and --label are right, and not swapped, or "
+                "for numbers add --task regression."
             )
         task = cls(classes.settled_labels(spellings, data.type))
         classes.warn_of_lonely(

@@ -5,12 +5,16 @@ otherwise uses only the methods of the tensors that it is given.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import numpy as np
+
 from scorer.compute.arrays import Array
+from scorer.errors import UsageError
 from scorer.evaluation.labelled import Labelled
 from scorer.model.labels import Labels
+from scorer.model.tasks import TASKS
 from scorer.train.networks.catalog import resolve
 
 if TYPE_CHECKING:
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
 
     from scorer.train.calibration import Calibration
 
+Loss = Callable[["Tensor", "Tensor"], "Tensor"]  # It takes scores and targets.
 ClassWeights = str | float | Mapping[str, float]  # This is the setting `class_weights`.
 
 
@@ -32,9 +37,24 @@ class TrainingTask(ABC):
     losses: ClassVar[Mapping[str, str]]  # Each function gives a loss for each row.
     calibration: ClassVar[str]
     headline: ClassVar[str]  # Each epoch and each candidate reports this figure.
+    # These settings hold in every model of the task, whatever a shipped recipe or a family says.
+    fixed_settings: ClassVar[Mapping[str, Any]] = {}
+    # The candidates for the default model take these settings, and may search for `l2` from there.
+    candidate_settings: ClassVar[Mapping[str, Any]] = {}
 
     def __init__(self, labels: Labels) -> None:
         self.labels = labels
+
+    @classmethod
+    def check_settings(cls, settings: Mapping[str, Any]) -> None:
+        """Refuse any of a user's own settings that has no meaning for the task."""
+        for name, value in settings.items():
+            is_other_loss = name == "loss" and value not in cls.losses
+            if is_other_loss or cls.fixed_settings.get(name, value) != value:
+                raise UsageError(
+                    f"The setting {name}={value} has no meaning for a {TASKS[cls.name].title} "
+                    "model; leave it out, or choose another --task."
+                )
 
     # Labels and rows
 
@@ -51,9 +71,9 @@ class TrainingTask(ABC):
     def strata(self, targets: Array) -> Array:
         """Number the kinds of row that a split should spread evenly."""
 
-    @abstractmethod
     def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
         """Weigh some rows by their targets, such that the mean among `everything` is 1."""
+        return np.ones(len(targets))
 
     @property
     @abstractmethod
@@ -61,6 +81,11 @@ class TrainingTask(ABC):
         """This goes on from "Training on 100 rows"."""
 
     # Scores
+
+    def loss(self, name: str, targets: Array, setting: ClassWeights) -> Loss:
+        """Return a loss function, for training on rows with these targets."""
+        function: Loss = resolve(self.losses[name])
+        return function
 
     @staticmethod
     @abstractmethod
@@ -89,6 +114,10 @@ class TrainingTask(ABC):
     @abstractmethod
     def statistics(self, targets: Array) -> dict[str, Any]:
         """Return what a manifest says of the training targets."""
+
+    def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        """Return what scoring needs besides the graph, from the validation rows."""
+        return {}
 
     # The linear model
 

@@ -1,15 +1,17 @@
 """Single-label classification: each row belongs to exactly one class."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.compute.kernels import kernel
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.errors import UsageError
 from scorer.model.decision import Decision
-from scorer.model.labels import NO_CLASS, Label, label_key, spelling
+from scorer.model.labels import NO_CLASS
 from scorer.model.schema import Training
 from scorer.model.scores import Scores
 from scorer.model.tasks.task import STANDARD_ERRORS, Drift, Outcome, Tally, Task
@@ -34,27 +36,11 @@ class SingleLabel(Task):
                 f"{len(self.labels)}; ask for fewer."
             )
 
-    def targets(self, codes: Array, values: list[Label], source: str) -> tuple[Array, list[str]]:
+    def targets(self, codes: Array, values: Sequence[Any], source: str) -> tuple[Array, list[str]]:
         used_codes = np.unique(codes)
-        used_values = [values[code] for code in used_codes]
-        matches = self.labels.match(used_values)
-        if all(match is None for match in matches):
-            raise ScoreError(
-                f"The labels in {source} ({listing(used_values)}) are not the model's "
-                f"({listing(self.labels.names)}); check --label and -m."
-            )
-        names = list(self.labels.names)
-        unknown: dict[str, int] = {}
+        numbers, names = self.labels.extended([values[code] for code in used_codes], source)
         class_of_code = np.zeros(len(values), np.int64)
-        for code, value, match in zip(used_codes, used_values, matches, strict=True):
-            if match is not None:
-                class_of_code[code] = match
-                continue
-            key = label_key(value)
-            if key not in unknown:
-                unknown[key] = len(names)
-                names.append(spelling(value))
-            class_of_code[code] = unknown[key]
+        class_of_code[used_codes] = numbers
         return class_of_code[codes], names
 
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
@@ -83,18 +69,7 @@ class SingleLabel(Task):
 
     def _thresholds(self, decision: Decision) -> Array:
         """Return each class's threshold, or NO_THRESHOLD."""
-        thresholds = np.full(len(self.labels), NO_THRESHOLD, np.float32)
-        spellings: dict[int, Label] = {}
-        for label, threshold in decision.thresholds.items():
-            number = self.labels.number(label, "--threshold")
-            earlier = spellings.setdefault(number, label)
-            if decision.thresholds[earlier] != threshold:
-                raise UsageError(
-                    f"--threshold gives different values to {earlier!r} and {label!r}, which are "
-                    "the same label; keep one."
-                )
-            thresholds[number] = threshold
-        return thresholds
+        return self.overridden(np.full(len(self.labels), NO_THRESHOLD, np.float32), decision)
 
     def types(self, decision: Decision) -> dict[str, pa.DataType]:
         label_type, probability_type = self.labels.array.type, pa.float32()
@@ -102,9 +77,7 @@ class SingleLabel(Task):
         for rank in range(2, decision.top + 1):
             types[f"prediction_{rank}"] = label_type
             types[f"confidence_{rank}"] = probability_type
-        if decision.probabilities:
-            types |= {f"prob_{name}": probability_type for name in self.labels.names}
-        return types
+        return types | self.probability_types(decision)
 
     def columns(self, outcome: Outcome, coded: bool) -> list[pa.Array]:
         labels, answered = self.labels, outcome["answered"]
@@ -116,13 +89,17 @@ class SingleLabel(Task):
             ranks = zip(outcome["next_classes"].T, outcome["next_confidence"].T, strict=True)
             for classes, confidence in ranks:
                 columns += [labels.of_classes(classes, coded), to_arrow(confidence, answered)]
-        if "probabilities" in outcome:
-            columns += [to_arrow(values, answered) for values in outcome["probabilities"].T.copy()]
-        return columns
+        return columns + self.probability_columns(outcome)
+
+    def agreement(self, expected: Array, found: Array) -> float:
+        return float((found.argmax(1) == expected.argmax(1)).mean())
+
+    def clarity(self, outputs: Array) -> Array:
+        highest: Array = outputs.max(1)
+        return highest
 
     def certainty(self, scores: Scores) -> Array:
-        highest: Array = scores.probabilities.max(1)
-        return highest
+        return self.clarity(scores.probabilities)
 
     def tally(self, outcome: Outcome) -> Tally:
         classes = outcome["classes"]

@@ -22,14 +22,12 @@ def loaded(data="in.csv", text="body", label="tag", **settings):
 
 
 NOT_CLASSES = [
-    ([step / 7 for step in range(30)], "regression"),
     ([f"{step},{step}7" for step in range(30)], "regression"),
     ([f"{step}.25%" for step in range(30)] + ["unknown"], "regression"),
     (["bug", "ui", "bug,ui"], "multi-label"),
     (["bug|ui", "ui|docs", "bug|docs"], "multi-label"),
     (["bug", "ui", "bug; urgent"], "multi-label"),
     (["1", "2", "1,2"], "multi-label"),
-    (['["bug", "ui"]', '["docs"]'], "multi-label"),
 ]
 
 
@@ -41,10 +39,15 @@ def test_decimals_and_tags_become_classes_only_on_request(labels, cause):
     assert len(loaded(check_labels=False).labels) == len(labels)
 
 
+def test_half_steps_are_a_regression_unless_classes_are_asked_for():
+    write([step / 2 for step in range(1, 11)])
+    assert loaded().task.name == "regression"
+    assert len(loaded(task="single").labels) == len(loaded(check_labels=False).labels) == 10
+
+
 @pytest.mark.parametrize(
     "labels",
     [
-        [str(step / 2) for step in range(1, 11)],
         ["1", "1,5", "2", "2,5", "5"],
         ["1.9", "1.10", "2.0.1"],
         ["Food, Drink", "Home, Garden", "Toys"],

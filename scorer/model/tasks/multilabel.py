@@ -1,0 +1,205 @@
+"""Multi-label classification: a row has any number of labels, each decided on its own."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from scorer.compute.arrays import Array, to_arrow
+from scorer.compute.kernels import kernel
+from scorer.errors import require
+from scorer.model.decision import Decision
+from scorer.model.schema import Training
+from scorer.model.scores import Scores
+from scorer.model.tasks.task import STANDARD_ERRORS, Drift, Outcome, Tally, Task
+
+USUAL_THRESHOLD = 0.5  # An imported model brings no thresholds.
+CHOICE = np.dtype([("label", np.int32), ("confidence", np.float32)])
+
+
+class MultiLabel(Task):
+    """The tally has the number of rows with a prediction, and then the rows of each label.
+
+    The outcome has each row's choices as one byte string. So it takes only the room of the
+    batch's longest list, and NumPy pads it with zeros when a journal joins several batches.
+    """
+
+    title = "multi-label"
+    format_version = 2
+    flags = frozenset(["--probabilities", "--threshold"])
+
+    def check_settings(self) -> None:
+        for name in ("thresholds", "label_rates", "label_columns"):
+            fits = len(getattr(self.settings, name)) in (0, len(self.labels))
+            require(fits, f"task_settings.{name} does not match the labels")
+
+    def facts(self) -> dict[str, Any]:
+        thresholds = self.settings.thresholds or [USUAL_THRESHOLD] * len(self.labels)
+        return super().facts() | {
+            "thresholds": dict(zip(self.labels.names, thresholds, strict=True))
+        }
+
+    def check(self, decision: Decision) -> None:
+        super().check(decision)
+        self.thresholds(decision)
+
+    def thresholds(self, decision: Decision) -> Array:
+        if not decision.thresholds:
+            return self._stored_thresholds
+        return self.overridden(self._stored_thresholds, decision)
+
+    @cached_property
+    def _stored_thresholds(self) -> Array:
+        return np.full(len(self.labels), self.settings.thresholds or USUAL_THRESHOLD, np.float32)
+
+    def targets(self, codes: Array, values: Sequence[Any], source: str) -> tuple[Array, list[str]]:
+        """A value is a tuple of labels, and a target has a bit for each name, as `packbits` has."""
+        used_codes = np.unique(codes).tolist()
+        uses = [(code, label) for code in used_codes for label in values[code]]
+        labels = list(dict.fromkeys(label for _, label in uses))
+        numbers, names = self.labels.extended(labels, source)
+        number_of = dict(zip(labels, numbers, strict=True))
+        bits = np.zeros((len(values), math.ceil(len(names) / 8)), np.uint8)
+        for code, label in uses:
+            byte, bit = divmod(number_of[label], 8)
+            bits[code, byte] |= 128 >> bit
+        return bits[codes], names
+
+    def decide(self, scores: Scores, decision: Decision) -> Outcome:
+        probabilities, answered = scores.probabilities, scores.answered
+        thresholds = self.thresholds(decision)
+        lengths = np.empty(len(answered), np.int16)
+        _count(probabilities, answered, thresholds, lengths)
+        choices = np.zeros((len(answered), int(lengths.max(initial=1))), CHOICE)
+        _choose(probabilities, thresholds, lengths, choices)
+        outcome: Outcome = {
+            "choices": choices.view(f"S{choices.shape[1] * CHOICE.itemsize}")[:, 0],
+            "lengths": lengths,
+            "answered": answered,
+        }
+        if decision.probabilities:
+            outcome["probabilities"] = probabilities
+        return outcome
+
+    def lists(self, outcome: Outcome) -> tuple[Array, Array, Array]:
+        """Return where each row's list starts, and the lists' classes and probabilities."""
+        lengths, packed = outcome["lengths"], outcome["choices"]
+        choices = packed.view(CHOICE).reshape(len(packed), packed.itemsize // CHOICE.itemsize)
+        total = int(lengths.sum())
+        offsets = np.empty(len(lengths) + 1, np.int32)
+        classes, confidence = np.empty(total, np.int16), np.empty(total, np.float32)
+        _flatten(choices, lengths, offsets, classes, confidence)
+        return offsets, classes, confidence
+
+    def types(self, decision: Decision) -> dict[str, pa.DataType]:
+        types = {
+            "prediction": pa.list_(self.labels.array.type),
+            "confidence": pa.list_(pa.float32()),
+        }
+        return types | self.probability_types(decision)
+
+    def columns(self, outcome: Outcome, coded: bool) -> list[pa.Array]:
+        offsets, classes, confidence = self.lists(outcome)
+        validity = to_arrow(outcome["lengths"], outcome["answered"]).buffers()[0]
+        buffers = [validity, pa.py_buffer(offsets)]
+        columns = [
+            pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
+            for items in (self.labels.array.take(to_arrow(classes)), to_arrow(confidence))
+        ]
+        return columns + self.probability_columns(outcome)
+
+    def agreement(self, expected: Array, found: Array) -> float:
+        """Take the mean of each row's F1, so that the many labels that both omit do not count."""
+        before, after = expected >= self._stored_thresholds, found >= self._stored_thresholds
+        sizes = before.sum(1) + after.sum(1)
+        return float(1 - ((before != after).sum(1) / sizes.clip(1)).mean())
+
+    def clarity(self, outputs: Array) -> Array:
+        margins: Array = abs(outputs - self._stored_thresholds).min(1)
+        return margins
+
+    def tally(self, outcome: Outcome) -> Tally:
+        _, classes, _ = self.lists(outcome)
+        label_rows = np.bincount(classes, minlength=len(self.labels))
+        return [int(np.count_nonzero(outcome["answered"])), *label_rows.tolist()]
+
+    def is_tally(self, stored: Tally) -> bool:
+        return len(stored) == 1 + len(self.labels) and all(
+            type(n) is int and n >= 0 for n in stored
+        )
+
+    def predicted_rows(self, tally: Tally) -> int:
+        return int(tally[0]) if tally else 0
+
+    def label_counts(self, tally: Tally) -> dict[str, int]:
+        counts = tally[1:] or [0] * len(self.labels)
+        return dict(zip(self.labels.names, map(int, counts), strict=True))
+
+    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
+        """Measure the Bray-Curtis dissimilarity from the labels' rates on the validation rows.
+
+        Those are rates of predictions, because a threshold that suits F1 does not make a label
+        as common as it truly is. They are a sample too, which adds to the part of chance.
+        """
+        if not self.settings.label_rates:
+            return {}
+        rows = max(1, self.predicted_rows(tally))
+        rates, usual = np.divide(tally[1:], rows), np.array(self.settings.label_rates)
+        total = float((rates + usual).sum()) or 1.0
+        distance = float(abs(rates - usual).sum()) / total
+        usual_rows = self.settings.rated_rows
+        pooled = (rates * rows + usual * usual_rows) / (rows + usual_rows)
+        variances = pooled * (1 - pooled) * (1 / rows + 1 / usual_rows)
+        # The size of each label's error is about half-normal.
+        mean_error = np.sqrt(2 / math.pi * variances).sum()
+        standard_error = math.sqrt((1 - 2 / math.pi) * variances.sum())
+        chance = float(mean_error + STANDARD_ERRORS * standard_error) / total
+        shares = dict(zip(self.labels.names, rates.tolist(), strict=True))
+        usual_shares = dict(zip(self.labels.names, usual.tolist(), strict=True))
+        return {"class_mix": Drift(shares, usual_shares, distance, max(0.0, distance - chance))}
+
+
+@kernel
+def _count(probabilities: Array, answered: Array, thresholds: Array, lengths: Array) -> None:
+    for row in range(len(answered)):
+        values = probabilities[row]
+        count = np.int32(0)
+        for label in range(len(thresholds)):
+            count += np.int32(values[np.uintp(label)] >= thresholds[np.uintp(label)])
+        lengths[row] = count if answered[row] else 0
+
+
+@kernel
+def _choose(probabilities: Array, thresholds: Array, lengths: Array, choices: Array) -> None:
+    """List the labels that reach their thresholds, likeliest first, by an insertion sort."""
+    for row in range(len(lengths)):
+        values, chosen = probabilities[row], choices[row]
+        label = 0
+        for count in range(lengths[row]):
+            while not values[np.uintp(label)] >= thresholds[np.uintp(label)]:
+                label += 1
+            probability = values[np.uintp(label)]
+            rank = count
+            while rank and probability > chosen[rank - 1]["confidence"]:
+                chosen[rank] = chosen[rank - 1]
+                rank -= 1
+            chosen[rank]["label"] = label
+            chosen[rank]["confidence"] = probability
+            label += 1
+
+
+@kernel
+def _flatten(
+    choices: Array, lengths: Array, offsets: Array, classes: Array, confidence: Array
+) -> None:
+    used = 0
+    for row in range(len(lengths)):
+        offsets[row] = used
+        for rank in range(lengths[row]):
+            classes[used] = choices[row, rank]["label"]
+            confidence[used] = choices[row, rank]["confidence"]
+            used += 1
+    offsets[len(lengths)] = used

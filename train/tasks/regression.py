@@ -1,0 +1,102 @@
+"""Train a model that gives each row a number."""
+
+import math
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from scorer.compute.arrays import Array
+from scorer.errors import ScoreError
+from scorer.evaluation.intervals import jackknife_intervals
+from scorer.evaluation.labelled import Labelled
+from scorer.evaluation.metrics import pearson, regression_figures
+from scorer.model.labels import Labels
+from scorer.train.tasks.task import TrainingTask
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MOST_STRATA, MIN_STRATUM_ROWS = 10, 10
+CORRELATION, ERROR = [-1.0, 1.0], [0.0, math.inf]
+BOUNDS = {"pearson": CORRELATION, "spearman": CORRELATION, "mae": ERROR, "rmse": ERROR}
+
+
+class Regression(TrainingTask):
+    """A target is a row of one standard score: the number less `offset`, over `scale`.
+
+    So the network, its settings and its graph are the same for numbers of any size.
+    """
+
+    name = "regression"
+    losses: ClassVar = {"squared_error": "networks.losses:squared_error"}
+    calibration = "calibration:least_squares"
+    headline = "pearson"
+    fixed_settings: ClassVar = {"loss": "squared_error", "class_weights": "none"}
+    candidate_settings: ClassVar = {"concentration": False, "l2": 3.0}
+
+    def __init__(self, labels: Labels, offset: float, scale: float) -> None:
+        super().__init__(labels)
+        self.offset, self.scale = offset, scale
+
+    @classmethod
+    def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
+        numbers = np.array(data.values)[data.codes[usable]]
+        if not (np.ptp(numbers) and numbers.std()):
+            raise ScoreError(
+                f"Every row has the label {numbers[0]:g}; training needs numbers that differ."
+            )
+        labels = Labels([data.label_column], "string")
+        return cls(labels, float(numbers.mean()), float(numbers.std()))
+
+    def targets(self, data: Labelled, usable: Array, source: str) -> Array:
+        scores: Array = (np.array(data.values) - self.offset) / self.scale
+        targets: Array = scores.astype(np.float32)[data.codes, None]
+        return targets
+
+    def strata(self, targets: Array) -> Array:
+        """Cut the rows at quantiles."""
+        count = min(MOST_STRATA, max(1, len(targets) // MIN_STRATUM_ROWS))
+        edges = np.quantile(targets, np.arange(1, count) / count)
+        return np.searchsorted(edges, targets[:, 0])
+
+    @property
+    def description(self) -> str:
+        return f"for a regression on {self.labels.names[0]!r}"
+
+    @staticmethod
+    def activate(scores: "Tensor") -> "Tensor":
+        return scores
+
+    def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float:
+        return pearson(targets[:, 0], outputs[:, 0], weights) or 0.0
+
+    def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        truth, predicted = (self.scale * v[:, 0].astype(np.float64) for v in (targets, outputs))
+
+        def measured(rows: Array) -> dict[str, float | None]:
+            rows = rows.repeat(repeats[rows])
+            return regression_figures(truth[rows], predicted[rows])
+
+        figures, intervals = jackknife_intervals(measured, len(outputs), BOUNDS)
+        return {**figures, "intervals": intervals}
+
+    def statistics(self, targets: Array) -> dict[str, Any]:
+        return {"class_rows": [len(targets)]}
+
+    def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        return {"offset": self.offset, "scale": self.scale}
+
+    @staticmethod
+    def memberships(targets: Array, outputs: int) -> Array:
+        """The groups are the low and the high numbers, and a middling row is in both."""
+        high = (1 + np.tanh(targets)) / 2
+        return np.hstack([1 - high, high])
+
+    @staticmethod
+    def constant_scores(targets: Array, outputs: int) -> Array:
+        mean: Array = targets.mean(0)
+        return mean
+
+    @staticmethod
+    def curvature(outputs: int) -> float:
+        return 1.0
