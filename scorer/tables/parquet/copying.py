@@ -42,7 +42,6 @@ from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
 
 MAX_HELD_VALUES = 2**24  # A row group's results wait in memory until the group is complete.
-MANY_VALUES = 2**16
 
 
 def can_copy(stored: StoredParquet, layout: OutputSchema) -> bool:
@@ -134,12 +133,8 @@ class CopyingWriter(Writer):
         self._written.append(describe_group(group.source.rows, chunks, sorting))
 
     def _encode_results(self, results: list[pa.Table]) -> Piece:
-        values = sum(map(len, results)) * len(self.layout.results)
         settings = {"use_dictionary": dictionary_columns(results[0].schema)}
-        piece = encode_chunks(self._output, results, settings)
-        if values > MANY_VALUES:  # After a small group, the pool is better kept warm.
-            pa.default_memory_pool().release_unused()
-        return piece
+        return encode_chunks(self._output, results, settings)
 
     def _copy(self, chunks: list[ColumnChunk], start: int) -> list[WrittenChunk]:
         written = []

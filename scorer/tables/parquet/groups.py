@@ -19,6 +19,7 @@ from scorer.tables.parquet.thrift import I64, STRUCT, Struct, Value, get, items,
 
 PAGE_OFFSETS = (Metadata.DATA_OFFSET, Metadata.DICTIONARY_OFFSET)
 INDEX_FIELDS = (Metadata.INDEX_OFFSET, Metadata.BLOOM_OFFSET, Metadata.BLOOM_SIZE)
+LARGE_GROUP_BYTES = 2**18
 NO_OFFSET = Value(I64, 0)
 
 
@@ -49,6 +50,9 @@ def encode_chunks(output: Appender, tables: list[pa.Table], settings: dict[str, 
     # Every reader takes this version of page alike.
     pq.write_table(table, sink, len(table), data_page_version="1.0", store_schema=False, **settings)
     content = sink.getvalue()
+    del table
+    if len(content) > LARGE_GROUP_BYTES:  # After a small group, the pool is better kept warm.
+        pa.default_memory_pool().release_unused()
     footer = thrift.decode(read_footer(pa.BufferReader(content)))
     [group] = items(footer, File.GROUPS)
     described = [get(chunk, ChunkField.METADATA, STRUCT) for chunk in items(group, Group.CHUNKS)]
