@@ -37,7 +37,7 @@ Each command is a thin shell over one function, whose keywords are the command's
 | Command | Function | Returns |
 |---|---|---|
 | `run` | `scorer.run(inputs, output)` | The summary |
-| `train` | `scorer.train_model(data, output)` | The model's manifest |
+| `train` | `scorer.fit(data, output)` | The model |
 | `export` | `scorer.export_model(source, output)` | The model's manifest |
 | `eval` | `scorer.evaluate(model, data)` | What `--json` prints |
 | `predict` | `scorer.predict(model, texts)` | What `--json` prints |

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from scorer.evaluation.evaluate import evaluate
     from scorer.evaluation.predictions import predict
     from scorer.fitting import export as export_model
-    from scorer.fitting import train as train_model
+    from scorer.fitting import fit
     from scorer.jobs.run import run
     from scorer.model.loaded import Model, load
 
@@ -25,11 +25,11 @@ __all__ = [
     "describe",
     "evaluate",
     "export_model",
+    "fit",
     "load",
     "predict",
     "read_embeddings",
     "run",
-    "train_model",
 ]
 
 # ONNX Runtime's Linux wheels send telemetry unless this is set before they are imported.
@@ -42,11 +42,11 @@ _DEFINITIONS = {
     "describe": "scorer.evaluation.description.describe",
     "evaluate": "scorer.evaluation.evaluate.evaluate",
     "export_model": "scorer.fitting.export",
+    "fit": "scorer.fitting.fit",
     "load": "scorer.model.loaded.load",
     "predict": "scorer.evaluation.predictions.predict",
     "read_embeddings": "scorer.evaluation.embeddings.read_embeddings",
     "run": "scorer.jobs.run.run",
-    "train_model": "scorer.fitting.train",
 }
 
 

@@ -1,6 +1,6 @@
 """Make a model file: train one from labelled rows, or export a checkpoint or a pretrained model.
 
-`score train` and `score export` are thin shells over the two functions here. PyTorch is imported
+`score train` and `score export` are thin shells over the functions here. PyTorch is imported
 only once the options have been checked.
 """
 
@@ -13,15 +13,18 @@ from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
 from threading import Event
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from scorer.compute.parallel import usable_cores
 from scorer.errors import ScoreError, UsageError, listing
+from scorer.evaluation.frames import as_data, check_reading, file_names
 from scorer.export.destination import Destination
+from scorer.export.fitted import FittedModel
+from scorer.model.file import parse_model
 from scorer.model.manifest import Manifest
 from scorer.model.sample import read_sample
 from scorer.model.sessions import check_device_name
-from scorer.tables.dataset import Names, guarding_files, list_names
+from scorer.tables.dataset import Names, guarding_files
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Preparation
@@ -32,6 +35,7 @@ log = logging.getLogger(__name__)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PRECISIONS = ("fp32", "fp16", "int8")
+UNSAVED = "fitted"  # This is the name of a model that has no file.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +48,7 @@ class TrainOptions:
     task: str | None = None
     recipe: PathLike | None = None
     settings: Sequence[str] | Mapping[str, Any] = ()
-    validation: Names | None = None
+    validation: Any = None  # Like the data, it is a table or the names of files.
     group: str | None = None
     weight: str | None = None
     vectors: Sequence[PathLike] = ()
@@ -69,13 +73,36 @@ class ExportOptions:
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
-def train(data: Names, output: PathLike, **options: Any) -> Manifest:
-    """Train a model on a labelled data set. Write it to `output`, with a checkpoint beside.
+class _Trained(NamedTuple):
+    name: str
+    content: bytes
+    manifest: Manifest
+    inputs: list[Path]  # The permissions of these files guard whatever is made from them.
 
+
+def fit(data: Any, output: PathLike | None = None, **options: Any) -> FittedModel:
+    """Train a model on a table or on files, and return it ready to score.
+
+    Nothing is written unless `output` is given, which gets the model and a checkpoint beside it.
     The keywords are the fields of `TrainOptions` and of `ReadOptions`.
     """
     chosen = TrainOptions(**_gathered(options))
-    if chosen.validation and chosen.group:
+    trained = _train(data, output, chosen)
+    file = parse_model(trained.name, trained.content)
+    device = "cpu" if file.manifest.cpu_only else chosen.device
+    return FittedModel(file, trained.inputs, device, chosen.threads)
+
+
+def train(data: Names, output: PathLike, **options: Any) -> Manifest:
+    """Do what `fit` does, without loading the model afterwards."""
+    return _train(data, output, TrainOptions(**_gathered(options))).manifest
+
+
+def _train(data: Any, output: PathLike | None, chosen: TrainOptions) -> _Trained:
+    data = as_data(data)
+    validation = None if chosen.validation is None else as_data(chosen.validation)
+    check_reading(chosen.reading, data, validation)
+    if validation and chosen.group:
         raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
     check_device_name(chosen.device)
     _check_precision(chosen)
@@ -89,19 +116,22 @@ def train(data: Names, output: PathLike, **options: Any) -> Manifest:
             f"A {recipe.model} model has no use for --vectors; choose another --recipe."
         )
     sources = Sources(
-        data=list_names(data),
+        data=data,
         text=chosen.text,
         label=chosen.label,
         label_separator=chosen.label_separator,
         vectors=[os.fspath(name) for name in chosen.vectors],
-        validation=list_names(chosen.validation) if chosen.validation else None,
+        validation=validation,
         group=chosen.group,
         weight=chosen.weight,
         reading=chosen.reading,
     )
-    inputs = guarding_files(data, chosen.validation, chosen.reading.join)
-    destination = Destination(Path(output), chosen.overwrite, inputs)
-    destination.check(with_checkpoint=True)
+    inputs = guarding_files(file_names(data, validation, chosen.reading.join))
+    destination = None if output is None else Destination(Path(output), chosen.overwrite, inputs)
+    if destination:
+        destination.check(with_checkpoint=True)
+    elif chosen.overwrite:
+        raise UsageError("--overwrite has no file to replace; give -o, or pass it to `save`.")
     preparation = _prepare(sources, settings, chosen.threads or usable_cores())
     preparation.data.task.check_settings(own_settings)
 
@@ -112,18 +142,22 @@ def train(data: Names, output: PathLike, **options: Any) -> Manifest:
 
     with training.limited_threads(chosen.threads):
         checkpoint = training.train(preparation, training.choose_device(chosen.device))
-    saved = destination.new_checkpoint()
-    save_checkpoint(checkpoint, saved, inputs)
+    name = UNSAVED if output is None else os.fspath(output)
+    saved = destination.new_checkpoint() if destination else None
+    if saved:
+        save_checkpoint(checkpoint, saved, inputs)
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
     sample = preparation.data.check_texts()
     try:
         with training.limited_threads(chosen.threads):
-            content, manifest = build_model(checkpoint, os.fspath(output), sample, target)
-        destination.publish(content, saved)
+            content, manifest = build_model(checkpoint, name, sample, target)
+        if destination:
+            destination.publish(content, saved)
     except BaseException:
-        log.warning("The training is kept in %s, which `score export` can finish.", saved)
+        if saved:
+            log.warning("The training is kept in %s, which `score export` can finish.", saved)
         raise
-    return manifest
+    return _Trained(name, content, manifest, inputs)
 
 
 def export(source: PathLike, output: PathLike, **options: Any) -> Manifest:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from scorer.errors import ScoreError
+from scorer.evaluation.fingerprint import fingerprint
 from scorer.model.manifest import Manifest
 from scorer.model.sessions import check_device_name
 from scorer.train.checkpoint import Checkpoint
@@ -69,6 +70,7 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
             **statistics,
             **data.left_out,
             **choice,
+            "fingerprint": fingerprint(data.everything.texts, stage.tokenizer),
         },
         validation=validation,
     )

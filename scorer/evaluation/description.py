@@ -33,7 +33,7 @@ def describe(model: Name | None = None) -> dict[str, Any]:
         "agreement": manifest.agreement,
         "architecture": manifest.architecture,
         "recipe": manifest.recipe,
-        "training": manifest.training,
+        "training": {k: v for k, v in manifest.training.items() if k != "fingerprint"},
         "validation": manifest.validation,
     }
 

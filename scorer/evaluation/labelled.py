@@ -10,19 +10,19 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, listing
+from scorer.evaluation.frames import Data, Frame, as_data
 from scorer.evaluation.label_column import LabelColumn, has_class_labels
 from scorer.evaluation.label_forms import FORMS, Column, joined_indicators, tags_of, task_of, tidied
 from scorer.model.labels import label_key
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS
 from scorer.storage.places import Local, place_of
-from scorer.tables.dataset import NameList, Names, find_sources, list_names
+from scorer.tables.dataset import NameList, find_sources
 from scorer.tables.folder import is_label_folder, read_folder
 from scorer.tables.formats import open_reader
 from scorer.tables.growing import GrowingTexts
 from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import ReadOptions
-from scorer.tables.source import Source
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class _Gathered(NamedTuple):
 
 
 def read_labelled(
-    data: Names,
+    data: Data,
     reading: ReadOptions,
     text: Sequence[str],
     label: str | Sequence[str] | None,
@@ -101,12 +101,12 @@ def read_labelled(
     separator: str | None = None,
     **extras: str,
 ) -> Labelled:
-    """Read files, folders and globs. A manifest supplies the task, and any unnamed columns.
+    """Read a table, or files. A manifest supplies the task, and any unnamed columns.
 
     With the task "auto", the labels decide. A label that stands for a missing value is no label,
     unless `verbatim` is set.
     """
-    given = list_names(data)
+    given = as_data(data)
     wanted = _Wanted(text, [label] if isinstance(label, str) else label or (), manifest, extras)
     task = _task_for_options(manifest.task if manifest else task, wanted.labels, separator)
     rows = _gather(given, reading, wanted)
@@ -177,21 +177,22 @@ def _check_against_model(labels: Column, columns: list[Column], manifest: Manife
                 )
 
 
-def _gather(given: NameList, reading: ReadOptions, wanted: _Wanted) -> _Gathered:
+def label_folders(given: NameList, names_columns: bool) -> tuple[list[Path], list[str]]:
+    """Tell the folders that have a subfolder for each label from the names of tables."""
+    folders = [name for name in dict.fromkeys(given) if is_label_folder(name, names_columns)]
+    paths = [place.path for place in map(place_of, folders) if isinstance(place, Local)]
+    return paths, [name for name in given if name not in folders]
+
+
+def _gather(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> _Gathered:
     """Read batch by batch, so that no text is held twice."""
     if not given:
         raise UsageError("There is nothing to read; name a file or a folder.")
-    names_columns = bool(wanted.text or wanted.labels)
-    folders = [name for name in dict.fromkeys(given) if is_label_folder(name, names_columns)]
-    others = [name for name in given if name not in folders]
-    sources = find_sources(others, reading) if others else []
-    paths = [place.path for place in map(place_of, folders) if isinstance(place, Local)]
-
     names: tuple[list[str], list[str]] | None = None
     columns: list[GrowingTexts] = []
     labels: list[LabelColumn] = []
     unmatched = [np.zeros(0, bool)]
-    for part in _parts(paths, sources, reading, wanted):
+    for part in _parts(given, reading, wanted):
         names = names or part.names
         columns = columns or [GrowingTexts() for _ in part.texts]
         for column, texts in zip(columns, part.texts, strict=True):
@@ -209,9 +210,12 @@ def _gather(given: NameList, reading: ReadOptions, wanted: _Wanted) -> _Gathered
     return _Gathered(text_names, arrays, finished, np.concatenate(unmatched))
 
 
-def _parts(
-    folders: list[Path], sources: list[Source], reading: ReadOptions, wanted: _Wanted
-) -> Iterator[_Part]:
+def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> Iterator[_Part]:
+    if isinstance(given, Frame):
+        yield from _table_parts(JoinedReader(given, open_join(reading)), wanted)
+        return
+    folders, others = label_folders(given, bool(wanted.text or wanted.labels))
+    sources = find_sources(others, reading) if others else []
     for folder in folders:
         names = wanted.fixed_names(folder, "file", reading)
         label = next(iter(wanted.labels), None)

@@ -29,13 +29,11 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
             return [name for name in frame if kind(frame[name]) in ("string", "categorical")]
 
         names = find_texts(list(frame), asked, manifest.text_columns, SOURCE, strings)
-        return [_column(frame[name], name) for name in names]
-    if isinstance(data, dict) or hasattr(data, "schema"):
-        try:
-            table = pa.table(data)
-        except (TypeError, pa.ArrowException) as error:
-            cause = first_sentence(error)
-            raise ScoreError(f"The data is not a table ({cause}); give its text column.") from error
+        return [text_column(frame[name], name) for name in names]
+    if type(data) is not list:
+        data = as_arrow(data)
+    if isinstance(data, pa.Table):
+        table = data
         names = find_texts(
             table.column_names,
             asked,
@@ -54,8 +52,28 @@ def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa
             what = "pairs" if width == 2 else f"rows of {width} texts"
             example = ", ".join(["text"] * width)
             raise ScoreError(f"This model scores {what}; give a list of ({example}), or a table.")
-        return [_column([row[side] for row in rows], "data") for side in range(width)]
-    return [_column([data] if isinstance(data, str | bytes) else data, "data")]
+        return [text_column([row[side] for row in rows], "data") for side in range(width)]
+    return [text_column([data] if isinstance(data, str | bytes) else data, "data")]
+
+
+def as_arrow(data: Any) -> Any:
+    """Read a table or a column of any library that can give Arrow data. Return other data as it is.
+
+    A pandas series is left alone, because it may hold a mix of types that Arrow would refuse.
+    """
+    pandas = sys.modules.get("pandas")
+    if isinstance(data, pa.Table | pa.ChunkedArray) or (pandas and isinstance(data, pandas.Series)):
+        return data
+    try:
+        if hasattr(type(data), "__arrow_c_stream__"):
+            stream = pa.chunked_array(data)
+            if not pa.types.is_struct(stream.type):
+                return stream
+            return pa.Table.from_arrays(stream.flatten(), schema=pa.schema(stream.type.fields))
+        return pa.table(data) if isinstance(data, dict) or hasattr(data, "schema") else data
+    except (TypeError, pa.ArrowException) as error:
+        cause = first_sentence(error)
+        raise ScoreError(f"The data is not a table ({cause}); give its text column.") from error
 
 
 def with_index_of(data: Any, results: pa.Table) -> pa.Table:
@@ -111,7 +129,7 @@ def _index_levels(index: Any) -> pa.Table:
     )
 
 
-def _column(values: Any, name: str) -> pa.Array:
+def text_column(values: Any, name: str) -> pa.Array:
     if type(values) is list and values and type(values[0]) is str:
         with suppress(pa.ArrowException, UnicodeEncodeError):  # naming the type halves the time
             return pa.array(values, BYTES, from_pandas=True)

@@ -73,7 +73,7 @@ class Model:
 
     @naming_keywords
     def score(self, data: Any, text: str | Sequence[str] = (), **decision: Any) -> pa.Table:
-        """Score a list of str, or pandas or Arrow data, and return a row of results for each row.
+        """Score a list of str, or pandas data or any Arrow stream, and return each row's results.
 
         `text` names a table's text column. The other keywords are `probabilities`, `thresholds`,
         `min_confidence`, `top` and `prefix`. For pandas data, `to_pandas()` gives back its index.

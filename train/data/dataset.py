@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
 from scorer.errors import ScoreError
+from scorer.evaluation.frames import Data
 from scorer.evaluation.labelled import Labelled, read_labelled
 from scorer.model.labels import Labels
-from scorer.tables.dataset import Names
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct
@@ -30,12 +30,12 @@ CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
-    data: Names
+    data: Data
     text: Sequence[str] = ()
     label: str | Sequence[str] | None = None
     label_separator: str | None = None
     vectors: Sequence[str] = ()
-    validation: Names | None = None
+    validation: Data | None = None
     group: str | None = None
     weight: str | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
@@ -50,6 +50,7 @@ class Dataset:
     splits: list[Split]  # There are several for cross-validation.
     is_rebalanced: bool  # Whether the validation rows are weighted back to the mix of strata.
     left_out: dict[str, int]
+    positions: Array  # Where each row of `everything` is in the training file.
 
     @property
     def labels(self) -> Labels:
@@ -93,7 +94,7 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
             validation = _rebalanced(validation, strata[sides[0][1]], strata)
             splits, is_rebalanced = [Split(training, validation)], True
     return Dataset(
-        data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out
+        data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out, usable
     )
 
 
@@ -139,7 +140,7 @@ def _numbered(columns: list[pa.DictionaryArray]) -> Array:
 
 
 def _read(
-    path: Names, sources: Sources, recipe: Recipe, extras: dict[str, str]
+    path: Data, sources: Sources, recipe: Recipe, extras: dict[str, str]
 ) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
     verbatim = not recipe.check_labels
@@ -177,7 +178,7 @@ def _rows(data: Labelled, usable: Array, task: TrainingTask, source: str) -> Row
     return Rows.of(data.texts, targets, _weights(data, usable, source)).take(usable)
 
 
-def _weights(data: Labelled, usable: Array, path: Names) -> Array:
+def _weights(data: Labelled, usable: Array, path: Data) -> Array:
     if "weight" not in data.extras:
         return np.ones(len(data.codes), np.float32)
     with suppress(pa.ArrowInvalid):

@@ -39,21 +39,27 @@ def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple
 
     The list is empty if the rows are too tangled to be dealt into folds.
     """
-    groups, sizes, group_strata = _groups(
-        strata, _components(links, int(links.max()) + 1)[links[:, 0]]
-    )
-    if sizes.max() > max(1, len(strata) / FOLDS):
+    groups = _components(links, int(links.max()) + 1)[links[:, 0]]
+    if np.bincount(groups).max() > max(1, len(strata) / FOLDS):
         return []
+    fold_of_row = deal_folds(strata, groups, seed)
+    folds, validated = [], 0
+    for fold in range(FOLDS):
+        held = _keeping_every_stratum(strata, groups, fold_of_row == fold)
+        if held.any() and validated < ENOUGH_ROWS:
+            folds.append((np.flatnonzero(~held), np.flatnonzero(held)))
+            validated += int(held.sum())
+    return folds
+
+
+def deal_folds(strata: Array, labels: Array, seed: int) -> Array:
+    """Return each row's fold. Each stratum is spread evenly, and equal `labels` stay together."""
+    groups, sizes, group_strata = _groups(strata, labels)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     fold_of_group = np.empty(len(sizes), np.int64)
     by_stratum = shuffled[group_strata[shuffled].argsort(kind="stable")]
     fold_of_group[by_stratum] = np.arange(len(sizes)) % FOLDS
-    folds, validated = [], 0
-    for fold in range(FOLDS):
-        held = _keeping_every_stratum(strata, groups, fold_of_group[groups] == fold)
-        if held.any() and validated < ENOUGH_ROWS:
-            folds.append((np.flatnonzero(~held), np.flatnonzero(held)))
-            validated += int(held.sum())
+    folds: Array = fold_of_group[groups]
     return folds
 
 
