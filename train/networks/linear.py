@@ -27,12 +27,14 @@ SHORT_TEXT = 20  # Pieces weigh less in texts with more ids, which have enough w
 GATHERED_BYTES = 2**21  # A batch's weights take this much, so that the cost of a call is spread.
 RATIO_FLOOR = 0.2
 CONCENTRATION_FLOOR = 0.3
+LABEL_SCALE_FLOOR = 0.5
 
 
 class Linear(Network):
     prefers_gpu = False  # Tokenizing takes longer than the graph does.
     scale: Tensor
     preconditioner: Tensor
+    label_scales: Tensor | None
 
     def __init__(self, encoder: Encoder, classes: int, recipe: Recipe, gain: float = 1.0) -> None:
         """`gain` multiplies the features, so a small one keeps this stream's part small."""
@@ -51,6 +53,10 @@ class Linear(Network):
         self.coordinates = nn.Parameter(torch.zeros(encoder.size, outputs))
         self.register_buffer("preconditioner", torch.ones(encoder.size, 1))
         self.register_buffer("scale", torch.zeros(encoder.size, 1))
+        label_scales = None
+        if self.task.has_label_scales and recipe.concentration:
+            label_scales = torch.ones(encoder.size, outputs, dtype=torch.float16)
+        self.register_buffer("label_scales", label_scales)
 
         words = np.arange(len(encoder.words))
         keys, offsets = piece_keys(encoder.word_tokens, words, encoder.max_piece)
@@ -109,6 +115,9 @@ class Linear(Network):
         elif by_class.shape[1] == 2:
             for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
                 self.scale[kind] *= RATIO_FLOOR + _naive_bayes_ratio(frequencies[kind])
+        if self.label_scales is not None:
+            surprise = _surprise(frequencies, by_class.sum(0))[:, : self.classes]
+            self.label_scales[:] = LABEL_SCALE_FLOOR + surprise
         shortness = SHORT_TEXT / max(SHORT_TEXT, len(bags.ids) / len(bags.lengths))
         self.scale[self._first_piece :] *= self.recipe.piece_weight * shortness**0.5
         if self.recipe.norm == "plain":  # A typical text should still have a length of 1.
@@ -158,6 +167,8 @@ class Linear(Network):
     def _table(self) -> Tensor:
         """Return what one use of each id adds to the sums."""
         factors = self.gain * self.scale * self.preconditioner
+        if self.label_scales is not None:
+            factors = factors * self.label_scales
         return self._with_pieces(self.coordinates * factors, 0.5)
 
     def _squares(self) -> Tensor:
@@ -189,6 +200,12 @@ def _naive_bayes_ratio(frequencies: Tensor) -> Tensor:
     """Return the size of each term's log ratio between two classes, as NBSVM uses it."""
     rates = (frequencies + 1) / (frequencies + 1).sum(0)
     return (rates[:, :1] / rates[:, 1:]).log().abs()
+
+
+def _surprise(frequencies: Tensor, class_sizes: Tensor) -> Tensor:
+    """Return the size of the smoothed pointwise mutual information of each term and class."""
+    expected = frequencies.sum(1, keepdim=True) * class_sizes / class_sizes.sum()
+    return ((frequencies + 1) / (expected + 1)).log().abs()
 
 
 def _concentration(frequencies: Tensor, class_sizes: Tensor) -> Tensor:

@@ -35,6 +35,7 @@ class MultiLabel(TrainingTask):
     }
     calibration = "calibration:platt_scaling"
     headline = "micro_f1"
+    has_label_scales = True
     candidate_settings: ClassVar = {
         "loss": "squared_hinge",
         "concentration": True,

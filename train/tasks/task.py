@@ -121,6 +121,9 @@ class TrainingTask(ABC):
 
     # The linear model
 
+    # Whether each score is a question of its own, for which a term can have a scale of its own.
+    has_label_scales: ClassVar[bool] = False
+
     @staticmethod
     def is_binary(outputs: int) -> bool:
         """Say whether two scores answer one question, so that each is the other's negative."""

@@ -63,7 +63,13 @@ def is_legacy_timestamp(element: Struct) -> bool:
 
 def dictionary_columns(schema: pa.Schema) -> list[str]:
     """Name the columns that may gain from a dictionary. Probabilities would only take longer."""
-    return [field.name for field in schema if field.type != pa.float32()]
+    leaves = [
+        (f"{field.name}.list.element", field.type.value_type)
+        if pa.types.is_list(field.type)
+        else (field.name, field.type)
+        for field in schema
+    ]
+    return [path for path, kind in leaves if kind != pa.float32()]
 
 
 def _still_holds(key: bytes, value: bytes, layout: OutputSchema) -> bool:
