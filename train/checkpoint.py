@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from scorer.errors import ScoreError
-from scorer.model.file import check_version
+from scorer.model.file import check_version, foreign_format
 from scorer.model.manifest import Manifest
 from scorer.storage.publish import published
 from scorer.train.networks.classifier import Classifier, build_network
@@ -60,8 +60,11 @@ def load_checkpoint(path: Path) -> Checkpoint:
         )
         classifier.load_state_dict(_renamed(stored["weights"], CODE_NAMES))
     except (zipfile.BadZipFile, pickle.PickleError, ValueError, LookupError, RuntimeError) as error:
+        with path.open("rb") as file:
+            kind = None if zipfile.is_zipfile(path) else foreign_format(file.read(16))
+        what = f"{kind}, not a checkpoint" if kind else "damaged or is not a checkpoint"
         raise ScoreError(
-            f"{path} is damaged or is not a checkpoint; give the .pt file that `score train` "
+            f"{path} is {what}; give the .pt file that `score train` "
             "wrote beside the model, or a Hugging Face id or folder."
         ) from error
     return Checkpoint(manifest, classifier)

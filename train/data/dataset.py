@@ -17,7 +17,7 @@ from scorer.model.labels import Labels
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct
-from scorer.train.data.rows import Rows, Split
+from scorer.train.data.rows import Rows, Split, deduplicated
 from scorer.train.data.splitting import cross_validation_folds, split_rows
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.task import TrainingTask
@@ -155,6 +155,8 @@ def _read(
         separator=sources.label_separator,
         **extras,
     )
+    data = replace(data, texts=[deduplicated(column) for column in data.texts])
+    pa.default_memory_pool().release_unused()
     blank = blank_rows(data.texts, current_characters())
     left_out = {
         "no_text": int((blank & ~data.unmatched).sum()),

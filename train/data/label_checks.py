@@ -6,12 +6,11 @@ from collections import Counter
 
 import numpy as np
 
-from scorer.compute.arrays import Array, to_arrow
+from scorer.compute.arrays import Array, codes_of
 from scorer.errors import ScoreError, listing
 from scorer.evaluation.label_forms import MISSING_WORDS, NUMBER, tags_of
 from scorer.evaluation.labelled import Labelled
 from scorer.model.labels import label_key
-from scorer.text.columns import distinct
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ def _check_not_swapped(data: Labelled, usable: Array, keys: list[str]) -> None:
     if len(data.texts) > 1 and not reads_as_text:
         return
     for name, column in zip(data.columns, data.texts, strict=True):
-        texts = len(distinct(column.take(to_arrow(usable))).texts)
+        texts = len(np.unique(codes_of(column)[usable]))
         if texts < len(keys):
             raise ScoreError(
                 f"The label column {data.label_column!r} has {len(keys):,} different values, too "

@@ -26,7 +26,7 @@ class Rows:
 
     @classmethod
     def of(cls, texts: Sequence[pa.Array], targets: Array, weights: Array) -> Self:
-        encoded = [_encoded(column) for column in texts]
+        encoded = [deduplicated(column) for column in texts]
         is_category = [_is_category(column) for column in encoded]
         if all(is_category):
             is_category = [False] * len(encoded)
@@ -63,7 +63,10 @@ class Split(NamedTuple):
     validation: Rows
 
 
-def _encoded(column: pa.Array) -> pa.Array:
+def deduplicated(column: pa.Array) -> pa.Array:
+    """Dictionary-encode a plain column over its distinct texts."""
+    if pa.types.is_dictionary(column.type):
+        return column
     texts, rows = distinct(column)
     return pa.DictionaryArray.from_arrays(to_arrow(rows), texts, safe=False)
 
