@@ -184,7 +184,8 @@ class OutputFolder:
             # The backlog names inputs, so it is as private as the folders that list them.
             folders = {files.source.parent for files in self._plan.files}
             self._state.folder.remove_drafts(["backlog"])
-            self._state.keep_backlog(backlog, [*folders, self._plan.files[0].source])
+            first_input = [files.source for files in self._plan.files[:1]]
+            self._state.keep_backlog(backlog, [*self._plan.roots, *folders, *first_input])
         self._backlog = backlog
 
     def _all_files(self) -> list[str]:

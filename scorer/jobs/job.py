@@ -110,4 +110,5 @@ class Job:
     def _gather_bad_rows(self, bad_rows: BadRows) -> None:
         current = [r.state for r in self._results if r.bad_rows and not r.problem]
         earlier = self._others.outputs + [r.state for r in self._results if r.problem]
-        bad_rows.gather(current, earlier, self._options.inputs_of(self._plan.files[0].source))
+        first_input = [files.source for files in self._plan.files[:1]]
+        bad_rows.gather(current, earlier, first_input + self._options.joined_files)

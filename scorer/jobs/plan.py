@@ -103,7 +103,7 @@ def _outside(inputs: Inputs, folder: Place) -> list[tuple[Place, str]]:
         for name, real in zip(found.names, real_addresses(found.files), strict=True):
             if not (found.pattern and is_below(real, real_folder)):
                 chosen.append((root, name))
-    if not chosen:
+    if not chosen and any(found.names for found in inputs.found):
         raise UsageError(f"Every input lies in {folder}; put -o outside the input tree.")
     return chosen
 

@@ -51,7 +51,7 @@ def run(
             )
         plan = make_plan(inputs, None if output is None else os.fspath(output), chosen.format)
         piped = isinstance(plan.output, PipedOut)
-        if chosen.ray and (piped or isinstance(plan.files[0].source, PipedIn)):
+        if chosen.ray and (piped or isinstance(inputs.found[0].root, PipedIn)):
             raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
         _spare_inputs(plan, chosen)
         loaded = model if isinstance(model, Model) else None

@@ -10,7 +10,14 @@ from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError
 from scorer.storage.delta import EXPORT, DeltaFile, DeltaTable
 from scorer.storage.listing import is_hidden
-from scorer.storage.places import Place, folders_above, place_of, real_addresses, threads_for
+from scorer.storage.places import (
+    Place,
+    folders_above,
+    lies_in,
+    place_of,
+    real_addresses,
+    threads_for,
+)
 
 GLOB = re.compile(r"[*?\[]")
 
@@ -53,13 +60,22 @@ ChooseData = Callable[[Found], Found]
 
 
 def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
-    """Expand each source. A file appears once, however many names and links lead to it."""
+    """Expand each source. A file appears once, however many names and links lead to it.
+
+    There are no files only if the sources lie in a Delta table that has no rows there.
+    """
     inputs = [_expand(source, choose_data) for source in sources]
     if len(inputs) == 1 and inputs[0].pattern is None:
         return Inputs(inputs)
     files = [file for found in inputs for file in found.files]
     real = real_addresses(files)
-    tables = _delta_tables([file.address for file in files] + real)
+    # A table that was emptied and vacuumed has only its log.
+    logs = [found.root / "_delta_log" for found in inputs if not found.names]
+    tables = _delta_tables([place.address for place in files + logs] + real + real_addresses(logs))
+    for source, found in zip(sources, inputs, strict=True):
+        is_in_table = any(lies_in(found.root, table.folder) for table in tables)
+        if not (found.names or (found.pattern == "**" and is_in_table and found.root.is_folder())):
+            raise _no_data(source, found)
     if tables:
         # Listing again finds the files of a commit that came between the first list and the log.
         inputs = _live_files(Inputs([_expand(source, choose_data) for source in sources], tables))
@@ -89,25 +105,26 @@ def _without_repeats(inputs: list[Found], real: list[str]) -> list[Found]:
 def _expand(source: str, choose_data: ChooseData) -> Found:
     place = place_of(source)
     if place.is_folder():
-        return _search(place, "**", source, choose_data)
+        return _search(place, "**", choose_data)
     if place.signature() is not None:
         return Found(place.parent, [place.name], None)
     if wild := GLOB.search(source):
         cut = source.replace(os.sep, "/").rfind("/", 0, wild.start()) + 1
-        return _search(place_of(source[:cut] or "."), source[cut:].rstrip("/"), source, choose_data)
+        return _search(place_of(source[:cut] or "."), source[cut:].rstrip("/"), choose_data)
     raise ScoreError(f"There is no file or folder {source}; check the name.")
 
 
-def _search(root: Place, pattern: str, source: str, choose_data: ChooseData) -> Found:
+def _search(root: Place, pattern: str, choose_data: ChooseData) -> Found:
     listed = root.files(pattern) if root.is_folder() else []
     visible = [name for name in listed if not any(map(is_hidden, name.split("/")))]
-    found = choose_data(Found(root, visible, pattern))
-    if not found.names:
-        remedy = "check the name"
-        if any(name.endswith(".txt") for name in found.left_out):
-            remedy = "name .txt files with a glob that ends in .txt, in quotes"
-        raise ScoreError(f"{source} has no Parquet, CSV, JSON or Excel file; {remedy}.")
-    return found
+    return choose_data(Found(root, visible, pattern))
+
+
+def _no_data(source: str, found: Found) -> ScoreError:
+    remedy = "check the name"
+    if any(name.endswith(".txt") for name in found.left_out):
+        remedy = "name .txt files with a glob that ends in .txt, in quotes"
+    return ScoreError(f"{source} has no Parquet, CSV, JSON or Excel file; {remedy}.")
 
 
 def _live_files(inputs: Inputs) -> list[Found]:
@@ -117,9 +134,6 @@ def _live_files(inputs: Inputs) -> list[Found]:
             table.check_complete(found.root)
         names = [name for name in found.names if not inputs.is_dropped(found.root / name)]
         live.append(found._replace(names=names))
-    if not any(found.names for found in live):
-        folder = inputs.delta_tables[0].folder
-        raise ScoreError(f"The Delta table {folder} has no current rows there; check the name.")
     return live
 
 

@@ -135,7 +135,11 @@ def sources_in_silence(names: Names) -> list[Source]:
 
 
 def _all_sources(inputs: Inputs) -> list[Source]:
-    return describe([file for found in inputs.found for file in found.files], inputs)
+    files = [file for found in inputs.found for file in found.files]
+    if not files:
+        folder = inputs.delta_tables[0].folder
+        raise ScoreError(f"The Delta table {folder} has no current rows there; check the name.")
+    return describe(files, inputs)
 
 
 def _size(source: Source) -> int:

@@ -135,3 +135,18 @@ def test_features_that_change_the_rows_are_refused(score, feature, message):
     edit_log(enable)
     assert message in score(*RUN, code=1).err
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("is_vacuumed", [False, True])
+def test_the_outputs_of_an_emptied_table_are_stale_until_they_are_pruned(score, is_vacuumed):
+    append([1, 2])
+    score(*RUN)
+    table = deltalake.DeltaTable("in")
+    table.delete()
+    if is_vacuumed:
+        table.vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert "--prune" in score(*RUN, code=1).err
+    assert not Path("out/_SUCCESS").exists()
+    score(*RUN, "--prune", "--bad-rows", "bad.txt")
+    assert [path.name for path in Path("out").iterdir()] == ["_SUCCESS"]
+    assert "no current rows" in score("eval", "in", "--label", "id", code=1).err
