@@ -50,6 +50,7 @@ def forked_map(
             children.append(child)
             pipes.append(receiver)
         running = dict(zip(pipes, children, strict=True))
+        missing = len(items)
         while running:
             for pipe in wait(list(running)):
                 assert isinstance(pipe, Connection)
@@ -63,7 +64,10 @@ def forked_map(
                     continue
                 if error:
                     raise error
+                missing -= 1
                 yield items[position], result
+        if missing:  # A program that ignores SIGCHLD, or reaps its children, has no exit codes.
+            raise WorkerDied
     finally:
         for child in children:
             child.kill()

@@ -44,6 +44,7 @@ class Streamed(NamedTuple):
     text_columns: list[str]
     stage_seconds: dict[str, float]
     drawing_seconds: float  # This is the CPU time spent cutting batches, one thread at a time.
+    shared_columns: str = ""  # See `Receipt.columns`.
 
 
 class _Part(NamedTuple):

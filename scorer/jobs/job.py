@@ -7,7 +7,7 @@ from scorer.jobs.dispatch import score_files
 from scorer.jobs.folder import OutputFolder, remove_drafts, withdraw_success
 from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan
-from scorer.jobs.review import review
+from scorer.jobs.review import review, review_columns
 from scorer.jobs.state import StateFolder
 from scorer.jobs.summary import Summary
 from scorer.jobs.survey import Survey, survey
@@ -51,6 +51,11 @@ class Job:
         elif self._pending:
             withdraw_success(self._related)
         if self._pending:
+            self._score(loaded)
+            # A new file may have brought a key or a wider type, which earlier outputs lack.
+            self._results, self._pending = review_columns(self._results)
+        if self._pending and self._folder:
+            self._folder.begin(self._results, self._pending)
             self._score(loaded)
 
         results = self._results

@@ -15,6 +15,7 @@ from scorer.storage.inputs import GLOB
 from scorer.storage.places import Place, place_of
 from scorer.tables.dataset import sources_in_silence
 from scorer.tables.reader import ReadOptions
+from scorer.tables.source import partition_of
 
 # A fingerprint always covers these. It covers any other option only where that is not at its
 # default, so that adding an option leaves earlier receipts current.
@@ -100,9 +101,12 @@ class Options:
 
     def _joined_signature(self) -> object:
         files = self.joined_files
-        if len(files) > 1:
-            return [[file.name, file.signature()] for file in files]
-        return files[0].signature() if files else None
+        if not files:
+            return None
+        if files == [place_of(self.reading.join or "")]:
+            return files[0].signature()
+        # The partition keys of a folder's files are columns, so a renamed folder is a change.
+        return [[file.name, partition_of(file.address), file.signature()] for file in files]
 
 
 def _exists(place: Place) -> bool:

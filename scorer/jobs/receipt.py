@@ -27,6 +27,7 @@ class Receipt:
     text_columns: Sequence[str] = ()
     bad_rows: int = 0
     bad_rows_mark: str = ""
+    columns: str = ""  # This hashes a converted file's columns, which its siblings share.
 
     def change(self, signature: list[int | str] | None, model: str, options: str) -> str | None:
         """Say why the output is not current, if it is not."""
@@ -54,7 +55,7 @@ class Receipt:
         receipt = cls(**values, counts=Counts(models))
         sums = [n for counts in models for name, n in counts._asdict().items() if name != "tally"]
         tallies = [number for counts in models for number in counts.tally]
-        texts = [receipt.source, receipt.location, *receipt.text_columns]
+        texts = [receipt.source, receipt.location, receipt.columns, *receipt.text_columns]
         if not (
             all(type(n) is int and n >= 0 for n in [*sums, receipt.bad_rows])
             and all(type(n) is int or math.isfinite(n) for n in tallies)

@@ -32,7 +32,28 @@ def review(
     threads = threads_for(place for state in states for place in state.files)
     verdicts = list(ordered_map(judge, states, threads))
     settled = [verdict for verdict in verdicts if isinstance(verdict, FileResult)]
-    return settled, [verdict for verdict in verdicts if isinstance(verdict, Pending)]
+    pending = [verdict for verdict in verdicts if isinstance(verdict, Pending)]
+    return (settled, pending) if pending else review_columns(settled)
+
+
+def review_columns(results: list[FileResult]) -> tuple[list[FileResult], list[Pending]]:
+    """Take back the skipped outputs whose columns are not those that their siblings have now.
+
+    Only a file that this run converted shows which are right. Without one, all are taken back.
+    """
+    converted = [result for result in results if result.columns and not result.problem]
+    if len({result.columns for result in converted}) <= 1:
+        return results, []
+    current = {result.columns for result in converted if result.status == "scored"}
+    outdated = [result.state for result in converted if result.columns not in current]
+    names = {state.name for state in outdated}
+    reason = "its columns differ from those of other outputs"
+    pending = [Pending(s, reason, _size(s.files.source.signature()), False) for s in outdated]
+    return [result for result in results if result.state.name not in names], pending
+
+
+def _size(signature: list[int | str] | None) -> int:
+    return int(signature[0]) if signature else 0
 
 
 def _judge(
@@ -59,11 +80,16 @@ def _judge(
         reason = "it has malformed rows"
     else:
         result = FileResult(
-            state, "skipped", receipt.counts, receipt.bad_rows, text_columns=receipt.text_columns
+            state,
+            "skipped",
+            receipt.counts,
+            receipt.bad_rows,
+            text_columns=receipt.text_columns,
+            columns=receipt.columns,
         )
         if gate := receipt.counts.tripped_gate(scorer, options, receipt.bad_rows):
             problem = f"{source} was published before, but {gate}."
             return result._replace(status="gated", problem=problem)
         return result
     has_new_rows = receipt is None or receipt.signature != signature
-    return Pending(state, reason, int(signature[0]) if signature else 0, has_new_rows)
+    return Pending(state, reason, _size(signature), has_new_rows)

@@ -23,6 +23,7 @@ from scorer.model.file import Name
 from scorer.model.loaded import Model, ModelSource, ModelSources, open_scorer
 from scorer.model.scorers import Scorer
 from scorer.storage.places import Local, PipedIn, PipedOut, place_of, real_addresses
+from scorer.tables.dataset import list_names, refuse_idle_options
 
 
 def run(
@@ -41,9 +42,10 @@ def run(
     """
     started = time.perf_counter()
     chosen = Options.of(**options)
-    sources = [source] if isinstance(source, str | os.PathLike) else source
+    names = list_names(source)
+    refuse_idle_options(names, chosen.reading.given)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as locks:
-        inputs = find_inputs([os.fspath(name) for name in sources], Path(scratch))
+        inputs = find_inputs(names, Path(scratch))
         if is_many(inputs) and model is None and "SCORE_MODEL" not in os.environ:
             raise UsageError(
                 "Many files need a named model; give -m (-m sentiment for the built-in one) or "

@@ -1,5 +1,6 @@
 """The path of a batch: read, score and write, all overlapped."""
 
+import hashlib
 import json
 import time
 from contextlib import closing
@@ -64,7 +65,17 @@ def score_stream(
         except BaseException:
             writer.abandon()
             raise
-    return batches.outcome()
+    if not view.reader.source.shares_schema:
+        return batches.outcome()
+    return batches.outcome()._replace(shared_columns=_hash_columns(writer.needs, layout))
+
+
+def _hash_columns(kept: pa.Schema, layout: OutputSchema) -> str:
+    """Of the formats that need one schema, only Parquet has types."""
+    has_types = layout.output.format == "parquet"
+    keys = layout.reader.source.mirrored_keys
+    columns = [(f.name, str(f.type) if has_types else "") for f in kept if f.name not in keys]
+    return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
 
 
 def _layout(

@@ -41,6 +41,7 @@ class FileResult(NamedTuple):
     text_columns: Sequence[str] = ()
     stage_seconds: Mapping[str, float] | None = None
     problem: str = ""
+    columns: str = ""  # See `Receipt.columns`.
 
     @staticmethod
     def failed(state: OutputState, cause: str) -> "FileResult":
@@ -139,6 +140,7 @@ class Worker:
                 model.device,
                 texts,
                 done.stage_seconds,
+                columns=done.shared_columns,
             )
             if gate := counts.tripped_gate(scorer, options, bad_rows):
                 problem = f"{source} was not published: {gate}."
@@ -158,6 +160,7 @@ class Worker:
                     text_columns=texts,
                     bad_rows=bad_rows,
                     bad_rows_mark=bad_rows_mark,
+                    columns=done.shared_columns,
                 )
                 state.record(receipt, inputs)
         journal.delete()

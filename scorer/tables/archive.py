@@ -36,7 +36,8 @@ def opened_zip(path: Place, file: pa.NativeFile) -> Iterator[ZipFile]:
                         "unzip it first."
                     )
             yield archive
-    except (BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+    # Arrow raises ArrowInvalid when ZipFile seeks to before the start of a very short file.
+    except (BadZipFile, zlib.error, EOFError, NotImplementedError, pa.ArrowInvalid) as error:
         raise ScoreError(
             f"{path} cannot be unzipped ({first_sentence(error)}); check that it is complete, "
             "has no password, and is what its name says."

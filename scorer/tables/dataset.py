@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from scorer.compute.parallel import ordered_map
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.errors import ScoreError, UsageError, explain_os_error, listing
 from scorer.storage.inputs import Inputs, find_files
 from scorer.storage.places import Local, Place, place_of, threads_for
 from scorer.storage.publish import is_stream
+from scorer.tables.extensions import FileName
 from scorer.tables.folder import is_label_folder, text_files
 from scorer.tables.reader import ReadOptions
 from scorer.tables.recognition import choose_data, input_name
@@ -72,13 +73,20 @@ def is_many(inputs: Inputs) -> bool:
 
 def describe(files: list[Place], inputs: Inputs) -> list[Source]:
     """Make the sources of one data set from some of the files that were found."""
-    names = ordered_map(input_name, files, threads_for(files))
-    sources = [
-        Source(file, name, inputs.logged(file)) for file, name in zip(files, names, strict=True)
-    ]
     if not is_many(inputs):
-        return sources
-    sources = _with_formats_for_blanks(sources)
+        return [Source.of(file) for file in files]
+
+    def part(file: Place) -> Source:
+        try:
+            return Source(file, input_name(file), inputs.logged(file))
+        except ScoreError as error:
+            fault = str(error)
+        except OSError as error:
+            fault = explain_os_error(error)
+        # The file fails in its own turn, so that it does not stop the others.
+        return Source(file, FileName(file.name, "", ".csv", None), fault=fault)
+
+    sources = _with_usual_format(list(ordered_map(part, files, threads_for(files))))
     siblings = Siblings(sources)
     return [replace(source, siblings=siblings) for source in sources]
 
@@ -122,7 +130,10 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
     for name in [*names, *list_names(options.get("join", ()))]:
         if is_pipe(name) or is_label_folder(name):
             return  # A pipe can be read only once, and such a folder has checks of its own.
-        formats |= {source.name.format for source in sources_in_silence(name)}
+        sources = sources_in_silence(name)
+        if any(source.fault for source in sources):
+            return  # That file may be the one that the option describes.
+        formats |= {source.name.format for source in sources}
     for option in given:
         flags, described = OPTION_FORMATS[option]
         if not formats & described:
@@ -147,15 +158,16 @@ def _size(source: Source) -> int:
     return int(signature[0]) if signature else 0
 
 
-def _with_formats_for_blanks(sources: list[Source]) -> list[Source]:
-    """Give a part with neither an extension nor any bytes the usual format of the others."""
-    is_blank = [not source.name.extension and not _size(source) for source in sources]
-    pairs = list(zip(sources, is_blank, strict=True))
-    kinds = Counter(source.name.kind for source, blank in pairs if not blank)
+def _with_usual_format(sources: list[Source]) -> list[Source]:
+    """Give a part whose name and bytes tell no format the usual format of the others."""
+    pairs = [
+        (source, source.fault or not (source.name.extension or _size(source))) for source in sources
+    ]
+    kinds = Counter(source.name.kind for source, is_unknown in pairs if not is_unknown)
     if not kinds:
         return sources
     [(kind, _)] = kinds.most_common(1)
     return [
-        replace(source, name=source.name._replace(kind=kind)) if blank else source
-        for source, blank in pairs
+        replace(source, name=source.name._replace(kind=kind)) if is_unknown else source
+        for source, is_unknown in pairs
     ]

@@ -41,10 +41,13 @@ def open_reader(
 def open_file(request: Request) -> Reader:
     """Open a file with only its own columns."""
     source = request.source
+    if source.fault:
+        raise ScoreError(source.fault)
     signature = source.place.signature()
     if signature is None:
         raise _no_file(source.place)
     if source.siblings and not signature[0] and not source.logged:
+        source.place.open().close()  # This refuses a pipe, which has no size either.
         raise EmptyFile(f"{source.place} is empty.")
     match source.name.format:
         case "parquet":

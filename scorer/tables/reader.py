@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
@@ -33,6 +33,12 @@ class ReadOptions:
     delimiter: str | None = None
     quotes: bool | None = None
     backslash_escapes: bool = False
+
+    @property
+    def given(self) -> dict[str, object]:
+        """The options that are not at their defaults."""
+        values = {item: getattr(self, item.name) for item in fields(self)}
+        return {item.name: value for item, value in values.items() if value != item.default}
 
 
 class EmptyFile(ScoreError):

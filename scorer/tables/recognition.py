@@ -77,7 +77,10 @@ def choose_data(found: Found) -> Found:
         if is_data_name(name):
             return True
         kind = _rarer_kind(name)
-        return kind in pattern if kind else is_bare_parquet(found.root / name)
+        try:
+            return kind in pattern if kind else is_bare_parquet(found.root / name)
+        except ScoreError:
+            return True  # It may hold rows, so it fails in its own turn.
 
     verdicts = ordered_map(is_data, names, threads_for([found.root]))
     chosen = [name for name, verdict in zip(names, verdicts, strict=True) if verdict]

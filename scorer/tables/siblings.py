@@ -6,16 +6,11 @@ from dataclasses import replace
 from threading import RLock
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
 from scorer.errors import ScoreError
 from scorer.tables.formats import open_file
 from scorer.tables.kinds import Survey
 from scorer.tables.reader import EmptyFile, Request
 from scorer.tables.source import Source
-
-# A file with one of these faults reports it in its own turn, and must not stop its siblings.
-FILE_FAULTS = (ScoreError, OSError, pa.ArrowException)
 
 
 class _Surveyed(NamedTuple):
@@ -64,7 +59,7 @@ class Siblings:
         for source in sorted(self._sources, key=lambda source: source.name.format != form):
             try:
                 open_file(self._request_for(source, request)).close()
-            except FILE_FAULTS:
+            except Exception:  # The file reports its fault in its own turn.
                 continue
             yield source
 
@@ -79,7 +74,7 @@ class Siblings:
                     found = reader.survey(only)
             except EmptyFile:
                 continue
-            except FILE_FAULTS as error:
+            except Exception as error:
                 outcomes[address] = error
                 continue
             total = total.add(found, "The input")

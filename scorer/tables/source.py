@@ -25,6 +25,7 @@ class Source:
     siblings: "Siblings | None" = None  # All the files of the data set, if it may have several.
     shares_schema: bool = False  # Whether it has its siblings' columns and types, not only its own.
     mirrored_keys: frozenset[str] = frozenset()  # The output's folders hold these partition keys.
+    fault: str = ""  # Why the file's format could not be told. It is raised when the file is read.
 
     @staticmethod
     def of(place: Place) -> "Source":

@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import scorer
 from scorer.tables import archive
 from scorer.tables.dataset import find_sources
 from scorer.tables.reader import ReadOptions
@@ -222,3 +224,60 @@ def test_a_joined_folder_is_one_table_and_any_change_in_it_counts(score):
     write("texts/shop=a/0.csv", f"id;text\n1;{BAD}\n")
     score(*run)
     assert rows("in.scored.parquet", "prediction") == [("neg",), ("neg",)]
+
+
+@pytest.mark.parametrize("name", ["part-00001.gz", "000001_0", "export.zip", "latest", "p.csv"])
+def test_a_part_that_cannot_be_opened_fails_alone(score, name):
+    write("in/a.csv", f'text\n"{GOOD}"\n')
+    inputs = ("in", f"in/{name}") if name == "export.zip" else ("in",)
+    score("run", "in", *TO_FOLDER)
+    write("in/b.csv", f'text\n"{BAD}"\n')
+    if name == "latest":
+        Path("in/latest").symlink_to("nowhere")
+    elif name == "p.csv":
+        os.mkfifo("in/p.csv")
+    else:
+        write(f"in/{name}", "ORC\n")
+    summary = score("run", *inputs, *TO_FOLDER, "--json", code=1).json
+    assert summary["files"] == {"scored": 1, "skipped": 1, "failed": 1, "gated": 0}
+    assert name in summary["problems"][0]["problem"]
+    assert not Path("out/_SUCCESS").exists()
+
+
+def test_a_wider_type_in_a_later_part_rewrites_the_earlier_outputs(score):
+    def run(*inputs):
+        files = score("run", *inputs, *TO_FOLDER, "--format=parquet", "--json").json["files"]
+        return files["scored"], files["skipped"]
+
+    write("in/1.json", [{"text": GOOD, "stars": 5}])
+    run("in")
+    write("in/2.json", [{"text": GOOD, "stars": 4}])
+    assert run("in") == (1, 1)
+    write("in/3.json", [{"text": BAD, "stars": 1.5}])
+    assert run("in") == (3, 0)
+    assert rows("out", "stars") == [(5.0,), (4.0,), (1.5,)]
+    assert run("in") == (0, 3)
+
+    # A run that is given only the new file leaves what a killed run would.
+    write("in/4.json", [{"text": BAD, "stars": 2, "tag": "late"}])
+    assert run("in/4*") == (1, 0)
+    assert run("in") == (4, 0)
+    assert rows("out", "stars", "tag") == [(5.0, None), (4.0, None), (1.5, None), (2.0, "late")]
+    assert Path("out/_SUCCESS").exists()
+
+
+def test_python_refuses_a_reading_option_that_describes_no_input():
+    write("in.parquet", {"text": [GOOD]})
+    with pytest.raises(scorer.ScoreError, match="`delimiter` describes a CSV file"):
+        scorer.run("in.parquet", delimiter=";")
+    assert scorer.run("in.parquet", delimiter=None, header=True).rows == 1
+
+
+def test_a_renamed_partition_of_the_joined_folder_is_a_change(score):
+    write("in.parquet", {"id": [1], "text": [GOOD]})
+    write("teams/team=red/a.parquet", {"id": [1]})
+    command = ("run", "in.parquet", "--text=text", "--join=teams", "--on=id", "--keep=team")
+    score(*command)
+    Path("teams/team=red").rename("teams/team=blue")
+    score(*command)
+    assert rows("in.scored.parquet", "team") == [("blue",)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from scorer.errors import ScoreError
+from scorer.errors import ScoreError, first_sentence
 from scorer.storage.places import Place
 from scorer.tables.parquet import sizing
 from scorer.tables.parquet.footer import Column, Damaged, Encrypted, Footer
@@ -37,8 +37,7 @@ def explained(path: Place) -> Iterator[None]:
             "write the file again with smaller pages or row groups."
         ) from None
     except (Damaged, ThriftError, UnicodeError, pa.ArrowException, OSError) as error:
-        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
         raise ScoreError(
-            f"{path} cannot be read as Parquet ({cause}); "
+            f"{path} cannot be read as Parquet ({first_sentence(error, 200)}); "
             "check that it is complete and not damaged."
         ) from error
