@@ -40,6 +40,7 @@ Each command is a thin shell over one function, whose keywords are the command's
 | `train` | `scorer.fit(data, output)` | The model |
 | `export` | `scorer.export_model(source, output)` | The model's manifest |
 | `eval` | `scorer.evaluate(model, data)` | What `--json` prints |
+| `audit` | `scorer.audit(data, output)` | The ranked rows |
 | `predict` | `scorer.predict(model, texts)` | What `--json` prints |
 | `embeddings` | `scorer.read_embeddings(path)` | The words and vectors |
 | `info` | `scorer.describe(path)` | What `--json` prints |

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from scorer.fitting import fit
     from scorer.jobs.run import run
     from scorer.model.loaded import Model, load
+    from scorer.train.audit.suspects import audit
 
 __version__ = "0.1.0"
 __all__ = [
     "Model",
     "ScoreError",
+    "audit",
     "benchmark",
     "describe",
     "evaluate",
@@ -38,6 +40,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Where each public name is defined. `bench`, `export` and `train` are taken by subpackages.
 _DEFINITIONS = {
     "Model": "scorer.model.loaded.Model",
+    "audit": "scorer.train.audit.suspects.audit",
     "benchmark": "scorer.bench.run.bench",
     "describe": "scorer.evaluation.description.describe",
     "evaluate": "scorer.evaluation.evaluate.evaluate",

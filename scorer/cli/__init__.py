@@ -23,6 +23,7 @@ COMMANDS = {
     "train": "train",
     "export": "export",
     "eval": "evaluate",
+    "audit": "audit",
     "predict": "predict",
     "embeddings": "embeddings",
     "info": "info",

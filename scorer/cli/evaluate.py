@@ -1,18 +1,26 @@
 """`score eval`, the shell over `scorer.evaluate`."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from scorer.cli import options, values
 from scorer.cli.command import Command
-from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.options import DECISION, INPUT, OUTPUT, file_argument, file_option, option
 from scorer.cli.terminal import aligned, show
+from scorer.errors import GateError
 
+if TYPE_CHECKING:
+    from scorer.model.loaded import Model
+
+COMPARISON = "Comparing"
+SHOWN_CHANGES, SHOWN_CHARACTERS = 9, 50
 EXAMPLES = """
     score eval test.csv -m triage.onnx --html report.html
     score eval test.csv -m triage.onnx --label queue --json
+    score eval test.csv -m triage.onnx --target-accuracy 0.95
+    score eval test.csv -m new.onnx --baseline old.onnx --max-drop 0.01
     score eval test.csv -m fast.onnx --escalate bert.onnx
 """
 
@@ -50,6 +58,26 @@ EXAMPLES = """
 @options.as_json
 @options.model(default_below="the recommended one")
 @options.decision
+@option(
+    "--target-accuracy",
+    type=values.share,
+    metavar="SHARE",
+    section=DECISION,
+    help="Find the --min-confidence that gives this accuracy on fresh rows.",
+)
+@file_option(
+    "--baseline",
+    metavar="MODEL",
+    section=COMPARISON,
+    help="Compare with this model on the same rows.",
+)
+@option(
+    "--max-drop",
+    type=values.share,
+    metavar="SHARE",
+    section=COMPARISON,
+    help="Exit with 3 if accuracy, micro F1 or R squared is more than this below the baseline's.",
+)
 @options.reading("data")
 def command(data: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None:
     """Measure a model on labelled rows.
@@ -58,16 +86,30 @@ def command(data: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None
     label.
     """
     from scorer.evaluation.evaluate import evaluate
-    from scorer.evaluation.tasks import evaluator_of
 
     below = chosen.get("below")
     model = options.load_model(chosen)
-    figures = evaluate(model, data, below=below, **chosen)
+    try:
+        figures = evaluate(model, data, below=below, **chosen)
+    except GateError as error:
+        _show(model, error.summary, as_json)
+        raise
+    _show(model, figures, as_json)
+
+
+def _show(model: "Model", figures: dict[str, Any], as_json: bool) -> None:
+    from scorer.evaluation.comparison import comparison_tables
+    from scorer.evaluation.tasks import evaluator_of
+
     if as_json:
         _show_json(figures)
-    else:
-        notes, tables = evaluator_of(model).report(figures)
-        show("\n\n".join(["\n".join(notes), *map(aligned, tables)]))
+        return
+    evaluator = evaluator_of(model)
+    notes, details = evaluator.report(figures)
+    tables = [evaluator.headline(figures), *details]
+    if "baseline" in figures:
+        tables += comparison_tables(figures["baseline"], SHOWN_CHANGES, SHOWN_CHARACTERS).values()
+    show("\n\n".join(["\n".join(notes), *map(aligned, tables)]))
 
 
 def _show_json(figures: dict[str, Any]) -> None:

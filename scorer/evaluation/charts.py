@@ -1,21 +1,26 @@
 """The plots on the page of `score eval --html`."""
 
 import math
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
+from scorer.evaluation.coverage import Coverage
 from scorer.evaluation.metrics import calibration_bins, pooled_curve
 from scorer.evaluation.plots import COLOURS, Series, plot
 from scorer.evaluation.ranking import Curve
 from scorer.evaluation.result import Evaluation
 from scorer.model.manifest import Manifest
 from scorer.model.schema import Training
+from scorer.text.columns import joined
+from scorer.text.tokenizer import Stream
 from scorer.text.words import WordEncoder
 
 MAX_POINTS = 400  # A curve with more points is thinned to this many.
 HEADLINE_SPLITS = [(name, ["validation"]) for name in ("accuracy", "micro_f1", "pearson")]
+MIN_ANSWERED_ROWS = 30
 MAX_DOTS = 2000
 LENGTH_SAMPLE = 20_000
 LENGTH_BARS = 40
@@ -30,11 +35,33 @@ def charts(result: Evaluation, manifest: Manifest) -> list[str]:
 def model_charts(texts: list[pa.Array], manifest: Manifest) -> list[str]:
     """Return the plots that every task has."""
     figures = []
-    if manifest.statistics:
+    if manifest.statistics and len(manifest.statistics.history) > 1:  # One epoch makes no curve.
         figures += _training(manifest.statistics)
-    for side in range(min(len(manifest.columns), len(manifest.tokenizer.streams))):
-        figures.append(_lengths(texts, manifest, side))
+    # Several streams may read the same columns, and an imported model's second text is optional.
+    streams: dict[tuple[int, ...], Stream] = {}
+    for stream in manifest.tokenizer.streams:
+        streams.setdefault(tuple(at for at in stream.columns if at < len(manifest.columns)), stream)
+    for columns, stream in streams.items():
+        name = " and ".join(manifest.columns[at] for at in columns)
+        figures.append(_lengths([texts[at] for at in columns], name, stream))
     return figures
+
+
+def coverage_plot(coverage: Coverage, target: dict[str, Any] | None) -> str:
+    """Draw the accuracy that each `--min-confidence` gives against the rows that it keeps."""
+    # The accuracy of a handful of rows is noise, and would set the scale of the whole plot.
+    enough = min(max(1, coverage.answered[0]), MIN_ANSWERED_ROWS)
+    steps = np.flatnonzero(coverage.answered >= enough)
+    steps = steps[np.unique(coverage.answered[steps], return_index=True)[1]]
+    shares = coverage.answered[steps] / coverage.rows
+    accuracy = coverage.right[steps] / coverage.answered[steps]
+    series = [_thinned("as --min-confidence falls", shares, accuracy)]
+    if target and target["min_confidence"] is not None:
+        name = f"--min-confidence {target['min_confidence']:g}"
+        series.append(Series(name, [target["coverage"]], [target["accuracy"]], "dots"))
+    y_range = max(0, accuracy.min(initial=1) - 0.02), 1
+    axes = "share of rows answered", "accuracy on those rows"
+    return plot("Coverage", axes, series, (0, 1), y_range)
 
 
 def _curves(result: Evaluation) -> list[str]:
@@ -118,11 +145,10 @@ def _training(training: Training) -> list[str]:
     return plots
 
 
-def _lengths(texts: list[pa.Array], manifest: Manifest, side: int) -> str:
-    """Draw a histogram of one column's lengths, with the length at which the model cuts a text."""
-    stream = manifest.tokenizer.streams[side]
-    column = texts[stream.columns[0]]
-    sample = column.take(to_arrow(_evenly_spaced(len(column), LENGTH_SAMPLE)))
+def _lengths(texts: list[pa.Array], name: str, stream: Stream) -> str:
+    """Draw a histogram of one stream's lengths, with the length at which the model cuts a text."""
+    rows = to_arrow(_evenly_spaced(len(texts[0]), LENGTH_SAMPLE))
+    sample = joined([column.take(rows) for column in texts])
     limit = stream.max_length
     encoded = stream.encoder.encode(sample, limit)
     if isinstance(stream.encoder, WordEncoder):
@@ -144,7 +170,7 @@ def _lengths(texts: list[pa.Array], manifest: Manifest, side: int) -> str:
         marker = Series(f"cut at {limit:,}, off the chart: {share_cut}", [], [], "guide")
     else:
         marker = Series(f"cut at {limit:,}: {share_cut}", [limit, limit], [0, top], "guide")
-    title = f"Lengths of {manifest.columns[stream.columns[0]]}"
+    title = f"Lengths of {name}"
     axes = f"{unit} (last bar: or more)", "texts"
     series = [Series("", edges, counts, "bars"), marker]
     return plot(title, axes, series, (0, edges[-1]), (0, top), scale="whole")

@@ -1,7 +1,7 @@
 """What a kind of prediction has to say for itself when it is measured and explained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.evaluation.figures import Table, overall
+from scorer.evaluation.intervals import SAMPLE_ROWS, Figures, Interval, intervals_around
 from scorer.model.decision import Decision
 from scorer.model.loaded import Model
 from scorer.model.scores import Scores
@@ -21,13 +22,40 @@ class Targets(NamedTuple):
     texts: list[pa.Array]
     truth: Array  # The task's `targets` gives this and the names.
     names: list[str]
+    positions: Array  # Where each row is in the data.
     unlabelled: int  # This many rows were left out.
     source: str
 
 
+class Verdicts(NamedTuple):
+    """How a model did on each row, for intervals and for a comparison with another model."""
+
+    errors: Array  # How wrong each row's prediction is. Zero is right.
+    measure: Callable[[Array], Figures]  # This gives the `compared` figures of some row numbers.
+    label: Callable[[int], Any]
+    prediction: Callable[[int], Any]
+    most_rows: int = SAMPLE_ROWS  # `measure` is quick for so many.
+
+    def intervals(
+        self, figures: dict[str, Any], names: Sequence[str], bounds: Mapping[str, Interval]
+    ) -> dict[str, Interval]:
+        chosen = {name: figures[name] for name in names}
+        return intervals_around(chosen, self.measure, len(self.errors), bounds, self.most_rows)
+
+
+class Request(NamedTuple):
+    """The options of an evaluation that a task acts on."""
+
+    decision: Decision
+    metric: str | None = None
+    below: float | None = None
+    target_accuracy: float | None = None
+
+
 class Measured(NamedTuple):
     figures: dict[str, Any]  # `score eval --json` prints these.
-    page: Callable[[], bytes]
+    verdicts: Verdicts
+    sections: Callable[[], dict[str, str]]  # This gives the page's HTML, by its headings.
 
 
 @dataclass(frozen=True)
@@ -36,18 +64,17 @@ class Evaluator(ABC):
 
     model: Model
     metrics: ClassVar[frozenset[str]] = frozenset()  # `--metric` can add these.
+    compared: ClassVar[tuple[str, ...]]  # `--baseline` compares these, and gates on the first.
 
     def check_metric(self, metric: str) -> None:  # noqa: B027
         """Refuse one of `metrics` that this model's labels do not allow."""
 
     @abstractmethod
-    def measure(
-        self, rows: Targets, decision: Decision, metric: str | None, below: float | None
-    ) -> Measured: ...
+    def measure(self, rows: Targets, request: Request) -> Measured: ...
 
     @abstractmethod
     def report(self, figures: dict[str, Any]) -> tuple[list[str], list[Table]]:
-        """Return the sentences and the tables that `score eval` prints."""
+        """Return the sentences that `score eval` prints, and the tables after the headline."""
 
     @abstractmethod
     def explain(
@@ -69,9 +96,17 @@ class Evaluator(ABC):
         items = (f"{item:.4f}" if isinstance(item, float) else str(item) for item in value)
         return f"[{', '.join(items)}]"
 
-    def headline(self, figures: dict[str, Any]) -> dict[str, Any]:
-        """Return the overall figures by their titles."""
-        return overall(figures)
+    def shown_figure(self, name: str, value: float) -> str:
+        return f"{value:.4f}"
+
+    def headline(self, figures: dict[str, Any]) -> Table:
+        """Return the overall figures, with their intervals."""
+        table: Table = [["figure", "value", "95% interval"]]
+        for name, title in overall(figures).items():
+            value, ends = figures[name], figures["intervals"].get(name, [])
+            shown = None if value is None else self.shown_figure(name, value)
+            table.append([title, shown, " to ".join(self.shown_figure(name, end) for end in ends)])
+        return table
 
     def scoring(self, rows: Targets) -> Callable[[slice], Scores]:
         def score(batch: slice) -> Scores:

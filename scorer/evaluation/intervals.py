@@ -12,6 +12,7 @@ Interval = list[float]
 
 NORMAL_QUANTILE = 1.96
 GROUPS = 10
+SAMPLE_ROWS = 50_000  # An evaluation's jackknife takes no more.
 # These are Student's quantiles for 1 to 9 degrees of freedom.
 T_QUANTILES = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
 
@@ -21,31 +22,53 @@ def wilson_interval(share: float, rows: float) -> Interval:
     weight = NORMAL_QUANTILE**2 / rows
     centre = (share + weight / 2) / (1 + weight)
     margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return [max(0.0, centre - margin), min(1.0, centre + margin)]
+    # Rounding must not leave a share of 0 or 1 outside its own interval.
+    return [max(0.0, min(share, centre - margin)), min(1.0, max(share, centre + margin))]
+
+
+def paired_interval(gained: int, lost: int, rows: int) -> Interval:
+    """Return Agresti and Min's interval for the change in a share, on paired rows."""
+    size = rows + 2
+    centre = (gained - lost) / size
+    margin = NORMAL_QUANTILE * math.sqrt(gained + lost + 1 - size * centre**2) / size
+    return [max(-1.0, centre - margin), min(1.0, centre + margin)]
 
 
 def jackknife_intervals(
     measure: Callable[[Array], Figures], rows: int, bounds: Mapping[str, Interval] | None = None
 ) -> tuple[Figures, dict[str, Interval]]:
-    """Return some figures, and their delete-a-group jackknife intervals.
-
-    `measure` takes row numbers. It is called once with all of them, and once without each group.
-    A figure lies between 0 and 1, unless `bounds` says otherwise.
-    """
+    """Return some figures of all the rows, and `intervals_around` them."""
     figures = measure(np.arange(rows))
-    groups = np.random.default_rng(0).permutation(rows) % GROUPS
-    count = min(rows, GROUPS) if rows > 1 else 0
-    replicates = [measure(np.flatnonzero(groups != group)) for group in range(count)]
+    return figures, intervals_around(figures, measure, rows, bounds or {}, rows)
+
+
+def intervals_around(
+    figures: Figures,
+    measure: Callable[[Array], Figures],
+    rows: int,
+    bounds: Mapping[str, Interval],
+    most_rows: int,
+) -> dict[str, Interval]:
+    """Return delete-a-group jackknife intervals. `measure` gives the figures of some row numbers.
+
+    Beyond `most_rows`, the spread is measured on a sample and scaled to all the rows. A figure
+    lies between 0 and 1, unless `bounds` says otherwise.
+    """
+    random, size = np.random.default_rng(0), min(rows, most_rows)
+    groups = random.permutation(size) % GROUPS
+    sample = np.arange(rows) if size == rows else np.sort(random.choice(rows, size, replace=False))
+    count = min(size, GROUPS) if size > 1 else 0
+    replicates = [measure(sample[groups != group]) for group in range(count)]
     intervals = {}
     for name, value in figures.items():
         if value is None:
             continue
-        lowest, highest = (bounds or {}).get(name, [0.0, 1.0])
+        lowest, highest = bounds.get(name, [0.0, 1.0])
         found = [v for replicate in replicates if (v := replicate[name]) is not None]
         # Rows without one error do not show a perfect model, so the rule of three is the floor.
         margin = 3 / rows if highest == 1 else 0.0
         if len(found) > 1:
-            standard_error = float(np.std(found)) * math.sqrt(len(found) - 1)
+            standard_error = float(np.std(found)) * math.sqrt((len(found) - 1) * size / rows)
             margin = max(margin, T_QUANTILES[len(found) - 2] * standard_error)
         intervals[name] = [max(lowest, value - margin), min(highest, value + margin)]
-    return figures, intervals
+    return intervals

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from scorer.evaluation.evaluator import Evaluator, Measured, Targets
+from scorer.compute.arrays import Array
+from scorer.evaluation.coverage import Coverage
+from scorer.evaluation.evaluator import Evaluator, Measured, Request, Targets, Verdicts
 from scorer.evaluation.explanation import occluded
 from scorer.evaluation.figures import (
     Table,
@@ -14,10 +16,17 @@ from scorer.evaluation.figures import (
     class_table,
     mistakes_table,
     notes,
-    overall,
 )
-from scorer.evaluation.metrics import RowFacts, batches_of, class_curves, figures_of, fnc_score
-from scorer.evaluation.page import render_page
+from scorer.evaluation.intervals import Figures, wilson_interval
+from scorer.evaluation.metrics import (
+    RowFacts,
+    batches_of,
+    class_curves,
+    f1_scores,
+    figures_of,
+    fnc_score,
+)
+from scorer.evaluation.page import single_label_sections
 from scorer.evaluation.result import Evaluation, ScoredBatches
 from scorer.evaluation.tradeoff import trade_off
 from scorer.model.decision import Decision
@@ -29,6 +38,7 @@ MAX_MATRIX = 12  # With more classes, a list of the commonest mistakes is easier
 
 class SingleLabelEvaluator(Evaluator):
     metrics = frozenset(["fnc"])
+    compared = ("accuracy", "macro_f1")
 
     def check_metric(self, metric: str) -> None:
         self._unrelated()
@@ -36,12 +46,11 @@ class SingleLabelEvaluator(Evaluator):
     def _unrelated(self) -> int:
         return self.model.manifest.labels.number("unrelated", "--metric fnc")
 
-    def measure(
-        self, rows: Targets, decision: Decision, metric: str | None, below: float | None
-    ) -> Measured:
+    def measure(self, rows: Targets, request: Request) -> Measured:
+        decision = request.decision
         model, truth, names = self.model, rows.truth, rows.names
         classes = len(model.manifest.labels)
-        scored, cascade = self._scored_batches(rows, decision, below)
+        scored, cascade = self._scored_batches(rows, decision, request.below)
 
         # The first pass keeps a few numbers for each row. The second, for the curves, needs all.
         predicted = np.empty(len(truth), np.int64)
@@ -65,15 +74,26 @@ class SingleLabelEvaluator(Evaluator):
             **figures_of(truth, predicted, facts, curves, names),
             "unknown_labels": names[classes:],
         }
+        is_answered, is_right = predicted != NO_CLASS, predicted == truth
+        answered = int(is_answered.sum())
+        figures["coverage"] = answered / len(truth)
+        figures["answered_accuracy"] = int(is_right.sum()) / answered if answered else None
         if decision.top > 1:
             figures["top_k"] = decision.top
-            figures["top_k_accuracy"] = (int((predicted == truth).sum()) + runners_up) / len(truth)
+            figures["top_k_accuracy"] = (int(is_right.sum()) + runners_up) / len(truth)
         if cascade:
             figures["cascade"] = cascade
-        if metric:
+        if request.metric:
             figures["fnc_score"] = fnc_score(truth, predicted, self._unrelated())
+        if request.target_accuracy:
+            coverage = Coverage.of(confidence, is_answered, is_right)
+            figures["target"] = coverage.target(request.target_accuracy)
+        verdicts = _verdicts(truth, predicted, names)
+        figures["intervals"] = _share_intervals(figures) | verdicts.intervals(
+            figures, ["macro_f1"], {}
+        )
         found = Evaluation(figures, rows.texts, truth, predicted, confidence, facts, curves, scored)
-        return Measured(figures, partial(render_page, found, model.manifest))
+        return Measured(figures, verdicts, partial(single_label_sections, found, model.manifest))
 
     def _scored_batches(
         self, rows: Targets, decision: Decision, below: float | None
@@ -95,8 +115,7 @@ class SingleLabelEvaluator(Evaluator):
         else:
             confusions = [["label \\ prediction", *names]]
             confusions += [[name, *row] for name, row in zip(names, matrix, strict=True)]
-        headline: Table = [[title, value] for title, value in overall(figures).items()]
-        tables = [headline, class_table(figures), confusions]
+        tables = [class_table(figures), confusions]
         if "cascade" in figures:
             tables.append(cascade_table(figures["cascade"]))
         return notes(figures), tables
@@ -118,3 +137,24 @@ class SingleLabelEvaluator(Evaluator):
 
     def effect_title(self, prediction: Any, influence: dict[str, Any]) -> str:
         return f"log odds of {prediction}"
+
+
+def _verdicts(truth: Array, predicted: Array, names: list[str]) -> Verdicts:
+    def measure(some: Array) -> Figures:
+        wanted, given = truth[some], predicted[some]
+        classes = wanted[wanted == given], given[given != NO_CLASS], wanted
+        right, chosen, support = (np.bincount(found, minlength=len(names)) for found in classes)
+        macro_f1 = f1_scores(right, chosen, support)["macro_f1"]
+        return {"accuracy": int(right.sum()) / len(some), "macro_f1": macro_f1}
+
+    def prediction(row: int) -> str | None:
+        return None if predicted[row] == NO_CLASS else names[predicted[row]]
+
+    return Verdicts(predicted != truth, measure, lambda row: names[truth[row]], prediction)
+
+
+def _share_intervals(figures: dict[str, Any]) -> dict[str, list[float]]:
+    rows = dict.fromkeys(["accuracy", "coverage", "top_k_accuracy"], figures["rows"])
+    rows["answered_accuracy"] = figures["rows"] - figures["unscored"]
+    present = [name for name in rows if figures.get(name) is not None]
+    return {name: wilson_interval(figures[name], rows[name]) for name in present}

@@ -1,0 +1,74 @@
+"""`score audit`, the shell over `scorer.audit`."""
+
+from typing import Any
+
+import click
+
+from scorer.cli import options, values
+from scorer.cli.command import Command
+from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.terminal import show
+from scorer.train.tasks import TASKS
+
+TRAINING = "Training"
+EXAMPLES = """
+    score audit tickets.csv --text body --label queue -o suspects.csv
+    score audit posts/ --text body --label tags --label-separator , -o suspects.xlsx
+"""
+
+
+@click.command("audit", cls=Command, examples=EXAMPLES)
+@file_argument("data", nargs=-1, required=True, metavar="DATA...")
+@options.text("A text column; give it once for each.")
+@option(
+    "--label",
+    multiple=True,
+    metavar="COLUMN",
+    section=INPUT,
+    help="The label column, or once for each of several columns of 0 and 1.",
+)
+@option(
+    "--label-separator",
+    metavar="TEXT",
+    section=INPUT,
+    help="Split the label column into several labels at this text.",
+)
+@file_option(
+    "-o",
+    "--output",
+    required=True,
+    section=OUTPUT,
+    help="The ranked rows, in the format of this name's extension.",
+)
+@option("--prefix", metavar="TEXT", section=OUTPUT, help="Start the new columns' names with this.")
+@option("--overwrite", is_flag=True, section=OUTPUT, help="Replace the output if it exists.")
+@option(
+    "--task",
+    type=click.Choice(list(TASKS)),
+    section=TRAINING,
+    help="A row has one label, several, or a number (default: by the labels).",
+)
+@option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    section=TRAINING,
+    help="Change a setting of the default model, as for `score train`.",
+)
+@options.threads(TRAINING)
+@options.reading("data")
+def command(data: tuple[str, ...], output: str, **chosen: Any) -> None:
+    """Rank labelled rows by how likely their label is wrong.
+
+    DATA is what `score train` takes. Each row is judged by a default model that was trained
+    without it, and is written with all its columns and a suggested label.
+    """
+    from scorer.train.audit.suspects import audit
+
+    assignments = [setting.partition("=") for setting in chosen.get("settings", ())]
+    values.refuse_conflicts(
+        "--set", [(key.strip(), value.strip()) for key, _, value in assignments]
+    )
+    rows = audit(data, output, **chosen)
+    show(f"Wrote {len(rows):,} rows to {output}, with the likeliest wrong label first.")

@@ -1,0 +1,1 @@
+"""Find the rows whose labels are likely to be wrong."""
