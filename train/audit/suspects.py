@@ -69,13 +69,15 @@ def audit(
     )
     dataset = load_dataset(sources, make_recipe(chosen))
     dataset.task.check_settings(chosen)
-    rows = data if isinstance(data, Frame) else read_whole_rows(data, reading, [*texts, *labels])
+    name = parse_name("table.parquet" if output is None else Path(output).name)
+    rows = data
+    if not isinstance(rows, Frame):
+        rows = read_whole_rows(rows, reading, [*texts, *labels], for_json=name.format == "jsonl")
     refuse_repeated_names(rows.names, rows)
     if len(rows.table) != len(dataset.everything) + sum(dataset.left_out.values()):
         raise ScoreError(f"{data} changed while it was read; run this again.")
 
     # The output is opened first, so that whatever is wrong with it shows before the training.
-    name = parse_name("table.parquet" if output is None else Path(output).name)
     layout = OutputSchema(rows, None, _result_schema(dataset, prefix), name, {})
     layout.check_clash(rows.names)
     with nullcontext() if output is None else _writing(Path(output), inputs, layout) as writer:

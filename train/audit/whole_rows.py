@@ -15,21 +15,30 @@ from scorer.tables.columns import as_text
 from scorer.tables.dataset import NameList, sources_in_silence
 from scorer.tables.folder import read_folder, text_files
 from scorer.tables.formats import open_reader
+from scorer.tables.jsonl.writer import _as_written
 from scorer.tables.reader import Copyable, ReadOptions
 
-# Arrow cannot reorder the rows of these types, so their plain equivalents stand in for them.
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+NARROW = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+MAX_NARROW_BYTES = 2**30
 
 
-def read_whole_rows(names: NameList, reading: ReadOptions, columns: Sequence[str]) -> Frame:
-    """`columns` are those that the user named. Partition keys become columns too."""
+def read_whole_rows(
+    names: NameList, reading: ReadOptions, columns: Sequence[str], for_json: bool
+) -> Frame:
+    """`columns` are those that the user named. Partition keys become columns too.
+
+    With `for_json`, JSON values that a typed column would change are kept as they were written.
+    """
     tables, style = [], Copyable()
     folders, others = label_folders(names, bool(columns))
     for folder in folders:
         table = pa.concat_tables(read_folder(folder, reading.encoding, (), None))
         files = from_strings([_printable(str(file)) for file in text_files(folder)])
         tables.append(table.add_column(0, "file", files))
-    for source in sources_in_silence(others) if others else []:
+    sources = sources_in_silence(others) if others else []
+    as_written = for_json and all(source.name.format == "jsonl" for source in sources)
+    for source in sources:
         is_part = source.siblings is not None
         shares_schema = is_part and source.name.format != "parquet"
         keys = list(source.partition) if is_part else []
@@ -37,8 +46,10 @@ def read_whole_rows(names: NameList, reading: ReadOptions, columns: Sequence[str
         with open_reader(part, reading, [*columns, *keys]) as reader:
             own = reader.schema.names
             refuse_repeated_names(own, source.place)
-            wanted = [*own, *(key for key in keys if key in reader.extra_names)]
-            tables.append(reader.read(reader.select(wanted)))
+            wanted = reader.select([*own, *(key for key in keys if key in reader.extra_names)])
+            if as_written:
+                wanted = pa.schema(_as_written(f) if f.name in own else f for f in wanted)
+            tables.append(reader.read(wanted))
             if (csv := reader.copyable.csv) and not style.csv:
                 style = Copyable(csv._replace(has_plain_lines=False))
     return Frame(_joined(tables), str(names), style)
@@ -56,13 +67,27 @@ def refuse_repeated_names(names: Sequence[str], source: object) -> None:
 
 
 def reorderable(table: pa.Table) -> pa.Table:
-    """Give texts wide offsets, since all the rows of a column end up in one array."""
-    wider = VIEWS | {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+    """Replace the types whose rows Arrow cannot reorder, or cannot hold in a single array."""
     for at, field in enumerate(table.schema):
-        if field.type in VIEWS or (field.type in wider and table[at].nbytes >= 2**30):
-            kind = wider[field.type]
+        stand_ins = VIEWS if table[at].nbytes < MAX_NARROW_BYTES else VIEWS | NARROW
+        if (kind := _replaced(field.type, stand_ins)) != field.type:
             table = table.set_column(at, field.with_type(kind), table[at].cast(kind))
     return table
+
+
+def _replaced(kind: pa.DataType, stand_ins: dict[pa.DataType, pa.DataType]) -> pa.DataType:
+    def inner(field: pa.Field) -> pa.Field:
+        return field.with_type(_replaced(field.type, stand_ins))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(map(inner, kind.fields))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(inner(kind.value_field))
+    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(inner(kind.value_field), getattr(kind, "list_size", -1))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _replaced(kind.value_type, stand_ins), kind.ordered)
+    return next((new for old, new in stand_ins.items() if kind == old), kind)
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import openpyxl
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -70,6 +71,15 @@ def test_files_of_several_formats_become_one_list(score, rows, output):
     assert (len(found), top) == (200, {10: ("1", True), 51: ("1", True), 120: (None, False)})
 
 
+def test_json_values_stay_as_they_were(rows):
+    rows = [row | {"id": row["id"] or "first", "size": [1, 2.5][row["id"] % 2]} for row in rows]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    scorer.audit("in.jsonl", "out.jsonl", **QUICK)
+    found = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    kept = [json.dumps({name: row[name] for name in rows[0]}) for row in found]
+    assert sorted(kept) == sorted(map(json.dumps, rows))
+
+
 def test_a_folder_of_texts_names_the_file(rows):
     for row in rows:
         Path("in", row["label"]).mkdir(parents=True, exist_ok=True)
@@ -80,7 +90,7 @@ def test_a_folder_of_texts_names_the_file(rows):
 
 @pytest.mark.parametrize("meanings", [{"good": ["a", "b"], "bad": []}, {"good": 4.5, "bad": 1.5}])
 def test_lists_and_numbers_are_audited_too(rows, meanings):
-    table = pa.Table.from_pylist([row | {"label": meanings[row["label"]]} for row in rows])
+    table = pl.DataFrame([row | {"label": meanings[row["label"]]} for row in rows])
     found = scorer.audit(table, **QUICK).to_pylist()[:3]
     assert sorted(row["id"] for row in found) == FLIPPED
     [suggested] = [row["suggested_label"] for row in found if row["id"] == 51]
