@@ -14,6 +14,7 @@ SETS = {
     "reviews": "reviews/{}.csv --text text --label sentiment",
     "clinc150": "clinc150/{}.csv --text text --label label",
     "hotels-zh": "hotels-zh/{}.csv --text text --label label",
+    "reuters": "reuters/{}.parquet --text subject --text body --label label",
     "fnc1": "fnc1/{0}_stances.csv --text Headline --text articleBody --label Stance "
     "--join fnc1/{0}_bodies.csv --on BodyID",
 }
@@ -24,7 +25,7 @@ PLAIN = (
     "--set epsilon=0.00003 --set epochs=4"
 )
 
-DEFAULTS = {f"default-{name}": (name, "") for name in SETS if name != "fnc1"}
+DEFAULTS = {f"default-{name}": (name, "") for name in SETS}
 # These train in minutes, so their accuracy is measured with several seeds.
 RECIPES = {
     "fnc-bilstm": ("fnc1", f"--recipe fnc-bilstm {GLOVE}"),

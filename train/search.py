@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 # model that looks far worse.
 MOST_NOISE = 0.01
 PROMISING = 0.15
+# With fewer bytes of text times labels, a trial takes too little time to be worth skipping.
+SMALL_PROBLEM = 2**24
 RARITY_POWER = 0.25
 L2_FACTOR, MOST_L2_STEPS = 3, 4
 
@@ -108,7 +110,7 @@ def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, 
     losses: dict[str, Array] = {}
     names = {candidate.name for candidate in preparation.candidates}
     for candidate in preparation.order_of_trial:
-        if candidate.parent in names and not _is_promising(candidate, trials, losses):
+        if candidate.parent in names and not _is_promising(candidate, trials, losses, data):
             continue
         stages = preparation.trial_stages(candidate)
         attempt = partial(_attempt, candidate, stages, data, device)
@@ -181,9 +183,13 @@ def fastest_within_noise(losses: dict[str, Array]) -> str:
     return next(filter(is_as_good, losses))
 
 
-def _is_promising(candidate: Candidate, trials: dict[str, Trial], losses: dict[str, Array]) -> bool:
+def _is_promising(
+    candidate: Candidate, trials: dict[str, Trial], losses: dict[str, Array], data: Dataset
+) -> bool:
     assert candidate.parent
     if trials[candidate.parent].unknown_word_rate < candidate.min_unknown:
         return False
+    if data.everything.nbytes * len(data.labels) < SMALL_PROBLEM:
+        return True
     lowest = min(rows.mean() for rows in losses.values())
     return bool(losses[candidate.parent].mean() <= (1 + PROMISING) * lowest)

@@ -10,6 +10,7 @@ import torch
 import scorer
 from scorer.errors import UsageError
 from scorer.text.inputs import Inputs
+from scorer.train import search
 from scorer.train.data import preparation
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.splitting import cross_validation_folds
@@ -42,7 +43,8 @@ def filler(chance, count=8):
     return " ".join(chance.choices(FILLER, k=count))
 
 
-def test_it_chooses_counts_where_only_their_number_tells_the_topic():
+def test_it_chooses_counts_where_only_their_number_tells_the_topic(monkeypatch):
+    monkeypatch.setattr(search, "SMALL_PROBLEM", 0)
     chance, texts, labels = random.Random(0), [], ["oil", "wheat", "gold"] * 340
     for label in labels:
         words = [*{*labels}, *[label] * 4, *filler(chance, 30).split()]
