@@ -90,7 +90,7 @@ class OutputFolder:
         others.replaced = [pair for pair in others.replaced if pair[0].real_output not in deleted]
         others.gone = [state for state in others.gone if state.real_output not in deleted]
         self._prunable = [state for state in self._prunable if state.real_output not in deleted]
-        folders = {(self._plan.output / name).parent for name in self._all_files()}
+        folders = {(self._plan.output / name).parent for name in self._state.output_files()}
         for folder in (self._state.folder, *folders):
             folder.remove_drafts(None)
 
@@ -187,9 +187,6 @@ class OutputFolder:
             first_input = [files.source for files in self._plan.files[:1]]
             self._state.keep_backlog(backlog, [*self._plan.roots, *folders, *first_input])
         self._backlog = backlog
-
-    def _all_files(self) -> list[str]:
-        return self._plan.output.files() if self._plan.output.is_folder() else []
 
     def _sync(self, states: Iterable[OutputState]) -> None:
         """Sync the state, and each folder from these outputs up to the output folder's parent."""

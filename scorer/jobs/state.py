@@ -130,6 +130,10 @@ class StateFolder:
         names = self.folder.files("*.json") if self.folder.is_folder() else []
         return [name.removesuffix(".json") for name in names]
 
+    def output_files(self) -> list[str]:
+        """List all that an output folder holds, apart from folders such as lost+found."""
+        return self.output.files(skips_closed=True) if self.output.is_folder() else []
+
     def state_at(self, key: str) -> OutputState | None:
         """Return the state of the output with this key, or None if it is damaged."""
         stored = _read(self.folder / f"{key}.json") or {}

@@ -10,7 +10,12 @@ from scorer.errors import ScoreError, explain_os_error
 from scorer.jobs.receipt import Receipt
 from scorer.jobs.state import OutputState, StateFolder, Unfinished, key_of
 from scorer.storage.inputs import Inputs
-from scorer.storage.places import is_below, real_address, real_addresses, threads_for
+from scorer.storage.listing import is_hidden
+from scorer.storage.places import Place, is_below, real_address, real_addresses, threads_for
+from scorer.tables.extensions import known_name
+from scorer.tables.formats import open_file
+from scorer.tables.reader import ReadOptions, Request
+from scorer.tables.source import Source
 
 UNFINISHED = {
     "pending": "an earlier run did not finish it",
@@ -59,6 +64,8 @@ def survey(
         for other in _outputs_of(folder, skipped, root, found):
             if other.state.real_output not in this_run:
                 others.setdefault(other.state.real_output, other)
+    for output in _without_receipts(own, this_run | others.keys()):
+        found.obstacles.setdefault(str(output), "it has results, but no receipt matches it")
     backlogs = [(folder, folder.backlog()) for folder in (own, *related)]
     if not others and not any(backlog.unfinished for _, backlog in backlogs):
         return found
@@ -103,6 +110,32 @@ def survey(
     return found
 
 
+def _without_receipts(own: StateFolder, known: set[str]) -> list[Place]:
+    """Find the outputs that were edited or whose state was lost, which may hold rows twice.
+
+    A user's own files may lie in the folder too, so only those with a prediction column count.
+    """
+    root = real_address(own.output)
+    unknown = [
+        own.output / name
+        for name in own.output_files()
+        if f"{root}/{name}" not in known
+        and known_name(name)
+        and not any(map(is_hidden, name.split("/")))
+    ]
+    unknown = [place for place in unknown if real_address(place) not in known]
+    verdicts = ordered_map(_has_predictions, unknown, threads_for(unknown))
+    return [place for place, verdict in zip(unknown, verdicts, strict=True) if verdict]
+
+
+def _has_predictions(place: Place) -> bool:
+    try:
+        with open_file(Request(Source.of(place), ReadOptions(), (), {}, is_quiet=True)) as reader:
+            return any(name.endswith("prediction") for name in reader.names)
+    except Exception:  # What score wrote, it can read.
+        return False
+
+
 def _outputs_of(
     folder: StateFolder, skipped: set[str], root: str, found: Survey
 ) -> Iterator[Other]:
@@ -130,7 +163,7 @@ def _outputs_of(
 
     keys = [key for key in folder.keys() if key not in skipped]  # noqa: SIM118 (it is no dict)
     yield from filter(None, ordered_map(read, keys, threads_for([folder.folder])))
-    for name in folder.output.files() if damaged and folder.output.is_folder() else []:
+    for name in folder.output_files() if damaged else []:
         output = folder.output / name
         if key_of(name) in damaged and is_below(real_address(output), root):
             found.obstacles[str(output)] = "its receipt is damaged"

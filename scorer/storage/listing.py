@@ -11,7 +11,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def list_files(root: Path, pattern: str) -> list[str]:
+def list_files(root: Path, pattern: str, skips_closed: bool = False) -> list[str]:
     """List the files that match, or that lie in a folder that matches, relative to `root`."""
     found: set[str] = set()
     visited: set[tuple[str, tuple[str, ...]]] = set()
@@ -28,6 +28,8 @@ def list_files(root: Path, pattern: str) -> list[str]:
         first, rest = segments[0], segments[1:]
         if first == "**" and rest:
             waiting.appendleft((prefix, folder, rest))
+        if skips_closed and not os.access(folder, os.R_OK | os.X_OK):
+            continue
         with os.scandir(folder) as entries:
             matches = [entry for entry in entries if fnmatch.fnmatch(entry.name, first)]
         for entry in sorted(matches, key=lambda entry: entry.name):

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
 from scorer.storage.listing import list_files, list_hidden_folders
-from scorer.storage.publish import is_stream, published, remove_drafts, sync_folder
+from scorer.storage.publish import URL_AS_PATH, is_stream, published, remove_drafts, sync_folder
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://(.*)", re.DOTALL)
 REMOTE_THREADS = 16
@@ -41,8 +41,11 @@ class Place(Protocol):
     def signature(self) -> list[int | str] | None:
         """A file's size, then whatever else changes when it does. None if there is no file."""
 
-    def files(self, pattern: str = "**") -> list[str]:
-        """List the files that match, or that lie in a folder that matches, relative to here."""
+    def files(self, pattern: str = "**", skips_closed: bool = False) -> list[str]:
+        """List the files that match, or that lie in a folder that matches, relative to here.
+
+        A folder that is closed to this user is an error, unless `skips_closed`.
+        """
 
     def hidden_folders(self) -> list[str]:
         """List the hidden folders that `files` passes over, relative to here."""
@@ -67,9 +70,9 @@ class Place(Protocol):
 
 def place_of(name: str | os.PathLike[str]) -> Place:
     url = URL.fullmatch(os.fspath(name))
-    if not url:
+    if not (url or URL_AS_PATH.match(os.fspath(name))):
         return Local(Path(name))
-    scheme, rest = url[1].lower(), url[2]
+    scheme, rest = (url[1].lower(), url[2]) if url else ("", "")
     if scheme in ("s3", "s3a"):
         from scorer.storage.s3 import Remote
 
@@ -150,8 +153,8 @@ class Local:
             return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         return None
 
-    def files(self, pattern: str = "**") -> list[str]:
-        return list_files(self.path, pattern)
+    def files(self, pattern: str = "**", skips_closed: bool = False) -> list[str]:
+        return list_files(self.path, pattern, skips_closed)
 
     def hidden_folders(self) -> list[str]:
         return list_hidden_folders(self.path)

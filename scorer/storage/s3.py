@@ -76,7 +76,7 @@ class Remote:
         except FileNotFoundError:
             return None
 
-    def files(self, pattern: str = "**") -> list[str]:
+    def files(self, pattern: str = "**", skips_closed: bool = False) -> list[str]:
         found = self._store.get_file_info(fs.FileSelector(self.key, True, recursive=True))
         names = (item.path[len(self.key) + 1 :] for item in found if item.is_file)
         return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))

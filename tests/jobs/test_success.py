@@ -269,3 +269,46 @@ def test_version_1_state_beside_a_link_is_moved_and_still_counts(run):
     for output in ("link", "out"):
         assert run(output=output).files["skipped"] == 2
     assert not Path(".link.score").exists()
+
+
+@pytest.mark.parametrize("harm", ["the state is lost", "the output is edited"])
+def test_results_without_a_receipt_withhold_success(tree, nightly, harm):
+    nightly("--format=csv")
+    Path("out/notes.csv").write_text("id,note\n1,mine\n")
+    nightly("--format=csv")
+    assert Path("out/_SUCCESS").exists()
+    if harm == "the state is lost":
+        shutil.rmtree(".out.score")
+    else:
+        Path("out/dt=2/a.csv").write_text(Path("out/dt=2/a.csv").read_text() + "\n")
+    Path("in/dt=2/a.parquet").rename("in/dt=2/renamed.parquet")
+
+    summary = nightly("--format=csv", "--prune", source="in/dt=2").json
+    assert "out/dt=2/a.csv" in [item["file"] for item in summary["not_current"]]
+    assert not Path("out/_SUCCESS").exists()
+    Path("out/dt=2/a.csv").unlink()
+    nightly("--format=csv", "--overwrite")
+    assert Path("out/_SUCCESS").exists()
+
+
+@pytest.mark.parametrize("output", ["dbfs:/mnt/scored", "s3:/bucket/scored"])
+def test_a_url_with_one_slash_makes_no_local_folder(tree, score, output):
+    assert "URL" in score("run", "in", "-m", "sentiment", "-o", output, code=2).err
+    assert [path.name for path in Path().iterdir()] == ["in"]
+
+
+def test_a_closed_folder_in_the_output_does_not_stop_a_run(tree, nightly, monkeypatch):
+    Path("out/lost+found").mkdir(parents=True)
+    scandir, access = os.scandir, os.access
+
+    def guarded(folder):  # Modes would not stop the root user.
+        if str(folder).endswith("lost+found"):
+            raise PermissionError(13, "Permission denied", folder)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    monkeypatch.setattr(
+        os, "access", lambda path, *a: "lost+" not in str(path) and access(path, *a)
+    )
+    nightly("--prune")
+    assert Path("out/_SUCCESS").exists()
