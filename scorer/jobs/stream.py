@@ -16,6 +16,7 @@ from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
 from scorer.model.tasks.task import Outcome
 from scorer.storage.appending import Appender
+from scorer.tables.columns import name_key
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
 from scorer.tables.joined import JoinedReader
@@ -74,7 +75,12 @@ def _hash_columns(kept: pa.Schema, layout: OutputSchema) -> str:
     """Of the formats that need one schema, only Parquet has types."""
     has_types = layout.output.format == "parquet"
     keys = layout.reader.source.mirrored_keys
-    columns = [(f.name, str(f.type) if has_types else "") for f in kept if f.name not in keys]
+    # With --keep, each file's output spells a name as that file does.
+    columns = [
+        (name_key(field.name), str(field.type) if has_types else "")
+        for field in kept
+        if field.name not in keys
+    ]
     return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
 
 

@@ -281,3 +281,11 @@ def test_a_renamed_partition_of_the_joined_folder_is_a_change(score):
     Path("teams/team=red").rename("teams/team=blue")
     score(*command)
     assert rows("in.scored.parquet", "team") == [("blue",)]
+
+
+def test_parts_that_spell_a_kept_name_differently_stay_up_to_date(score):
+    write("in/a.csv", f'id,text\n1,"{GOOD}"\n')
+    write("in/b.csv", f'ID,text\n2,"{BAD}"\n')
+    command = ("run", "in", *TO_FOLDER, "--format=parquet", "--keep=id", "--json")
+    score(*command)
+    assert score(*command).json["files"]["skipped"] == 2
