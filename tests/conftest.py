@@ -40,6 +40,11 @@ CUES = {
 FILLER = "the a film was and it this very story with café we of that isn't seats running"
 
 
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, and parallel workers must all give a test one name."""
+    return argname if isinstance(val, bytes) else None
+
+
 def invent(rows, labels=("good", "bad"), seed=0):
     """Rows whose label shows in two of their words."""
     chance, texts, chosen = random.Random(seed), [], []
