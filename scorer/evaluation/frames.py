@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -85,10 +84,7 @@ def file_names(*data_sets: Data | None) -> NameList:
 
 def check_reading(reading: ReadOptions, *data_sets: Data | None) -> None:
     """Refuse a reading option that describes none of the data, as the commands do."""
-    usual = ReadOptions()
-    names = [item.name for item in fields(ReadOptions)]
-    given = {n: getattr(reading, n) for n in names if getattr(reading, n) != getattr(usual, n)}
-    refuse_idle_options(file_names(*data_sets), given)
+    refuse_idle_options(file_names(*data_sets), reading.given)
 
 
 def _table_of_columns(columns: list[tuple[str, Any]]) -> pa.Table:

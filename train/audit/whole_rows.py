@@ -15,7 +15,6 @@ from scorer.tables.columns import as_text
 from scorer.tables.dataset import NameList, sources_in_silence
 from scorer.tables.folder import read_folder, text_files
 from scorer.tables.formats import open_reader
-from scorer.tables.jsonl.writer import _as_written
 from scorer.tables.reader import Copyable, ReadOptions
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -48,7 +47,7 @@ def read_whole_rows(
             refuse_repeated_names(own, source.place)
             wanted = reader.select([*own, *(key for key in keys if key in reader.extra_names)])
             if as_written:
-                wanted = pa.schema(_as_written(f) if f.name in own else f for f in wanted)
+                wanted = pa.schema(as_written(f) if f.name in own else f for f in wanted)
             tables.append(reader.read(wanted))
             if (csv := reader.copyable.csv) and not style.csv:
                 style = Copyable(csv._replace(has_plain_lines=False))
