@@ -126,7 +126,8 @@ class _Rewriter:
             self.nodes.append(node)
 
     def _is_word_table(self, table: str, ids: str) -> bool:
-        return table in self.weights and ids.startswith("ids_")
+        is_float = table in self.weights and self.weights[table].data_type == onnx.TensorProto.FLOAT
+        return is_float and ids.startswith("ids_")
 
     def _look_up(self, table: str, ids: str, output: str) -> None:
         vectors = self._array(table)

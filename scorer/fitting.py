@@ -13,7 +13,9 @@ from dataclasses import dataclass, field, fields
 from importlib import import_module
 from pathlib import Path
 from threading import Event
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import pyarrow as pa
 
 from scorer.compute.parallel import usable_cores
 from scorer.errors import ScoreError, UsageError, listing
@@ -30,6 +32,10 @@ from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Preparation
 from scorer.train.recipes.recipe import load_settings, make_recipe, shipped_recipes
 from scorer.train.tasks import TASKS
+from scorer.train.teaching.plan import Teaching
+
+if TYPE_CHECKING:
+    from scorer.train.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +55,10 @@ class TrainOptions:
     recipe: PathLike | None = None
     settings: Sequence[str] | Mapping[str, Any] = ()
     validation: Any = None  # Like the data, it is a table or the names of files.
+    unlabelled: Any = None  # So is this.
+    classes: PathLike | None = None
+    teacher: PathLike | None = None
+    teacher_rows: int | None = None
     group: str | None = None
     weight: str | None = None
     vectors: Sequence[PathLike] = ()
@@ -101,7 +111,8 @@ def train(data: Names, output: PathLike, **options: Any) -> Manifest:
 def _train(data: Any, output: PathLike | None, chosen: TrainOptions) -> _Trained:
     data = as_data(data)
     validation = None if chosen.validation is None else as_data(chosen.validation)
-    check_reading(chosen.reading, data, validation)
+    teaching = _teaching(chosen)
+    check_reading(chosen.reading, data, validation, teaching.unlabelled)
     if validation and chosen.group:
         raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
     check_device_name(chosen.device)
@@ -109,7 +120,7 @@ def _train(data: Any, output: PathLike | None, chosen: TrainOptions) -> _Trained
     if chosen.threads is not None and chosen.threads < 1:
         raise UsageError(f"--threads must be 1 or more, not {chosen.threads}.")
     settings, own_settings = _settings(chosen)
-    recipe = make_recipe(settings)
+    recipe = make_recipe(teaching.divided(settings)[0])
     recipe.family.check_precision(recipe.model, chosen.precision)
     if chosen.vectors and not recipe.family.word_vectors:
         raise UsageError(
@@ -126,28 +137,28 @@ def _train(data: Any, output: PathLike | None, chosen: TrainOptions) -> _Trained
         weight=chosen.weight,
         reading=chosen.reading,
     )
-    inputs = guarding_files(file_names(data, validation, chosen.reading.join))
+    teaching.check(sources)
+    if output and teaching.teacher and Path(teaching.teacher).resolve() == Path(output).resolve():
+        raise UsageError("The student would replace its teacher; change -o.")
+    inputs = guarding_files(file_names(data, validation, teaching.unlabelled, chosen.reading.join))
+    inputs += teaching.guarding_files()
     destination = None if output is None else Destination(Path(output), chosen.overwrite, inputs)
     if destination:
         destination.check(with_checkpoint=True)
     elif chosen.overwrite:
         raise UsageError("--overwrite has no file to replace; give -o, or pass it to `save`.")
-    preparation = _prepare(sources, settings, chosen.threads or usable_cores())
-    preparation.data.task.check_settings(own_settings)
+    checkpoint, sample = _checkpoint(sources, teaching, settings, own_settings, chosen)
 
     from scorer.export.build import build_model
     from scorer.export.precision import Precision
     from scorer.train import training
     from scorer.train.checkpoint import save_checkpoint
 
-    with training.limited_threads(chosen.threads):
-        checkpoint = training.train(preparation, training.choose_device(chosen.device))
     name = UNSAVED if output is None else os.fspath(output)
     saved = destination.new_checkpoint() if destination else None
     if saved:
         save_checkpoint(checkpoint, saved, inputs)
     target = Precision(precision=chosen.precision, min_agreement=chosen.min_agreement)
-    sample = preparation.data.check_texts()
     try:
         with training.limited_threads(chosen.threads):
             content, manifest = build_model(checkpoint, name, sample, target)
@@ -215,6 +226,39 @@ def _settings(options: TrainOptions) -> tuple[dict[str, Any], dict[str, Any]]:
             raise UsageError("--task and the setting `task` disagree; give only one of them.")
         settings["task"] = options.task
     return settings, own
+
+
+def _teaching(options: TrainOptions) -> Teaching:
+    return Teaching(
+        unlabelled=None if options.unlabelled is None else as_data(options.unlabelled),
+        classes=None if options.classes is None else os.fspath(options.classes),
+        teacher=None if options.teacher is None else os.fspath(options.teacher),
+        teacher_rows=options.teacher_rows,
+    )
+
+
+def _checkpoint(
+    sources: Sources,
+    teaching: Teaching,
+    settings: Mapping[str, Any],
+    own_settings: Mapping[str, Any],
+    options: TrainOptions,
+) -> "tuple[Checkpoint, list[pa.Array]]":
+    """Return the trained model, and some texts on which to check its export."""
+    if teaching.is_wanted:
+        from scorer.train.teaching.student import Student
+
+        student = Student(teaching, sources, settings, own_settings)
+        checkpoint, data = student.train(options.device, options.threads)
+        return checkpoint, data.check_texts()
+    preparation = _prepare(sources, settings, options.threads or usable_cores())
+    preparation.data.task.check_settings(own_settings)
+
+    from scorer.train import training
+
+    with training.limited_threads(options.threads):
+        checkpoint = training.train(preparation, training.choose_device(options.device))
+    return checkpoint, preparation.data.check_texts()
 
 
 def _check_precision(options: TrainOptions | ExportOptions) -> None:

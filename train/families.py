@@ -12,6 +12,7 @@ from scorer.errors import UsageError
 from scorer.train.recipes.settings import (
     BlockSettings,
     DropoutSettings,
+    EncoderSettings,
     GeneralSettings,
     NgramSettings,
     PretrainedSettings,
@@ -25,7 +26,7 @@ class Family:
     # The groups of settings that it takes besides the general ones, and where its defaults differ.
     settings: tuple[type, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # Its tokenizer has one of two sources. `streams` counts one from the training texts, and
+    # Its tokenizer has two possible sources. `streams` counts one from the training texts, and
     # `base` loads a pretrained model that brings its own.
     streams: str = ""
     base: str = ""
@@ -96,6 +97,14 @@ FAMILIES = {
         network="networks.neural:build_sequence",
         precisions=("fp32", "fp16"),
         word_vectors=True,
+    ),
+    "encoder": Family(
+        settings=(VocabularySettings, NgramSettings, PretrainedSettings, EncoderSettings),
+        streams="data.vocabulary:ngram_streams",
+        base="networks.sentence_base:load_sentence_base",
+        network="networks.encoder:EncoderAndNgrams",
+        candidates="recipes.candidates:encoder_candidates",
+        precisions=("fp32", "int8"),
     ),
     "transformer": Family(
         settings=(PretrainedSettings, DropoutSettings),

@@ -19,7 +19,6 @@ from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Examples
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
-from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def fit(
                 show(len(losses) / len(batches), f"loss {losses[-1]:.4f}")
         figures = {"training_loss": float(np.mean(losses))}
         if validation:
-            figures |= _validate(steps.result, validation, data.task)
+            figures |= _validate(steps.result, validation, data)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
         log.log(log_level, "Epoch %d: %s", epoch, _in_words(figures, is_weighted))
@@ -94,6 +93,7 @@ class _Steps:
         self.targets = torch.from_numpy(training.targets).to(network.device)
         weights = data.class_weights(training.targets, recipe) * training.weights
         self.weights = torch.from_numpy(weights).float().to(network.device)
+        network.warm_up(self.inputs, lambda scores: self.loss(scores, self.targets) @ self.weights)
         self.result = copy.deepcopy(network) if recipe.averaging else network
         self.taken = self.rows_seen = 0
 
@@ -157,15 +157,15 @@ def _shuffled(inputs: Inputs, size: int, random: np.random.Generator) -> list[Ar
     return [batches[at] for at in random.permutation(len(batches))]
 
 
-def _validate(network: Network, validation: Examples, task: TrainingTask) -> dict[str, float]:
+def _validate(network: Network, validation: Examples, data: Dataset) -> dict[str, float]:
     """Measure the loss after calibration, which does not punish a model for growing confident."""
-    scores = network.scores(validation.inputs)
+    task, scores = data.task, network.scores(validation.inputs)
     targets, weights = validation.targets, validation.weights
     calibration, losses = task.calibrate(scores, targets, weights)
     outputs = task.activate(calibration.applied(scores)).numpy()
     return {
         "validation_loss": float(np.average(losses, weights=weights)),
-        f"validation_{task.headline}": task.headline_value(outputs, targets, weights),
+        f"validation_{data.headline}": task.headline_value(outputs, targets, weights),
     }
 
 

@@ -105,7 +105,7 @@ def run_trial(
 
 def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, dict[str, float]]:
     """Return the chosen candidate's name and trial, and the loss of each one that was tried."""
-    data, task = preparation.data, preparation.data.task
+    data = preparation.data
     trials: dict[str, Trial] = {}
     losses: dict[str, Array] = {}
     names = {candidate.name for candidate in preparation.candidates}
@@ -126,7 +126,7 @@ def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, 
             candidate.name,
             losses[candidate.name].mean(),
             "weighted " if np.ptp(trial.weights) else "",
-            task.headline.replace("_", " "),
+            data.headline.replace("_", " "),
             headline,
         )
     fastest_first = [c.name for c in preparation.candidates if c.name in losses]

@@ -1,9 +1,9 @@
 """From prepared rows to a calibrated checkpoint."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,49 +12,90 @@ from scorer.errors import ScoreError
 from scorer.evaluation.fingerprint import fingerprint
 from scorer.model.manifest import Manifest
 from scorer.model.sessions import check_device_name
+from scorer.train.calibration import Calibration
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Preparation
 from scorer.train.loop import best_epoch
 from scorer.train.networks.classifier import Classifier
 from scorer.train.recipes.recipe import Recipe, applicable
-from scorer.train.search import Trial, fit_members, run_trial, search
+from scorer.train.search import Fit, Trial, fit_members, run_trial, search
 
 log = logging.getLogger(__name__)
 
 
+class Validated(NamedTuple):
+    """A recipe that was chosen and calibrated on the validation rows."""
+
+    recipe: Recipe
+    epochs: list[int]
+    calibration: Calibration
+    loss: float
+    figures: dict[str, Any]
+    task_settings: dict[str, Any]
+    statistics: dict[str, Any]
+    fitted: Fit | None  # A fit that a refit will replace is not kept, as its ids take much memory.
+
+
 def train(preparation: Preparation, device: torch.device) -> Checkpoint:
-    """Choose a recipe and calibrate it on the validation rows. With `refit`, then fit on all."""
+    return finish(preparation, validate(preparation, device), device)
+
+
+def validate(preparation: Preparation, device: torch.device) -> Validated:
     data, task = preparation.data, preparation.data.task
     _announce(data, device)
-    trial, choice = _validated(preparation, device)
-    calibration, _ = task.calibrate(trial.scores, trial.targets, trial.weights)
+    trial, choice = _chosen(preparation, device)
+    calibration, losses = task.calibrate(trial.scores, trial.targets, trial.weights)
     outputs = task.activate(calibration.applied(trial.scores)).numpy()
     repeats = np.ones(len(outputs), np.int64)
     if data.is_rebalanced:  # The weights restore the mix of strata, so the figures follow them.
         repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
-    task_settings = task.task_settings(outputs, trial.targets, repeats)
-    validation = {
-        "rows": len(outputs),
-        **task.figures(outputs, trial.targets, repeats),
-        "folds": len(data.splits),
-        "weighted": data.is_rebalanced,
-    }
-    statistics = {
-        "unknown_word_rate": trial.unknown_word_rate,
-        "best_epoch": best_epoch(trial.first.histories[0]),
-        "history": trial.first.histories[0],
-    }
-    fitted, recipe, epochs = trial.first, trial.first.stage.recipe, trial.epochs
-    if _refits(recipe, data):
+    figures = task.figures(outputs, trial.targets, repeats)
+    if not data.has_true_labels:
+        figures = _as_agreement(figures, data)
+    recipe = trial.first.stage.recipe
+    return Validated(
+        recipe=recipe,
+        epochs=trial.epochs,
+        calibration=calibration,
+        loss=float(np.average(losses, weights=trial.weights)),
+        figures={
+            "rows": len(outputs),
+            **figures,
+            "folds": len(data.splits),
+            "weighted": data.is_rebalanced,
+        },
+        task_settings=task.task_settings(outputs, trial.targets, repeats),
+        statistics={
+            "unknown_word_rate": trial.unknown_word_rate,
+            "best_epoch": best_epoch(trial.first.histories[0]),
+            "history": trial.first.histories[0],
+            **data.left_out,
+            **choice,
+        },
+        fitted=None if _refits(recipe, data) else trial.first,
+    )
+
+
+def finish(
+    preparation: Preparation,
+    validated: Validated,
+    device: torch.device,
+    teaching: Mapping[str, Any] | None = None,
+) -> Checkpoint:
+    """With `refit`, fit on all the rows. `teaching` is what the manifest says of a teacher."""
+    data, task = preparation.data, preparation.data.task
+    fitted = validated.fitted
+    if fitted is None:
         log.info("Training again on all %s rows.", f"{len(data.everything):,}")
-        del trial, fitted  # Their ids take as much memory as the next stage's will.
-        fitted = fit_members(preparation.final_stage(recipe), data, device, epochs)
+        stage = preparation.final_stage(validated.recipe)
+        fitted = fit_members(stage, data, device, validated.epochs)
 
     stage, members, _ = fitted
+    own_texts = [column[: len(data.positions)] for column in data.everything.texts]
     manifest = Manifest(
         task=task.name,
-        task_settings=task_settings,
+        task_settings=validated.task_settings,
         labels=data.labels,
         columns=data.columns,
         label_column=data.label_column,
@@ -62,19 +103,25 @@ def train(preparation: Preparation, device: torch.device) -> Checkpoint:
         batch_ids=members[0].batch_ids,
         prefers_gpu=members[0].prefers_gpu,
         architecture=dict(stage.base.architecture) if stage.base else {},
-        recipe=applicable(recipe),
+        recipe=applicable(validated.recipe),
         training={
             "rows": len(stage.examples.targets),
+            **(teaching or {}),
             **task.statistics(stage.examples.targets),
             "mean_words": float(stage.examples.inputs.words.mean()),
-            **statistics,
-            **data.left_out,
-            **choice,
-            "fingerprint": fingerprint(data.everything.texts, stage.tokenizer),
+            **validated.statistics,
+            "fingerprint": fingerprint(own_texts, stage.tokenizer),
         },
-        validation=validation,
+        validation=validated.figures,
     )
-    return Checkpoint(manifest, Classifier(members, type(task), *calibration).cpu())
+    return Checkpoint(manifest, Classifier(members, type(task), *validated.calibration).cpu())
+
+
+def _as_agreement(figures: dict[str, Any], data: Dataset) -> dict[str, Any]:
+    """A teacher's targets are not the truth, so only the headline is kept, under another name."""
+    own, intervals = data.task.headline, figures["intervals"]
+    renamed = {data.headline: intervals[own]} if own in intervals else {}
+    return {data.headline: figures[own], "intervals": renamed}
 
 
 def _refits(recipe: Recipe, data: Dataset) -> bool:
@@ -92,7 +139,7 @@ def _announce(data: Dataset, device: torch.device) -> None:
     )
 
 
-def _validated(preparation: Preparation, device: torch.device) -> tuple[Trial, dict[str, Any]]:
+def _chosen(preparation: Preparation, device: torch.device) -> tuple[Trial, dict[str, Any]]:
     """Return the trial of the recipe to use, and the record of any search for it."""
     data, candidates = preparation.data, preparation.candidates
     if len(candidates) == 1:

@@ -13,8 +13,11 @@ from scorer.train.recipes.recipe import setting_names, shipped_recipes
 from scorer.train.tasks import TASKS
 
 TRAINING = "Training"
+TEACHING = "Few labels, or none"
 EXAMPLES = """
     score train tickets.csv --text body --label queue -o triage.onnx
+    score train few.csv --text body --label queue --unlabelled inbox/ -o triage.onnx
+    score train inbox/ --text body --classes queues.txt -o triage.onnx
     score train reviews/ --recipe imdb-lstm --set epochs=4 -o deep.onnx
     score train pairs.csv --text title --text body --label stance -o stance.onnx
     score train posts.csv --text body --label tags --label-separator , -o tags.onnx
@@ -90,10 +93,30 @@ EXAMPLES = """
     section=TRAINING,
     help="Word vectors as GloVe text, .vec, .bin, .gz or ARCHIVE.zip:MEMBER. Several are averaged.",
 )
+@file_option(
+    "--unlabelled",
+    multiple=True,
+    metavar="DATA",
+    section=TEACHING,
+    help="Plain text, which a sentence encoder trained on the labels, or a --teacher, will label.",
+)
+@file_option(
+    "--classes",
+    section=TEACHING,
+    help="Train with no labels: a class name on each line, and any description after a tab.",
+)
+@file_option("--teacher", metavar="MODEL.onnx", section=TEACHING, help="Let this model label text.")
+@option(
+    "--teacher-rows",
+    type=int,
+    metavar="N",
+    section=TEACHING,
+    help="The most rows for a teacher to label, drawn at random (default: 20,000).",
+)
 @options.device(TRAINING)
 @options.threads(TRAINING)
 @options.precision
-@options.reading("data", "validation")
+@options.reading("data", "validation", "unlabelled")
 def command(data: tuple[str, ...], output: Path, as_json: bool = False, **chosen: Any) -> None:
     """Train a model, and write it as one ONNX file.
 

@@ -5,6 +5,7 @@ from typing import Any
 from scorer.model.file import Name, open_model
 
 HEADLINE_FIGURES = {
+    "teacher_agreement": "agreement with the teacher",
     "accuracy": "accuracy",
     "micro_f1": "micro F1",
     "macro_f1": "macro F1",

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from scorer.compute.varints import read_varint
 from scorer.errors import require
 from scorer.model.manifest import Manifest
+from scorer.text.inputs import embedded_name
 from scorer.text.overlap import FEATURES
+from scorer.text.tokenizer import Tokenizer
 
 # These are the numbers that onnx.proto gives to fields and to element types.
 GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
@@ -53,7 +55,7 @@ def initializers(graph: Fields) -> dict[str, Fields]:
 def check_graph(graph: Fields, manifest: Manifest) -> None:
     """Raise a ValueError unless the graph takes and gives what the manifest describes."""
     require(
-        _tensor_types(graph[GRAPH_INPUT]) == _expected_inputs(manifest),
+        _tensor_types(graph[GRAPH_INPUT]) == _expected_inputs(manifest.tokenizer),
         "the graph's inputs are not those of the tokenizer",
     )
     output = _tensor_types(graph[GRAPH_OUTPUT]).get("probabilities")
@@ -68,6 +70,8 @@ def check_graph(graph: Fields, manifest: Manifest) -> None:
     for name, size in zip(manifest.embeddings, sizes.values(), strict=False):
         fits = name in tensors and tensors[name][TENSOR_DIMENSION][:1] == [size]
         require(fits, "embeddings does not name the graph's tables of word vectors")
+    if embedded := manifest.tokenizer.embedded:
+        sizes |= {embedded_name(f"ids_{k}"): embedded.encoder.size for k in embedded.columns}
     for node in map(read_fields, graph[GRAPH_NODE]):
         operator = node[NODE_OPERATOR][0]
         if operator not in (b"Reshape", b"Gather", b"GatherElements"):
@@ -81,8 +85,7 @@ def check_graph(graph: Fields, manifest: Manifest) -> None:
             require(sizes[second] <= rows, "the vocabulary is larger than the graph's table")
 
 
-def _expected_inputs(manifest: Manifest) -> dict[str, TensorType]:
-    tokenizer = manifest.tokenizer
+def _expected_inputs(tokenizer: Tokenizer) -> dict[str, TensorType]:
     matrix, vector = TensorType(INT32, [None, None]), TensorType(INT32, [None])
     inputs = {}
     for k, stream in enumerate(tokenizer.streams):
@@ -96,6 +99,9 @@ def _expected_inputs(manifest: Manifest) -> dict[str, TensorType]:
         inputs["types_0"] = matrix
     if tokenizer.overlap:
         inputs["features"] = TensorType(FLOAT32, [None, FEATURES])
+    if tokenizer.of_embedded:
+        own = _expected_inputs(tokenizer.of_embedded)
+        inputs |= {embedded_name(name): kind for name, kind in own.items()}
     return inputs
 
 

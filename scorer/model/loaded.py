@@ -62,8 +62,8 @@ class Model:
 
     def _batch_bytes_of(self, file: ModelFile) -> int:
         manifest = file.manifest
-        if len(manifest.tokenizer.streams) > 1:  # More of a large batch is repeats.
-            return BATCH_BYTES
+        if len(manifest.tokenizer.streams) > 1 and not manifest.tokenizer.embedded:
+            return BATCH_BYTES  # More of a large batch is repeats.
         share = manifest.batch_ids * self._engines[file.sha256].scale * BYTES_PER_BATCH_ID
         return min(BATCH_BYTES, share // manifest.ensemble)
 

@@ -86,7 +86,7 @@ class Manifest:
     @property
     def format_version(self) -> int:
         """The oldest format that holds this model's meaning, so that older releases can use it."""
-        network = 2 if "config" in self.architecture else 1
+        network = 2 if self.architecture.keys() & {"config", "pooling"} else 1
         return max(network, self.tokenizer.format_version, TASKS[self.task].format_version)
 
     def to_json(self) -> dict[str, Any]:
@@ -130,7 +130,8 @@ class Manifest:
             counted = len(self.statistics.class_rows)
             require(counted == classes, "training.class_rows does not match the labels")
         if self.architecture:
-            fits = streams[0].max_length <= self.architecture["positions"]
+            subwords = self.tokenizer.embedded or streams[0]
+            fits = subwords.max_length <= self.architecture["positions"]
             require(fits, "max_length is more than the model has positions for")
         if self.probes:
             texts, expected = self.expected.texts, self.expected.probabilities

@@ -8,7 +8,7 @@ import pyarrow as pa
 from scorer.compute.arrays import to_arrow
 from scorer.errors import ScoreError
 from scorer.model.manifest import Manifest
-from scorer.tables.columns import as_text
+from scorer.tables.columns import TextColumns, as_text
 from scorer.tables.dataset import Names, find_sources, list_names
 from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
@@ -28,7 +28,7 @@ def read_sample(
     """Return the model's columns from the first rows that are not blank."""
     parts, size, count = [], 0, 0
     characters = manifest.tokenizer.streams[0].encoder.characters
-    for columns in _text_batches(data, reading, asked, manifest):
+    for columns in text_batches(data, reading, asked, manifest.text_columns, manifest.label_column):
         kept = to_arrow(np.flatnonzero(~blank_rows(columns, characters)))
         parts.append([column.cast(pa.large_binary()).take(kept) for column in columns])
         size += sum(column.nbytes for column in parts[-1])
@@ -41,14 +41,19 @@ def read_sample(
     return [pa.concat_arrays(column)[:rows] for column in zip(*parts, strict=True)]
 
 
-def _text_batches(
-    data: Names, reading: ReadOptions, asked: Sequence[str], manifest: Manifest
+def text_batches(
+    data: Names, reading: ReadOptions, asked: Sequence[str], columns: TextColumns, label: str = ""
 ) -> Iterator[list[pa.Array]]:
     join = open_join(reading)
-    expected = [*(asked or manifest.columns), *filter(None, [reading.on])]
+    expected = [*(asked or columns.names), *filter(None, [reading.on])]
     for source in find_sources(data, reading):
         with open_reader(source, reading, expected) as reader:
-            view = JoinedReader(reader, join)
-            names = view.find_texts(asked, manifest.text_columns, manifest.label_column)
-            for chunk in reader.chunks(view.wanted([], names)):
-                yield [as_text(column, "") for column in view.rows(chunk().table, names).texts]
+            yield from batches_of(JoinedReader(reader, join), asked, columns, label)
+
+
+def batches_of(
+    view: JoinedReader, asked: Sequence[str], columns: TextColumns, label: str = ""
+) -> Iterator[list[pa.Array]]:
+    names = view.find_texts(asked, columns, label)
+    for chunk in view.reader.chunks(view.wanted([], names)):
+        yield [as_text(column, "") for column in view.rows(chunk().table, names).texts]

@@ -113,6 +113,7 @@ class Tokenizer(Struct):
     streams: Annotated[list[Stream], Meta(min_length=1, max_length=MAX_STREAMS)]
     overlap: Overlap | None
     compared: tuple[Count, Count] = (0, 1)
+    embedded: Stream | None = None
 
 
 class Recipe(Struct):
@@ -129,6 +130,7 @@ class Architecture(Struct):
     width: Annotated[int, Meta(ge=1, le=2**15)]
     layers: Annotated[int, Meta(ge=0, le=1000)]
     config: dict[str, Any] | UnsetType = UNSET
+    pooling: Literal["mean"] | UnsetType = UNSET
     inner: Annotated[int, Meta(ge=1, le=2**17)] | UnsetType = UNSET
     heads: Size | UnsetType = UNSET
     epsilon: Amount | UnsetType = UNSET
@@ -172,6 +174,7 @@ class Validation(Struct):
     spearman: float | None = None
     mae: float | None = None
     rmse: float | None = None
+    teacher_agreement: float | None = None
     roc_auc: float | None = None
     pr_auc: float | None = None
     calibration_error: float | None = None

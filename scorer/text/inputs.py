@@ -39,6 +39,11 @@ class Inputs:
             self._encode_separately(tokenizer, columns)
         else:
             self._describe_rows([_encode(s, [columns[k] for k in s.columns]) for s in self.streams])
+        # A sentence encoder takes far longer than the rest, so its inputs decide the batches.
+        self.embedded: Inputs | None = None
+        if tokenizer.embedded and tokenizer.of_embedded:
+            self.embedded = Inputs(tokenizer.of_embedded, columns)
+            self.cut: Array = self.cut | self.embedded.cut
 
     def _describe_rows(self, encoded: list[Encoded]) -> None:
         """Take the facts about each row from the first stream, which reads all of its text."""
@@ -92,6 +97,9 @@ class Inputs:
         if len(rows) == 1:
             yield rows
             return
+        if self.embedded is not None:
+            yield from self.embedded.batches(rows, budget)
+            return
         order = self.by_length(rows)
         stop = len(order)
         while stop:
@@ -103,6 +111,9 @@ class Inputs:
 
     def unpadded_batches(self, rows: Array, budget: int) -> Iterator[Array]:
         """Group only rows of one length, for a graph in which padding would change the rounding."""
+        if self.embedded is not None:
+            yield from self.embedded.unpadded_batches(rows, budget)
+            return
         order = self.by_length(rows)
         changes = np.diff(self.lengths[self._longest][order]).nonzero()[0] + 1
         for equals in reversed(np.split(order, changes)):
@@ -137,7 +148,14 @@ class Inputs:
             feed["types_0"] = self.types.padded(rows)[0]
         if self.features is not None:
             feed["features"] = self.features[rows]
+        if self.embedded is not None:
+            feed |= {embedded_name(name): found for name, found in self.embedded.feed(rows).items()}
         return feed
+
+
+def embedded_name(name: str) -> str:
+    """Name an input of the sentence encoder: its own `ids_0` is the graph's `ids_e0`."""
+    return name.replace("_", "_e")
 
 
 def _encode(stream: Stream, columns: Sequence[pa.Array]) -> Encoded:

@@ -1,7 +1,8 @@
 """The part of a model that turns its text columns into ids."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from scorer.errors import require
@@ -44,6 +45,9 @@ class Stream:
             require(stream.max_length >= len(template), "max_length leaves no room for a text")
         return stream
 
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"encoder": self.encoder.to_json()}
+
 
 @dataclass(frozen=True)
 class Tokenizer:
@@ -52,6 +56,14 @@ class Tokenizer:
     streams: list[Stream]
     overlap: Overlap | None = None
     compared: Sequence[int] = FIRST_TWO  # The two columns whose overlap is measured.
+    embedded: Stream | None = None  # A sentence encoder reads each of these columns by itself.
+
+    @cached_property
+    def of_embedded(self) -> "Tokenizer | None":
+        """The sentence encoder's own tokenizer, with a stream for each column."""
+        if not self.embedded:
+            return None
+        return Tokenizer([replace(self.embedded, columns=[k]) for k in self.embedded.columns])
 
     @property
     def separate_columns(self) -> bool:
@@ -78,7 +90,8 @@ class Tokenizer:
         columns = {column for stream in self.streams for column in stream.columns}
         shares_a_stream = len(self.streams[0].columns) > 1 and not self.joiner
         has_counts = any(stream.has_counts for stream in self.streams)
-        return 2 if self.has_language or has_counts or shares_a_stream or len(columns) > 2 else 1
+        has_new_parts = self.has_language or has_counts or self.embedded
+        return 2 if has_new_parts or shares_a_stream or len(columns) > 2 else 1
 
     def check_columns(self, count: int) -> None:
         """Raise a ValueError unless the streams read a model's `count` text columns."""
@@ -96,18 +109,25 @@ class Tokenizer:
         if self.overlap:
             fits = self.separate_columns and max(self.compared) < count
             require(fits, "overlap needs a stream for each of two texts")
+        if self.embedded:
+            is_subwords = isinstance(self.embedded.encoder, SubwordEncoder)
+            fits = is_subwords and self.embedded.columns == list(range(count))
+            require(fits, "embedded must read the sub-words of every text column")
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {
-            "streams": [vars(s) | {"encoder": s.encoder.to_json()} for s in self.streams],
+            "streams": [stream.to_json() for stream in self.streams],
             "overlap": self.overlap and self.overlap.to_json(),
         }
         if tuple(self.compared) != FIRST_TWO:
             stored["compared"] = list(self.compared)
+        if self.embedded:
+            stored["embedded"] = self.embedded.to_json()
         return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         streams = [Stream.from_json(stream) for stream in stored["streams"]]
         overlap = Overlap.from_json(stored["overlap"]) if stored["overlap"] else None
-        return cls(streams, overlap, stored.get("compared", FIRST_TWO))
+        embedded = Stream.from_json(stored["embedded"]) if stored.get("embedded") else None
+        return cls(streams, overlap, stored.get("compared", FIRST_TWO), embedded)

@@ -74,7 +74,7 @@ def test_a_sequence_model_keeps_its_results_in_fp16(trained, data, name):
 
 
 def test_every_graph_stays_on_cuda(trained, cuda_placement):
-    assert set(shipped_recipes()) <= {*MODELS, "transformer"}
+    assert set(shipped_recipes()) <= {*MODELS, "transformer", "encoder"}
     paths = [trained(**settings) for settings in MODELS.values()]
     paths += [halved(trained(**MODELS[name])) for name in HALVED]
     done = subprocess.run([*cuda_placement, *paths], capture_output=True, text=True)

@@ -49,5 +49,8 @@ def test_a_fine_tuned_model_keeps_its_task_in_int8(pretrained, score, data, good
     options = ["--text=text", "--label=label", "--recipe=transformer", "--precision=int8"]
     options += [f"--set=base={base}", "--set=learning_rate=0.005", "--set=epochs=12"]
     assert f"of the {agreed}" in score("train", "in.parquet", *options, "-o", "a.onnx").err
-    found = scorer.load("a.onnx").score(table[:2])["prediction"].to_pylist()
-    assert found == (pytest.approx([good, bad], abs=2) if agreed == "variance" else [good, bad])
+    found = scorer.load("a.onnx").score(table)["prediction"].to_pylist()
+    if agreed == "variance":
+        assert np.abs(np.subtract(found, labels)).mean() < 2
+    else:
+        assert found[:2] == [good, bad]

@@ -139,7 +139,7 @@ def test_fine_tuning_learns_and_its_checkpoint_stands_alone(pretrained, trained,
     pq.write_table(data.invent(90, labels, seed=5), "test.parquet")
     assert score("eval", "test.parquet", "-m", path, "--json").json["accuracy"] > 0.9
     assert str(base).encode() not in path.read_bytes()
-    base.rename(base.with_name("gone"))
+    base.rename(base.with_name(f"{base.name}-gone"))
     score("export", path.with_suffix(".pt"), "-o", "again.onnx")
     assert scorer.load("again.onnx").manifest.probes == scorer.load(path).manifest.probes
 

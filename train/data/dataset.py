@@ -50,7 +50,14 @@ class Dataset:
     splits: list[Split]  # There are several for cross-validation.
     is_rebalanced: bool  # Whether the validation rows are weighted back to the mix of strata.
     left_out: dict[str, int]
-    positions: Array  # Where each row of `everything` is in the training file.
+    # Where each row of `everything` is in the training file. A teacher's rows may follow these.
+    positions: Array
+    has_true_labels: bool = True  # Otherwise even the validation rows' targets are a teacher's.
+
+    @property
+    def headline(self) -> str:
+        """Name the figure that each epoch and each candidate reports."""
+        return self.task.headline if self.has_true_labels else "teacher_agreement"
 
     @property
     def labels(self) -> Labels:
@@ -95,6 +102,21 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
             splits, is_rebalanced = [Split(training, validation)], True
     return Dataset(
         data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out, usable
+    )
+
+
+def taught_dataset(
+    columns: list[str], label_column: str, task: TrainingTask, rows: Rows, recipe: Recipe
+) -> Dataset:
+    """Split rows that have only a teacher's targets."""
+    positions = np.arange(len(rows))
+    links = positions[:, None]  # No two of these rows are the same.
+    sides = _sides(task.strata(rows.targets), links, recipe)
+    splits = [Split(rows.take(kept), rows.take(aside)) for kept, aside in sides]
+    if not len(splits[0].validation):
+        raise ScoreError("The teacher gave each class too few rows to set any aside; add rows.")
+    return Dataset(
+        columns, label_column, task, rows, splits, False, {}, positions, has_true_labels=False
     )
 
 

@@ -37,11 +37,12 @@ class Examples(NamedTuple):
 
 
 class Base(NamedTuple):
-    """A pretrained model to fine-tune."""
+    """A pretrained model: weights to fine-tune, or a frozen `SentenceEncoder`."""
 
     tokenizer: Tokenizer
     architecture: Mapping[str, Any]
     weights: Mapping[str, Any]
+    encoder: Any = None
 
 
 class Stage(NamedTuple):
@@ -65,7 +66,9 @@ class Preparation:
         settings = {**settings, **data.task.fixed_settings, "task": data.task.name}
         recipe, self._base = make_recipe(settings), None
         if recipe.family.base:
-            self._base, recipe = resolve(recipe.family.base)(data, recipe)
+            self._base, decided = resolve(recipe.family.base)(data, recipe)
+            settings |= {k: v for k, v in vars(decided).items() if v != getattr(recipe, k)}
+            recipe = decided
         self.candidates = [Candidate("", recipe)]
         if recipe.family.candidates:
             self.candidates = resolve(recipe.family.candidates)(settings, data)
@@ -124,10 +127,11 @@ class Preparation:
 
     def _stage(self, recipe: Recipe, corpora: Corpora, held: Rows | None) -> Stage:
         rows, base = corpora.rows, self._base
-        if base:
+        if base and not recipe.family.streams:
             tokenizer = base.tokenizer
         else:
             tokenizer = build_tokenizer(corpora, len(self.data.labels), recipe)
+            tokenizer = replace(tokenizer, embedded=base.tokenizer.embedded if base else None)
         if not any(corpora is searched for searched, _ in self._searched):
             corpora.forget()
         weights = rows.weights

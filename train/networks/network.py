@@ -1,6 +1,6 @@
 """What the training loop and the exporter need of a model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ class Network(nn.Module):
     def prepare(self, training: Examples) -> Sequence[Any] | None:
         """Take statistics from the training rows. Return their batch, if that made one."""
         return None
+
+    def warm_up(self, inputs: Inputs, total_loss: Callable[[Tensor], Tensor]) -> None:
+        """Fit any part that should be fitted first. `total_loss` takes the scores of all rows."""
 
     def batch(self, inputs: Inputs, rows: Array) -> Sequence[Any]:
         """Return the arguments of `forward` for some rows."""

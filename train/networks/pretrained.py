@@ -32,6 +32,7 @@ TUNED_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 MAX_WEIGHT_BYTES = 2**31 - 2**25  # This is ONNX's limit, less room for the manifest.
 MIN_LENGTH = 8
 USUAL_POSITIONS = 512  # A model whose configuration sets no limit gets this one.
+PROBED_ROWS = 10_000  # More rows give enough steps to learn the usual head from a random start.
 RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
 # The names of weights in `Transformer`, each with how its name ends in the model types.
 NAMES = {
@@ -63,13 +64,13 @@ class Pretrained:
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
         self._check_place()
-        with self._explained():
+        with self.explained():
             stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
         self._check_kind(stored)
-        with self._explained():
+        with self.explained():
             self.config: Any = transformers.AutoConfig.for_model(**safe_settings(stored))
         self._check_encoder()
-        with self._explained():
+        with self.explained():
             self.architecture = _architecture(self.config)
 
     def _check_place(self) -> None:
@@ -131,7 +132,7 @@ class Pretrained:
 
         The weights have the names that they have in score's network.
         """
-        with self._explained():
+        with self.explained():
             model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
                 self.name,
                 config=self.config,
@@ -160,7 +161,7 @@ class Pretrained:
 
     def load_tokenizer(self, columns: int, max_length: int | None = None) -> tuple[Any, Tokenizer]:
         """Return the original, and its equal for rows of up to so many columns."""
-        with self._explained():
+        with self.explained():
             original: Any = transformers.AutoTokenizer.from_pretrained(
                 self.name, trust_remote_code=False
             )
@@ -197,7 +198,7 @@ class Pretrained:
         ]
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # The hub, safetensors and torch.load share no narrower class.
@@ -221,7 +222,11 @@ def load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
     _, tokenizer = source.load_tokenizer(len(data.columns), limit)
     rate = recipe.learning_rate or RATE_BY_WIDTH / source.architecture["width"]
     recorded = replace(recipe, base=source.public_name, learning_rate=rate)
-    return Base(tokenizer, source.architecture, source.load_encoder()), recorded
+    architecture, weights = source.architecture, source.load_encoder()
+    if len(data.everything) <= PROBED_ROWS:
+        architecture = architecture | {"pooling": "mean"}
+        weights = {f"encoder.{name}": values for name, values in weights.items()}
+    return Base(tokenizer, architecture, weights), recorded
 
 
 def _architecture(config: Any) -> dict[str, Any]:

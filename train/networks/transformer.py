@@ -1,6 +1,6 @@
 """A BERT-style encoder with a classification head. `pretrained.py` supplies its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from scorer.errors import first_sentence
+from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Stage
 from scorer.train.networks.blocks import extent_of
 from scorer.train.networks.network import Network
+from scorer.train.networks.probe import fit_probe
 from scorer.train.recipes.recipe import Recipe
 
+TINY = 1e-6
 ACTIVATIONS = {
     "gelu": nn.GELU(),
     "gelu_new": nn.GELU("tanh"),
@@ -147,6 +150,37 @@ class Transformer(PretrainedNetwork):
         )
 
 
+class MeanPooled(PretrainedNetwork):
+    """A head on the mean of the token states, which say far more untuned than the first does.
+
+    It has no dropout. All texts' means have much in common, and noise on that would drown the rest.
+    """
+
+    def __init__(self, encoder: PretrainedNetwork, width: int, classes: int) -> None:
+        super().__init__()
+        self.encoder, self.output = encoder, nn.Linear(width, classes)
+
+    def warm_up(self, inputs: Inputs, total_loss: Callable[[Tensor], Tensor]) -> None:
+        fit_probe(self, self.output, inputs, total_loss)
+
+    def forward(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
+        states = self.encoder.token_states(ids, lengths, types)
+        scores: Tensor = self.output(pooled(states, lengths, "mean"))
+        return scores
+
+
+def pooled(states: Tensor, lengths: Tensor, pooling: str) -> Tensor:
+    """Turn each text's token states into one vector of length 1."""
+    extent = extent_of(states, lengths)
+    if pooling == "cls":
+        vectors = states[:, 0].float()
+    elif pooling == "max":
+        vectors = (states + extent.penalty).amax(1)
+    else:
+        vectors = (states * extent.mask).sum(1) / lengths.float()[:, None]
+    return vectors / ((vectors * vectors).sum(1, keepdim=True) + TINY).sqrt()
+
+
 def build_transformer(
     tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
 ) -> Network:
@@ -157,6 +191,9 @@ def network_for(
     architecture: Mapping[str, Any], classes: int, dropout: float = 0.0
 ) -> PretrainedNetwork:
     """Return the untrained network that a manifest's `architecture` describes."""
+    if "pooling" in architecture:
+        own = {name: value for name, value in architecture.items() if name != "pooling"}
+        return MeanPooled(network_for(own, 2, dropout), own["width"], classes)
     if "config" not in architecture:
         return Transformer(Architecture(**architecture), classes, dropout)
     # Only this kind needs `transformers` to be installed.

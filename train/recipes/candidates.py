@@ -34,8 +34,32 @@ class Candidate(NamedTuple):
 
 def linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
     """List the candidates, each with the pinned settings, from the fastest to the slowest."""
+    return _usable(pinned, _all_candidates(pinned, data))
+
+
+def encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+    """List ways to weigh a sentence encoder against n-grams, from trusting it most to least."""
+    usual = {"columns": "shared", "loss": "cross_entropy", "l2": 0.1}
+    options = {
+        "the encoder and words": usual | ONLY_WORDS | {"count_power": 0.7, "encoder_weight": 2.0},
+        "the encoder and bigrams": usual | {"max_phrase": 2, "encoder_weight": 1.5},
+        "n-grams and a little of the encoder": usual | {"encoder_weight": 0.4},
+    }
+    if len(data.columns) > 1 and pinned.get("overlap") is not False:
+        pair = {"columns": "separate", "lead": 0, "class_weights": 0.5}
+        options["the encoder and overlap"] = usual | ONLY_WORDS | pair | {"encoder_weight": 1.0}
+    candidates = []
+    for name, own in options.items():
+        recipe = make_recipe({**own, **data.task.candidate_settings, **QUICK, **pinned})
+        tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in pinned
+        candidates.append(Candidate(name, recipe, tunes_l2=tunes_l2))
+    return _usable(pinned, candidates)
+
+
+def _usable(pinned: Mapping[str, Any], candidates: list[Candidate]) -> list[Candidate]:
     recipe = make_recipe(pinned)
-    candidates = _all_candidates(pinned, data) if recipe.search else [Candidate("", recipe)]
+    if not recipe.search:
+        candidates = [Candidate("", recipe)]
     if recipe.lead_words:
         candidates = [candidate for candidate in candidates if candidate.recipe.count_power]
         if not candidates:

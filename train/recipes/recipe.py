@@ -15,6 +15,7 @@ from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.settings import (
     BlockSettings,
     DropoutSettings,
+    EncoderSettings,
     GeneralSettings,
     NgramSettings,
     PretrainedSettings,
@@ -41,6 +42,7 @@ class Recipe(
     WordSettings,
     NgramSettings,
     VocabularySettings,
+    EncoderSettings,
     PretrainedSettings,
 ):
     """A value for every setting. `make_recipe` checks them, and applies the family's defaults."""
@@ -96,7 +98,7 @@ def load_settings(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) 
         key, equals, text = map(str.strip, override.partition("="))
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {override!r}.")
-        settings[key] = text.strip("'\"") if key == "base" else _parse_value(text)
+        settings[key] = text.strip("'\"") if key in ("base", "prefix") else _parse_value(text)
     return settings
 
 
@@ -111,7 +113,7 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
                 "leave it out, or choose another --recipe."
             )
     if family.base and not recipe.base:
-        raise UsageError(f"A {recipe.model} starts from a pretrained one; add --set base=HUB_ID.")
+        raise UsageError(f"The {recipe.model} needs a pretrained base; add --set base=HUB_ID.")
     if recipe.optimizer == "lbfgs" and recipe.batch_size:
         raise UsageError("lbfgs needs every row at once; set batch_size=0, or optimizer=adam.")
     return recipe

@@ -114,3 +114,12 @@ class DropoutSettings:
 @dataclass(frozen=True, kw_only=True)
 class PretrainedSettings:
     base: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings:
+    """How a frozen sentence encoder is used. With "auto", its base decides."""
+
+    encoder_weight: float = within(2.0, 1e-3, 1e3)
+    encoder_pooling: Literal["auto", "mean", "cls", "max"] = "auto"
+    prefix: str = "auto"

@@ -11,6 +11,7 @@ from scorer.evaluation.intervals import jackknife_intervals
 from scorer.evaluation.labelled import Labelled
 from scorer.evaluation.metrics import pearson, regression_figures
 from scorer.model.labels import Labels
+from scorer.model.manifest import Manifest
 from scorer.train.tasks.task import TrainingTask
 
 if TYPE_CHECKING:
@@ -52,6 +53,15 @@ class Regression(TrainingTask):
         scores: Array = (np.array(data.values) - self.offset) / self.scale
         targets: Array = scores.astype(np.float32)[data.codes, None]
         return targets
+
+    @classmethod
+    def of_model(cls, manifest: Manifest, outputs: Array) -> Self:
+        numbers = _numbers(manifest, outputs)
+        return cls(manifest.labels, float(numbers.mean()), float(numbers.std()) or 1.0)
+
+    def targets_of_model(self, manifest: Manifest, outputs: Array) -> Array:
+        scores: Array = (_numbers(manifest, outputs) - self.offset) / self.scale
+        return scores.astype(np.float32)
 
     def strata(self, targets: Array) -> Array:
         """Cut the rows at quantiles."""
@@ -100,3 +110,8 @@ class Regression(TrainingTask):
     @staticmethod
     def curvature(outputs: int) -> float:
         return 1.0
+
+
+def _numbers(manifest: Manifest, outputs: Array) -> Array:
+    settings = manifest.scoring_task.settings
+    return outputs.astype(np.float64) * settings.scale + settings.offset

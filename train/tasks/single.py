@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 SUMMARY_FIGURES = ("accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
+TINY_SHARE = 1e-6
 ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
 
 
@@ -63,6 +64,15 @@ class SingleLabel(TrainingTask):
         if len(unseen):
             raise classes.unseen_labels(source, [data.values[code] for code in unseen])
         return targets
+
+    def sharpened(self, targets: Array) -> Array:
+        """Halve the temperature. Tiny shares become 0, since subnormal numbers are slow."""
+        squares = np.where(targets > TINY_SHARE, targets, 0) ** 2
+        shares: Array = squares / squares.sum(1, keepdims=True)
+        return shares
+
+    def soft(self, targets: Array) -> Array:
+        return self.memberships(targets, len(self.labels))
 
     def strata(self, targets: Array) -> Array:
         return _likeliest(targets)

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from scorer.compute.arrays import Array
-from scorer.errors import UsageError
+from scorer.errors import ScoreError, UsageError, listing
 from scorer.evaluation.labelled import Labelled
 from scorer.model.labels import Labels
+from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS
 from scorer.train.networks.catalog import resolve
 
@@ -79,6 +80,31 @@ class TrainingTask(ABC):
     @abstractmethod
     def description(self) -> str:
         """This goes on from "Training on 100 rows"."""
+
+    # A teacher
+
+    @classmethod
+    def of_model(cls, manifest: Manifest, outputs: Array) -> Self:
+        """Take the labels from a model, which has given these outputs."""
+        return cls(manifest.labels)
+
+    def targets_of_model(self, manifest: Manifest, outputs: Array) -> Array:
+        """Return a model's outputs as soft targets, or refuse a model with other labels."""
+        columns = manifest.labels.match(self.labels.values)
+        if None in columns or not len(set(columns)) == len(columns) == len(manifest.labels):
+            raise ScoreError(
+                f"The teacher's labels ({listing(manifest.labels.names)}) are not those of the "
+                f"rows ({listing(self.labels.names)}); check --label and --teacher."
+            )
+        return outputs.take(np.array(columns), axis=1)
+
+    def sharpened(self, targets: Array) -> Array:
+        """Return a teacher's targets as a student learns best from them, beside true ones."""
+        return targets
+
+    def soft(self, targets: Array) -> Array:
+        """Return true targets in the form that a teacher's have."""
+        return targets.astype(np.float32)
 
     # Scores
 

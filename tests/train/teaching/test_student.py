@@ -1,0 +1,115 @@
+"""Teaching by a model file. The encoder's teaching is in export/test_sentence_encoder.py."""
+
+import stat
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import scorer
+from scorer.evaluation.frames import Frame
+from scorer.model.file import open_model
+from scorer.train.data.dataset import Sources
+from scorer.train.teaching.plan import Teaching
+from scorer.train.teaching.student import Student
+
+QUICK = ["--set=search=false", "-o", "student.onnx"]
+WITH_LABELS = ["few.parquet", "--text=text", "--label=label", "--unlabelled=plain.parquet"]
+
+
+def taught(teacher, data, unlabelled=None, **columns):
+    teaching = Teaching(teacher=str(teacher), unlabelled=unlabelled)
+    student = Student(teaching, Sources(data=data, **columns), {"search": False}, {})
+    return student.train("cpu", 1)[0].manifest
+
+
+def test_without_labels_the_figure_is_called_agreement(trained, score, data):
+    pq.write_table(data.invent(300, seed=1).select(["text"]), "plain.parquet")
+    done = score("train", "plain.parquet", "--teacher", trained(), "--teacher-rows=200", *QUICK)
+    assert "labels 200 of the 300 rows" in done.err
+    assert "agreement with the teacher" in done.out
+    facts = score("info", "student.onnx", "--json").json
+    assert "accuracy" not in done.out + done.err + str(facts)
+    assert facts["validation"]["teacher_agreement"] > 0.95
+    assert facts["training"]["model_labelled_rows"] == 200
+    pq.write_table(data.invent(100, seed=2), "test.parquet")
+    report = ["-m", "student.onnx", "--json", "--html", "page.html"]
+    assert score("eval", "test.parquet", *report).json["accuracy"] > 0.95
+
+
+def test_unlabelled_rows_help_and_stay_private(trained, score, data):
+    pq.write_table(data.invent(16, seed=3), "few.parquet")
+    texts = data.invent(300, seed=1)["text"].to_pylist()
+    texts[:5] = [f"{text} card 4111111111111111" for text in texts[:5]]
+    pq.write_table(pa.table({"text": texts}), "plain.parquet")
+    Path("plain.parquet").chmod(0o600)
+    score("train", *WITH_LABELS, "--teacher", trained(), *QUICK)
+    manifest = open_model("student.onnx").manifest
+    assert (manifest.training["model_labelled_rows"], manifest.validation["rows"]) == (300, 16)
+    assert manifest.training["taught_accuracy"] == 1 > manifest.training["untaught_accuracy"]
+    words = manifest.tokenizer.streams[0].encoder.words
+    assert "card" in words
+    assert not any("4111" in word for word in words)
+    for name in ("student.onnx", "student.pt"):
+        assert stat.S_IMODE(Path(name).stat().st_mode) == 0o600
+
+
+def test_a_teacher_that_does_harm_is_dropped(trained, data):
+    rows = data.invent(100, seed=3)
+    pq.write_table(rows.set_column(2, "label", pa.array(["bad", "good"] * 50)), "few.parquet")
+    plain = Frame(data.invent(300, seed=1))
+    manifest = taught(trained(), "few.parquet", plain, text=["text"], label=["label"])
+    assert (manifest.training["model_labelled_rows"], manifest.training["rows"]) == (0, 100)
+    assert manifest.validation["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "values", [{"good": 250.5, "bad": 100.25}, {"good": ["a", "b"], "bad": ["c"]}]
+)
+def test_the_other_tasks_are_taught(score, data, values):
+    rows = data.invent(200)
+    labels = pa.array([values[label] for label in rows["label"].to_pylist()])
+    pq.write_table(rows.set_column(2, "label", labels), "few.parquet")
+    pq.write_table(data.invent(300, seed=1), "plain.parquet")
+    score("train", *WITH_LABELS[:3], "--set=search=false", "-o", "teacher.onnx")
+    both = taught("teacher.onnx", "few.parquet", "plain.parquet", text=["text"], label=["label"])
+    assert both.validation.get("pearson", both.validation.get("micro_f1")) > 0.9
+    score("train", "plain.parquet", "--teacher=teacher.onnx", *QUICK)
+    texts = data.invent(20, seed=2)["text"].to_pylist()
+    expected, found = (
+        scorer.load(name).score(texts)["prediction"].to_pylist()
+        for name in ("teacher.onnx", "student.onnx")
+    )
+    if isinstance(expected[0], list):
+        assert list(map(sorted, found)) == list(map(sorted, expected))
+    else:
+        assert np.abs(np.subtract(found, expected)).mean() < 10
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--label=label --teacher-rows=5", "--teacher-rows needs a teacher"),
+        ("--teacher=T --teacher-rows=0", "must be 1 or more"),
+        ("--teacher=T --classes=c.txt", "brings its own classes"),
+        ("--classes=c.txt --label=label", "--classes is for text with no labels"),
+        ("--teacher=T --label=label", "has nothing to label"),
+        ("--teacher=student.onnx", "would replace its teacher"),
+        ("--teacher=T --group=id", "--group is for labelled rows"),
+        ("--teacher=T --task=regression", "leave out --task"),
+        ("--teacher=T --set=base=x", "'base' does nothing"),
+        ("--teacher=T --text=id", "The teacher reads 1 text column"),
+    ],
+)
+def test_options_that_would_be_ignored_are_refused(trained, score, data, options, message):
+    pq.write_table(data.invent(30), "few.parquet")
+    given = options.replace("=T", f"={trained()}").split()
+    assert message in score("train", "few.parquet", "--text=text", *given, *QUICK, code=2).err
+
+
+def test_a_teacher_with_other_labels_is_refused(trained, score, data):
+    pq.write_table(data.invent(30, ("good", "meh")), "few.parquet")
+    done = score("train", *WITH_LABELS, "--teacher", trained(), *QUICK, code=1)
+    assert "are not those of the rows" in done.err

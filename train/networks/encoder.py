@@ -1,0 +1,150 @@
+"""One linear model over a frozen encoder's embeddings and the default model's n-grams."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from scorer.compute.arrays import Array
+from scorer.text.inputs import Inputs
+from scorer.text.tokenizer import Tokenizer
+from scorer.train.data.preparation import Examples, Stage
+from scorer.train.networks.linear_columns import build_linear
+from scorer.train.networks.network import Network
+from scorer.train.networks.sentences import SentenceEncoder
+from scorer.train.networks.transformer import PretrainedNetwork
+from scorer.train.recipes.recipe import Recipe
+
+TINY = 1e-6
+
+
+class EncoderAndNgrams(Network):
+    """The features come in blocks: each column's embedding, and the first one's times each other's.
+
+    The head learns in the coordinates of each block's principal components, scaled by the loss's
+    curvature along them, so that L-BFGS needs few steps.
+    """
+
+    batch_ids = PretrainedNetwork.batch_ids
+    prefers_gpu = True
+    encoder: SentenceEncoder
+    centers: Tensor
+    components: Tensor
+    preconditioner: Tensor
+
+    def __init__(
+        self, tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
+    ) -> None:
+        super().__init__()
+        assert tokenizer.embedded
+        self.classes, self.recipe, self.architecture = classes, recipe, architecture
+        self.columns = len(tokenizer.embedded.columns)
+        self.ngrams = build_linear(tokenizer, classes, recipe, architecture)
+        self.is_binary = recipe.task_type.is_binary(classes)
+        blocks, width = 2 * self.columns - 1, architecture["width"]
+        outputs = 1 if self.is_binary else classes
+        self.coordinates = nn.Parameter(torch.zeros(blocks, width, outputs))
+        self.register_buffer("centers", torch.zeros(blocks, width))
+        self.register_buffer("components", torch.zeros(blocks, width, width))
+        self.register_buffer("preconditioner", torch.ones(blocks, width, 1))
+        # Training shares its base's encoder among many fits, so only a checkpoint needs a new one.
+        self.register_load_state_dict_pre_hook(_add_missing_encoder)  # type: ignore[no-untyped-call]
+
+    def start_from(self, stage: Stage) -> None:
+        assert stage.base
+        self.encoder = stage.base.encoder
+
+    def prepare(self, training: Examples) -> list[Any]:
+        inputs, rows = training.inputs, np.arange(len(training.targets))
+        ngram_batch = self.ngrams.prepare(training) or self.ngrams.batch(inputs, rows)
+        features = self._features(inputs, rows)
+        self._set_coordinates(features)
+        return [features, *ngram_batch]
+
+    @torch.no_grad()
+    def _set_coordinates(self, features: Tensor) -> None:
+        """Center each block and give it a mean length of 1, however its base spreads its texts."""
+        rows, blocks, _ = features.shape
+        self.centers[:] = features.mean(0)
+        centered = (features - self.centers).transpose(0, 1)
+        variances, directions = torch.linalg.eigh(centered.mT @ centered / rows)
+        variances = variances.clamp(min=0)[:, :, None]
+        squared_lengths = blocks * variances.sum(1, keepdim=True).clamp(min=TINY)
+        scales = self.recipe.encoder_weight / squared_lengths.sqrt()
+        self.components[:] = directions * scales
+        curvature = rows * variances * scales**2 * self.recipe.task_type.curvature(self.classes)
+        self.preconditioner[:] = (rows / (1 + curvature)).sqrt()
+
+    def _features(self, inputs: Inputs, rows: Array) -> Tensor:
+        assert inputs.embedded is not None
+        return _blocks(self.encoder.embed(inputs.embedded, rows)).to(self.device)
+
+    def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
+        return [self._features(inputs, rows), *self.ngrams.batch(inputs, rows)]
+
+    def scores(self, inputs: Inputs) -> Tensor:
+        """Score all the rows at once, since the encoder makes batches of its own."""
+        self.eval()
+        with torch.no_grad():
+            found: Tensor = self(*self.batch(inputs, np.arange(len(inputs))))
+        return found.cpu()
+
+    def _head(self) -> tuple[Tensor, Tensor]:
+        """Return the weights and the bias that give the scores of the plain features."""
+        weights = (self.components @ (self.coordinates * self.preconditioner)).flatten(0, 1)
+        if self.is_binary:
+            weights = torch.cat([-weights, weights], dim=1)
+        return weights, -self.centers.flatten() @ weights
+
+    def forward(self, features: Tensor, *ngram_batch: Any) -> Tensor:
+        weights, bias = self._head()
+        scores: Tensor = torch.addmm(bias, features.flatten(1), weights) + self.ngrams(*ngram_batch)
+        return scores
+
+    def penalty(self) -> Tensor:
+        return (self.coordinates * self.preconditioner).square().sum() + self.ngrams.penalty()
+
+    @torch.no_grad()
+    def exportable(self) -> nn.Module:
+        return _Graph(self.ngrams.exportable(), self.encoder, self.columns, *self._head())
+
+
+def _add_missing_encoder(network: EncoderAndNgrams, *_: Any) -> None:
+    if not hasattr(network, "encoder"):
+        network.encoder = SentenceEncoder(network.architecture, network.recipe.encoder_pooling)
+
+
+def _blocks(embeddings: Sequence[Tensor]) -> Tensor:
+    products = [embeddings[0] * other for other in embeddings[1:]]
+    return torch.stack([*embeddings, *products], dim=1)
+
+
+class _Graph(nn.Module):
+    """The encoder's inputs come last: ids and lengths, and with several columns also rows."""
+
+    weights: Tensor
+    bias: Tensor
+
+    def __init__(
+        self, ngrams: nn.Module, encoder: nn.Module, columns: int, weights: Tensor, bias: Tensor
+    ) -> None:
+        super().__init__()
+        self.ngrams, self.encoder, self.columns = ngrams, encoder, columns
+        self.register_buffer("weights", weights)
+        self.register_buffer("bias", bias)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.columns == 1:
+            first = len(inputs) - 2
+            embeddings = [self.encoder(*inputs[first:])]
+        else:
+            first = len(inputs) - 3 * self.columns
+            embeddings = [
+                self.encoder(inputs[at], inputs[at + 1]).index_select(0, inputs[at + 2])
+                for at in range(first, len(inputs), 3)
+            ]
+        head = torch.addmm(self.bias, _blocks(embeddings).flatten(1), self.weights)
+        scores: Tensor = head + self.ngrams(*inputs[:first])
+        return scores

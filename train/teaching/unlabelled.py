@@ -1,0 +1,113 @@
+"""Draw the rows for a teacher to label, in one pass and without holding the rest."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from scorer.compute.arrays import Array, to_arrow
+from scorer.errors import ScoreError
+from scorer.evaluation.frames import Data, Frame
+from scorer.model.sample import batches_of, text_batches
+from scorer.tables.columns import TextColumns
+from scorer.tables.dataset import list_names
+from scorer.tables.joined import JoinedReader, open_join
+from scorer.tables.reader import ReadOptions
+from scorer.text.characters import current_characters
+from scorer.text.columns import blank_rows, distinct, joined, row_sizes
+
+log = logging.getLogger(__name__)
+
+# Very long texts must not fill the memory, so the sample also has a limit in bytes.
+BYTES_PER_ROW, MIN_BYTES = 2**13, 2**27
+
+
+def draw_unlabelled(
+    data: Data,
+    reading: ReadOptions,
+    columns: Sequence[str],
+    most: int,
+    seed: int,
+    labelled: Sequence[Sequence[pa.Array]] = (),
+) -> list[pa.Array]:
+    """Return the columns of up to `most` different rows, none of them blank or among `labelled`."""
+    reservoir = _Reservoir(most, seed, labelled)
+    expected = TextColumns(list(columns), {len(columns)}, any_column=False)
+    named = data if isinstance(data, Frame) else list_names(data)
+    if isinstance(named, Frame):
+        batches = batches_of(JoinedReader(named, open_join(reading)), (), expected)
+    else:
+        batches = text_batches(named, reading, (), expected)
+    for batch in batches:
+        reservoir.offer(batch)
+    drawn = reservoir.finish()
+    if not drawn or not len(drawn[0]):
+        remedy = "give --unlabelled other rows" if labelled else "check --text"
+        raise ScoreError(f"No row of {named} has a text that needs a label; {remedy}.")
+    told = f"The teacher labels {len(drawn[0]):,} of the {reservoir.offered:,} rows of {named}"
+    if reservoir.is_full:
+        log.info("%s, drawn at random. --teacher-rows sets the limit.", told)
+    else:
+        log.info("%s: every different text that has no label.", told)
+    return drawn
+
+
+class _Reservoir:
+    """Bottom-k sampling: each row gets a random key, and the rows with the lowest keys stay."""
+
+    def __init__(self, most: int, seed: int, excluded: Sequence[Sequence[pa.Array]]) -> None:
+        self.most, self.most_bytes = most, max(MIN_BYTES, most * BYTES_PER_ROW)
+        self.offered = 0
+        self._random = np.random.default_rng(seed)
+        self._excluded = pa.chunked_array(list(map(_whole_rows, excluded)), pa.large_binary())
+        self._parts: list[tuple[Array, list[pa.Array]]] = []
+        self._limit = 1.0  # A row with a higher key can no longer get in.
+        self._new_rows = self._new_bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._limit < 1
+
+    def offer(self, columns: list[pa.Array]) -> None:
+        keys = self._random.random(len(columns[0]))
+        self.offered += len(keys)
+        rows = np.flatnonzero(keys < self._limit)
+        if not len(rows):
+            return
+        taken = [joined([c.take(to_arrow(rows))]).cast(pa.large_binary()) for c in columns]
+        self._parts.append((keys[rows], taken))
+        self._new_rows += len(rows)
+        self._new_bytes += sum(column.nbytes for column in taken)
+        if (
+            self._new_rows > max(self.most, len(self._excluded))
+            or self._new_bytes > self.most_bytes
+        ):
+            self._compact()
+
+    def finish(self) -> list[pa.Array]:
+        if not self._parts:
+            return []
+        self._compact()
+        return self._parts[0][1]
+
+    def _compact(self) -> None:
+        keys = np.concatenate([keys for keys, _ in self._parts])
+        columns = [pa.concat_arrays(c) for c in zip(*(c for _, c in self._parts), strict=True)]
+        texts = _whole_rows(columns)
+        is_labelled = pc.is_in(texts, self._excluded).to_numpy(zero_copy_only=False)
+        is_usable = ~blank_rows([texts], current_characters()) & ~is_labelled
+        order = np.flatnonzero(is_usable)[keys[is_usable].argsort()]
+        _, firsts = np.unique(distinct(texts).rows[order], return_index=True)
+        order = order[np.sort(firsts)]
+        fitting = 1 + int(row_sizes(texts)[order].cumsum().searchsorted(self.most_bytes))
+        count = min(self.most, fitting)
+        if count < len(order):
+            self._limit, order = float(keys[order[count]]), order[:count]
+        self._parts = [(keys[order], [column.take(to_arrow(order)) for column in columns])]
+        self._new_rows = self._new_bytes = 0
+
+
+def _whole_rows(columns: Sequence[pa.Array]) -> pa.Array:
+    return joined(columns).cast(pa.large_binary())
