@@ -19,7 +19,7 @@ class Job:
 
     def __init__(self, source: Place, options: Options, rows: int) -> None:
         """`rows` is about as many as one measurement has time for."""
-        self.source = largest_source(str(source), options.reading)
+        self.source = largest_source(str(source))
         self.options, self.join = options, open_join(options.reading)
         self._rows = rows
 

@@ -123,7 +123,7 @@ def command(data: tuple[str, ...], output: Path, as_json: bool = False, **chosen
     DATA is labelled files, folders or globs, or a folder with a subfolder of text files for each
     label.
     """
-    from scorer.evaluation.description import validation_sentence
+    from scorer.evaluation.description import readable_training, validation_sentence
     from scorer.fitting import train
 
     assignments = [setting.partition("=") for setting in chosen.get("settings", ())]
@@ -133,6 +133,7 @@ def command(data: tuple[str, ...], output: Path, as_json: bool = False, **chosen
     manifest = train(data, output, **chosen)
     figures = manifest.validation
     if as_json:
-        show_json({"model": str(output), "training": manifest.training, "validation": figures})
+        training = readable_training(manifest)
+        show_json({"model": str(output), "training": training, "validation": figures})
     else:
         show(f"Wrote {output}. {validation_sentence(figures)}")

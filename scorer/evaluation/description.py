@@ -3,6 +3,7 @@
 from typing import Any
 
 from scorer.model.file import Name, open_model
+from scorer.model.manifest import Manifest
 
 HEADLINE_FIGURES = {
     "teacher_agreement": "agreement with the teacher",
@@ -34,7 +35,7 @@ def describe(model: Name | None = None) -> dict[str, Any]:
         "agreement": manifest.agreement,
         "architecture": manifest.architecture,
         "recipe": manifest.recipe,
-        "training": {k: v for k, v in manifest.training.items() if k != "fingerprint"},
+        "training": readable_training(manifest),
         "validation": manifest.validation,
     }
 
@@ -45,6 +46,11 @@ def with_interval(figures: dict[str, Any], name: str) -> tuple[str, str, str]:
     if name in ("mae", "rmse"):
         return f"{value:.4g}", f"{low:.3g}", f"{high:.3g}"
     return f"{value:.4f}", f"{low:.3f}", f"{high:.3f}"
+
+
+def readable_training(manifest: Manifest) -> dict[str, Any]:
+    """Return the facts about training, without the fingerprint, which only a program can use."""
+    return {name: value for name, value in manifest.training.items() if name != "fingerprint"}
 
 
 def validation_sentence(figures: dict[str, Any]) -> str:

@@ -215,7 +215,7 @@ def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> It
         yield from _table_parts(JoinedReader(given, open_join(reading)), wanted)
         return
     folders, others = label_folders(given, bool(wanted.text or wanted.labels))
-    sources = find_sources(others, reading) if others else []
+    sources = find_sources(others) if others else []
     for folder in folders:
         names = wanted.fixed_names(folder, "file", reading)
         label = next(iter(wanted.labels), None)

@@ -46,7 +46,7 @@ def text_batches(
 ) -> Iterator[list[pa.Array]]:
     join = open_join(reading)
     expected = [*(asked or columns.names), *filter(None, [reading.on])]
-    for source in find_sources(data, reading):
+    for source in find_sources(data):
         with open_reader(source, reading, expected) as reader:
             yield from batches_of(JoinedReader(reader, join), asked, columns, label)
 

@@ -16,7 +16,6 @@ from scorer.storage.places import Local, Place, place_of, threads_for
 from scorer.storage.publish import is_stream
 from scorer.tables.extensions import FileName
 from scorer.tables.folder import is_label_folder, text_files
-from scorer.tables.reader import ReadOptions
 from scorer.tables.recognition import choose_data, input_name
 from scorer.tables.siblings import Siblings
 from scorer.tables.source import Source
@@ -91,11 +90,11 @@ def describe(files: list[Place], inputs: Inputs) -> list[Source]:
     return [replace(source, siblings=siblings) for source in sources]
 
 
-def find_sources(names: Names, reading: ReadOptions) -> list[Source]:
+def find_sources(names: Names) -> list[Source]:
     return _all_sources(find_inputs(names))
 
 
-def largest_source(names: Names, reading: ReadOptions) -> Source:
+def largest_source(names: Names) -> Source:
     """Choose the file that best stands for a data set."""
     return max(sources_in_silence(names), key=_size)
 

@@ -22,7 +22,7 @@ from scorer.tables.source import Source
 
 class Join:
     def __init__(self, path: str | os.PathLike[str], on: str, reading: ReadOptions) -> None:
-        sources = find_sources(path, reading)
+        sources = find_sources(path)
         parts = [_read_part(source, on, reading) for source in sources]
         key, self.strings = parts[0].key, parts[0].strings
         try:

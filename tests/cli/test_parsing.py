@@ -21,7 +21,7 @@ def reviews():
 
 def test_every_single_valued_option_is_refused_when_repeated(score):
     flags = list(single_valued_flags())
-    assert {("run", "-o", "--output"), ("train", "--label", "--label")} <= set(flags)
+    assert {("run", "-o", "--output"), ("train", "--weight", "--weight")} <= set(flags)
     for name, first, second in flags:
         said = score(name, "in.csv", first, "1", f"{second}=2", code=2).err
         assert f"{second} was given twice" in said
@@ -42,8 +42,8 @@ def test_every_single_valued_option_is_refused_when_repeated(score):
         ("train in.csv", "--output"),
         ("rum in.csv", "No such command"),
         ("bench --tolerance 0.1", "add --baseline"),
-        ("bench --delimiter ;", "--delimiter describes a file"),
-        ("bench --no-header", "--no-header describes a file"),
+        ("bench --delimiter ;", "--delimiter describes a CSV file"),
+        ("bench --no-header", "--no-header describes a CSV file"),
     ],
 )
 def test_a_misused_option_gets_one_line_and_nothing_is_done(score, line, message):

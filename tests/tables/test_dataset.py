@@ -15,7 +15,6 @@ import pytest
 import scorer
 from scorer.tables import archive
 from scorer.tables.dataset import find_sources
-from scorer.tables.reader import ReadOptions
 
 GOOD, BAD = "A great film, I loved it", "A terrible film, I hated it"
 TO_FOLDER = ("-m", "sentiment", "-o", "out")
@@ -124,7 +123,7 @@ def test_csv_and_json_parts_share_a_schema_and_a_bad_part_fails_alone(score):
 def test_the_sources_of_one_data_set_stay_siblings_in_another_process():
     write("in/a.csv", "text\nx\n")
     write("in/b.csv", "text\ny\n")
-    first, second = (pickle.loads(pickle.dumps(s)) for s in find_sources("in", ReadOptions()))
+    first, second = (pickle.loads(pickle.dumps(s)) for s in find_sources("in"))
     assert first.siblings is second.siblings
 
 

@@ -27,8 +27,10 @@ def test_generated_tables_round_trip_and_score_the_same(sentiment, extension, ro
     columns = zip(("note", "text"), zip(("x", "fine"), *rows, strict=True), strict=True)
     table = pa.table({name: pa.array(cells, pa.string()) for name, cells in columns})
     pq.write_table(table, "in.parquet")
-    common = {"model": sentiment, "overwrite": True, "quotes": True}
+    common = {"model": sentiment, "overwrite": True}
     scorer.run("in.parquet", f"a.{extension}", prefix="a_", **common)
+    if extension.startswith(("csv", "tsv")):
+        common["quotes"] = True
     scorer.run(f"a.{extension}", f"b.{extension}", prefix="b_", **common)
     scorer.run(f"b.{extension}", "out.parquet", **common)
     after = pq.read_table("out.parquet")

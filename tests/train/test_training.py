@@ -97,7 +97,8 @@ def test_a_handful_of_rows_is_enough(score):
 )
 def test_labels_keep_their_values_and_type(data, typed, values, kind):
     column = pa.concat_arrays([pa.array(typed)] * 30)[:60]
-    labels = load_dataset(sources(data.invent(60).set_column(2, "label", column)), Recipe()).labels
+    table = data.invent(60).set_column(2, "label", column)
+    labels = load_dataset(sources(table), Recipe(task="single")).labels
     assert (labels.array.to_pylist(), labels.type) == (values, kind)
 
 

@@ -1,6 +1,5 @@
 """Train a model that gives each row a number."""
 
-import math
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from scorer.errors import ScoreError
 from scorer.evaluation.intervals import jackknife_intervals
 from scorer.evaluation.labelled import Labelled
 from scorer.evaluation.metrics import pearson, regression_figures
+from scorer.evaluation.regression import BOUNDS
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
 from scorer.train.tasks.task import TrainingTask
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 MOST_STRATA, MIN_STRATUM_ROWS = 10, 10
-CORRELATION, ERROR = [-1.0, 1.0], [0.0, math.inf]
-BOUNDS = {"pearson": CORRELATION, "spearman": CORRELATION, "mae": ERROR, "rmse": ERROR}
 
 
 class Regression(TrainingTask):
