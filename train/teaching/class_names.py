@@ -13,10 +13,13 @@ from scorer.train.tasks.classes import MAX_CLASSES
 
 ROUNDS = 8
 LOWEST_LOGIT = -30  # Arithmetic on far smaller shares would meet slow, subnormal numbers.
-INVERSE_TEMPERATURE = 40.0  # Cosines times this are the logits of the classes.
+INVERSE_TEMPERATURE = 80.0  # Cosines times this are the logits of the classes.
 # A name weighs this over the root of the number of classes, and at most 1. The more classes there
 # are, the narrower each is, and the better the mean of its texts describes it.
-NAME_WEIGHT = 3.0
+NAME_WEIGHT = 2.0
+NEIGHBOURS, NEIGHBOUR_WEIGHT = 10, 0.5
+NEIGHBOUR_POOL = 20_000  # Neighbours come from so many texts, so that the time stays linear.
+ROWS_AT_ONCE = 500
 
 
 class ClassNames(NamedTuple):
@@ -69,6 +72,7 @@ def class_probabilities(texts: Array, names: Array) -> Array:
 
     The texts are not centered, because that would break up a class that has most of them.
     """
+    texts = _smoothed(texts)
     name_weight = min(1.0, NAME_WEIGHT / len(names) ** 0.5)
     centers = names = _unit(names - names.mean(0))
     for _ in range(ROUNDS):
@@ -76,6 +80,18 @@ def class_probabilities(texts: Array, names: Array) -> Array:
         means = shares.T @ texts / (shares.sum(0)[:, None] + 1)
         centers = _unit(means + name_weight * names)
     return _shares(texts, centers)
+
+
+def _smoothed(texts: Array) -> Array:
+    """Move each text toward its nearest neighbours, so that alike texts get one class."""
+    pool = texts[:NEIGHBOUR_POOL]
+    count = min(NEIGHBOURS, len(pool))
+    parts = []
+    for start in range(0, len(texts), ROWS_AT_ONCE):
+        part = texts[start : start + ROWS_AT_ONCE]
+        nearest = np.argpartition(part @ pool.T, -count, axis=1)[:, -count:]
+        parts.append(part + NEIGHBOUR_WEIGHT * pool[nearest].mean(1))
+    return _unit(np.concatenate(parts))
 
 
 def _shares(texts: Array, centers: Array) -> Array:
