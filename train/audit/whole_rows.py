@@ -47,7 +47,7 @@ def read_whole_rows(
             refuse_repeated_names(own, source.place)
             wanted = reader.select([*own, *(key for key in keys if key in reader.extra_names)])
             if as_written:
-                wanted = pa.schema(as_written(f) if f.name in own else f for f in wanted)
+                wanted = pa.schema(spelled_as_written(f) if f.name in own else f for f in wanted)
             tables.append(reader.read(wanted))
             if (csv := reader.copyable.csv) and not style.csv:
                 style = Copyable(csv._replace(has_plain_lines=False))

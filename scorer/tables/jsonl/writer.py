@@ -27,7 +27,7 @@ class JsonWriter(Writer):
             # Reading the results' names finds a clash in any row.
             self.needs = pa.schema([(name, pa.json_()) for name in layout.results.names])
         elif from_json:
-            self.needs = pa.schema([as_written(field) for field in layout.kept()])
+            self.needs = pa.schema([spelled_as_written(field) for field in layout.kept()])
         else:
             self.needs = layout.kept()
 
@@ -61,7 +61,7 @@ class JsonWriter(Writer):
             self.file.write(b"\n]\n" if self._has_rows else b"[]\n")
 
 
-def as_written(field: pa.Field) -> pa.Field:
+def spelled_as_written(field: pa.Field) -> pa.Field:
     """Read a key as JSON if a column would round its numbers or turn them into strings."""
     if field.metadata == UNTYPED or field.type == pa.float64():
         return field.with_type(pa.json_())
