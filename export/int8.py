@@ -22,9 +22,10 @@ STEPS, ZERO = 127, np.uint8(128)
 # An activation's output is never below -0.17, so most of the range can go to its positive side.
 ONE_SIDED = ("Gelu", "Relu")
 SIDED_STEPS, SIDED_ZERO, SIDED_PEAK = 223, np.uint8(32), np.float32(1.2)
-EXTRA_COLUMNS, GATED_COLUMNS = 16, 32  # These many copies of outlying columns are added.
+# `_split_outliers` adds this many columns after a layer normalization, and after a gated product.
+EXTRA_COLUMNS, GATED_COLUMNS = 16, 32
 SMOOTHING = 0.75  # This is SmoothQuant's migration strength.
-HEADROOM = 1.2  # A fixed scale holds values this many times as large as the examples gave.
+HEADROOM = 1.2  # A fixed scale has room for values this many times the largest in the examples.
 TINY = np.float32(1e-12)
 
 
@@ -65,7 +66,7 @@ def _products(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 def _column_peaks(
     model: onnx.ModelProto, products: list[onnx.NodeProto], feeds: Sequence[dict[str, Array]]
 ) -> dict[str, Array]:
-    """Return the largest size of each column of the products' inputs."""
+    """Return the largest absolute value in each column of the products' inputs."""
     names = list(dict.fromkeys(node.input[0] for node in products))
     outputs = len(model.graph.output)
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
@@ -187,7 +188,10 @@ class _Rewriter:
         return _Quantized(values, ZERO, columns, steps[columns], None)
 
     def _with_token_scales(self, states: str) -> _Quantized:
-        """Of such states, only those of a gated activation gain from splitting their outliers."""
+        """Quantize states with a scale for each token, which the graph computes as it runs.
+
+        Outliers are split only after a gated activation, because other states gain nothing by it.
+        """
         maker = self._makers[states]
         copies, extra = _split_outliers(self._peaks[states], GATED_COLUMNS if maker == "Mul" else 0)
         shared = self._add("Mul", states, 1 / copies) if len(extra) else states
@@ -245,7 +249,7 @@ def rounded_weights(matrix: Array) -> tuple[Array, Array]:
     """Return 8-bit weights, and a scale for each column.
 
     A CPU without VNNI adds the products of two neighbouring rows in 16 bits. That holds 255 * 128,
-    so the sum of their two weights must fit the range too.
+    so the sum of those two rows' weights must also be within the range of int8.
     """
     sums = matrix[:-1:2] + matrix[1::2]
     return _rounded(matrix, np.maximum(abs(matrix).max(0), abs(sums).max(0)))

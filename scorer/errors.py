@@ -34,7 +34,7 @@ class ScoreError(Exception):
     """A failure whose message is one sentence with the cause and the remedy."""
 
     exit_code = 1
-    summary: Any = None  # of a run that got as far as its files
+    summary: Any = None  # A run that had started on its files leaves its summary here.
 
 
 class UsageError(ScoreError):

@@ -26,8 +26,8 @@ class Family:
     # The groups of settings that it takes besides the general ones, and where its defaults differ.
     settings: tuple[type, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # Its tokenizer has two possible sources. `streams` counts one from the training texts, and
-    # `base` loads a pretrained model that brings its own.
+    # `streams` builds a tokenizer from the training texts, and `base` loads a pretrained model
+    # that brings its own. A family needs one of the two, and may have both.
     streams: str = ""
     base: str = ""
     # The function (tokenizer, classes, recipe, architecture) that returns an untrained Network.

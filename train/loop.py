@@ -23,8 +23,9 @@ from scorer.train.recipes.recipe import Recipe
 log = logging.getLogger(__name__)
 
 LBFGS_STEPS = 20  # This many steps of L-BFGS count as one epoch.
-MIN_GAIN = 0.002  # An epoch is an improvement if the validation loss falls by this share,
-MIN_FALL = 2e-4  # and by at least this amount.
+# An epoch is an improvement if the validation loss falls by both this share and this amount.
+MIN_GAIN = 0.002
+MIN_FALL = 2e-4
 MIN_STEPS = 400
 MAX_GRADIENT = 1.0
 WARM_UP = 0.1  # The learning rate rises over this share of a linear schedule.

@@ -20,11 +20,12 @@ from scorer.train.recipes.candidates import Candidate
 
 log = logging.getLogger(__name__)
 
-# Both are shares of the lowest loss. Few rows make much noise, but that is no reason to accept a
-# model that looks far worse.
+# The chosen candidate's loss may exceed the lowest by at most this share. With few rows the
+# standard error is large, but that is no reason to accept a model that looks far worse.
 MOST_NOISE = 0.01
+# A costly candidate is tried only if its parent's loss is within this share of the lowest.
 PROMISING = 0.15
-# With fewer bytes of text times labels, a trial takes too little time to be worth skipping.
+# If the bytes of text times the number of labels is below this, trials are too quick to skip.
 SMALL_PROBLEM = 2**24
 RARITY_POWER = 0.25
 L2_FACTOR, MOST_L2_STEPS = 3, 4

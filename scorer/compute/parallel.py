@@ -17,7 +17,7 @@ R = TypeVar("R")
 def usable_cores() -> int:
     """Count the cores that this process may use, under its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):  # no control group, or no quota
+    with suppress(OSError, ValueError):  # There may be no control group, or no quota.
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         return min(cores or 1, math.ceil(int(quota) / int(period)))
     return cores or 1
@@ -58,7 +58,8 @@ def ordered_map(
     The workers take turns to draw their own items, which are then still in that core's cache.
     """
     if threads == 1:
-        yield from (work(item) for item in items)  # `map` would take a StopIteration for the end
+        # If `work` raised StopIteration, `map` would take that for the end of the items.
+        yield from (work(item) for item in items)
         return
     source = ([item] for item in items)  # An empty list marks the end.
     drawing = Lock()

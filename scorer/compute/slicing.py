@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, byte_ranges, offsets_of
 
-ROW_BYTES = 16  # what a row costs beside its text, so that slices of empty texts are bounded too
+# A row costs this much besides its text, so that a slice of empty texts is bounded too.
+ROW_BYTES = 16
 
 
 def text_sizes(texts: pa.Array) -> Array:

@@ -1,4 +1,4 @@
-"""What a kind of prediction has to say for itself when it is measured and explained."""
+"""The interface that each task implements for evaluation and explanations."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,7 @@ class Verdicts(NamedTuple):
     measure: Callable[[Array], Figures]  # This gives the `compared` figures of some row numbers.
     label: Callable[[int], Any]
     prediction: Callable[[int], Any]
-    most_rows: int = SAMPLE_ROWS  # `measure` is quick for so many.
+    most_rows: int = SAMPLE_ROWS  # `measure` is quick for up to this many rows.
 
     def intervals(
         self, figures: dict[str, Any], names: Sequence[str], bounds: Mapping[str, Interval]

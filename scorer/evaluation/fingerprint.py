@@ -55,7 +55,7 @@ def fingerprint(columns: Sequence[pa.Array], tokenizer: Tokenizer) -> dict[str, 
     size = 8 * min(MAX_BYTES, len(hashes))
     cells, votes = _cells_and_votes(hashes, size)
     totals = np.bincount(cells, votes, size)
-    # An empty cell must look like any other. Only someone with every text can repeat these coins.
+    # An empty cell gets a random sign, to look like any other. Its seed depends on every text.
     coins = np.frombuffer(hashlib.shake_128(hashes.tobytes()).digest(size), np.uint8) & 1
     signs = np.where(totals == 0, coins, totals > 0)
     agreement = float(abs(totals).sum() / len(hashes))

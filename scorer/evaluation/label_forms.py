@@ -102,7 +102,7 @@ def task_of(column: Column, verbatim: bool) -> str:
     if verbatim or not all(NUMBER.fullmatch(key) and "," not in key for key in keys):
         return "single"
     numbers = list(map(_number, keys))
-    are_versions = len(set(numbers)) < len(set(keys)) <= MAX_VERSIONS  # Such are 1.1 and 1.10.
+    are_versions = len(set(numbers)) < len(set(keys)) <= MAX_VERSIONS  # 1.1 and 1.10 are versions.
     return "single" if are_versions or all(map(float.is_integer, numbers)) else "regression"
 
 
@@ -203,7 +203,7 @@ def _number(key: str) -> float:
     return float(re.sub(r"[$\u20ac\u00a3 %]", "", key).replace(",", "."))
 
 
-# Each task's form, from a column and the separator of its labels.
+# Each function takes a column and the separator of its labels, and puts it in a task's form.
 FORMS: dict[str, Callable[[Column, str | None], Column]] = {
     "single": as_classes,
     "multilabel": as_lists,

@@ -19,7 +19,7 @@ ACTOR_THREADS = 4
 
 
 class Actor:
-    """Holds one model. One that replaces a dead one finds the file's journal, and resumes."""
+    """Holds one model. An actor that replaces a dead one resumes from the file's journal."""
 
     def __init__(self, scorer: Scorer, options: Options, is_only_file: bool) -> None:
         self._arguments = scorer, options, is_only_file
@@ -81,7 +81,7 @@ class ActorFactory:
         return actor_class.remote(self._scorer, options, self._is_only_file)
 
     def _threads(self) -> int:
-        """Until the cluster has a node to go by, ask for one core, which any node has."""
+        """While the cluster has no node, ask for one core, which any new node will have."""
         if not self._known_threads:
             cores = [
                 int(node.get("CPU", 0) // (node.get("GPU", math.inf) if self._gpus else 1))

@@ -96,7 +96,8 @@ class Engine:
             if advance:  # Batches take about the same time, however many rows they have.
                 advance(len(inputs) / len(batches))
 
-        if len(batches) > 1 and manifest.heavy:  # then even a small file is worth every core
+        # With a heavy model, even a small file takes long enough to be worth every core.
+        if len(batches) > 1 and manifest.heavy:
             list(ordered_map(work, batches, min(self._callers, len(batches))))
         else:
             for rows in batches:
@@ -161,7 +162,7 @@ def _difference(found: Array, stored: list[Any]) -> float:
 
 
 def differences(found: Array, expected: Array) -> Array:
-    """Compare a graph's outputs. Beyond 1, which only a regression passes, it is relative."""
+    """Compare two outputs of a graph. For a regression's values beyond 1, compare relatively."""
     relative: Array = abs(found - expected) / np.maximum(1, abs(expected))
     return relative
 

@@ -131,7 +131,7 @@ def _index_levels(index: Any) -> pa.Table:
 
 def text_column(values: Any, name: str) -> pa.Array:
     if type(values) is list and values and type(values[0]) is str:
-        with suppress(pa.ArrowException, UnicodeEncodeError):  # naming the type halves the time
+        with suppress(pa.ArrowException, UnicodeEncodeError):  # Naming the type halves the time.
             return pa.array(values, BYTES, from_pandas=True)
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = values if hasattr(values, "__len__") else list(values)

@@ -35,8 +35,8 @@ class Labels:
     """The classes, in the order of the model's probabilities."""
 
     values: list[Label]
-    type: str  # the name of an Arrow type
-    aliases: dict[str, int] = field(default_factory=dict)  # other names for a class
+    type: str  # This is the name of an Arrow type.
+    aliases: dict[str, int] = field(default_factory=dict)  # Other names map to class numbers.
 
     @staticmethod
     def of_texts(texts: list[str]) -> "Labels":

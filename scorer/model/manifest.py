@@ -21,19 +21,27 @@ FORMAT_VERSION = 2  # This is the newest format that can be read.
 
 @dataclass(frozen=True)
 class Manifest:
-    """Scoring reads the dicts, which may hold any further keys, only through typed properties."""
+    """The description of a model that is stored in its file.
+
+    The fields that are dicts may hold any further keys. Scoring reads them only through the typed
+    properties below.
+    """
 
     labels: Labels
-    columns: list[str]  # the text columns that the model was trained on
+    columns: list[str]  # These are the text columns that the model was trained on.
     label_column: str
     tokenizer: Tokenizer
-    batch_ids: int  # how many ids a CPU takes best in one call
+    batch_ids: int  # A CPU is fastest with about this many ids in one call.
     prefers_gpu: bool
-    any_column: bool = False  # without its own text column, the model takes the only one there is
-    embeddings: list[str] = field(default_factory=list)  # each stream's table in the graph
+    # If a file lacks the model's text column, this lets the model read its only text column.
+    any_column: bool = False
+    # These are the names, in the graph, of each stream's table of word vectors.
+    embeddings: list[str] = field(default_factory=list)
     precision: str = "fp32"
-    agreement: dict[str, Any] = field(default_factory=dict)  # of a lower precision with fp32
-    architecture: dict[str, Any] = field(default_factory=dict)  # of a transformer
+    # This records how closely a lower precision matched fp32 at export.
+    agreement: dict[str, Any] = field(default_factory=dict)
+    # This gives the sizes of a transformer or a sentence encoder. Other models have none.
+    architecture: dict[str, Any] = field(default_factory=dict)
     recipe: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     validation: dict[str, Any] = field(default_factory=dict)
@@ -62,7 +70,7 @@ class Manifest:
 
     @property
     def max_difference(self) -> float:
-        """How far from fp32's the export found this precision's probabilities."""
+        """The largest difference from fp32's probabilities that was measured at export."""
         return msgspec.convert(self.agreement, Agreement).max_difference if self.agreement else 0.0
 
     @property

@@ -229,7 +229,7 @@ class Cascade(OneModel):
         return self.escalate(run, first, texts, np.flatnonzero(self.unsure(first, self.below)))
 
     def unsure(self, first: Scores, below: float) -> Array:
-        """Mark the rows to escalate. Below 1 means all, though a probability can round to 1."""
+        """Mark the rows to escalate. If `below` is 1, even a row that rounds to 1 is marked."""
         doubted = (self.task.certainty(first) < below) | (below == 1) | first.unreadable
         unsure: Array = doubted & ~first.blank
         return unsure

@@ -20,7 +20,7 @@ class Scores(NamedTuple):
     answered: Array  # The row is neither blank nor unreadable.
 
     def overruled(self, rows: Array, second: "Scores") -> "Scores":
-        """Take a second model's word on some rows."""
+        """Replace some rows' scores with those of a second model."""
         changed = {}
         for name in ("probabilities", "cut", "unreadable", "answered"):
             changed[name] = getattr(self, name).copy()

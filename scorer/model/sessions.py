@@ -41,7 +41,7 @@ class Session:
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
-        options.enable_mem_pattern = False  # it would plan again for every new batch shape
+        options.enable_mem_pattern = False  # It would plan memory again for each batch shape.
         providers: list[object] = ["CPUExecutionProvider"]
         complaints = io.StringIO()
         if device != "cpu":
@@ -89,7 +89,7 @@ def open_sessions(
 
     def tried(name: str) -> Session:
         session = Session(content, name)
-        warm_up(session)  # cuDNN loads late
+        warm_up(session)  # A missing cuDNN shows only when the graph first runs.
         return session
 
     check_device_name(device)

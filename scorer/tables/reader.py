@@ -24,7 +24,7 @@ TOO_LONG = f"is over the limit of {MAX_BYTES // 2**20} MiB"
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The file to join, and what a text file cannot say of itself."""
+    """The file to join, and the options that describe a text file, such as its encoding."""
 
     join: str | os.PathLike[str] | None = None
     on: str | None = None

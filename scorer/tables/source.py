@@ -1,4 +1,4 @@
-"""One file of a data set, with what the file cannot say of itself."""
+"""One file of a data set, with its format and its partition values."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING

@@ -150,9 +150,10 @@ def _with_corpora(splits: Sequence[Split]) -> list[tuple[Corpora, Rows]]:
 
 
 def _evened(rows: Rows, strata: Array) -> Array:
-    """Weigh down large topics, where every text is paired with every other in the same way.
+    """Give less weight to rows whose texts are repeated within a stratum.
 
-    Such a topic has the square of its texts in rows. Each stratum keeps its total weight.
+    In pair data, every headline of a topic may be paired with every article, so a large topic has
+    very many rows that teach the same thing. Each stratum keeps its total weight.
     """
     evened = rows.weights.astype(np.float64)
     for column, is_category in zip(rows.texts, rows.is_category, strict=True):

@@ -1,4 +1,4 @@
-"""Labelled rows, in a form of which any selection costs no copy of the texts."""
+"""Labelled rows, stored so that selecting some of them does not copy their texts."""
 
 import math
 from collections.abc import Sequence

@@ -5,16 +5,19 @@ import numpy as np
 from scorer.compute.arrays import Array
 
 FOLDS = 5
-ENOUGH_ROWS = 1000  # Cross-validation stops once it has validated on so many.
+ENOUGH_ROWS = 1000  # Cross-validation stops once it has validated on this many rows.
 
 
 def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Array, Array]:
     """Return the training and the validation rows, which have no link in common.
 
-    `links` [rows, n] numbers what a row must not share across the split: its texts, its group.
-    Rows that are connected through links go to one side together. If that leaves one great
-    tangle, as randomly paired "unrelated" rows do, the commonest strata stop connecting, and
-    their rows that span both sides go to neither.
+    `links` has the shape [rows, n]. It gives a number to each of a row's texts and to its group,
+    and no number may appear on both sides of the split. Each connected component of rows
+    therefore goes to one side as a whole.
+
+    Randomly paired "unrelated" rows can connect nearly everything into one component. In that
+    case, up to three of the commonest strata are ignored in finding the components, and a row of
+    theirs that has a link on each side joins neither.
     """
     loose = np.zeros(len(strata), bool)
     best = np.arange(len(strata)), np.arange(0)
@@ -28,6 +31,8 @@ def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Ar
         loose |= strata == commonest
         if loose.all():
             break
+    # If there are still too few validation rows, hold out links at random. A row is then a
+    # validation row if all of its links were drawn.
     if links.shape[1] > 1 and len(best[1]) < share**2 * len(strata) / 2:
         chosen = np.random.default_rng(seed).random(links.max() + 1) < share ** (1 / links.shape[1])
         best = max(best, _sides(strata, chosen[links]), key=lambda rows: len(rows[1]))
@@ -37,7 +42,7 @@ def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Ar
 def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple[Array, Array]]:
     """Return the training and validation rows of each fold, with no link across any of them.
 
-    The list is empty if the rows are too tangled to be dealt into folds.
+    The list is empty if one connected component of rows is too large to fit in a fold.
     """
     groups = _components(links, int(links.max()) + 1)[links[:, 0]]
     if np.bincount(groups).max() > max(1, len(strata) / FOLDS):
@@ -64,6 +69,10 @@ def deal_folds(strata: Array, labels: Array, seed: int) -> Array:
 
 
 def _sides(strata: Array, held: Array) -> tuple[Array, Array]:
+    """Return the rows with no held link, and those whose links are all held.
+
+    If that would leave a stratum with no training row, every row is a training row.
+    """
     training, validation = np.flatnonzero(~held.any(1)), np.flatnonzero(held.all(1))
     if len(np.setdiff1d(strata, strata[training])):
         return np.arange(len(strata)), np.arange(0)
@@ -71,7 +80,7 @@ def _sides(strata: Array, held: Array) -> tuple[Array, Array]:
 
 
 def _components(links: Array, count: int) -> Array:
-    """Give linked numbers one label: the lowest among them."""
+    """Find the connected components, and label each number with the lowest in its component."""
     labels = np.arange(count)
     while len(links) and (labels[links] != labels[links[:, :1]]).any():
         roots = labels[links]
@@ -82,7 +91,7 @@ def _components(links: Array, count: int) -> Array:
 
 
 def _groups(strata: Array, labels: Array) -> tuple[Array, Array, Array]:
-    """Number the groups that the rows' labels form. Return those, with their sizes and strata."""
+    """Group the rows by `labels`. Return each row's group, and each group's size and stratum."""
     _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     frequency = np.bincount(strata)
     # A group belongs with its rarest stratum, which is the one that is hardest to spread.
@@ -93,14 +102,17 @@ def _groups(strata: Array, labels: Array) -> tuple[Array, Array, Array]:
 
 
 def _hold_out(strata: Array, labels: Array, share: float, seed: int) -> Array:
-    """Mark about `share` of each stratum. No group is split, and no stratum is marked whole."""
+    """Mark about `share` of each stratum for validation.
+
+    Rows with equal `labels` stay together, and every stratum keeps some training rows.
+    """
     groups, sizes, group_strata = _groups(strata, labels)
     held = np.zeros(len(sizes), bool)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     for stratum in np.unique(group_strata):
         members = shuffled[group_strata[shuffled] == stratum]
         wanted = share * sizes[members].sum()
-        # Each group here has a row of this stratum, so leaving one behind keeps the stratum.
+        # The largest group stays in training, so that the stratum has training rows.
         members = np.delete(members, sizes[members].argmax())
         fitting = members[sizes[members] <= 2 * wanted]
         count = np.searchsorted(np.cumsum(sizes[fitting]) - sizes[fitting] / 2, wanted)
@@ -109,7 +121,7 @@ def _hold_out(strata: Array, labels: Array, share: float, seed: int) -> Array:
 
 
 def _keeping_every_stratum(strata: Array, groups: Array, held: Array) -> Array:
-    """Give back one group of each stratum that would have no training row."""
+    """If a stratum would have no training row, move one of its groups back to training."""
     for missing in np.setdiff1d(strata, strata[~held]):
         held &= groups != groups[strata == missing][0]
     return held

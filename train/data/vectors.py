@@ -17,7 +17,7 @@ from scorer.errors import ScoreError, listing
 from scorer.text.characters import fold
 from scorer.text.words import WordEncoder
 
-STATISTICS_ROWS = 100_000  # the rows from which a file's mean and deviation are taken
+STATISTICS_ROWS = 100_000  # A file's mean and deviation come from this many of its first rows.
 NUMBER = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
 HEADER = re.compile(rb"\s*\d+\s+(\d+)\s*")
 
@@ -43,7 +43,10 @@ def read_vectors(names: Sequence[str], encoders: Sequence[WordEncoder]) -> list[
 
 
 def embedding_table(files: list[Vectors], encoder: WordEncoder, seed: int) -> tuple[Array, int]:
-    """Return a row for each id, averaged over the files that have it, and how many have one."""
+    """Return a table with a vector for each id, and the number of ids that the files cover.
+
+    A vector is the mean over the files that have the word, or is random if none has it.
+    """
     sums, counts = np.zeros((encoder.size, files[0].width)), np.zeros((encoder.size, 1))
     for file in files:
         # A stem takes the vector of its commonest form, and forms are in order of frequency.
@@ -90,7 +93,7 @@ def _read(name: str, wanted: set[str]) -> Vectors:
 
 @contextmanager
 def _opened(name: str) -> Iterator[tuple[IO[bytes] | gzip.GzipFile, bool]]:
-    """Open FILE, FILE.gz or ARCHIVE.zip:MEMBER, and tell whether it is word2vec's binary."""
+    """Open FILE, FILE.gz or ARCHIVE.zip:MEMBER, and say if it is in word2vec's binary format."""
     if zipped := re.fullmatch(r"(.*\.zip)(?:[:/](.+))?", name, re.IGNORECASE):
         with zipfile.ZipFile(zipped[1]) as archive:
             members = [item.filename for item in archive.infolist() if not item.is_dir()]
@@ -105,9 +108,13 @@ def _opened(name: str) -> Iterator[tuple[IO[bytes] | gzip.GzipFile, bool]]:
 
 
 def _text_rows(file: IO[bytes] | gzip.GzipFile) -> Iterator[tuple[bytes, int, bytes]]:
-    """A token may hold spaces, so the numbers are counted from the end of the line."""
+    """Yield each line's token, the width of the vectors, and the line's numbers as text.
+
+    A token may hold spaces, so the numbers are counted from the end of the line.
+    """
     first = file.readline().removeprefix(b"\xef\xbb\xbf")
-    if header := HEADER.fullmatch(first):  # its count of rows is often wrong, and is not needed
+    # A header also gives the number of rows, which is often wrong and is not needed.
+    if header := HEADER.fullmatch(first):
         width, first = int(header[1]), b""
     else:
         width = sum(1 for _ in takewhile(NUMBER.fullmatch, first.split()[:0:-1]))

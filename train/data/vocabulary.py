@@ -91,7 +91,7 @@ def word_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]
 
 
 def _for_repeats(recipe: Recipe, repeats: float) -> Recipe:
-    """Texts that are each paired with many others come in topics, and rare terms name the topic."""
+    """If each text is in many rows, leave out rare terms, by which a model could memorize it."""
     if repeats < MANY_REPEATS:
         return recipe
     return replace(recipe, min_count=recipe.min_count * 5, max_piece=1)

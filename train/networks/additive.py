@@ -14,12 +14,12 @@ from scorer.compute.arrays import Array
 from scorer.compute.kernels import reordering_kernel
 from scorer.compute.parallel import ordered_map
 
-GROUP = 4
-LIMIT = 20.0  # keeps exp(2q) · exp(2k) within float32
+GROUP = 4  # `plain_scores` computes this many hidden units at a time.
+LIMIT = 20.0  # Clamping q and k to this keeps exp(2q) · exp(2k) within the range of float32.
 
 
 def additive_scores(queries: Tensor, keys: Tensor, mix: Tensor, lengths: Tensor) -> Tensor:
-    """Scores in the padding are arbitrary."""
+    """Return the score of each pair of positions. Those in the padding are arbitrary."""
     queries, keys = queries.clamp(-LIMIT, LIMIT), keys.clamp(-LIMIT, LIMIT)
     if torch.compiler.is_exporting() or queries.device.type != "cpu":
         return plain_scores(queries, keys, mix)
@@ -28,7 +28,7 @@ def additive_scores(queries: Tensor, keys: Tensor, mix: Tensor, lengths: Tensor)
 
 
 def plain_scores(queries: Tensor, keys: Tensor, mix: Tensor) -> Tensor:
-    """A few hidden units at a time, so that their terms stay in the cache."""
+    """Compute the scores in plain PyTorch, a few hidden units at a time to stay in the cache."""
     groups = (torch.split(part, GROUP, 1) for part in (queries, keys, mix[None]))
     parts: list[Tensor] = [
         (weights @ (query.mT.unsqueeze(3) + key.unsqueeze(1)).tanh()).squeeze(2)

@@ -58,7 +58,10 @@ class AutoTransformer(PretrainedNetwork):
 
     @property
     def positions(self) -> int | None:
-        """How many tokens it takes, if it has a limit. Some count on from their padding id."""
+        """The most tokens that the model takes, if it has a limit.
+
+        Some families number their positions from after the padding id, which leaves fewer.
+        """
         for name, table in self.model.named_modules():
             if name.endswith("position_embeddings") and getattr(table, "padding_idx", None):
                 return int(table.num_embeddings - table.padding_idx - 1)

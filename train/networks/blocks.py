@@ -19,8 +19,8 @@ MASKED = -1e9
 class Extent(NamedTuple):
     """How much of each padded row is text."""
 
-    lengths: Tensor  # [texts]
-    mask: Tensor  # [texts, length, 1]: 1 in the text and 0 after it
+    lengths: Tensor  # The shape is [texts].
+    mask: Tensor  # The shape is [texts, length, 1], with 1 in the text and 0 in the padding.
 
     @property
     def penalty(self) -> Tensor:
@@ -34,7 +34,7 @@ def extent_of(ids: Tensor, lengths: Tensor) -> Extent:
 
 
 class SelfAttention(nn.Module):
-    """Additive: position i weighs position j by v · tanh(query_i + key_j)."""
+    """Additive attention, in which position i scores position j as mix · tanh(query_i + key_j)."""
 
     def __init__(self, width: int, recipe: Recipe) -> None:
         super().__init__()
@@ -97,7 +97,7 @@ class MeanPooling(Pooling):
 
 
 class LastPooling(Pooling):
-    """The state after the whole text: for a backward direction, the one at its first word."""
+    """Takes the state after the whole text. A backward direction has that at the first word."""
 
     def __init__(self, width: int, recipe: Recipe) -> None:
         super().__init__(width, recipe)
@@ -137,7 +137,7 @@ def dense_layers(width: int, recipe: Recipe) -> tuple[nn.Sequential, int]:
     layers: list[nn.Module] = []
     for size in recipe.dense:
         layer = nn.Linear(width, size)
-        nn.init.constant_(layer.bias, 0.1)  # Otherwise a narrow layer could start dead.
+        nn.init.constant_(layer.bias, 0.1)  # Otherwise all of a narrow layer's ReLUs could be off.
         layers += [layer, nn.ReLU()]
         if recipe.batch_norm:
             layers.append(RowNorm(size))

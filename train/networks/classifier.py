@@ -25,7 +25,7 @@ def build_network(
 
 
 class Classifier(nn.Module):
-    """The members' scores are averaged, calibrated and activated, in the manner of a task."""
+    """Averages the members' scores, calibrates them, and applies the task's activation."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Classifier(nn.Module):
         return self._combined([network.scores(inputs) for network in self.networks])
 
     def probabilities(self, inputs: Inputs) -> Tensor:
-        """Return what the graph gives."""
+        """Return the outputs that the exported graph should give for these rows."""
         return self._outputs(self.scores(inputs))
 
     def exportable(self) -> nn.Module:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from scorer.text.overlap import FEATURES
 
 HIDDEN = 32
-GAIN = 4.0  # the features lie between 0 and 1, and most are small
+GAIN = 4.0  # The features are scaled up, because they lie between 0 and 1 and most are small.
 
 
 class Comparison(nn.Module):

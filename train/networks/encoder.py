@@ -21,7 +21,10 @@ TINY = 1e-6
 
 
 class EncoderAndNgrams(Network):
-    """The features come in blocks: each column's embedding, and the first one's times each other's.
+    """Adds a linear head on sentence embeddings to the scores of an n-gram model.
+
+    The head's features come in blocks. There is one for each column's embedding, and one for the
+    elementwise product of the first column's embedding with that of each other column.
 
     The head learns in the coordinates of each block's principal components, scaled by the loss's
     curvature along them, so that L-BFGS needs few steps.
@@ -65,7 +68,7 @@ class EncoderAndNgrams(Network):
 
     @torch.no_grad()
     def _set_coordinates(self, features: Tensor) -> None:
-        """Center each block and give it a mean length of 1, however its base spreads its texts."""
+        """Center and scale each block, so that `encoder_weight` means the same for every base."""
         rows, blocks, _ = features.shape
         self.centers[:] = features.mean(0)
         centered = (features - self.centers).transpose(0, 1)

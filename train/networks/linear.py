@@ -22,9 +22,13 @@ from scorer.train.networks.network import Network
 from scorer.train.networks.sparse import Bags
 from scorer.train.recipes.recipe import Recipe
 
-TYPICAL_PIECES = 12  # The pieces of any word weigh as much together as this many would.
-SHORT_TEXT = 20  # Pieces weigh less in texts with more ids, which have enough whole words.
-GATHERED_BYTES = 2**21  # A batch's weights take this much, so that the cost of a call is spread.
+# The pieces of a known word are scaled so that, together, they weigh as much as this many.
+TYPICAL_PIECES = 12
+# Pieces weigh less if the mean text has more ids than this, since it then has enough whole words.
+SHORT_TEXT = 20
+# A batch looks up about this many bytes of weights, which makes the overhead of a call small.
+GATHERED_BYTES = 2**21
+# Each of these is added to a factor of a term's scale, so that no term is scaled to nothing.
 RATIO_FLOOR = 0.2
 CONCENTRATION_FLOOR = 0.3
 LABEL_SCALE_FLOOR = 0.5
@@ -126,7 +130,7 @@ class Linear(Network):
             self.scale /= (mean_square + TINY).sqrt()
 
     def _set_preconditioner(self, bags: Bags, squares: Tensor, weights: Tensor) -> None:
-        """Even out the loss's curvature (Jacobi), so that L-BFGS needs a third of the steps."""
+        """Set a Jacobi (diagonal) preconditioner, with which L-BFGS needs a third of the steps."""
         pieces, shares = self._pieces()
         reach = bags.transposed.squared @ (weights / (squares + TINY))
         reach += pieces.transposed @ (shares * reach[: len(shares)])

@@ -17,7 +17,7 @@ from scorer.train.networks.linear_graph import LinearGraph
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
 
-# Beside the shared stream, a column's own weights are only a correction.
+# A column's own weights only correct those of the shared stream, so they are scaled down.
 OWN_GAIN = 0.3
 
 
@@ -50,7 +50,7 @@ class LinearColumns(Network):
             texts = inputs.text_rows[k] if self.is_separate else np.arange(len(inputs))
             linear.learn_scales(inputs.encoded[k], texts, training)
             if not training.is_category[stream.columns[0]]:
-                # The more rows share a text, the more its words are kept from memorizing it.
+                # A text that many rows share is easy to memorize, so its stream is penalized more.
                 self.penalty_weights[k] = float(len(texts) / (texts.max() + 1)) ** 1.5
         self.linears[0].start_bias(training)
 
@@ -87,7 +87,11 @@ class LinearColumns(Network):
 
 
 class _Sum(nn.Module):
-    """Each side takes its number of inputs in turn, followed by its rows if it has any."""
+    """Adds up the scores of several streams, which are called sides here.
+
+    The inputs come side by side: `input_counts[k]` tensors for side k and then, with `has_rows`,
+    the index of each row's text. The comparison's features come last.
+    """
 
     def __init__(
         self,

@@ -25,7 +25,10 @@ def normalized_scores(
 
 
 class LinearGraph(nn.Module):
-    """Id 0 adds nothing, so the padding needs no mask. Without `squares`, the norm is plain."""
+    """The form of `Linear` that is exported.
+
+    Id 0 adds nothing, so the padding needs no mask. `squares` is None with `norm=plain`.
+    """
 
     table: Tensor
     squares: Tensor | None

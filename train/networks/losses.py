@@ -9,7 +9,11 @@ from torch.nn import functional
 
 
 class _ClassHinge(torch.autograd.Function):
-    """Written out, because with many classes autograd's temporaries take most of the time."""
+    """The one-against-rest squared hinge loss, for targets that are class numbers.
+
+    Its gradient is written by hand, because with many classes autograd's temporary tensors would
+    take most of the time.
+    """
 
     @staticmethod
     def forward(context: Any, scores: Tensor, classes: Tensor) -> Tensor:
@@ -47,7 +51,7 @@ def binary_hinge(scores: Tensor, targets: Tensor, true_weights: Sequence[float] 
 
 
 def one_against_rest_hinge(scores: Tensor, targets: Tensor) -> Tensor:
-    """Two classes are one question, so it counts once."""
+    """With two classes, both scores make the same decision, so the loss is halved."""
     if targets.dim() == 1:
         losses: Tensor = _ClassHinge.apply(scores, targets)  # type: ignore[no-untyped-call]
     else:

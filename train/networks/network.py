@@ -16,7 +16,7 @@ from scorer.train.data.preparation import Examples, Stage
 class Network(nn.Module):
     """Gives a score for each class. By default it trains on the inputs that its graph takes."""
 
-    batch_ids: int  # see `Manifest`
+    batch_ids: int  # `Manifest` describes this and `prefers_gpu`.
     prefers_gpu: bool
 
     @property
@@ -27,7 +27,10 @@ class Network(nn.Module):
         """Take pretrained word vectors or weights, if there are any."""
 
     def prepare(self, training: Examples) -> Sequence[Any] | None:
-        """Take statistics from the training rows. Return their batch, if that made one."""
+        """Take statistics from the training rows.
+
+        If that builds the batch of all those rows, return it, so that it is not built again.
+        """
         return None
 
     def warm_up(self, inputs: Inputs, total_loss: Callable[[Tensor], Tensor]) -> None:
@@ -38,7 +41,7 @@ class Network(nn.Module):
         return [torch.from_numpy(array).to(self.device) for array in inputs.feed(rows).values()]
 
     def penalty(self) -> Tensor:
-        """Return the sum of squares that the `l2` setting restrains."""
+        """Return the sum of squared weights, which the `l2` setting penalizes."""
         return torch.stack([p.square().sum() for p in self.parameters() if p.dim() > 1]).sum()
 
     def exportable(self) -> nn.Module:

@@ -26,7 +26,7 @@ class Embedding(nn.Embedding):
         self.recipe = recipe
         self.weight.data[1:].uniform_(-0.05, 0.05)
         self._probe: Tensor | None = None
-        self._spread = 0.1  # The size of a typical entry, which is the unit of `adversarial`.
+        self._spread = 0.1  # `adversarial` is measured in this typical size of an entry.
 
     def start_from(self, vectors: Array) -> None:
         self.weight.data[1:] = torch.from_numpy(vectors[1:])

@@ -34,7 +34,7 @@ MIN_LENGTH = 8
 USUAL_POSITIONS = 512  # A model whose configuration sets no limit gets this one.
 PROBED_ROWS = 10_000  # More rows give enough steps to learn the usual head from a random start.
 RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
-# The names of weights in `Transformer`, each with how its name ends in the model types.
+# Each name of a weight in `Transformer` has a pattern for how Hugging Face's names for it end.
 NAMES = {
     "words": "word_embeddings",
     "positions": "position_embeddings",
@@ -110,7 +110,8 @@ class Pretrained:
         can_classify = kind in transformers.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING
         if only_generates or has_decoder or config.sub_configs or not can_classify:
             raise self.refusal(f"its type is {config.model_type!r}, and it is not a text encoder")
-        # BigBird changes to full attention for good when it meets a short row, as any check has.
+        # BigBird switches to full attention for good on its first short row. Every export check has
+        # such a row, so the check would not test the sparse attention.
         if getattr(config, "attention_type", None) == "block_sparse":
             raise self.refusal("its sparse attention makes a row's result depend on its batch")
         # `transformers` 5 would load such a model, but would ignore this setting.
@@ -128,7 +129,7 @@ class Pretrained:
             raise self.refusal(f"its weights take {size / 1e9:.1f} GB, over ONNX's limit of 2 GB")
 
     def load_model(self) -> tuple[Any, dict[str, Tensor]]:
-        """Return the original as a classifier, and the weights that it did not have to invent.
+        """Return the original as a classifier, and those of its weights that its files supplied.
 
         The weights have the names that they have in score's network.
         """
@@ -160,7 +161,7 @@ class Pretrained:
         return {name: weights[name] for name in weights if two[name].shape == three[name].shape}
 
     def load_tokenizer(self, columns: int, max_length: int | None = None) -> tuple[Any, Tokenizer]:
-        """Return the original, and its equal for rows of up to so many columns."""
+        """Return Hugging Face's tokenizer, and an equal one of score's for `columns` texts."""
         with self.explained():
             original: Any = transformers.AutoTokenizer.from_pretrained(
                 self.name, trust_remote_code=False

@@ -11,7 +11,7 @@ from scorer.train.recipes.recipe import Recipe
 
 class Cell(NamedTuple):
     layer: type[nn.RNNBase]
-    gates: list[int]  # PyTorch's gates in ONNX's order
+    gates: list[int]  # These are the numbers of PyTorch's gates, in ONNX's order.
     attributes: dict[str, Any]
 
 
@@ -23,8 +23,11 @@ CELLS = {
 
 
 class Recurrent(nn.Module):
-    """Packed sequences train several times slower on a CPU, and do not export. So each direction
-    is a layer of its own over padded rows, and the backward one reads each text reversed."""
+    """A recurrent layer over padded rows.
+
+    Packed sequences train several times slower on a CPU, and do not export. Each direction is
+    therefore a layer of its own, and the backward one reads each text reversed.
+    """
 
     def __init__(self, width: int, recipe: Recipe) -> None:
         super().__init__()

@@ -38,7 +38,8 @@ class Architecture:
     epsilon: float
     activation: str
     head_activation: str
-    skipped_id: int | None  # RoBERTa counts positions on from this id, and passes over its uses
+    # RoBERTa numbers its positions from after this padding id, and does not count tokens with it.
+    skipped_id: int | None
 
 
 class Layer(nn.Module):
@@ -151,9 +152,11 @@ class Transformer(PretrainedNetwork):
 
 
 class MeanPooled(PretrainedNetwork):
-    """A head on the mean of the token states, which say far more untuned than the first does.
+    """A head on the mean of the token states.
 
-    It has no dropout. All texts' means have much in common, and noise on that would drown the rest.
+    Before fine-tuning, that mean says far more about a text than the first token's state does.
+    The head has no dropout, because the means of different texts are very alike, and the noise of
+    dropout would hide their differences.
     """
 
     def __init__(self, encoder: PretrainedNetwork, width: int, classes: int) -> None:

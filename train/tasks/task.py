@@ -1,4 +1,4 @@
-"""What a kind of prediction has to say for itself in training.
+"""The interface that each task implements for training.
 
 Rows are prepared before PyTorch is imported. So a task names its losses and its calibration, and
 otherwise uses only the methods of the tensors that it is given.
@@ -79,7 +79,7 @@ class TrainingTask(ABC):
     @property
     @abstractmethod
     def description(self) -> str:
-        """This goes on from "Training on 100 rows"."""
+        """The words that follow "Training on 100 rows" in the first message."""
 
     # A teacher
 
@@ -99,7 +99,7 @@ class TrainingTask(ABC):
         return outputs.take(np.array(columns), axis=1)
 
     def sharpened(self, targets: Array) -> Array:
-        """Return a teacher's targets as a student learns best from them, beside true ones."""
+        """Adjust a teacher's targets for a student that also learns from true labels."""
         return targets
 
     def soft(self, targets: Array) -> Array:
@@ -147,18 +147,21 @@ class TrainingTask(ABC):
 
     # The linear model
 
-    # Whether each score is a question of its own, for which a term can have a scale of its own.
+    # Whether the labels are predicted independently, so that a term can have a scale for each.
     has_label_scales: ClassVar[bool] = False
 
     @staticmethod
     def is_binary(outputs: int) -> bool:
-        """Say whether two scores answer one question, so that each is the other's negative."""
+        """Say whether there are two exclusive classes, whose scores are each other's negative."""
         return False
 
     @staticmethod
     @abstractmethod
     def memberships(targets: Array, outputs: int) -> Array:
-        """Share out each row among some groups. A term is scaled by how it tells those apart."""
+        """Return each row's share in some groups, such as the classes.
+
+        The linear model gives a larger scale to a term that tells these groups apart.
+        """
 
     @staticmethod
     @abstractmethod

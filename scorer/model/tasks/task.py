@@ -1,4 +1,4 @@
-"""What a kind of prediction has to say for itself on the scoring side."""
+"""The interface that each task implements for scoring."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ class Task(ABC):
     title: ClassVar[str]  # Messages call a model "a {title} model".
     format_version: ClassVar[int]  # This is the first model format that has the task.
     flags: ClassVar[frozenset[str]]  # These options have a meaning for it.
-    agreed: ClassVar[str] = "labels"  # Two precisions agree on a share "of the {agreed}".
+    agreed: ClassVar[str] = "labels"  # A message says "agrees on 99% of the {agreed}".
 
     def __init__(self, labels: Labels, settings: TaskSettings | None = None) -> None:
         self.labels, self.settings = labels, settings or TaskSettings()

@@ -129,6 +129,6 @@ def _plain_lines(
         is_csv = has_header and ONE_COLUMN.fullmatch("".join(lines))
         quotes = reading.backslash_escapes or bool(is_csv)
     if quotes:
-        # No line is cut, since NUL is not in text.
+        # Text holds no NUL, so with that as the delimiter no line is split.
         table = parse_sample("", lines, "\0", replace(reading, quotes=True))._replace(delimiter=",")
     return table, has_header

@@ -19,7 +19,7 @@ RUN_OVERHEAD = 2**15  # Starting a run of pages takes about as long as decoding 
 
 
 class PageTooLarge(Exception):
-    """A small file would take a great deal of memory."""
+    """Decompressing a page of the file would take far more memory than its size suggests."""
 
 
 class ChunkPages:

@@ -17,7 +17,7 @@ MAX_DEPTH = 32
 
 
 class ThriftError(ValueError):
-    """The bytes are not what they should be."""
+    """The bytes are not valid Thrift, or not the struct that was expected."""
 
 
 class Truncated(ThriftError):
