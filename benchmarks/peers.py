@@ -102,7 +102,10 @@ def train_tfidf(source: str, model: str) -> None:
     from sklearn.svm import LinearSVC
 
     data = pq.read_table(source).to_pydict()
-    pipeline = make_pipeline(TfidfVectorizer(sublinear_tf=True, ngram_range=(1, 2)), LinearSVC())
+    # Bigrams and sublinear counts suit sentiment. On topics the defaults are more accurate.
+    is_binary = len(set(data["label"])) == 2
+    settings = {"sublinear_tf": True, "ngram_range": (1, 2)} if is_binary else {}
+    pipeline = make_pipeline(TfidfVectorizer(**settings), LinearSVC())
     Path(model).write_bytes(pickle.dumps(pipeline.fit(data["text"], data["label"])))
 
 
@@ -111,9 +114,11 @@ def run_tfidf(source: str, folder: str, model: str) -> None:
 
     def predict(texts: pa.Array) -> dict[str, pa.Array]:
         margins = pipeline.decision_function(texts.to_pylist())
+        if margins.ndim == 1:
+            margins = np.stack([-margins, margins], 1)
         return {
-            "prediction": pa.array(pipeline.classes_[(margins > 0).astype(int)]),
-            "confidence": pa.array(abs(margins)),
+            "prediction": pa.array(pipeline.classes_[margins.argmax(1)]),
+            "confidence": pa.array(margins.max(1)),
         }
 
     in_parallel(source, folder, predict)
