@@ -15,6 +15,7 @@ from scorer.tables.columns import as_text
 from scorer.tables.dataset import NameList, sources_in_silence
 from scorer.tables.folder import read_folder, text_files
 from scorer.tables.formats import open_reader
+from scorer.tables.jsonl.writer import spelled_as_written
 from scorer.tables.reader import Copyable, ReadOptions
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
