@@ -46,6 +46,8 @@ class OutputFolder:
         ]
         self._others = others
         self._options = options
+        for place in [] if options.keep_orphans else others.successors:
+            others.obstacles.setdefault(str(place), "it may have replaced an input that is gone")
         self._backlog = state.backlog()
         # An input outside the searched folders may only be unmounted, so it is never pruned.
         roots = [root.address for root in plan.roots] + real_addresses(plan.roots)

@@ -1,8 +1,9 @@
 """Judge the files of an output folder that this run was not given."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
@@ -15,6 +16,7 @@ from scorer.storage.places import Place, is_below, real_address, real_addresses,
 from scorer.tables.extensions import known_name
 from scorer.tables.formats import open_file
 from scorer.tables.reader import ReadOptions, Request
+from scorer.tables.recognition import is_passed_over
 from scorer.tables.source import Source
 
 UNFINISHED = {
@@ -43,6 +45,8 @@ class Survey:
     # The state of these is all that is left of them, and their inputs are gone too.
     leftovers: list[OutputState] = field(default_factory=list)
     unfinished: dict[str, Unfinished] = field(default_factory=dict)  # They are still open.
+    # These inputs were never scored, and lie where an input is gone, so they may have replaced it.
+    successors: list[Place] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)  # It says why each file is not current.
 
 
@@ -91,6 +95,7 @@ def survey(
             found.obstacles[str(state.files.source)] = "it has more than one output"
         else:
             current.add(source)
+    found.successors = _successors(found.gone, states, {*given, *sources})
 
     for folder, backlog in backlogs:
         for name, entry in backlog.unfinished.items():
@@ -108,6 +113,24 @@ def survey(
             if other_run := others.get(folder.state_named(name, "").real_output):
                 found.obstacles[str(other_run.state.files.output)] = "its rows may be there twice"
     return found
+
+
+def _successors(gone: list[OutputState], own: list[OutputState], known: set[str]) -> list[Place]:
+    """List the unknown files that are like a gone input, in folders that this run does not read."""
+    own_folders = {state.files.source.parent.address for state in own}
+    suffixes = defaultdict(set)
+    for source in (state.files.source for state in gone):
+        if source.parent.address not in own_folders:
+            suffixes[source.parent].add(PurePosixPath(source.name).suffix)
+    places = [
+        folder / name
+        for folder, wanted in suffixes.items()
+        for name in (folder.files("*") if folder.is_folder() else [])
+        if "/" not in name and PurePosixPath(name).suffix in wanted
+        if not (is_hidden(name) or is_passed_over(name))
+    ]
+    addresses = real_addresses(places)
+    return [place for place, address in zip(places, addresses, strict=True) if address not in known]
 
 
 def _without_receipts(own: StateFolder, known: set[str]) -> list[Place]:

@@ -70,7 +70,7 @@ def is_bare_parquet(path: Place) -> bool:
 
 def choose_data(found: Found) -> Found:
     """Keep the data among the files of a folder or a glob. Earlier results go unmentioned."""
-    names = [name for name in found.names if not _is_passed_over(name)]
+    names = [name for name in found.names if not is_passed_over(name)]
     pattern = (found.pattern or "").lower()
 
     def is_data(name: str) -> bool:
@@ -96,7 +96,7 @@ def _rarer_kind(name: str) -> str | None:
     return ".zip" if name != _without_zip(name) else None
 
 
-def _is_passed_over(name: str) -> bool:
+def is_passed_over(name: str) -> bool:
     """Recognise score's own results, and the lock file of a workbook that is open in Excel."""
     parsed = known_name(name)
     return parsed is not None and (parsed.stem.endswith(".scored") or parsed.stem.startswith("~$"))

@@ -312,3 +312,15 @@ def test_a_closed_folder_in_the_output_does_not_stop_a_run(tree, nightly, monkey
     )
     nightly("--prune")
     assert Path("out/_SUCCESS").exists()
+
+
+def test_a_part_renamed_in_another_partition_withholds_success_but_an_expired_one_does_not(run):
+    run()
+    Path("in/dt=1/a.csv").rename("in/dt=1/b.csv")
+    assert [item["file"] for item in run("in/dt=2").not_current] == [
+        str(Path("in/dt=1/b.csv").absolute())
+    ]
+    assert not succeeded()
+    Path("in/dt=1/b.csv").unlink()
+    run("in/dt=2")
+    assert (succeeded(), ids()) == (True, [1, 2, 3])
