@@ -90,7 +90,7 @@ def compressible_rows(scale: int) -> list[str]:
 
 def many_classes(scale: int) -> list[str]:
     labels = [f"class{number}" for number in range(200 * scale)] * 10
-    texts = [f"about {label}" for label in labels]
+    texts = [f"about {label} {row % 7}" for row, label in enumerate(labels)]
     pq.write_table(pa.table({"text": texts, "label": labels}), "in.parquet")
     output_of([*SCORE, "train", "in.parquet", "--text=text", "--label=label", "-o", "model.onnx"])
     return ["eval", "in.parquet", "-m", "model.onnx", "--label=label"]

@@ -15,7 +15,7 @@ from scorer.text.tokens import Tokens, split
 from scorer.train.data.redaction import redacted
 from scorer.train.data.rows import Rows
 
-SAMPLE_BYTES = 48 * 2**20  # Counting in more text than this costs memory and changes little.
+SAMPLE_BYTES = 36 * 2**20  # Counting in more text than this costs memory and changes little.
 
 
 class WordCounts(NamedTuple):

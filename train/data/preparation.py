@@ -99,9 +99,12 @@ class Preparation:
             self._stage(candidate.recipe, corpora, None)
 
     def work_ahead(self, stop: Event) -> None:
-        """Make the candidates' stages in advance, until told to stop."""
+        """Make the candidates' stages in advance, until told to stop.
+
+        With large data the memory matters more, so the costly candidates wait until they are tried.
+        """
         for candidate in self.order_of_trial:
-            if not stop.is_set():
+            if not (stop.is_set() or (self.searches_a_sample and candidate.parent)):
                 self._ready[candidate.name] = self._stages(candidate.recipe, self._searched)
 
     def trial_stages(self, candidate: Candidate) -> list[Stage]:
