@@ -6,7 +6,7 @@ import click
 
 from scorer.cli import options, values
 from scorer.cli.command import Command
-from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.options import OUTPUT, file_argument, file_option, option
 from scorer.cli.terminal import show
 from scorer.train.tasks import TASKS
 
@@ -19,20 +19,7 @@ EXAMPLES = """
 
 @click.command("audit", cls=Command, examples=EXAMPLES)
 @file_argument("data", nargs=-1, required=True, metavar="DATA...")
-@options.text("A text column; give it once for each.")
-@option(
-    "--label",
-    multiple=True,
-    metavar="COLUMN",
-    section=INPUT,
-    help="The label column, or once for each of several columns of 0 and 1.",
-)
-@option(
-    "--label-separator",
-    metavar="TEXT",
-    section=INPUT,
-    help="Split the label column into several labels at this text.",
-)
+@options.labelled_columns
 @file_option(
     "-o",
     "--output",
@@ -66,9 +53,6 @@ def command(data: tuple[str, ...], output: str, **chosen: Any) -> None:
     """
     from scorer.train.audit.suspects import audit
 
-    assignments = [setting.partition("=") for setting in chosen.get("settings", ())]
-    values.refuse_conflicts(
-        "--set", [(key.strip(), value.strip()) for key, _, value in assignments]
-    )
+    values.refuse_conflicting_settings(chosen.get("settings", ()))
     rows = audit(data, output, **chosen)
     show(f"Wrote {len(rows):,} rows to {output}, with the likeliest wrong label first.")

@@ -227,3 +227,21 @@ def load_model(chosen: dict[str, Any]) -> "Model":
 
     names = ("model", "device", "threads", "escalate", "below")
     return load(**{name: chosen.pop(name) for name in names if name in chosen})
+
+
+labelled_columns = together(
+    text("A text column; give it once for each."),
+    option(
+        "--label",
+        multiple=True,
+        metavar="COLUMN",
+        section=INPUT,
+        help="The label column, or once for each of several columns of 0 and 1.",
+    ),
+    option(
+        "--label-separator",
+        metavar="TEXT",
+        section=INPUT,
+        help="Split the label column into several labels at this text.",
+    ),
+)

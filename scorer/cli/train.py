@@ -32,20 +32,7 @@ EXAMPLES = """
     epilog=f"Keys for --set: {', '.join(setting_names())}.",
 )
 @file_argument("data", nargs=-1, required=True, metavar="DATA...")
-@options.text("A text column; give it once for each.")
-@option(
-    "--label",
-    multiple=True,
-    metavar="COLUMN",
-    section=INPUT,
-    help="The label column, or once for each of several columns of 0 and 1.",
-)
-@option(
-    "--label-separator",
-    metavar="TEXT",
-    section=INPUT,
-    help="Split the label column into several labels at this text.",
-)
+@options.labelled_columns
 @option("--weight", metavar="COLUMN", section=INPUT, help="How many rows each row counts as.")
 @file_option(
     "-o",
@@ -126,10 +113,7 @@ def command(data: tuple[str, ...], output: Path, as_json: bool = False, **chosen
     from scorer.evaluation.description import readable_training, validation_sentence
     from scorer.fitting import train
 
-    assignments = [setting.partition("=") for setting in chosen.get("settings", ())]
-    values.refuse_conflicts(
-        "--set", [(key.strip(), value.strip()) for key, _, value in assignments]
-    )
+    values.refuse_conflicting_settings(chosen.get("settings", ()))
     manifest = train(data, output, **chosen)
     figures = manifest.validation
     if as_json:

@@ -81,3 +81,8 @@ def complete_words(words: Iterable[str], or_file: bool = False) -> Completer:
         return matches
 
     return complete
+
+
+def refuse_conflicting_settings(settings: Iterable[str]) -> None:
+    assignments = [setting.partition("=") for setting in settings]
+    refuse_conflicts("--set", [(key.strip(), value.strip()) for key, _, value in assignments])
