@@ -27,6 +27,14 @@ class Extent(NamedTuple):
         """Added to a score or a state, this keeps padding out of a softmax or a maximum."""
         return (1 - self.mask) * MASKED
 
+    def maximum(self, states: Tensor) -> Tensor:
+        """Return the maximum of each text's states, without the padding."""
+        return (states + self.penalty).amax(1)
+
+    def mean(self, states: Tensor) -> Tensor:
+        """Return the mean of each text's states, without the padding."""
+        return (self.mask.mT @ states).squeeze(1) / self.lengths[:, None].float()
+
 
 def extent_of(ids: Tensor, lengths: Tensor) -> Extent:
     steps = torch.arange(ids.shape[1], dtype=torch.int32, device=ids.device)
@@ -88,12 +96,12 @@ class Pooling(nn.Module):
 
 class MaxPooling(Pooling):
     def forward(self, states: Tensor, extent: Extent) -> Tensor:
-        return (states + extent.penalty).amax(1)
+        return extent.maximum(states)
 
 
 class MeanPooling(Pooling):
     def forward(self, states: Tensor, extent: Extent) -> Tensor:
-        return (extent.mask.mT @ states).squeeze(1) / extent.lengths[:, None].float()
+        return extent.mean(states)
 
 
 class LastPooling(Pooling):

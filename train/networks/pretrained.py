@@ -24,17 +24,18 @@ from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Base
 from scorer.train.networks.automodel import AutoTransformer, network_settings, safe_settings
-from scorer.train.networks.transformer import ACTIVATIONS, Architecture, network_for
+from scorer.train.networks.bert import ACTIVATIONS, Architecture
+from scorer.train.networks.transformer import network_for
 from scorer.train.recipes.recipe import Recipe
 
-# These families run as `Transformer`, which is faster than their own implementation.
+# These families run as `Bert`, which is faster than their own implementation.
 TUNED_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 MAX_WEIGHT_BYTES = 2**31 - 2**25  # This is ONNX's limit, less room for the manifest.
 MIN_LENGTH = 8
 USUAL_POSITIONS = 512  # A model whose configuration sets no limit gets this one.
 PROBED_ROWS = 10_000  # More rows give enough steps to learn the usual head from a random start.
 RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
-# Each name of a weight in `Transformer` has a pattern for how Hugging Face's names for it end.
+# Each name of a weight in `Bert` has a pattern for how Hugging Face's names for it end.
 NAMES = {
     "words": "word_embeddings",
     "positions": "position_embeddings",
@@ -231,7 +232,7 @@ def load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
 
 
 def _architecture(config: Any) -> dict[str, Any]:
-    """Describe the network for a manifest: as `Transformer`'s sizes, or by its configuration."""
+    """Describe the network for a manifest: as `Bert`'s sizes, or by its configuration."""
     if config.model_type in TUNED_TYPES:
         shape = _tuned_shape(config)
         if shape.activation in ACTIVATIONS:
