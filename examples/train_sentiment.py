@@ -4,7 +4,6 @@ The folder holds imdb/train.parquet and reviews/train.csv; docs/sentiment-model.
 """
 
 import argparse
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,15 +13,10 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from english import english
 
-from scorer.export.build import export
+import scorer
 from scorer.export.graph import seal
-from scorer.export.precision import Precision
-from scorer.model.file import open_model
+from scorer.model.file import ModelFile, open_model
 from scorer.storage.publish import published
-from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Preparation
-from scorer.train.recipes.recipe import make_recipe
-from scorer.train.training import choose_device, train
 
 # Chosen on folds of the two training splits. The sentences are few and short beside IMDB's
 # reviews, so they count for more, and so do word pieces.
@@ -44,26 +38,21 @@ def combined(folder: Path) -> pa.Table:
     )
 
 
-def train_model(rows: pa.Table, output: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "sentiment.parquet")
-        pq.write_table(rows, path)
-        sources = Sources(data=path, text=["text"], label="label", weight="weight")
-        data = load_dataset(sources, make_recipe(SETTINGS))
-    checkpoint = train(Preparation(data, SETTINGS), choose_device("cpu"))
-    labels = replace(checkpoint.manifest.labels, aliases=ALIASES)
-    manifest = replace(checkpoint.manifest, labels=labels, any_column=True)
-    full = Precision(precision="fp32", min_agreement=1)
-    export(checkpoint._replace(manifest=manifest), output, data.check_texts(), full)
+def finish(rows: pa.Table, file: ModelFile, path: Path) -> None:
+    """Add what only the built-in model has, and write it. Its graph stays as it is.
 
-
-def add_language(rows: pa.Table, path: Path) -> None:
-    """Make the model abstain on texts that are not English. Its graph stays as it is."""
-    file = open_model(path)
-    [stream] = file.manifest.tokenizer.streams
+    It reads any text column, takes other names for its labels, and abstains on other languages.
+    """
+    manifest = file.manifest
+    [stream] = manifest.tokenizer.streams
     language = english(stream.encoder, rows["text"].combine_chunks(), rows["weight"].to_numpy())
     stream = replace(stream, encoder=replace(stream.encoder, language=language))
-    manifest = replace(file.manifest, tokenizer=replace(file.manifest.tokenizer, streams=[stream]))
+    manifest = replace(
+        manifest,
+        tokenizer=replace(manifest.tokenizer, streams=[stream]),
+        labels=replace(manifest.labels, aliases=ALIASES),
+        any_column=True,
+    )
     with published(path) as output:
         output.write(seal(onnx.load_from_string(file.content), manifest))
     print(f"Wrote {path}: {manifest.validation}")
@@ -78,9 +67,12 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     rows = combined(arguments.folder)
-    if not arguments.language_only:
-        train_model(rows, arguments.output)
-    add_language(rows, arguments.output)
+    if arguments.language_only:
+        file = open_model(arguments.output)
+    else:
+        columns = {"text": "text", "label": "label", "weight": "weight"}
+        file = scorer.fit(rows, **columns, settings=SETTINGS, device="cpu").file
+    finish(rows, file, arguments.output)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,9 +11,8 @@ import torch
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
-from scorer.export.destination import Destination
 from scorer.export.graph import embedding_names, seal, trace
-from scorer.export.precision import Precision
+from scorer.export.precision import check_agreement, in_precision
 from scorer.export.samples import CHECK_LENGTHS, PROBE_LENGTHS, chosen_rows, invented
 from scorer.model.engine import AGREEMENT, differences
 from scorer.model.file import parse_model
@@ -23,20 +21,13 @@ from scorer.model.manifest import Manifest
 from scorer.text.inputs import Inputs
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.families import FAMILIES
+from scorer.train.options import Precision
 
 log = logging.getLogger(__name__)
 
 Columns = list[pa.Array]
 CHECK_BATCHES = 32  # PyTorch is slow, so only this many batches of the sample go through it.
 GENERATED_LENGTHS = [1 + row % 40 for row in range(400)]
-
-
-def export(
-    checkpoint: Checkpoint, output: Path, sample: Columns | None, target: Precision | None = None
-) -> None:
-    """Write the model of a checkpoint that exists only in memory."""
-    content, _ = build_model(checkpoint, str(output), sample, target or Precision())
-    Destination(output).publish(content, source=None)
 
 
 def build_model(
@@ -54,27 +45,26 @@ def build_model(
     def own(columns: Columns) -> Array:
         return checkpoint.classifier.probabilities(Inputs(manifest.tokenizer, columns)).numpy()
 
-    def loaded(device: str) -> Model:
-        return Model(parse_model(name, seal(graph, manifest)), device, torch.get_num_threads())
-
-    model = loaded("cpu")
+    model = _loaded(name, graph, manifest, "cpu")
     sample = chosen_rows(sample) if sample else None
     _check(model, original or own, sample)
-    content = model.file.content
-    if target.precision != "fp32":
-        rows = sample or _generated(manifest, GENERATED_LENGTHS, len(manifest.columns))
-        examples = _generated(manifest, CHECK_LENGTHS, len(manifest.columns))
-        full = model.scores(rows, model.threads)
-        graph = target.applied(graph, Inputs(manifest.tokenizer, examples))
-        on_gpu = target.precision == "fp16"
-        manifest = replace(manifest, precision=target.precision, prefers_gpu=on_gpu)
-        model = loaded("auto")
-        agreement = target.agreement(
-            manifest.scoring_task, full, model.scores(rows, model.threads), not sample
-        )
-        manifest = replace(manifest, agreement=agreement | {"device": model.device})
-        content = seal(graph, manifest)
-    return content, manifest
+    if target.precision == "fp32":
+        return model.file.content, manifest
+
+    rows = sample or _generated(manifest, GENERATED_LENGTHS, len(manifest.columns))
+    expected = model.scores(rows, model.threads)
+    examples = _generated(manifest, CHECK_LENGTHS, len(manifest.columns))
+    graph = in_precision(graph, target.precision, Inputs(manifest.tokenizer, examples))
+    manifest = replace(manifest, precision=target.precision, prefers_gpu=target.precision == "fp16")
+    model = _loaded(name, graph, manifest, "auto")
+    found = model.scores(rows, model.threads)
+    agreement = check_agreement(target, manifest.scoring_task, expected, found, not sample)
+    manifest = replace(manifest, agreement=agreement | {"device": model.device})
+    return seal(graph, manifest), manifest
+
+
+def _loaded(name: str, graph: onnx.ModelProto, manifest: Manifest, device: str) -> Model:
+    return Model(parse_model(name, seal(graph, manifest)), device, torch.get_num_threads())
 
 
 def _traced(checkpoint: Checkpoint) -> tuple[onnx.ModelProto, Manifest]:

@@ -1,7 +1,6 @@
 """Lower a model's precision, and measure what that changes."""
 
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,56 +11,53 @@ from scorer.export.int8 import to_int8
 from scorer.model.scores import Scores
 from scorer.model.tasks.task import Task
 from scorer.text.inputs import Inputs
+from scorer.train.options import Precision
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Precision:
-    precision: str = "fp32"
-    min_agreement: float = 0.98
+def in_precision(model: onnx.ModelProto, precision: str, examples: Inputs) -> onnx.ModelProto:
+    if precision == "fp16":
+        return _to_fp16(model)
+    return to_int8(model, [examples.feed(np.array([row])) for row in range(len(examples))])
 
-    def applied(self, model: onnx.ModelProto, examples: Inputs) -> onnx.ModelProto:
-        if self.precision == "fp16":
-            return _to_fp16(model)
-        return to_int8(model, [examples.feed(np.array([row])) for row in range(len(examples))])
 
-    def agreement(
-        self, task: Task, full: Scores, lowered: Scores, generated: bool
-    ) -> dict[str, Any]:
-        """Compare with fp32's results, say so, and fail below the floor."""
-        expected, found = (scores.probabilities[~full.blank] for scores in (full, lowered))
-        if generated:  # Many such rows are toss-ups, so only the clearer half is compared.
-            clarity = task.clarity(expected)
-            clearer = clarity >= np.median(clarity)
-            expected, found = expected[clearer], found[clearer]
-        differences, same = abs(found - expected).max(1), task.agreement(expected, found)
-        figures = {
-            "rows": len(expected),
-            "generated": generated,
-            "same_label": same,
-            "mean_difference": float(differences.mean()),
-            "max_difference": float(differences.max()),
-        }
-        kind = "generated rows" if generated else "rows"
-        told = (
-            f"{self.precision} agrees with fp32 on {same:.2%} of the {task.agreed} of "
-            f"{len(expected):,} {kind} (floor {self.min_agreement:.2%})"
-        )
-        if same < self.min_agreement or not np.isfinite(differences).all():
-            raise GateError(f"{told}, so it was not written; use fp32, or lower --min-agreement.")
-        log.info(
-            "%s. The outputs differ by %.4f on average, and by %.4f at most.%s",
-            told,
-            differences.mean(),
-            differences.max(),
-            " Give --sample to measure on your own rows." if generated else "",
-        )
-        return figures
+def check_agreement(
+    target: Precision, task: Task, full: Scores, lowered: Scores, generated: bool
+) -> dict[str, Any]:
+    """Compare with fp32's results, say so, and fail below the floor."""
+    expected, found = (scores.probabilities[~full.blank] for scores in (full, lowered))
+    if generated:  # Many such rows are toss-ups, so only the clearer half is compared.
+        clarity = task.clarity(expected)
+        clearer = clarity >= np.median(clarity)
+        expected, found = expected[clearer], found[clearer]
+    differences, same = abs(found - expected).max(1), task.agreement(expected, found)
+    figures = {
+        "rows": len(expected),
+        "generated": generated,
+        "same_label": same,
+        "mean_difference": float(differences.mean()),
+        "max_difference": float(differences.max()),
+    }
+    kind = "generated rows" if generated else "rows"
+    told = (
+        f"{target.precision} agrees with fp32 on {same:.2%} of the {task.agreed} of "
+        f"{len(expected):,} {kind} (floor {target.agreement_floor:.2%})"
+    )
+    if same < target.agreement_floor or not np.isfinite(differences).all():
+        raise GateError(f"{told}, so it was not written; use fp32, or lower --min-agreement.")
+    log.info(
+        "%s. The outputs differ by %.4f on average, and by %.4f at most.%s",
+        told,
+        differences.mean(),
+        differences.max(),
+        " Give --sample to measure on your own rows." if generated else "",
+    )
+    return figures
 
 
 def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The last softmax stays in fp32, so that a row's probabilities add up to 1."""
+    """The last operator stays in fp32, so that a row's probabilities add up to 1."""
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 

@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 from scorer.compute.arrays import Array
 from scorer.errors import listing, naming_keywords
-from scorer.fitting import PathLike, fit
+from scorer.fitting import fit
 from scorer.model.inmemory import text_column
 from scorer.model.labels import label_key
+from scorer.train.options import PathLike
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

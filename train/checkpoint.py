@@ -13,6 +13,7 @@ from scorer.errors import ScoreError
 from scorer.model.file import check_version, foreign_format
 from scorer.model.manifest import Manifest
 from scorer.storage.publish import published
+from scorer.train.families import FAMILIES
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.recipes.recipe import make_recipe
 
@@ -50,7 +51,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         fields = json.loads(stored["manifest"])
         check_version(str(path), fields)
         manifest = Manifest.from_json(fields)
-        recipe = make_recipe(_with_released_defaults(manifest.recipe) | {"task": manifest.task})
+        recipe = make_recipe(_settings(manifest))
         members = [
             build_network(manifest.tokenizer, len(manifest.labels), recipe, manifest.architecture)
             for _ in range(recipe.ensemble)
@@ -70,9 +71,13 @@ def load_checkpoint(path: Path) -> Checkpoint:
     return Checkpoint(manifest, classifier)
 
 
-def _with_released_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """A linear model from before there were int8 weights keeps its float ones."""
-    return {"int8_weights": False} | settings if settings["model"] == "linear" else settings
+def _settings(manifest: Manifest) -> dict[str, Any]:
+    """Earlier releases also stored settings that the family never read."""
+    family = FAMILIES[manifest.recipe["model"]]
+    settings = {key: value for key, value in manifest.recipe.items() if key in family.setting_names}
+    if settings["model"] == "linear":  # One from before there were int8 weights keeps its floats.
+        settings.setdefault("int8_weights", False)
+    return settings | {"task": manifest.task}
 
 
 def _renamed(weights: Mapping[str, torch.Tensor], names: dict[str, str]) -> dict[str, torch.Tensor]:

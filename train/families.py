@@ -10,12 +10,13 @@ from typing import Any
 
 from scorer.errors import UsageError
 from scorer.train.recipes.settings import (
-    BlockSettings,
     DropoutSettings,
     EncoderSettings,
     GeneralSettings,
+    LayerSettings,
     NgramSettings,
     PretrainedSettings,
+    SequenceSettings,
     VocabularySettings,
     WordSettings,
 )
@@ -53,7 +54,7 @@ class Family:
             )
 
 
-NEURAL_SETTINGS = (VocabularySettings, WordSettings, BlockSettings, DropoutSettings)
+NEURAL_SETTINGS = (VocabularySettings, WordSettings, LayerSettings, DropoutSettings)
 NEURAL_DEFAULTS = {
     "loss": "cross_entropy",
     "optimizer": "adam",
@@ -91,7 +92,7 @@ FAMILIES = {
         distinct_words=True,
     ),
     "sequence": Family(
-        settings=NEURAL_SETTINGS,
+        settings=(*NEURAL_SETTINGS, SequenceSettings),
         defaults=NEURAL_DEFAULTS,
         streams="data.vocabulary:word_streams",
         network="networks.neural:build_sequence",

@@ -115,7 +115,7 @@ def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, 
             continue
         stages = preparation.trial_stages(candidate)
         attempt = partial(_attempt, candidate, stages, data, device)
-        if not candidate.tunes_l2:
+        if not preparation.tunes_l2:
             trial, row_losses, headline = attempt(candidate.recipe.l2)
         elif candidate.parent in trials:
             trial, row_losses, headline = attempt(trials[candidate.parent].first.stage.recipe.l2)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from threading import RLock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ from scorer.train.recipes.recipe import Recipe, applicable
 from scorer.train.search import Fit, Trial, fit_members, run_trial, search
 
 log = logging.getLogger(__name__)
+
+_TURN = RLock()
 
 
 class Validated(NamedTuple):
@@ -158,13 +161,20 @@ def _chosen(preparation: Preparation, device: torch.device) -> tuple[Trial, dict
 
 @contextmanager
 def limited_threads(threads: int | None) -> Iterator[None]:
-    """Let PyTorch use so many threads, and then as many as the caller's program had set."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+    """Let PyTorch use so many threads, and afterwards leave it as the caller's program had it.
+
+    Its number of threads, its random numbers and its exporter belong to the whole process, so
+    models that are made in several threads take turns.
+    """
+    uses_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+    gpus = range(torch.cuda.device_count() if uses_cuda else 0)
+    with _TURN, torch.random.fork_rng(gpus):
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads or before)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
 
 
 def choose_device(name: str) -> torch.device:

@@ -4,13 +4,12 @@ from typing import Any
 
 import click
 
-from scorer.cli import options, values
+from scorer.cli import options, training_options, values
 from scorer.cli.command import Command
 from scorer.cli.options import OUTPUT, file_argument, file_option, option
 from scorer.cli.terminal import show
-from scorer.train.tasks import TASKS
+from scorer.cli.training_options import TRAINING
 
-TRAINING = "Training"
 EXAMPLES = """
     score audit tickets.csv --text body --label queue -o suspects.csv
     score audit posts/ --text body --label tags --label-separator , -o suspects.xlsx
@@ -29,20 +28,8 @@ EXAMPLES = """
 )
 @option("--prefix", metavar="TEXT", section=OUTPUT, help="Start the new columns' names with this.")
 @option("--overwrite", is_flag=True, section=OUTPUT, help="Replace the output if it exists.")
-@option(
-    "--task",
-    type=click.Choice(list(TASKS)),
-    section=TRAINING,
-    help="A row has one label, several, or a number (default: by the labels).",
-)
-@option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    section=TRAINING,
-    help="Change a setting of the default model, as for `score train`.",
-)
+@training_options.task
+@training_options.settings("Change a setting of the default model, as for `score train`.")
 @options.threads(TRAINING)
 @options.reading("data")
 def command(data: tuple[str, ...], output: str, **chosen: Any) -> None:

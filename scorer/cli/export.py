@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from scorer.cli import options, values
+from scorer.cli import options, training_options
 from scorer.cli.command import Command
 from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
 from scorer.cli.terminal import show
@@ -23,18 +23,7 @@ def names(text: str) -> list[str]:
 
 @click.command("export", cls=Command, examples=EXAMPLES)
 @file_argument("source", metavar="CHECKPOINT|HUB_ID|FOLDER")
-@file_option(
-    "-o",
-    "--output",
-    type=values.file_ending(".onnx"),
-    required=True,
-    metavar="MODEL.onnx",
-    section=OUTPUT,
-    help="The model file.",
-)
-@option(
-    "--overwrite", is_flag=True, section=OUTPUT, help="Replace a file that score did not write."
-)
+@training_options.model_output("The model file.")
 @option(
     "--labels",
     type=names,

@@ -5,14 +5,13 @@ from typing import Any
 
 import click
 
-from scorer.cli import options, values
+from scorer.cli import options, training_options, values
 from scorer.cli.command import Command
-from scorer.cli.options import INPUT, OUTPUT, file_argument, file_option, option
+from scorer.cli.options import INPUT, file_argument, file_option, option
 from scorer.cli.terminal import show, show_json
+from scorer.cli.training_options import TRAINING
 from scorer.train.recipes.recipe import setting_names, shipped_recipes
-from scorer.train.tasks import TASKS
 
-TRAINING = "Training"
 TEACHING = "Few labels, or none"
 EXAMPLES = """
     score train tickets.csv --text body --label queue -o triage.onnx
@@ -34,23 +33,9 @@ EXAMPLES = """
 @file_argument("data", nargs=-1, required=True, metavar="DATA...")
 @options.labelled_columns
 @option("--weight", metavar="COLUMN", section=INPUT, help="How many rows each row counts as.")
-@file_option(
-    "-o",
-    "--output",
-    type=values.file_ending(".onnx"),
-    required=True,
-    metavar="MODEL.onnx",
-    section=OUTPUT,
-    help="The model file. The checkpoint goes beside it, as MODEL.pt.",
-)
-@option("--overwrite", is_flag=True, section=OUTPUT, help="Replace files that score did not write.")
+@training_options.model_output("The model file. The checkpoint goes beside it, as MODEL.pt.")
 @options.as_json
-@option(
-    "--task",
-    type=click.Choice(list(TASKS)),
-    section=TRAINING,
-    help="Predict one label, several, or a number (default: by the labels).",
-)
+@training_options.task
 @option(
     "--recipe",
     metavar="NAME|FILE.toml",
@@ -58,15 +43,7 @@ EXAMPLES = """
     shell_complete=values.complete_words(shipped_recipes(), or_file=True),
     help=f"A file of settings, or one of: {', '.join(shipped_recipes())}.",
 )
-@option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    section=TRAINING,
-    shell_complete=values.complete_words(f"{name}=" for name in setting_names()),
-    help="Change one of the recipe's settings. The keys are listed below.",
-)
+@training_options.settings("Change one of the recipe's settings. The keys are listed below.")
 @file_option("--validation", section=TRAINING, help="Validate on these rows, not on a split.")
 @option(
     "--group",

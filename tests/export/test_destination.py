@@ -88,8 +88,7 @@ def test_private_rows_give_a_private_model(old_pair, data):
 WATCH_IMPORTS = """
 import sys, threading, time
 from scorer import fitting
-from scorer.train.data.dataset import Sources
-from scorer.train.recipes.recipe import load_settings
+from scorer.train.options import TrainOptions
 
 def watch(event, arguments):
     if event == "import" and threading.current_thread() is not threading.main_thread():
@@ -97,9 +96,10 @@ def watch(event, arguments):
 
 sys.addaudithook(watch)
 # PyTorch would hide imports by making them first.
-fitting.import_module = lambda name: time.sleep(0.5)
+fitting.import_quickly = lambda name: time.sleep(0.5)
 recipe, *text = sys.argv[1:]
-fitting._prepare(Sources(data="in.parquet", text=text, label="label"), load_settings(recipe), 2)
+options = TrainOptions(recipe=recipe, text=text, label=["label"], threads=2)
+fitting._prepare(options.training_sources("in.parquet"), options)
 """
 
 

@@ -13,7 +13,8 @@ from scorer.text.inputs import Inputs
 from scorer.train.checkpoint import load_checkpoint
 from scorer.train.recipes.recipe import shipped_recipes
 
-TINY = "epochs=2 embedding=6 hidden=4 attention_size=6 heads=2 learning_rate=0.05"
+LAYERS = "epochs=2 embedding=6 learning_rate=0.05"
+TINY = f"{LAYERS} hidden=4 attention_size=6 heads=2"
 SEQUENCE = f"model=sequence {TINY}"
 THREE = ("good", "bad", "meh")
 MODELS = {
@@ -23,7 +24,7 @@ MODELS = {
     "counts, three classes": {"options": "count_power=0.7 norm=plain", "labels": THREE},
     "shared columns": {"options": "search=false columns=shared norm=plain", "pairs": True},
     "pair": {"pairs": True},
-    "sarcasm-mlp": {"options": f"--recipe=sarcasm-mlp {TINY}"},
+    "sarcasm-mlp": {"options": f"--recipe=sarcasm-mlp {LAYERS}"},
     "reviews-rnn": {"options": f"--recipe=reviews-rnn {TINY}"},
     "imdb-lstm": {"options": f"--recipe=imdb-lstm {TINY}"},
     "imdb-attention": {"options": f"--recipe=imdb-attention {TINY}"},

@@ -31,7 +31,9 @@ def imported(pretrained, data):
         folder = pretrained(family)
         pq.write_table(data.invent(100), folder / "sample.parquet")
         options = ["--precision", precision, "--sample", folder / "sample.parquet"]
-        options += ["--min-agreement=0.9", "-o", folder / "model.onnx"]
+        options += ["-o", folder / "model.onnx"]
+        if precision != "fp32":
+            options.append("--min-agreement=0.9")
         assert main(["export", *map(str, [folder, *options])]) == 0
         return folder / "model.onnx"
 

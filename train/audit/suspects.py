@@ -1,9 +1,9 @@
 """Rank labelled rows by how far their labels are from out-of-fold predictions."""
 
 import operator
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -25,63 +25,58 @@ from scorer.tables.dataset import NameList, guarding_files, sources_in_silence
 from scorer.tables.extensions import parse_name
 from scorer.tables.folder import is_label_folder
 from scorer.tables.formats import open_writer
-from scorer.tables.reader import ReadOptions
 from scorer.tables.writer import OutputSchema, Writer
 from scorer.train.audit.whole_rows import read_whole_rows, refuse_repeated_names, reorderable
-from scorer.train.data.dataset import Dataset, Sources, load_dataset
-from scorer.train.recipes.recipe import load_settings, make_recipe
+from scorer.train.data.dataset import Dataset, load_dataset
+from scorer.train.importing import import_quickly
+from scorer.train.options import LearningOptions, PathLike
+from scorer.train.recipes.idle import Circumstances, warn_of_idle_settings
+from scorer.train.recipes.recipe import make_recipe
 
 RESULT_NAMES = {"prediction": "suggested_label", "confidence": "suggested_probability"}
 
 
-def audit(
-    data: Any,
-    output: str | os.PathLike[str] | None = None,
-    *,
-    text: str | Sequence[str] = (),
-    label: str | Sequence[str] = (),
-    label_separator: str | None = None,
-    task: str | None = None,
-    settings: Sequence[str] | Mapping[str, Any] = (),
-    prefix: str = "",
-    threads: int | None = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> pa.Table:
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(LearningOptions):
+    """The options of `score audit`. docs/inspecting.md describes them."""
+
+    prefix: str = ""
+
+
+def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Table:
     """Return the rows with a suggested label, the likeliest mistake first. Also write any `output`.
 
-    `data` is a table or the names of files. The other keywords are the fields of `ReadOptions`.
+    `data` is a table or the names of files. The keywords are the fields of `AuditOptions` and of
+    `ReadOptions`.
     """
-    data, reading = as_data(data), ReadOptions(**options)
+    options = AuditOptions.from_keywords(keywords)
+    data, reading = as_data(data), options.reading
     check_reading(reading, data)
-    if threads is not None and threads < 1:
-        raise UsageError(f"--threads must be 1 or more, not {threads}.")
-    chosen = load_settings("default", [settings] if isinstance(settings, str) else settings)
-    if task and chosen.setdefault("task", task) != task:
-        raise UsageError("--task and the setting `task` disagree; give only one of them.")
+    settings = options.settings_of("default")
+    recipe = make_recipe(settings)
+    warn_of_idle_settings(settings, recipe, Circumstances(columns=len(options.text)))
     inputs = file_names(data, reading.join)
     if output is not None:
-        _check_output(Path(output), inputs, overwrite)
+        _check_output(Path(output), inputs, options.overwrite)
+    elif options.overwrite:
+        raise UsageError("--overwrite has no file to replace; give -o, or leave it out.")
 
-    texts, labels = ([names] if isinstance(names, str) else names for names in (text, label))
-    sources = Sources(
-        data=data, text=texts, label=labels, label_separator=label_separator, reading=reading
-    )
-    dataset = load_dataset(sources, make_recipe(chosen))
-    dataset.task.check_settings(chosen)
+    dataset = load_dataset(options.sources_of(data), recipe)
+    dataset.task.check_settings(settings)
     name = parse_name("table.parquet" if output is None else Path(output).name)
     rows = data
     if not isinstance(rows, Frame):
-        rows = read_whole_rows(rows, reading, [*texts, *labels], for_json=name.format == "jsonl")
+        named = [*options.text, *options.label]
+        rows = read_whole_rows(rows, reading, named, for_json=name.format == "jsonl")
     refuse_repeated_names(rows.names, rows)
     if len(rows.table) != len(dataset.everything) + sum(dataset.left_out.values()):
         raise ScoreError(f"{data} changed while it was read; run this again.")
 
     # The output is opened first, so that whatever is wrong with it shows before the training.
-    layout = OutputSchema(rows, None, _result_schema(dataset, prefix), name, {})
+    layout = OutputSchema(rows, None, _result_schema(dataset, options.prefix), name, {})
     layout.check_clash(rows.names)
     with nullcontext() if output is None else _writing(Path(output), inputs, layout) as writer:
-        order, results = _judged(dataset, chosen, len(rows.table), threads)
+        order, results = _judged(dataset, settings, len(rows.table), options.threads)
         ranked = reorderable(rows.table).take(to_arrow(order)).replace_schema_metadata()
         added = pa.Table.from_arrays(results, schema=layout.results).take(to_arrow(order))
         if writer:
@@ -115,6 +110,7 @@ def _judged(
     dataset: Dataset, settings: Mapping[str, Any], rows: int, threads: int | None
 ) -> tuple[Array, list[pa.Array]]:
     """Return the rows' order and the result columns. A row without text or a label comes last."""
+    import_quickly("torch._dynamo")  # The optimizers would import this later.
     from scorer.train.audit.folds import out_of_fold_outputs
     from scorer.train.training import limited_threads
 

@@ -1,7 +1,9 @@
 """Everything before the first step of training. Only a pretrained base needs PyTorch."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from threading import Event
 from typing import Any, NamedTuple
@@ -72,6 +74,8 @@ class Preparation:
         self.candidates = [Candidate("", recipe)]
         if recipe.family.candidates:
             self.candidates = resolve(recipe.family.candidates)(settings, data)
+        # Whether the search also looks for `l2`. A candidate with a parent takes over the parent's.
+        self.tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in settings
         splits = data.splits
         if len(self.candidates) > 1:
             splits = [
@@ -86,8 +90,21 @@ class Preparation:
         """The candidates that are always tried come before those that depend on them."""
         return sorted(self.candidates, key=lambda candidate: candidate.parent is not None)
 
-    def rehearse(self) -> None:
-        """Encode two invented rows, which imports all that `work_ahead` will need.
+    @contextmanager
+    def working_ahead(self) -> Iterator[None]:
+        """Make the candidates' stages on another thread, for as long as this block runs."""
+        self._rehearse()
+        stop = Event()
+        with ThreadPoolExecutor(1) as background:
+            working = background.submit(self._work_ahead, stop)
+            try:
+                yield
+            finally:
+                stop.set()
+            working.result()
+
+    def _rehearse(self) -> None:
+        """Encode two invented rows, which imports all that `_work_ahead` will need.
 
         NLTK, pandas and Numba import much of themselves on first use. SciPy, which they bring in,
         looks inside PyTorch if that is in `sys.modules`, and fails if it is only half imported. So
@@ -98,11 +115,8 @@ class Preparation:
         for candidate in self.candidates:
             self._stage(candidate.recipe, corpora, None)
 
-    def work_ahead(self, stop: Event) -> None:
-        """Make the candidates' stages in advance, until told to stop.
-
-        With large data the memory matters more, so the costly candidates wait until they are tried.
-        """
+    def _work_ahead(self, stop: Event) -> None:
+        """With large data the memory matters more, so the costly candidates are left for later."""
         for candidate in self.order_of_trial:
             if not (stop.is_set() or (self.searches_a_sample and candidate.parent)):
                 self._ready[candidate.name] = self._stages(candidate.recipe, self._searched)

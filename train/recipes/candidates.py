@@ -28,8 +28,6 @@ class Candidate(NamedTuple):
     parent: str | None = None
     min_unknown: float = 0.0
     trial_epochs: int | None = None  # The comparison may take fewer than the recipe's epochs.
-    # Whether `l2` is searched for. A candidate with a parent takes over the parent's.
-    tunes_l2: bool = False
 
 
 def linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
@@ -51,8 +49,7 @@ def encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candida
     candidates = []
     for name, own in options.items():
         recipe = make_recipe({**own, **data.task.candidate_settings, **QUICK, **pinned})
-        tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in pinned
-        candidates.append(Candidate(name, recipe, tunes_l2=tunes_l2))
+        candidates.append(Candidate(name, recipe))
     return _usable(pinned, candidates)
 
 
@@ -73,7 +70,6 @@ def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]
     def candidate(name: str, own: dict[str, Any], **conditions: Any) -> Candidate:
         own = {**own, **data.task.candidate_settings}
         recipe = make_recipe({**own, **pinned})
-        conditions["tunes_l2"] = "l2" in data.task.candidate_settings and "l2" not in pinned
         is_quick = recipe.optimizer == "lbfgs" and recipe.loss == "squared_hinge"
         if is_quick and "epochs" not in pinned:
             return Candidate(

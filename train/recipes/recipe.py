@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,13 @@ from scorer.errors import UsageError, listing
 from scorer.train.families import FAMILIES, Family
 from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.settings import (
-    BlockSettings,
     DropoutSettings,
     EncoderSettings,
     GeneralSettings,
+    LayerSettings,
     NgramSettings,
     PretrainedSettings,
+    SequenceSettings,
     VocabularySettings,
     WordSettings,
 )
@@ -38,7 +40,8 @@ SHIPPED = Path(__file__).parent
 class Recipe(
     GeneralSettings,
     DropoutSettings,
-    BlockSettings,
+    LayerSettings,
+    SequenceSettings,
     WordSettings,
     NgramSettings,
     VocabularySettings,
@@ -93,7 +96,7 @@ def load_settings(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) 
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML in UTF-8 ({error}); repair it.") from None
     if isinstance(overrides, Mapping):
-        return settings | dict(overrides)
+        return settings | {key: _plain(value) for key, value in overrides.items()}
     for override in overrides:
         key, equals, text = map(str.strip, override.partition("="))
         if not equals:
@@ -136,6 +139,17 @@ def _checked(key: str, value: Any) -> Any:
             bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise UsageError(f"The setting {key!r} must be {bounds}, not {value}.")
     return value
+
+
+def _plain(value: Any) -> Any:
+    """Turn a Python caller's value into what TOML would give. A grid search gives NumPy's types."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _parse_value(text: str) -> Any:

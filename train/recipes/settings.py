@@ -88,9 +88,9 @@ class WordSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BlockSettings:
-    embedding: int = within(64, 1)
-    tune_vectors: bool = True
+class SequenceSettings:
+    """The blocks that read a text's words in order."""
+
     cell: Literal["none", "rnn", "lstm", "gru"] = "gru"
     hidden: int = within(64, 1)
     bidirectional: bool = False
@@ -98,6 +98,14 @@ class BlockSettings:
     attention_size: int = within(32, 1)
     heads: int = within(4, 1)
     pooling: list[PoolingName] = field(default_factory=lambda: ["max"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerSettings:
+    """The embedding and the dense layers, which every neural model has."""
+
+    embedding: int = within(64, 1)
+    tune_vectors: bool = True
     dense: list[int] = field(default_factory=list, metadata={"range": (1, math.inf)})
     batch_norm: bool = False
     word_dropout: float = within(0.0, 0, 0.95)
