@@ -13,12 +13,11 @@ import pyarrow.compute as pc
 from scorer.compute.arrays import byte_ranges, from_strings, offsets_of, to_arrow
 from scorer.errors import ScoreError
 from scorer.tables.columns import BINARY_TYPES, is_string
-from scorer.tables.lines import concatenate, contains_any, literal
+from scorer.tables.floats import float_texts
+from scorer.tables.lines import concatenate, literal
+from scorer.tables.quoting import csv_quoting, json_quoting, quoted
 
 NEVER_IN_NUMBERS = ",;|\t"
-JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
-JSON_SPECIAL = np.isin(np.arange(256), [*range(32), *b'\\"'])
-RARE_CONTROLS = np.isin(np.arange(256), [code for code in range(32) if code not in b"\n\r\t"])
 
 
 def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
@@ -28,13 +27,7 @@ def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
         texts = _texts(values)
     if _is_unquoted(values.type) and delimiter in NEVER_IN_NUMBERS:
         return texts
-    special = np.zeros(256, bool)
-    special[list(f'"\r\n{delimiter}'.encode())] = True
-    if not contains_any(texts, special) and pc.min(pc.binary_length(texts)).as_py() != 0:
-        return texts
-    needs_quotes = pc.match_substring_regex(texts, rf'["\r\n\x{ord(delimiter):02x}]|^$')
-    quoted = concatenate('"', pc.replace_substring(texts, '"', '""'), '"')
-    return pc.if_else(needs_quotes, quoted, texts)
+    return quoted(texts, csv_quoting(delimiter))
 
 
 def json_members(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> list[pa.Array | str]:
@@ -114,6 +107,8 @@ def _texts(values: pa.Array) -> pa.Array:
         return pc.if_else(values.is_valid(), texts, pa.nulls(len(texts), texts.type))
     if pa.types.is_fixed_size_binary(values.type):
         raise UnicodeError
+    if values.type == pa.float32():
+        return float_texts(values)
     if isinstance(values.type, pa.JsonType):
         values = values.storage
     texts = values.cast(pa.large_string())
@@ -128,11 +123,13 @@ def _json(values: pa.Array) -> pa.Array:
     if isinstance(values.type, pa.JsonType):
         texts = _compact_json(texts)
     elif not (_is_unquoted(values.type) or pa.types.is_nested(values.type)):
-        texts = _json_strings(texts)
+        texts = quoted(texts, json_quoting())
     if pa.types.is_floating(values.type):
         present = pc.coalesce(pc.is_finite(values.cast(pa.float64())), values.is_valid())
     else:
         present = values.is_valid()
+    if not present.false_count:
+        return texts
     return pc.if_else(present, texts, literal("null"))
 
 
@@ -180,16 +177,6 @@ def _with_keys(names: Sequence[str], values: Sequence[pa.Array]) -> list[pa.Arra
     return parts
 
 
-def _json_strings(texts: pa.Array) -> pa.Array:
-    if contains_any(texts, JSON_SPECIAL):
-        if contains_any(texts, RARE_CONTROLS):
-            encode = json.JSONEncoder(ensure_ascii=False).encode
-            return from_strings([encode(text) for text in texts.to_pylist()])
-        for character, escape in JSON_ESCAPES.items():
-            texts = pc.replace_substring(texts, character, escape)
-    return concatenate('"', texts, '"')
-
-
 def _compact_json(texts: pa.Array) -> pa.Array:
     """Put JSON texts on one line each. A text that is not JSON after all becomes a string."""
     # Only this rare type needs the parser, so other output does not wait for its import.
@@ -206,4 +193,4 @@ def _compact_json(texts: pa.Array) -> pa.Array:
     compact = copy_values(data, bounds, as_json=True)
     if compact.null_count == texts.null_count:
         return compact
-    return pc.coalesce(compact, _json_strings(texts))
+    return pc.coalesce(compact, quoted(texts, json_quoting()))

@@ -1,13 +1,7 @@
 """What a file's name says of its format and compression."""
 
-import bz2
-import gzip
-from collections.abc import Callable
-from functools import partial
 from pathlib import PurePosixPath
-from typing import Any, BinaryIO, NamedTuple
-
-import pyarrow as pa
+from typing import NamedTuple
 
 from scorer.errors import UsageError
 
@@ -19,16 +13,6 @@ FORMATS = {
 }
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ZIP = "zip"  # Only an input has this compression.
-COMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    "gzip": partial(gzip.compress, compresslevel=1, mtime=0),
-    "bz2": bz2.compress,
-    "zstd": partial(pa.compress, codec="zstd"),
-}
-DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    "gzip": partial(pa.CompressedInputStream, compression="gzip"),
-    "bz2": bz2.BZ2File,  # Arrow's fails on some files of several parts.
-    "zstd": partial(pa.CompressedInputStream, compression="zstd"),
-}
 
 
 class FileName(NamedTuple):
@@ -64,14 +48,3 @@ def parse_name(name: str) -> FileName:
     raise UsageError(
         f"The name {name} does not tell its format; end it in .parquet, .csv, .tsv or .jsonl."
     )
-
-
-class Compressing:
-    """Compresses each write by itself. All three formats allow such parts to follow each other."""
-
-    def __init__(self, file: BinaryIO, compression: str) -> None:
-        self._file, self._compress = file, COMPRESSORS[compression]
-        self.write(b"")  # A file with no rows must still be valid.
-
-    def write(self, data: Any) -> None:
-        self._file.write(self._compress(data))

@@ -8,7 +8,6 @@ from typing import BinaryIO
 from scorer.errors import ScoreError
 from scorer.storage.places import Place, place_of
 from scorer.tables.empty import EmptyPart
-from scorer.tables.extensions import Compressing
 from scorer.tables.reader import EmptyFile, Reader, ReadOptions, Request
 from scorer.tables.source import Source
 from scorer.tables.writer import OutputSchema, Writer
@@ -90,8 +89,6 @@ def _no_file(place: Place) -> ScoreError:
 
 def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
     layout.check_clash(layout.kept_names)
-    if layout.output.compression:
-        file = Compressing(file, layout.output.compression)  # type: ignore[assignment]
     match layout.output.format:
         case "parquet":
             from scorer.tables.parquet.copying import CopyingWriter, can_copy

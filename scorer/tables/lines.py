@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.compute.arrays import Array, from_strings, read_only, string_array, to_arrow
-from scorer.compute.kernels import kernel
+from scorer.compute.arrays import Array, from_strings, string_array, to_arrow
 from scorer.errors import ScoreError, UsageError, explain_os_error
-from scorer.tables.extensions import DECOMPRESSORS, ZIP
+from scorer.tables.compression import DECOMPRESSORS
+from scorer.tables.extensions import ZIP
 from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Request
 from scorer.tables.records import OVERSIZE
 
@@ -143,16 +143,3 @@ def joined_bytes(*parts: pa.Array | str) -> pa.Buffer:
     lines = concatenate(*parts)
     _, offsets, data = lines.buffers()
     return data[: np.frombuffer(offsets, np.int64)[len(lines)]]
-
-
-def contains_any(texts: pa.Array, special: Array) -> bool:
-    """Tell quickly whether any text might hold a byte that `special`, a table of 256, marks."""
-    return bool(_any_marked(read_only(texts.buffers()[2] or b""), special))
-
-
-@kernel
-def _any_marked(data: Array, special: Array) -> bool:
-    for byte in data:  # noqa: SIM110
-        if special[byte]:
-            return True
-    return False

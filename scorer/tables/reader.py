@@ -49,6 +49,7 @@ class Batch(NamedTuple):
     table: pa.Table
     progress: float  # The share of the file that has been read.
     lines: pa.Array | None = None  # A text file's rows as they were written, without line ends.
+    keys: Sequence[str] = ()  # The keys that any of those lines has, if they are JSON objects.
 
 
 # Reading is serial and parsing need not be, so a reader leaves the parsing to the caller's workers.

@@ -7,14 +7,8 @@ from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, UsageError, explain_os_error
 from scorer.storage.inputs import Found
 from scorer.storage.places import Place, threads_for
-from scorer.tables.extensions import (
-    COMPRESSIONS,
-    DECOMPRESSORS,
-    ZIP,
-    FileName,
-    known_name,
-    parse_name,
-)
+from scorer.tables.compression import DECOMPRESSORS
+from scorer.tables.extensions import COMPRESSIONS, ZIP, FileName, known_name, parse_name
 
 HEAD_BYTES = 4096
 PARQUET_MAGIC = b"PAR1"

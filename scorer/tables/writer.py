@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, BinaryIO
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, listing
 from scorer.tables.columns import as_text
+from scorer.tables.compression import COMPRESSORS
 from scorer.tables.extensions import FileName
 from scorer.tables.reader import Batch, Reader
 
@@ -45,7 +47,7 @@ class OutputSchema:
             )
         return self.reader.select(names)
 
-    def check_clash(self, names: list[str]) -> None:
+    def check_clash(self, names: Sequence[str]) -> None:
         """Refuse a result's name in any case, since SQL engines would take the two for one."""
         results = {name.casefold() for name in self.results.names}
         taken = [*names, *sorted(self.reader.source.mirrored_keys)]
@@ -119,3 +121,12 @@ class Writer(ABC):
 
     def abandon(self) -> None:  # noqa: B027
         """Let go of the file after a failure."""
+
+
+class TextWriter(Writer):
+    """Each batch is compressed by itself, in `encode`, so that all the workers share that work."""
+
+    def compressed(self, text: bytes | pa.Buffer) -> bytes | pa.Buffer:
+        """Compress a part of the file, if the output's name asks for that."""
+        method = self.layout.output.compression
+        return COMPRESSORS[method](text) if method else text

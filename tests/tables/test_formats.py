@@ -1,9 +1,12 @@
+import bz2
 import csv
 import datetime
+import gzip
 import json
 from decimal import Decimal
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -70,6 +73,29 @@ def test_typed_values_are_written_as_text_exactly(score):
     )
     assert (found["tags"], found["price"]) == (row["tags"], 1.1)
     assert pd.read_csv("out.csv.gz").equals(pd.read_csv("out.csv"))
+
+
+@pytest.mark.parametrize("suffix", ["gz", "zst", "bz2"])
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "json"])
+def test_output_that_is_compressed_batch_by_batch_is_read_whole(score, kind, suffix):
+    rows = 70_000
+    Path("in.json").write_text(json.dumps([{"id": at, "text": "good"} for at in range(rows)]))
+    packed = f"out.{kind}.{suffix}"
+    for output in (f"out.{kind}", packed):
+        score("run", "in.json", "-o", output, "--threads", 2)
+    expected = Path(f"out.{kind}").read_bytes()
+    assert pa.input_stream(packed).read() == expected
+    if library := {"gz": gzip, "bz2": bz2}.get(suffix):
+        assert library.decompress(Path(packed).read_bytes()) == expected
+    if suffix != "bz2":
+        assert duckdb.sql(f"select count(distinct id) from '{packed}'").fetchall() == [(rows,)]
+
+
+def test_compressed_output_with_no_rows_is_still_valid(score):
+    pq.write_table(pa.table({"text": pa.array([], pa.string())}), "in.parquet")
+    score("run", "in.parquet", "-o", "out.jsonl.gz")
+    assert Path("out.jsonl.gz").read_bytes().startswith(b"\x1f\x8b")
+    assert gzip.decompress(Path("out.jsonl.gz").read_bytes()) == b""
 
 
 def test_a_workbook_holds_text_as_text(score):

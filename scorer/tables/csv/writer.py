@@ -1,19 +1,17 @@
 """Write CSV."""
 
-import codecs
 from typing import BinaryIO
 
 import pyarrow as pa
-import pyarrow.csv
 
 from scorer.compute.arrays import from_strings
 from scorer.tables.cells import csv_cells
 from scorer.tables.lines import joined_bytes
 from scorer.tables.reader import Batch
-from scorer.tables.writer import OutputSchema, Writer
+from scorer.tables.writer import OutputSchema, TextWriter
 
 
-class CsvWriter(Writer):
+class CsvWriter(TextWriter):
     """From CSV with the same delimiter, each row is written as it was, with the results added."""
 
     def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
@@ -24,8 +22,6 @@ class CsvWriter(Writer):
         self._appends = False
         written_header = ""
         if style:
-            if style.has_byte_order_mark:
-                file.write(codecs.BOM_UTF8)  # Excel needs it to read UTF-8.
             self._newline = style.newline
             if style.kind == layout.output.kind:
                 self._delimiter = style.delimiter
@@ -38,16 +34,19 @@ class CsvWriter(Writer):
         else:
             kept_names = layout.kept_names if self._appends else self.needs.names
             header = self._quoted([*kept_names, *layout.results.names])
-        file.write((self._delimiter.join(header) + self._newline).encode())
+        header_line = self._delimiter.join(header) + self._newline
+        # Excel needs the byte order mark to read UTF-8.
+        encoding = "utf-8-sig" if style and style.has_byte_order_mark else "utf-8"
+        file.write(self.compressed(header_line.encode(encoding)))
 
     def _quoted(self, names: list[str]) -> list[str]:
         column = pa.chunked_array([from_strings(names)])
         return list(csv_cells(column, "", self._delimiter).to_pylist())
 
-    def encode(self, batch: Batch, results: pa.Table) -> pa.Buffer:
+    def encode(self, batch: Batch, results: pa.Table) -> bytes | pa.Buffer:
         cells = [batch.lines] if self._appends else []
         for table in (batch.table.select(self.needs.names), results):
             for name, column in zip(table.column_names, table.columns, strict=True):
                 cells.append(csv_cells(column, name, self._delimiter))
         parts = [part for cell in cells for part in (cell, self._delimiter)]
-        return joined_bytes(*parts[:-1], self._newline)
+        return self.compressed(joined_bytes(*parts[:-1], self._newline))

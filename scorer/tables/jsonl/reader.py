@@ -139,7 +139,8 @@ class JsonReader(LineReader):
             bounds[rows] = members.values[cells[rows]]
             texts = copy_values(data, bounds, as_json=as_json)
             columns.append(texts.cast(pa.string()).cast(field.type))
-        return Batch(pa.Table.from_arrays(columns, schema=wanted), records.progress, objects.lines)
+        table = pa.Table.from_arrays(columns, schema=wanted)
+        return Batch(table, records.progress, objects.lines, objects.keys)
 
     def _may_have(self, name: str) -> bool:
         return bool(matching(self.names, name) or any(splits(self.names, name)))

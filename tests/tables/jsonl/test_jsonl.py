@@ -56,9 +56,10 @@ def test_a_malformed_line_stops_the_run_or_is_collected(score, bad):
         Path("bad").unlink()
 
 
-def test_a_name_clash_is_found_in_any_row(score):
+@pytest.mark.parametrize("member", ['"confidence": 0.5', '"prediction": null', '"Prediction": 1'])
+def test_a_name_clash_is_found_in_any_row(score, member):
     with Path("in.jsonl").open("a") as file:
-        file.write('\n{"text": "fine", "confidence": 0.5}')
+        file.write(f'\n{{"text": "fine", {member}}}')
     assert "--prefix" in score("run", "in.jsonl", code=1).err
     assert "--prefix" in score("run", "in.jsonl", "-o", "out.csv", code=1).err
     score("run", "in.jsonl", "--prefix", "model_")
