@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
+from scorer.compute.arrays import from_strings, offsets_of, to_arrow
 from scorer.tables.kinds import UNTYPED
 from scorer.tables.lines import LineReader, cut_out, utf8_blocks
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Request
@@ -14,7 +16,8 @@ from scorer.tables.recognition import FASTTEXT_LINE
 from scorer.tables.records import Marks, Records, scan
 
 HEAD_BYTES = 2**16
-LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+# The check for the start of a word comes second, so that the search can skip to the prefix.
+LABEL = re.compile(r"__label__(?<!\S__label__)(\S+)\s*")
 SCHEMA = pa.schema(
     [pa.field("label", pa.list_(pa.string()), metadata=UNTYPED), pa.field("text", pa.string())]
 )
@@ -49,7 +52,16 @@ class FastTextReader(LineReader):
 
     def _parse(self, records: Records) -> Batch:
         written = self.checked(cut_out(records.data, records.bounds)).to_pylist()
-        lines = [line for line in written if line.strip()]
-        labels = [LABEL.findall(line) for line in lines]
-        texts = [LABEL.sub("", line).strip() for line in lines]
-        return Batch(pa.table([labels, texts], schema=SCHEMA), records.progress)
+        labels: list[str] = []
+        label_counts, texts = [], []
+        for line in filter(str.strip, written):
+            parts = LABEL.split(line)  # Labels alternate with the text around them.
+            labels += parts[1::2]
+            label_counts.append(len(parts) // 2)
+            texts.append("".join(parts[::2]).strip())
+        offsets = to_arrow(offsets_of(np.array(label_counts, np.int64)))
+        columns = [
+            pa.LargeListArray.from_arrays(offsets, from_strings(labels)),
+            from_strings(texts),
+        ]
+        return Batch(pa.Table.from_arrays(columns, schema=SCHEMA), records.progress)

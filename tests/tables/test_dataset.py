@@ -161,15 +161,24 @@ def test_a_json_array_keeps_its_values_and_its_shape(score):
     ("text", "message"),
     [
         ('[{"text": "a"},\n{"text": "b"', "line 2: the JSON array is not valid"),
-        ('[{"text": "a"}] [{"text": "b"}]', "Extra data"),
+        ('[{"text": "a"}] [{"text": "b"}]', "more follows its closing bracket"),
         ('[{"text": "a"}, 7]', "item 2: the row is not a JSON object"),
-        ('[{"text": "' + "a" * 2000 + '"}]', "save it as JSON Lines"),
+        ('[{"text": "a"},\n{"text": "b",\n{"text": "c"}\n]', "line 2: the JSON array is not valid"),
+        ('[\n{"text": "a},\n{"text": "b"}]', "line 2: the JSON array is not valid"),
+        ('[{"text": "a"}}]', "a brace closes nothing"),
+        ('[{"text": "a", "id": 1\n2}]', "item 1: the row is not a JSON object (Expecting ','"),
     ],
 )
-def test_a_faulty_json_array_is_refused(score, monkeypatch, text, message):
-    monkeypatch.setattr(archive, "MAX_WHOLE_BYTES", 1000)
+def test_a_faulty_json_array_is_refused(score, text, message):
     write("in.json", text)
     assert message in score("run", "in.json", code=1).err
+
+
+def test_a_json_array_is_read_under_the_name_of_json_lines(score):
+    write("in.jsonl", json.dumps([{"text": GOOD}, {"text": BAD}], indent=1))
+    score("run", "in.jsonl")
+    lines = Path("in.scored.jsonl").read_text().splitlines()
+    assert [json.loads(line)["prediction"] for line in lines] == ["pos", "neg"]
 
 
 def zipped(name, members):

@@ -126,9 +126,15 @@ def _plain_lines(
         has_header = is_named or not header_hint(rows[0])
     quotes = reading.quotes
     if quotes is None:
-        is_csv = has_header and ONE_COLUMN.fullmatch("".join(lines))
-        quotes = reading.backslash_escapes or bool(is_csv)
+        quotes = reading.backslash_escapes or (has_header and _is_one_column(lines))
     if quotes:
         # Text holds no NUL, so with that as the delimiter no line is split.
         table = parse_sample("", lines, "\0", replace(reading, quotes=True))._replace(delimiter=",")
     return table, has_header
+
+
+def _is_one_column(lines: list[str]) -> bool:
+    """Tell whether lines use quotes as CSV does. A CSV writer encloses a text that holds one."""
+    text = "".join(lines)
+    has_only_bare_quotes = '"' in text and not any(line.startswith('"') for line in lines)
+    return bool(ONE_COLUMN.fullmatch(text)) and not has_only_bare_quotes

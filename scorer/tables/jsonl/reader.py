@@ -1,5 +1,7 @@
 """Read JSON Lines or a JSON array, with column types that lose nothing."""
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -22,7 +24,7 @@ from scorer.tables.records import Marks, Records, scan
 
 SAMPLE_BYTES = 2**14
 BATCH_CELLS = 2**22
-NOT_AN_OBJECT = "is not a JSON object; put one whole object on each line"
+ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
 
 
 class _Objects(NamedTuple):
@@ -40,10 +42,10 @@ class JsonReader(LineReader):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._array_lines = self._read_array()
-        if self._array_lines is not None:
+        self._is_array = self._starts_an_array()
+        if self._is_array:
             self.row_unit = "item"
-        self.copyable = Copyable(json_lines=True, json_array=self._array_lines is not None)
+        self.copyable = Copyable(json_lines=True, json_array=self._is_array)
         self._whole_file: Survey | None = None
         sample: dict[str, int] = {}
         is_blank = True
@@ -99,8 +101,9 @@ class JsonReader(LineReader):
             yield partial(self._parse, records, wanted)
 
     def _records(self, size: int, most_rows: int) -> Iterator[Records]:
-        lines = self._array_lines
-        blocks = self.blocks(size) if lines is None else _blocks_of(lines, size)
+        blocks = self.blocks(size)
+        if self._is_array:
+            blocks = array_as_lines(self.path, blocks)
         for records in scan(blocks, Marks(), 1, most_rows):
             self.check_sizes(records.widths, records.lines)
             yield records
@@ -123,7 +126,7 @@ class JsonReader(LineReader):
             start, stop = records.bounds[row]
             line = records.data[start:stop]
             if line.strip():
-                self.malformed(records.lines[row], line, NOT_AN_OBJECT)
+                self.malformed(records.lines[row], line, self._problem(line))
 
         data = read_only(records.data)
         columns = []
@@ -145,17 +148,23 @@ class JsonReader(LineReader):
     def _may_have(self, name: str) -> bool:
         return bool(matching(self.names, name) or any(splits(self.names, name)))
 
-    def _read_array(self) -> bytes | None:
-        """Return the items of a .json file that is one array, as lines."""
-        if self.name.kind != ".json":
-            return None
+    def _starts_an_array(self) -> bool:
+        """Under another name than .json, a bracket may only start a malformed line."""
         head, _ = next(self.blocks(SAMPLE_BYTES))
-        if not head.lstrip().startswith(b"["):
-            return None
+        if self.name.kind == ".json":
+            return head.lstrip().startswith(b"[")
+        return bool(ARRAY_OF_OBJECTS.match(head))
+
+    def _problem(self, line: bytes) -> str:
+        cause = ""
         try:
-            return array_as_lines(self.path, self.blocks(BATCH_BYTES))
-        except UnicodeError:
-            raise self.wrong_encoding() from None
+            json.loads(line.decode())
+        except json.JSONDecodeError as error:
+            cause = f" ({error.msg}: character {error.pos + 1:,})"
+        except (RecursionError, ValueError):  # Python limits the nesting and an integer's digits.
+            pass
+        remedy = "repair it" if self._is_array else "put one whole object on each line"
+        return f"is not a JSON object{cause}; {remedy}"
 
     def _survey_block(self, records: Records, only: frozenset[str] | None) -> Survey:
         objects = self._objects(records)
@@ -164,12 +173,6 @@ class JsonReader(LineReader):
         pairs = zip(objects.keys, bits.tolist(), strict=True)
         kinds = {name: kind for name, kind in pairs if only is None or name in only}
         return Survey(kinds, len(objects.lines), len(objects.key_codes))
-
-
-def _blocks_of(data: bytes, size: int) -> Iterator[tuple[bytes, float]]:
-    for start in range(0, len(data), size):
-        yield data[start : start + size], min(1.0, (start + size) / len(data))
-    yield b"", 1.0
 
 
 def _member_of_each_cell(objects: _Objects, names: list[str]) -> Array:

@@ -64,6 +64,19 @@ class Column(NamedTuple):
         repetition = get(self.elements[0], Element.REPETITION, I32, Repetition.REQUIRED)
         return len(self.elements) == len(self.leaves) and repetition != Repetition.REPEATED
 
+    @property
+    def list_depths(self) -> list[int]:
+        """How many lists enclose each leaf, which is its highest repetition level."""
+        depths = []
+        awaited = [0]  # This is a stack, with the depth above each element that is still to come.
+        for element in self.elements:
+            repetition = get(element, Element.REPETITION, I32, Repetition.REQUIRED)
+            depth = awaited.pop() + (repetition == Repetition.REPEATED)
+            awaited += [depth] * get(element, Element.CHILDREN, I32, 0)
+            if is_leaf(element):
+                depths.append(depth)
+        return depths
+
 
 class Footer:
     def __init__(self, source: pa.NativeFile) -> None:

@@ -17,9 +17,8 @@ from scorer.tables.parquet import int96, sizing
 from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
 from scorer.tables.parquet.runs import RunDecoder
 from scorer.tables.parquet.shares import Share
-from scorer.tables.parquet.sizing import ChunkPages, RowLimit
+from scorer.tables.parquet.sizing import ChunkPages, Leaf, RowLimit
 from scorer.tables.parquet.stored import StoredParquet, explained
-from scorer.tables.parquet.thrift import Struct
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, Reader, Request
 
 FIRST_BATCH_ROWS = 8
@@ -71,7 +70,6 @@ class ParquetReader(Reader):
         schema = pa.schema([self._schema.field(at) for at in positions])
         columns = [self.footer.columns[at] for at in positions]
         leaves = leaves_of(columns)
-        flat_leaves = set(leaves_of([column for column in columns if column.is_flat]))
         done = 0
         with explained(self.path):
             decoders = self._run_decoders(positions, size)
@@ -87,7 +85,7 @@ class ParquetReader(Reader):
                     run, progress = range(start, stop), done / self.footer.rows
                     yield partial(self._decode_runs, decoders, chunks, run, schema, progress)
                 if not cuts:
-                    for batch in self._stream(number, leaves, pages, flat_leaves, size, rows):
+                    for batch in self._stream(number, leaves, pages, size, rows):
                         done += len(batch)
                         yield partial(self._expand, batch, schema, done / self.footer.rows)
 
@@ -117,14 +115,17 @@ class ParquetReader(Reader):
             return {}
         limit = self.footer.start
         return {
-            leaf: ChunkPages(self.file, chunk, limit, self._flat_elements.get(leaf))
+            leaf: ChunkPages(self.file, chunk, limit, self._leaves[leaf])
             for leaf, chunk in chunks.items()
         }
 
     @cached_property
-    def _flat_elements(self) -> dict[int, Struct]:
-        flat = [column for column in self.footer.columns if column.is_flat]
-        return {column.leaves[0]: column.elements[0] for column in flat}
+    def _leaves(self) -> list[Leaf]:
+        return [
+            Leaf(column.elements[0] if column.is_flat else None, depth)
+            for column in self.footer.columns
+            for depth in column.list_depths
+        ]
 
     def _run_decoders(self, positions: list[int], size: int) -> list[RunDecoder]:
         """Return a decoder for each column, or none if the file is better read as a stream."""
@@ -165,7 +166,6 @@ class ParquetReader(Reader):
         number: int,
         leaves: list[int],
         pages: dict[int, ChunkPages],
-        flat: set[int],
         size: int,
         most_rows: int,
     ) -> Iterator[pa.RecordBatch]:
@@ -175,7 +175,7 @@ class ParquetReader(Reader):
         repeated cells could otherwise fill the memory in one batch.
         """
         group = self.footer.groups[number]
-        coded = {leaf for leaf in pages if leaf in flat and pages[leaf].repeats_long_texts}
+        coded = {leaf for leaf in pages if pages[leaf].repeats_long_texts}
         expanded = [pages[leaf] for leaf in pages if leaf not in coded]
         limit = RowLimit(expanded, group.rows) if expanded else None
         stored = sum(group.chunks[leaf].raw_size for leaf in leaves)

@@ -2,10 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from scorer.compute.arrays import Array
 from scorer.tables.parquet.footer import ColumnChunk
 from scorer.tables.parquet.pages import Page, PageReader
 from scorer.tables.parquet.runs import longest_entry, longest_prefix
@@ -15,6 +17,8 @@ from scorer.tables.parquet.thrift import Struct
 MAX_DECODED = 2**26  # A batch is kept from growing far beyond this many bytes.
 MAX_PAGE_BYTES = 2**27  # A page is decompressed whole. It may be larger than this only if...
 MAX_EXPANSION = 16  # ...that is no more than this many times its size in the file.
+LIST_VALUE_BYTES = 8  # Even a null in a list takes this, for its levels and its offset.
+MAX_PAGE_PARTS = 2**16
 RUN_OVERHEAD = 2**15  # Starting a run of pages takes about as long as decoding this many bytes.
 
 
@@ -22,27 +26,41 @@ class PageTooLarge(Exception):
     """Decompressing a page of the file would take far more memory than its size suggests."""
 
 
+class Leaf(NamedTuple):
+    """What the schema says of the column that a chunk belongs to."""
+
+    flat_element: Struct | None  # It describes the column, unless that is nested.
+    list_depth: int
+
+
+class Spans(NamedTuple):
+    """Ranges of rows, which may overlap, and the bytes that each takes once it is decoded."""
+
+    starts: Array
+    stops: Array
+    sizes: Array
+
+
 class ChunkPages:
     """The pages of one column chunk, and the most that they can take once they are decoded."""
 
-    def __init__(
-        self, source: pa.NativeFile, chunk: ColumnChunk, limit: int, element: Struct | None
-    ) -> None:
-        """`element` describes the column if it is flat."""
+    def __init__(self, source: pa.NativeFile, chunk: ColumnChunk, limit: int, leaf: Leaf) -> None:
         pages = list(PageReader(source, chunk, limit).pages())
         for page in pages:
             if page.raw_size > max(MAX_PAGE_BYTES, MAX_EXPANSION * (page.stop - page.body)):
                 raise PageTooLarge
         self.chunk = chunk
+        self.leaf = leaf
+        self._source = source
         self.dictionary = next((page for page in pages if page.type == PageType.DICTIONARY), None)
         self.data = [page for page in pages if page.is_data and page.values]
         self.bounds = [0, *accumulate(page.values for page in self.data)]
         self._entry_bytes = self._bound_entries(source)
         # Prefix encoding lets each string repeat the one before it at no cost.
         self._prefix_bytes = {
-            page.start: longest_prefix(source, chunk, page, element)
+            page.start: longest_prefix(source, chunk, page, leaf.flat_element)
             for page in self.data
-            if element
+            if leaf.flat_element
             and page.encoding == Encoding.DELTA_BYTE_ARRAY
             and page.raw_size * page.values > MAX_DECODED // 8
         }
@@ -50,13 +68,44 @@ class ChunkPages:
     @property
     def repeats_long_texts(self) -> bool:
         """Tell whether the chunk is better left dictionary-encoded until it is cut up."""
+        if not self.leaf.flat_element:
+            return False
         coded = self.chunk.type == Type.BYTE_ARRAY and all(p.uses_dictionary for p in self.data)
         return coded and any(self.decoded_size(page) > MAX_DECODED // 8 for page in self.data)
 
     def decoded_size(self, page: Page) -> int:
+        value_bytes = LIST_VALUE_BYTES if self.leaf.list_depth else 0
         if page.uses_dictionary:
-            return page.raw_size + page.values * self._entry_bytes
-        return page.raw_size + page.values * self._prefix_bytes.get(page.start, 0)
+            value_bytes += self._entry_bytes
+        value_bytes += self._prefix_bytes.get(page.start, 0)
+        return page.raw_size + page.values * value_bytes
+
+    def spans(self, rows: int) -> Spans:
+        """Say where the bytes lie among the group's rows. Only in a list does that take reading."""
+        sizes = np.array([self.decoded_size(page) for page in self.data], np.int64)
+        is_large_list = self.leaf.list_depth and sizes.sum() > MAX_DECODED // 2
+        if is_large_list and (spans := self._list_spans()):
+            return spans
+        bounds = np.array(self.bounds) * (rows / max(1, self.bounds[-1]))
+        return Spans(bounds[:-1], bounds[1:], sizes)
+
+    def _list_spans(self) -> Spans | None:
+        """Cut the pages into small parts, since a few rows may hold most of the values."""
+        from scorer.tables.parquet.levels import rows_started
+
+        bounds, sizes = [0], []
+        for page in self.data:
+            size = self.decoded_size(page)
+            parts = min(size // (MAX_DECODED // 8) + 1, MAX_PAGE_PARTS)
+            counts = np.arange(1, parts + 1) * page.values // parts
+            rows = rows_started(self._source, self.chunk, page, self.leaf.list_depth, counts)
+            if rows is None:
+                return None
+            bounds += (bounds[-1] + rows).tolist()
+            sizes += [size / parts] * parts
+        # A part may carry on the last row of the part before it.
+        starts = np.maximum(np.array(bounds[:-1]) - 1, 0)
+        return Spans(starts, np.maximum(bounds[1:], 1), np.array(sizes))
 
     def run(self, start: int, stop: int) -> tuple[list[Page], int]:
         """Return the pages with these rows of a flat column, and how many rows come first."""
@@ -80,23 +129,23 @@ class ChunkPages:
 class RowLimit:
     """Says how many rows can be decoded at once from any point of a row group.
 
-    A page's bytes are taken to be spread evenly over its rows, and a nested column's values too.
+    The bytes of each span are taken to be spread evenly over its rows.
     """
 
     def __init__(self, chunks: list[ChunkPages], rows: int) -> None:
-        bounds = [np.array(pages.bounds) * (rows / max(1, pages.bounds[-1])) for pages in chunks]
-        self._rows = np.sort(np.concatenate([[0, rows], *bounds]))
-        slopes = np.zeros(len(self._rows))  # How the bytes for each row change at each bound.
-        for pages, bound in zip(chunks, bounds, strict=True):
-            densities = np.array([pages.decoded_size(page) for page in pages.data]) / np.diff(bound)
-            changes = np.diff(densities, prepend=0, append=0)
-            np.add.at(slopes, self._rows.searchsorted(bound), changes)
-        sizes = (slopes.cumsum()[:-1].clip(0) + 1) * np.diff(self._rows)
+        spans = [pages.spans(rows) for pages in chunks]
+        starts, stops, sizes = map(np.concatenate, zip(*spans, strict=True))
+        self._rows = np.sort(np.concatenate([[0, rows], starts, stops]))
+        densities = sizes / (stops - starts)
+        changes = np.zeros(len(self._rows))  # How the bytes for each row change at each bound.
+        np.add.at(changes, self._rows.searchsorted(starts), densities)
+        np.subtract.at(changes, self._rows.searchsorted(stops), densities)
+        sizes = (changes.cumsum()[:-1].clip(0) + 1) * np.diff(self._rows)
         self._bytes = np.append(0, sizes.cumsum())
 
     def at(self, row: int) -> int:
         before = np.interp(row, self._rows, self._bytes)
-        return max(1, round(np.interp(before + MAX_DECODED, self._bytes, self._rows)) - row)
+        return max(1, int(np.interp(before + MAX_DECODED, self._bytes, self._rows)) - row)
 
 
 def page_cuts(chunks: list[ChunkPages], size: int, most_rows: int) -> list[tuple[int, int]]:

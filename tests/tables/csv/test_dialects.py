@@ -42,6 +42,11 @@ def test_lines_of_prose_may_have_a_header():
         read("a.txt", 'text\n"one\ntwo"\n')
 
 
+def test_bare_quotes_early_on_show_that_a_late_quote_encloses_nothing():
+    lines = ["text", 'he said "no"', *["fine"] * 1000, '"No," I said']
+    assert read("a.txt", "\n".join(lines)) == [[line] for line in lines]
+
+
 @pytest.mark.parametrize("text", ["id,review\n1,good\n", "id\treview\n1\tgood\n"])
 def test_a_table_in_a_txt_file_is_still_a_table(text):
     assert read("a.txt", text) == [["id", "review"], ["1", "good"]]

@@ -84,3 +84,17 @@ def test_prefix_encoded_repeats_come_in_bounded_batches(monkeypatch, version):
         tables = [chunk().table for chunk in reader.chunks(reader.schema)]
     assert pa.concat_tables(tables)["text"].to_pylist() == column
     assert max(table.nbytes for table in tables) < 2**21
+
+
+@pytest.mark.parametrize("kind", ["numbers", "nulls", "lists"])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_a_few_long_lists_among_short_ones_come_in_bounded_batches(monkeypatch, version, kind):
+    monkeypatch.setattr(sizing, "MAX_DECODED", 2**19)
+    item = {"numbers": 7, "nulls": None, "lists": [7]}[kind]
+    short = [[[1]] if kind == "lists" else [1], [], None] * 20_000
+    table = pa.table({"items": short + [[item] * 10_000] * 100 + short})
+    pq.write_table(table, "in.parquet", data_page_version=version)
+    with open_reader("in.parquet", ReadOptions()) as reader:
+        tables = [chunk().table for chunk in reader.chunks(reader.schema)]
+    assert pa.concat_tables(tables) == table
+    assert max(table.nbytes for table in tables) < 2**20
