@@ -1,1 +1,1 @@
-"""Reading and writing Parquet, CSV and JSON Lines."""
+"""Finding, reading and writing tables: Parquet, CSV, JSON, plain text and Excel."""

@@ -4,7 +4,6 @@ import base64
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,18 +13,16 @@ from scorer.compute.arrays import byte_ranges, from_strings, offsets_of, to_arro
 from scorer.errors import ScoreError
 from scorer.tables.columns import BINARY_TYPES, is_string
 from scorer.tables.floats import float_texts
-from scorer.tables.lines import concatenate, literal
 from scorer.tables.quoting import csv_quoting, json_quoting, quoted
+from scorer.tables.strings import concatenate, literal
 
 NEVER_IN_NUMBERS = ",;|\t"
 
 
 def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
     """Quote only the cells that need it. An empty string is quoted, to tell it from a null."""
-    with _naming_the_column(name, column.type):
-        values = _plain(column)
-        texts = _texts(values)
-    if _is_unquoted(values.type) and delimiter in NEVER_IN_NUMBERS:
+    kind, texts = typed_texts(column, name)
+    if _is_unquoted(kind) and delimiter in NEVER_IN_NUMBERS:
         return texts
     return quoted(texts, csv_quoting(delimiter))
 
@@ -49,16 +46,11 @@ def json_values(column: pa.ChunkedArray, name: str) -> pa.Array:
     return texts.cast(pa.string()).cast(pa.json_())
 
 
-def plain_values(column: pa.ChunkedArray, name: str) -> list[Any]:
-    """Return numbers and booleans as they are, and anything else as text."""
+def typed_texts(column: pa.ChunkedArray, name: str) -> tuple[pa.DataType, pa.Array]:
+    """Return the type of a column's values, and the values as text."""
     with _naming_the_column(name, column.type):
         values = _plain(column)
-        if values.type == pa.float32():
-            # Going through text keeps 0.1 from becoming 0.10000000149.
-            values = values.cast(pa.string()).cast(pa.float64())
-        if pa.types.is_decimal(values.type) or not _is_unquoted(values.type):
-            values = _texts(values)
-    return list(values.to_pylist())
+        return values.type, _texts(values)
 
 
 @contextmanager
@@ -125,12 +117,14 @@ def _json(values: pa.Array) -> pa.Array:
     elif not (_is_unquoted(values.type) or pa.types.is_nested(values.type)):
         texts = quoted(texts, json_quoting())
     if pa.types.is_floating(values.type):
-        present = pc.coalesce(pc.is_finite(values.cast(pa.float64())), values.is_valid())
+        is_present = pc.is_finite(
+            values.cast(pa.float32()) if values.type == pa.float16() else values
+        )
     else:
-        present = values.is_valid()
-    if not present.false_count:
+        is_present = values.is_valid()
+    if is_present.true_count == len(values):
         return texts
-    return pc.if_else(present, texts, literal("null"))
+    return pc.if_else(pc.coalesce(is_present, values.is_valid()), texts, literal("null"))
 
 
 def _inner_json(values: pa.Array) -> pa.Array:

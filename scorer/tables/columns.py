@@ -126,8 +126,9 @@ def as_text(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
         return _json_as_text(column.storage, name)
     if pa.types.is_floating(column.type):
         # NaN is how pandas says that there is no text.
-        is_number = ~np.isnan(column.to_numpy(zero_copy_only=False))
-        column = column.take(to_arrow(np.arange(len(column)), is_number))
+        import pyarrow.compute as pc  # Columns of text do not wait for this import.
+
+        column = pc.if_else(column.is_nan(), pa.nulls(len(column), column.type), column)
     try:
         return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
     except pa.ArrowNotImplementedError:

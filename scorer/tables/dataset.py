@@ -159,14 +159,15 @@ def _size(source: Source) -> int:
 
 def _with_usual_format(sources: list[Source]) -> list[Source]:
     """Give a part whose name and bytes tell no format the usual format of the others."""
-    pairs = [
-        (source, source.fault or not (source.name.extension or _size(source))) for source in sources
-    ]
-    kinds = Counter(source.name.kind for source, is_unknown in pairs if not is_unknown)
+    kinds = Counter(source.name.kind for source in sources if _has_format(source))
     if not kinds:
         return sources
     [(kind, _)] = kinds.most_common(1)
     return [
-        replace(source, name=source.name._replace(kind=kind)) if is_unknown else source
-        for source, is_unknown in pairs
+        source if _has_format(source) else replace(source, name=source.name._replace(kind=kind))
+        for source in sources
     ]
+
+
+def _has_format(source: Source) -> bool:
+    return not source.fault and bool(source.name.extension or _size(source))

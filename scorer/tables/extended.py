@@ -12,9 +12,9 @@ import pyarrow as pa
 from scorer.tables.cells import json_values
 from scorer.tables.columns import as_text, matching
 from scorer.tables.kinds import UNTYPED, Survey
-from scorer.tables.lines import literal
 from scorer.tables.nested import NestedField, find_nested
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Reader, Request
+from scorer.tables.strings import literal
 
 
 def extend(reader: Reader, request: Request) -> Reader:

@@ -1,6 +1,5 @@
 """What a file's name says of its format and compression."""
 
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from scorer.errors import UsageError
@@ -31,15 +30,15 @@ class FileName(NamedTuple):
 
 
 def known_name(name: str) -> FileName | None:
-    path = PurePosixPath(name)
-    compression = COMPRESSIONS.get(path.suffix.lower())
-    inner = PurePosixPath(path.stem) if compression else path
-    kind = inner.suffix.lower()
+    name = name.rpartition("/")[2]
+    inner, suffix = _split_suffix(name)
+    compression = COMPRESSIONS.get(suffix)
+    stem, kind = _split_suffix(inner if compression else name)
     if kind not in FORMATS:
         return None
     if compression and FORMATS[kind] not in ("csv", "jsonl"):
         return None
-    return FileName(inner.stem, path.name[len(inner.stem) :], kind, compression)
+    return FileName(stem, name[len(stem) :], kind, compression)
 
 
 def parse_name(name: str) -> FileName:
@@ -48,3 +47,9 @@ def parse_name(name: str) -> FileName:
     raise UsageError(
         f"The name {name} does not tell its format; end it in .parquet, .csv, .tsv or .jsonl."
     )
+
+
+def _split_suffix(name: str) -> tuple[str, str]:
+    """Return the stem, and the suffix in lower case. `pathlib` is too slow for many files."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, dot + suffix.lower()) if stem else (name, "")

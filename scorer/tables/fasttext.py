@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from scorer.compute.arrays import from_strings, offsets_of, to_arrow
 from scorer.tables.kinds import UNTYPED
-from scorer.tables.lines import LineReader, cut_out, utf8_blocks
+from scorer.tables.lines import LineReader, utf8_blocks
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Request
 from scorer.tables.recognition import FASTTEXT_LINE
 from scorer.tables.records import Marks, Records, scan
+from scorer.tables.strings import cut_out
 
 HEAD_BYTES = 2**16
 # The check for the start of a word comes second, so that the search can skip to the prefix.

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import inlined, kernel
-from scorer.tables.quoting import string_array_like
+from scorer.tables.strings import string_array_like
 
 MAX_LENGTH = len("-0.00000123456789")
 MANTISSA_BITS = 23
@@ -19,7 +19,7 @@ DECIMALS = -np.floor(np.log10(GAPS)).astype(np.int64)
 SCALED_GAPS = GAPS * 10.0**DECIMALS  # Each is from 1 to 10.
 MARGIN = 1e-7  # This exceeds the rounding error of a scaled float.
 MOST_LEADING_ZEROS = 5  # A smaller number is written with an exponent.
-POWERS_OF_TEN = 10 ** np.arange(10)
+POWERS_OF_TEN = 10 ** np.arange(1, 9)  # A scaled float has at most nine digits.
 UNDECIDED = -1
 ZERO, POINT, MINUS, LOWER_E = b"0.-e"
 
@@ -88,8 +88,8 @@ def _write_floats(bits: Array, out: Array, offsets: Array) -> bool:
             digits //= 10
             decimals -= 1
         length = 1
-        for power in range(1, len(POWERS_OF_TEN)):
-            length += digits >= POWERS_OF_TEN[power]
+        for power_of_ten in POWERS_OF_TEN:
+            length += 1 if digits >= power_of_ten else 0
 
         if bits[row] >> 31:
             out[size] = MINUS

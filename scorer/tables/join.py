@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.compute.arrays import Array, to_arrow
+from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError, first_sentence
 from scorer.tables.columns import as_text, find_column
 from scorer.tables.dataset import find_sources
@@ -84,7 +84,7 @@ def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:
     """Write keys as text, so that 7, "7", " 7" and "7.0" match. A blank key matches nothing."""
     if pa.types.is_floating(keys.type):
-        keys = pa.array([_float_key(number) for number in keys.to_pylist()], pa.string())
+        keys = from_strings([_float_key(number) for number in keys.to_pylist()])
     texts = as_text(keys, "--on").cast(pa.large_binary()).view(pa.large_string())
     texts = pc.ascii_trim_whitespace(texts)
     if pc.any(pc.match_substring(texts, ".0")).as_py():
@@ -92,8 +92,8 @@ def _comparable(keys: pa.ChunkedArray) -> pa.Array:
     return texts
 
 
-def _float_key(number: float | None) -> str | None:
+def _float_key(number: float | None) -> str:
     """Write a whole number in full, where Arrow would write 1e+10."""
     if number is None or not math.isfinite(number):
-        return None
+        return ""
     return str(int(number)) if number.is_integer() else str(number)

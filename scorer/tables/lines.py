@@ -1,19 +1,18 @@
-"""What CSV and JSON Lines share: blocks of bytes in, and lines of text out."""
+"""What the readers of text files share: blocks of UTF-8, and the handling of malformed rows."""
 
 import codecs
 from collections.abc import Iterator
 from contextlib import ExitStack
-from functools import lru_cache
+from typing import NoReturn
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from scorer.compute.arrays import Array, from_strings, string_array, to_arrow
+from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, explain_os_error
 from scorer.tables.compression import DECOMPRESSORS
 from scorer.tables.extensions import ZIP
 from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Request
+from scorer.tables.recognition import refuse_binary
 from scorer.tables.records import OVERSIZE
 
 WIDE_COLUMNS = 1000
@@ -67,11 +66,13 @@ class LineReader(Reader):
         try:
             lines.validate(full=True)
         except pa.ArrowInvalid:
-            raise self.wrong_encoding() from None
+            self.refuse_encoding()
         return lines
 
-    def wrong_encoding(self) -> ScoreError:
-        return wrong_encoding(self.path, self.encoding)
+    def refuse_encoding(self) -> NoReturn:
+        if not self.name.compression:
+            refuse_binary(self.path)
+        raise wrong_encoding(self.path, self.encoding) from None
 
 
 def utf8_blocks(request: Request, size: int) -> Iterator[tuple[bytes, float]]:
@@ -117,29 +118,3 @@ def wrong_encoding(path: object, encoding: str) -> ScoreError:
         f"{path} is not {encoding} text; name its encoding with --encoding, "
         "such as cp1252 or utf-16."
     )
-
-
-def cut_out(data: bytes, bounds: Array) -> pa.Array:
-    """Return the strings that pairs of a start and a stop mark."""
-    if not len(bounds):
-        return from_strings([])
-    with_gaps = string_array(data, bounds.ravel())
-    return with_gaps.take(to_arrow(np.arange(0, bounds.size, 2)))
-
-
-@lru_cache(maxsize=1024)
-def literal(text: str) -> pa.Scalar:
-    return from_strings([text])[0]
-
-
-def concatenate(*parts: pa.Array | str) -> pa.Array:
-    """Join strings row by row. A null adds nothing."""
-    values = [literal(part) if isinstance(part, str) else part for part in parts]
-    return pc.binary_join_element_wise(*values, literal(""), null_handling="replace")
-
-
-def joined_bytes(*parts: pa.Array | str) -> pa.Buffer:
-    """Join strings row by row, and then the rows."""
-    lines = concatenate(*parts)
-    _, offsets, data = lines.buffers()
-    return data[: np.frombuffer(offsets, np.int64)[len(lines)]]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, byte_ranges, string_array
+from scorer.compute.arrays import Array, byte_ranges
 from scorer.compute.kernels import kernel
+from scorer.tables.strings import string_array_like
 
 QUOTE = ord('"')
 
@@ -45,15 +46,6 @@ def quoted(texts: pa.Array, quoting: Quoting) -> pa.Array:
     offsets = np.zeros(len(texts) + 1, np.int64)
     _quote(data, starts, stops, *quoting, written, offsets)
     return string_array_like(texts, written, offsets)
-
-
-def string_array_like(original: pa.Array, data: Array, offsets: Array) -> pa.Array:
-    """Wrap bytes as strings that are null where `original` is."""
-    strings = string_array(data[: offsets[-1]], offsets)
-    if not original.null_count:
-        return strings
-    validity = original.is_valid().buffers()[1]
-    return pa.Array.from_buffers(strings.type, len(strings), [validity, *strings.buffers()[1:]])
 
 
 def _quoting(escapes: dict[str, str], quoted_for: str, is_always_quoted: bool) -> Quoting:

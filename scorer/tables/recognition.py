@@ -12,7 +12,21 @@ from scorer.tables.extensions import COMPRESSIONS, ZIP, FileName, known_name, pa
 
 HEAD_BYTES = 4096
 PARQUET_MAGIC = b"PAR1"
-OTHER_FORMATS = {b"ORC\n": "ORC", b"Obj\x01": "Avro", b"SEQ\x06": "Hadoop sequence"}
+# The first bytes of files that cannot be read, and of those that are read under another name.
+OTHER_FORMATS = {
+    b"ORC\n": "is in the ORC format; convert it to Parquet",
+    b"Obj\x01": "is in the Avro format; convert it to Parquet",
+    b"SEQ\x06": "is in the Hadoop sequence format; convert it to Parquet",
+    b"ARROW1\0": "is in the Arrow or Feather format; convert it to Parquet",
+    b"\xd0\xcf\x11\xe0": "is an old or encrypted workbook; save it as .xlsx, with no password",
+    b"\xfd7zXZ": "is compressed with xz; decompress it first",
+}
+MISNAMED_FORMATS = {
+    PARQUET_MAGIC: "is a Parquet file; end its name in .parquet",
+    b"PK\x03\x04": "is a workbook or a zip; end its name in .xlsx or .zip",
+    b"\x1f\x8b": "is compressed with gzip; end its name in .gz",
+    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard; end its name in .zst",
+}
 FASTTEXT_LINE = re.compile(rb"\s*+(?:[^\r\n]*[ \t])?__label__\S")
 # Hadoop and Spark name their parts in the first way, and Hive, Trino and Athena in the second.
 PART = re.compile(r"(part-|\d{6,}_\d)[^.]*(\.c\d+)?(\.gz|\.bz2|\.zst)?")
@@ -38,14 +52,24 @@ def input_name(path: Place) -> FileName:
     compression = COMPRESSIONS.get(written.suffix.lower())
     stem = written.stem if compression else written.name
     head = _head(path, compression)
-    if other := OTHER_FORMATS.get(head[:4]):
-        raise ScoreError(f"{path} is in the {other} format; convert it to Parquet.")
+    _refuse_formats(path, head, OTHER_FORMATS)
     kind = kind_of_content(head)
     has_no_extension = "." not in stem or PART.fullmatch(path.name)
     is_unmistakable = kind in (".parquet", ".txt")
     if not (has_no_extension or is_unmistakable) or (compression and kind == ".parquet"):
         return parse_name(path.name)  # This refuses the name.
     return FileName(stem, path.name[len(stem) :], kind, compression)
+
+
+def refuse_binary(path: Place) -> None:
+    """Say what a file is, if it failed to decode because it is not text at all."""
+    _refuse_formats(path, _head(path, None), OTHER_FORMATS | MISNAMED_FORMATS)
+
+
+def _refuse_formats(path: Place, head: bytes, formats: dict[bytes, str]) -> None:
+    for magic, problem in formats.items():
+        if head.startswith(magic):
+            raise ScoreError(f"{path} {problem}.")
 
 
 def is_data_name(name: str) -> bool:

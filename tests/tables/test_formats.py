@@ -9,6 +9,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import openpyxl
+import openpyxl.utils.escape
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -106,6 +107,43 @@ def test_a_workbook_holds_text_as_text(score):
     assert [(cell.value, cell.data_type) for cell in first] == [(t, "s") for t in ["=text", *texts]]
     assert [cell.value for cell in ids[1:3]] == [str(2**60), 1]
     assert 0.5 <= confidence[-1].value <= 1
+
+
+def test_a_workbook_is_read_back_with_the_same_values(score):
+    texts = ["great", " a & <b> ", "two\r\nlines\x01", "_x000D_x0041\x02", "\ufffe😀", None]
+    table = pa.table(
+        {
+            "text": texts,
+            "ratio": [0.1 + 0.2, 1e-7, -2.5e300, None, 0.0, 1.0],
+            "flag": [True, False, None, True, True, True],
+            "id": [1 - 10**15, None, 2, 3, 4, 5],
+        }
+    )
+    pq.write_table(table, "in.parquet", row_group_size=4)
+    score("run", "in.parquet", "-o", "out.xlsx")
+    sheet = openpyxl.load_workbook("out.xlsx", read_only=True).active
+    assert sheet.calculate_dimension() == "A1:F7"
+    _, *rows = sheet.values
+    assert [row[0] and openpyxl.utils.escape.unescape(row[0]) for row in rows] == texts
+    score("run", "out.xlsx", "-o", "back.parquet", "--prefix", "again_")
+    typed = ["ratio", "flag", "id"]
+    assert pq.read_table("back.parquet", columns=typed) == table.select(typed)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", gzip.compress(b"text\ngreat\n"), "end its name in .gz"),
+        ("a.jsonl", gzip.compress(b'{"text": "great"}'), "end its name in .gz"),
+        ("a.csv", b"PK\x03\x04\xff", "end its name in .xlsx or .zip"),
+        ("a.xls", b"\xd0\xcf\x11\xe0", "save it as .xlsx"),
+        ("a.csv", b'id, text\n1, "great, lovely"\n', "remove the space before any quote"),
+        ("a.json", b'{\n "rows": []\n}', "save the rows as one array of objects"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_refused_for_its_real_cause(score, name, content, message):
+    Path(name).write_bytes(content)
+    assert message in score("run", name, "--text", "text", code=1).err
 
 
 def test_a_workbook_refuses_what_excel_cannot_hold(score, monkeypatch):

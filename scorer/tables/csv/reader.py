@@ -17,7 +17,7 @@ from scorer.tables.csv.dialect import sniff
 from scorer.tables.csv.escapes import with_doubled_quotes
 from scorer.tables.csv.sample import split_lines
 from scorer.tables.kinds import UNTYPED
-from scorer.tables.lines import LineReader, block_size, cut_out, joined_bytes
+from scorer.tables.lines import LineReader, block_size
 from scorer.tables.reader import (
     BATCH_BYTES,
     BATCH_ROWS,
@@ -30,6 +30,7 @@ from scorer.tables.reader import (
     Request,
 )
 from scorer.tables.records import BACKSLASH, BAD_QUOTE, NONE, QUOTE, Marks, Records, scan
+from scorer.tables.strings import cut_out, joined_bytes
 
 log = logging.getLogger(__name__)
 
@@ -71,9 +72,9 @@ class CsvReader(LineReader):
         try:
             head = codecs.utf_8_decode(block)[0]
         except UnicodeError:
-            raise self.wrong_encoding() from None
+            self.refuse_encoding()
         if "\0" in head[:4]:
-            raise self.wrong_encoding()
+            self.refuse_encoding()
         last_line_end = max(head.rfind("\r"), head.rfind("\n"))
         if not whole and last_line_end >= 0:
             head = head[: last_line_end + 1]
@@ -135,6 +136,11 @@ class CsvReader(LineReader):
             problem = (
                 "has a quote that does not close at the end of its cell; repair it, pass "
                 "--no-quotes if quotes are ordinary characters here"
+            )
+        if self.dialect.quotes and f'{self.dialect.delimiter} "'.encode() in text and width > 0:
+            problem = (
+                f"has {width} cell(s), not {len(self.names)}; remove the space before any quote "
+                "that should open a cell"
             )
         if b'\\"' in text and self.dialect.quotes and not self.dialect.has_escapes:
             problem = (

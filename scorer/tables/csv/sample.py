@@ -60,13 +60,14 @@ class Sample(NamedTuple):
     def is_table(self, expected: Sequence[str]) -> bool:
         """Tell a .txt file of rows from one of sentences, by two signs of three."""
         header = self.named_header(expected)
-        is_named = header is not None and len(self.rows[header]) > 1
-        is_named = is_named or any(name in column_names([""] * self.width)[1:] for name in expected)
+        has_header = header is not None and len(self.rows[header]) > 1
+        default_names = column_names([""] * self.width)
+        is_named = has_header or any(name in default_names[1:] for name in expected)
         # In a sentence, a space follows a comma.
         second_cells = [row[1] for row in self.rows if len(row) > 1]
         spaced = sum(cell.startswith(" ") or not cell for cell in second_cells)
         is_tight = self.delimiter == "\t" or 2 * spaced < len(second_cells)
-        return is_named + bool(self.agreeing) + is_tight >= 2
+        return sum([is_named, self.agreeing > 0, is_tight]) >= 2
 
     def short_header(self, lines: list[str], expected: Sequence[str]) -> int | None:
         """Find a header that has no cell for a first column of row names, as R writes it.

@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from scorer.compute.arrays import from_strings
 from scorer.tables.cells import csv_cells
-from scorer.tables.lines import joined_bytes
 from scorer.tables.reader import Batch
+from scorer.tables.strings import joined_bytes
 from scorer.tables.writer import OutputSchema, TextWriter
 
 

@@ -17,10 +17,11 @@ from scorer.tables.jsonl import syntax
 from scorer.tables.jsonl.array import array_as_lines
 from scorer.tables.jsonl.values import copy_values
 from scorer.tables.kinds import NESTED, NULL, Survey
-from scorer.tables.lines import LineReader, block_size, cut_out
+from scorer.tables.lines import LineReader, block_size
 from scorer.tables.nested import splits
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, EmptyFile, Request
 from scorer.tables.records import Marks, Records, scan
+from scorer.tables.strings import cut_out
 
 SAMPLE_BYTES = 2**14
 BATCH_CELLS = 2**22
@@ -156,6 +157,11 @@ class JsonReader(LineReader):
         return bool(ARRAY_OF_OBJECTS.match(head))
 
     def _problem(self, line: bytes) -> str:
+        if line.strip() == b"{":
+            return (
+                "is not a JSON object, but the start of one; save the rows as one array of "
+                "objects, put one whole object on each line"
+            )
         cause = ""
         try:
             json.loads(line.decode())

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 
 from scorer.tables.cells import json_members
 from scorer.tables.kinds import UNTYPED
-from scorer.tables.lines import joined_bytes, literal
 from scorer.tables.reader import Batch
+from scorer.tables.strings import joined_bytes, literal
 from scorer.tables.writer import OutputSchema, TextWriter
 
 

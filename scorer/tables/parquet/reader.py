@@ -180,14 +180,18 @@ class ParquetReader(Reader):
         limit = RowLimit(expanded, group.rows) if expanded else None
         stored = sum(group.chunks[leaf].raw_size for leaf in leaves)
         most = max(1, min(most_rows, 2 * size * group.rows // max(1, stored)))
-        rows = most if stored < size // 8 else min(most, self._fitting_rows)
-        rows = min(rows, limit.at(0)) if limit else rows
-        reader, done = self._arrow_file(coded).reader, 0
+        is_small = stored < size // 8
+        rows = most if is_small else min(most, self._fitting_rows)
+        if limit:
+            rows = min(rows, limit.at(0))
+        reader = self._arrow_file(coded).reader
+        done = 0
         for batch in reader.iter_batches(rows, [number], leaves, use_threads=False):
             done += len(batch)
             if done > group.rows:
                 break
             yield from _split_by_size(batch, size)
+            # The next batch is to have about `size` bytes, but may grow only so fast.
             plain = [c for c in batch.columns if not pa.types.is_dictionary(c.type)]
             fitting = len(batch) * size // max(1, sum(column.nbytes for column in plain))
             self._fitting_rows = max(1, min(fitting, 8 * rows))

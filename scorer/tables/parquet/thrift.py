@@ -136,11 +136,14 @@ def _read_struct(data: bytes, at: int, depth: int, summary: Summary | None) -> t
             field += step
         else:
             field, at = _read(data, at, I16, depth, None)
-        if kind in SMALL_INTEGERS and data[at] < 0x80:
-            struct[field] = SMALL_INTEGERS[kind][data[at]]
-            at += 1
-            continue
-        if kind in (TRUE, FALSE):
+        if kind in SMALL_INTEGERS:
+            if data[at] < 0x80:
+                struct[field] = SMALL_INTEGERS[kind][data[at]]
+                at += 1
+                continue
+            zigzag, at = read_varint(data, at)
+            value: Any = (zigzag >> 1) ^ -(zigzag & 1)
+        elif kind in (TRUE, FALSE):
             value = b""
         elif summary and summary.path[0] == field:
             value, at = _read(data, at, kind, depth + 1, Summary(summary.path[1:], summary.make))

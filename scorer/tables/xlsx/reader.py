@@ -5,12 +5,13 @@ import io
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from scorer.compute.arrays import from_strings, to_arrow
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, first_sentence, listing
 from scorer.storage.places import Place
@@ -25,13 +26,6 @@ from scorer.tables.xlsx.limits import REMEDY, check_limits
 log = logging.getLogger(__name__)
 
 MAX_EXACT = 2**53  # A cell holds a float, in which larger whole numbers have been rounded.
-COLUMN_TYPES: list[tuple[set[type], pa.DataType]] = [
-    ({int}, pa.int64()),
-    ({int, float}, pa.float64()),
-    ({bool}, pa.bool_()),
-    ({datetime.date}, pa.date32()),
-    ({datetime.datetime}, pa.timestamp("us")),
-]
 
 
 class _Sheet(NamedTuple):
@@ -137,7 +131,7 @@ def _table_in(
     title: str, rows: list[list[Any]], has_header: bool, expected: Sequence[str]
 ) -> _Sheet | None:
     """Find a sheet's header as in CSV. An empty row counts as a blank line does there."""
-    filled = [at for at, row in enumerate(rows) if any(str(cell).strip() for cell in row)]
+    filled = [at for at, row in enumerate(rows) if _is_filled(row)]
     if not filled:
         return None
     sample = [[_text(cell) for cell in rows[at]] for at in islice(filled, SAMPLE_LINES)]
@@ -155,25 +149,35 @@ def _table_in(
 
 def _column(cells: list[Any]) -> pa.Array:
     """Give a column the type of its cells. Cells of mixed types become text."""
-    values = [_value(cell) for cell in cells]
-    types = {type(value) for value in values if value is not None}
-    if types == {datetime.date, datetime.datetime}:  # A time of midnight is read as a date.
-        values = [value and datetime.datetime.fromisoformat(str(value)) for value in values]
-        types = {datetime.datetime}
-    for allowed, kind in COLUMN_TYPES:
-        if types and types <= allowed:
-            return pa.array(values, kind)
-    return pa.array([_text(cell) or None for cell in cells], pa.string())
+    is_filled = np.array([cell != "" for cell in cells], bool)
+    values = _typed(list(compress(cells, is_filled.tolist())))
+    return values.take(to_arrow(is_filled.cumsum() - 1, is_filled))
 
 
-def _value(cell: Any) -> Any:
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) <= MAX_EXACT:
-        return int(cell)
-    return None if cell == "" else cell
+def _typed(cells: list[Any]) -> pa.Array:
+    types = set(map(type, cells))
+    if types and types <= {int, float}:
+        numbers = np.array(cells, np.float64)
+        are_whole = (numbers == numbers.round()).all() and (abs(numbers) <= MAX_EXACT).all()
+        return to_arrow(numbers.astype(np.int64) if are_whole else numbers)
+    if types == {bool}:
+        return to_arrow(np.array(cells, np.int8)).cast(pa.bool_())
+    if types and types <= {datetime.date, datetime.datetime}:  # Midnight is read as a date.
+        times = to_arrow(np.array(cells, "datetime64[us]").view(np.int64)).view(pa.timestamp("us"))
+        return times if datetime.datetime in types else times.cast(pa.date32())
+    return from_strings(cells if types == {str} else list(map(_text, cells))).cast(pa.string())
 
 
 def _text(cell: Any) -> str:
-    value = _value(cell)
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value is None else str(value)
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) <= MAX_EXACT:
+        return str(int(cell))
+    return str(cell)
+
+
+def _is_filled(row: list[Any]) -> bool:
+    for cell in row:  # noqa: SIM110 (a generator for each row would take several times as long)
+        if not isinstance(cell, str) or cell.strip():
+            return True
+    return False

@@ -91,7 +91,7 @@ def test_an_object_or_list_is_not_scored_as_text(score, text, output):
     assert "JSON object or list" in score("run", "in.jsonl", "-o", output, code=1).err
 
 
-@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.parquet"])
+@pytest.mark.parametrize("output", ["out.jsonl", "out.csv", "out.parquet", "out.xlsx"])
 def test_a_batch_with_no_good_line_adds_no_row(score, output):
     Path("in.jsonl").write_text(f"{EARLY}\n" + "\n" * 70_000 + f"oops\n{EARLY}\n")
     summary = score("run", "in.jsonl", "-o", output, "--bad-rows", "bad", "--json").json
