@@ -5,6 +5,9 @@ from torch import Tensor, nn
 
 TINY = 1e-6  # This keeps the score of a text with no known id at the bias.
 INT8_LIMIT = 127
+# ONNX Runtime's integer product takes this many columns at a time, and is slow on a remainder.
+COLUMN_BLOCK = 16
+MAX_PADDING = 0.25  # A table may grow by this share, to fill its last block of columns.
 
 
 def quantized(table: Tensor) -> tuple[Tensor, float]:
@@ -44,7 +47,7 @@ class LinearGraph(nn.Module):
         is_binary: bool,
     ) -> None:
         super().__init__()
-        self.register_buffer("table", table.squeeze(1))
+        self.register_buffer("table", _in_whole_blocks(table).squeeze(1))
         self.register_buffer("squares", None if squares is None else squares.squeeze(1))
         self.register_buffer("bias", bias)
         self.step, self.is_binary = step, is_binary
@@ -60,8 +63,16 @@ class LinearGraph(nn.Module):
         if self.table.dim() == 1:
             sums = _sum_of_entries(self.table, ids, values)
         else:
-            sums = _sum_of_rows(self.table, ids, counts)
+            sums = _sum_of_rows(self.table, ids, counts)[:, : len(self.bias)]
         return normalized_scores(sums, self.step, squares, self.bias, self.is_binary)
+
+
+def _in_whole_blocks(table: Tensor) -> Tensor:
+    """Add columns of zeros to an int8 table, where that makes its product faster."""
+    columns = table.shape[1]
+    missing = -columns % COLUMN_BLOCK
+    is_worth_it = table.dtype == torch.int8 and missing <= MAX_PADDING * columns
+    return nn.functional.pad(table, (0, missing)) if is_worth_it else table
 
 
 def _sum_of_entries(table: Tensor, ids: Tensor, values: Tensor | None) -> Tensor:
