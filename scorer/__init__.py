@@ -53,6 +53,11 @@ _DEFINITIONS = {
 }
 
 
+def __dir__() -> list[str]:
+    """List the API before it is imported, so that a notebook can complete its names."""
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
     """Import the API on first use, so that `score --help` answers at once."""
     if name not in _DEFINITIONS:

@@ -6,12 +6,21 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from threading import Lock
 from typing import TypeVar
 
+from scorer.errors import UsageError
+
 T = TypeVar("T")
 R = TypeVar("R")
+
+
+def check_threads(threads: int | None) -> None:
+    """Refuse a wrong number of threads. None stands for one on each usable core."""
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise UsageError(f"--threads must be 1 or more, and a whole number, not {threads!r}.")
 
 
 def usable_cores() -> int:

@@ -2,10 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 
 from scorer.errors import UsageError
 from scorer.model.labels import Label
+
+
+def check_probability(value: object, flag: str) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        shown = value if isinstance(value, Real) else repr(value)
+        raise UsageError(f"{flag} takes a probability from 0 to 1, not {shown}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,11 +25,13 @@ class Decision:
     prefix: str = ""
 
     def __post_init__(self) -> None:
-        for value in (*self.thresholds.values(), self.min_confidence):
-            if not 0 <= value <= 1:
-                raise UsageError(
-                    f"--threshold and --min-confidence take a probability from 0 to 1, not {value}."
-                )
+        if not isinstance(self.thresholds, Mapping):
+            raise UsageError("--threshold takes a dict by label, as in {'spam': 0.2}.")
+        for value in self.thresholds.values():
+            check_probability(value, "--threshold")
+        check_probability(self.min_confidence, "--min-confidence")
+        if not isinstance(self.prefix, str):
+            raise UsageError(f"--prefix takes a text, not {self.prefix!r}.")
         if not isinstance(self.top, Integral) or self.top < 1:
             raise UsageError(f"--top takes a whole number of 1 or more, not {self.top!r}.")
         object.__setattr__(self, "top", int(self.top))  # A NumPy integer has no JSON form.

@@ -2,9 +2,12 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sized
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,45 +18,78 @@ from scorer.tables.columns import as_text, find_texts, string_columns
 
 SOURCE = "The table"
 BYTES = pa.large_binary()
+ColumnNames: TypeAlias = str | int | Iterable[str | int] | None
 
 
-def text_columns(data: Any, asked: Sequence[str], manifest: Manifest) -> list[pa.Array]:
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(data, pandas.DataFrame):
-        frame = (
-            data if all(type(name) is str for name in data.columns) else data.rename(columns=str)
-        )
-        kind = pandas.api.types.infer_dtype
-
-        def strings() -> list[str]:
-            return [name for name in frame if kind(frame[name]) in ("string", "categorical")]
-
-        names = find_texts(list(frame), asked, manifest.text_columns, SOURCE, strings)
-        return [text_column(frame[name], name) for name in names]
+def text_columns(data: Any, text: ColumnNames, manifest: Manifest) -> list[pa.Array]:
+    """Return a model's text columns from a table, or from a sequence with an item for each row."""
+    if text is None:
+        text = ()
+    asked = [str(text)] if isinstance(text, str | int) else list(map(str, text))
     if type(data) is not list:
+        if _is_pandas(data, "DataFrame"):
+            return _frame_columns(data, asked, manifest)
         data = as_arrow(data)
-    if isinstance(data, pa.Table):
-        table = data
-        names = find_texts(
-            table.column_names,
-            asked,
-            manifest.text_columns,
-            SOURCE,
-            lambda: string_columns(table.schema),
-        )
-        return [as_text(table[name], name) for name in names]
+        if isinstance(data, pa.Table):
+            strings = partial(string_columns, data.schema)
+            names = find_texts(data.column_names, asked, manifest.text_columns, SOURCE, strings)
+            return [as_text(data[name], name) for name in names]
+        data = _as_rows(data)
+    if asked:
+        warnings.warn("`text` has no effect, because the data is not a table.", stacklevel=4)
+    return _row_columns(data, manifest)
+
+
+def _is_pandas(data: Any, *kinds: str) -> bool:
+    """Test the class of some data without importing pandas."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and any(isinstance(data, getattr(pandas, kind)) for kind in kinds)
+
+
+def _frame_columns(frame: Any, asked: list[str], manifest: Manifest) -> list[pa.Array]:
+    if not all(type(name) is str for name in frame.columns):
+        frame = frame.rename(columns=str)
+    infer_dtype = sys.modules["pandas"].api.types.infer_dtype
+
+    def strings() -> list[str]:
+        return [name for name in frame if infer_dtype(frame[name]) in ("string", "categorical")]
+
+    names = find_texts(list(frame), asked, manifest.text_columns, SOURCE, strings)
+    return [text_column(frame[name], name) for name in names]
+
+
+def _as_rows(data: Any) -> Any:
+    """Return data that is not a table as a sequence with an item for each row."""
+    if isinstance(data, np.ndarray) and data.ndim == 2 and data.shape[1] == 1:
+        return data[:, 0].tolist()
+    if isinstance(data, np.ndarray) and data.ndim != 1:
+        data = data.tolist()
+    if isinstance(data, str | bytes):
+        return [data]
+    if isinstance(data, Sized):
+        return data
+    if isinstance(data, Iterable):
+        return list(data)
+    raise ScoreError(
+        f"The data has no rows ({type(data).__name__}); give a list of texts or a table, or use "
+        "`scorer.run` for a file."
+    )
+
+
+def _row_columns(rows: Any, manifest: Manifest) -> list[pa.Array]:
+    """A row is one text, or a tuple of them for a model of several columns."""
     width = len(manifest.columns)
-    if isinstance(data, list) and data and isinstance(data[0], tuple | list):
-        width = len(data[0]) if len(data[0]) in manifest.widths else width
-    if width > 1:
-        rows = list(data)
-        are_sequences = all(issubclass(kind, tuple | list) for kind in set(map(type, rows)))
-        if not are_sequences or set(map(len, rows)) - {width}:
-            what = "pairs" if width == 2 else f"rows of {width} texts"
-            example = ", ".join(["text"] * width)
-            raise ScoreError(f"This model scores {what}; give a list of ({example}), or a table.")
-        return [text_column([row[side] for row in rows], "data") for side in range(width)]
-    return [text_column([data] if isinstance(data, str | bytes) else data, "data")]
+    if isinstance(rows, list | tuple) and rows and isinstance(rows[0], tuple | list):
+        width = len(rows[0]) if len(rows[0]) in manifest.widths else width
+    if width == 1:
+        return [text_column(rows, "data")]
+    rows = list(rows)
+    are_sequences = all(issubclass(kind, tuple | list) for kind in set(map(type, rows)))
+    if not are_sequences or set(map(len, rows)) - {width}:
+        what = "pairs" if width == 2 else f"rows of {width} texts"
+        example = ", ".join(["text"] * width)
+        raise ScoreError(f"This model scores {what}; give a list of ({example}), or a table.")
+    return [text_column([row[side] for row in rows], "data") for side in range(width)]
 
 
 def as_arrow(data: Any) -> Any:
@@ -61,8 +97,7 @@ def as_arrow(data: Any) -> Any:
 
     A pandas series is left alone, because it may hold a mix of types that Arrow would refuse.
     """
-    pandas = sys.modules.get("pandas")
-    if isinstance(data, pa.Table | pa.ChunkedArray) or (pandas and isinstance(data, pandas.Series)):
+    if isinstance(data, pa.Table | pa.ChunkedArray) or _is_pandas(data, "Series"):
         return data
     try:
         if hasattr(type(data), "__arrow_c_stream__"):
@@ -70,10 +105,17 @@ def as_arrow(data: Any) -> Any:
             if not pa.types.is_struct(stream.type):
                 return stream
             return pa.Table.from_arrays(stream.flatten(), schema=pa.schema(stream.type.fields))
-        return pa.table(data) if isinstance(data, dict) or hasattr(data, "schema") else data
-    except (TypeError, pa.ArrowException) as error:
+        if isinstance(data, dict):
+            if any(isinstance(values, str | bytes) for values in data.values()):
+                # Arrow would make a row of each character.
+                raise ScoreError("The dict holds a single text; give each column as a list.")
+            return pa.table(data)
+    except (TypeError, UnicodeError, OverflowError, pa.ArrowException) as error:
         cause = first_sentence(error)
         raise ScoreError(f"The data is not a table ({cause}); give its text column.") from error
+    if hasattr(type(data), "schema"):
+        raise ScoreError(f"The data is lazy ({type(data).__name__}); collect its rows first.")
+    return data
 
 
 def with_index_of(data: Any, results: pa.Table) -> pa.Table:
@@ -81,8 +123,7 @@ def with_index_of(data: Any, results: pa.Table) -> pa.Table:
 
     Arrow keeps a range in the schema's metadata. Any other index has to travel as columns.
     """
-    pandas = sys.modules.get("pandas")
-    if not pandas or not isinstance(data, pandas.DataFrame | pandas.Series):
+    if not _is_pandas(data, "DataFrame", "Series"):
         return results
     index = data.index
     metadata: dict[str, Any] = {"column_indexes": [], "columns": []}
@@ -131,14 +172,18 @@ def _index_levels(index: Any) -> pa.Table:
 
 def text_column(values: Any, name: str) -> pa.Array:
     if type(values) is list and values and type(values[0]) is str:
-        with suppress(pa.ArrowException, UnicodeEncodeError):  # Naming the type halves the time.
-            return pa.array(values, BYTES, from_pandas=True)
+        try:
+            return pa.array(values, BYTES, from_pandas=True)  # Naming the type halves the time.
+        except (pa.ArrowException, UnicodeEncodeError):
+            pass
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        values = values.astype(object)  # Arrow would end such a text at its first NUL.
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = values if hasattr(values, "__len__") else list(values)
         try:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, UnicodeEncodeError, OverflowError):
-            values = pa.array([_bytes(value, name) for value in values], pa.large_binary())
+            values = pa.array([_bytes(value, name) for value in values], BYTES)
     if pa.types.is_nested(values.type):
         raise ScoreError(f"{name!r} holds lists or dicts, not text; give each text as a str.")
     return as_text(values, name)
@@ -146,7 +191,7 @@ def text_column(values: Any, name: str) -> pa.Array:
 
 def _bytes(value: Any, name: str) -> bytes | None:
     """Read one of a mix of values, as a spreadsheet's column of texts and numbers has."""
-    if isinstance(value, str | int | float) and value == value:
+    if isinstance(value, str | Real) and value == value:
         return str(value).encode(errors="surrogatepass")
     if isinstance(value, bytes):
         return value

@@ -16,6 +16,7 @@ from scorer.errors import ScoreError, UsageError, first_sentence
 log = logging.getLogger(__name__)
 
 CUDA = "CUDAExecutionProvider"
+DEVICE_NAME = re.compile(r"auto|cpu|cuda(:(0|[1-9]\d?))?")
 OUT_OF_MEMORY = re.compile(
     r"failed to allocate|available memory of|out.?of.?memory|alloc(ation)?.failed|bad.alloc"
     r"|MemoryAllocation|insufficient.(memory|workspace)|not enough memory",
@@ -129,7 +130,7 @@ def _remedy(cause: str) -> str:
 
 
 def check_device_name(device: str) -> None:
-    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d?))?", device):
+    if not (isinstance(device, str) and DEVICE_NAME.fullmatch(device)):
         raise UsageError(f"There is no device {device!r}; use auto, cpu, cuda or cuda:N.")
 
 
