@@ -8,10 +8,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+ByteRanges: TypeAlias = tuple[Array, Array, Array]  # Bytes, and where each text starts and stops.
 WIDE_OFFSETS = (pa.large_string().id, pa.large_binary().id)
 
 
-def byte_ranges(texts: pa.Array) -> tuple[Array, Array, Array]:
+def byte_ranges(texts: pa.Array) -> ByteRanges:
     """Return a string array's bytes and where each text starts and stops. A null is empty."""
     validity, offsets, data = texts.buffers()
     wide = texts.type.id in WIDE_OFFSETS
@@ -35,16 +36,29 @@ def read_only(buffer: Any) -> Array:
     return np.frombuffer(memoryview(buffer).toreadonly(), np.uint8)
 
 
+def pooled(size: int, dtype: type[np.generic]) -> Array:
+    """Allocate from Arrow's pool, which keeps freed memory where NumPy gives it back to the system.
+
+    A large array that is made again for each batch then costs no page faults.
+    """
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
 def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
     """Wrap numbers as an Arrow array that is null where `valid` is false."""
-    bitmap = None
-    if valid is not None and np.count_nonzero(valid) < len(valid):
-        bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+    bitmap = None if valid is None else validity_bitmap(valid)
     buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
     return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), buffers)
 
 
 _arrow_type = cache(pa.from_numpy_dtype)
+
+
+def validity_bitmap(valid: Array) -> pa.Buffer | None:
+    """Return Arrow's bitmap of the values that are not null, or None if no value is null."""
+    if np.count_nonzero(valid) == len(valid):
+        return None
+    return pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def string_array(data: Any, offsets: Array) -> pa.Array:

@@ -15,8 +15,8 @@ from scorer.errors import ScoreError, first_sentence
 from scorer.model.file import ModelFile, invalid_model
 from scorer.model.scores import Scores
 from scorer.model.sessions import GraphError, Session, WrongResults, open_sessions
-from scorer.model.stages import StageTimer
 from scorer.text.inputs import Inputs
+from scorer.text.tokens import SharedTokens
 
 AGREEMENT = 1e-4  # The graph and PyTorch may differ by this much, as their sums round differently.
 FP16_AGREEMENT, MOST_FP16_ERROR = 0.02, 0.1
@@ -54,19 +54,8 @@ class Engine:
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
 
-    def score(
-        self,
-        columns: list[pa.Array],
-        timer: StageTimer | None = None,
-        advance: Advance | None = None,
-    ) -> Scores:
-        if timer is None:
-            return self.infer(self.encode(columns), advance)
-        inputs = timer.timed("tokenize", self.encode, columns)
-        return timer.timed("model", self.infer, inputs, advance)
-
-    def encode(self, columns: list[pa.Array]) -> Inputs:
-        return Inputs(self.manifest.tokenizer, columns)
+    def encode(self, columns: list[pa.Array], shared: SharedTokens | None = None) -> Inputs:
+        return Inputs(self.manifest.tokenizer, columns, shared)
 
     def infer(self, inputs: Inputs, advance: Advance | None = None) -> Scores:
         manifest = self.manifest
@@ -79,20 +68,7 @@ class Engine:
         batches = list(grouped(readable, manifest.batch_ids * self.scale))
 
         def work(rows: Array) -> None:
-            session = self._turns.get()
-            try:
-                found = _run_in_halves(session, inputs, rows)
-            except GraphError as error:
-                raise ScoreError(
-                    f"{self.file.name} failed on {session.device} ({error}); "
-                    "try --device cpu, or make the file again with `score export`."
-                ) from error
-            finally:
-                self._turns.put(session)
-            if found.shape != (len(rows), probabilities.shape[1]):
-                raise invalid_model(self.file.name, "its results have the wrong shape")
-            if not _scatter(found, rows, probabilities):
-                raise self._not_finite(session)
+            self._fill_batch(inputs, rows, probabilities)
             if advance:  # Batches take about the same time, however many rows they have.
                 advance(len(inputs) / len(batches))
 
@@ -107,6 +83,23 @@ class Engine:
         return Scores(
             probabilities, inputs.blank, inputs.cut, *counts, escalated, inputs.unreadable, answered
         )
+
+    def _fill_batch(self, inputs: Inputs, rows: Array, probabilities: Array) -> None:
+        """Run the graph on some rows when a device is free, and write their probabilities."""
+        session = self._turns.get()
+        try:
+            found = _run_in_halves(session, inputs, rows)
+        except GraphError as error:
+            raise ScoreError(
+                f"{self.file.name} failed on {session.device} ({error}); "
+                "try --device cpu, or make the file again with `score export`."
+            ) from error
+        finally:
+            self._turns.put(session)
+        if found.shape != (len(rows), probabilities.shape[1]):
+            raise invalid_model(self.file.name, "its results have the wrong shape")
+        if not _scatter(found, rows, probabilities):
+            raise self._not_finite(session)
 
     def _probe(self, session: Session) -> None:
         """Warm a session up on the file's invented texts, and check their ids and results."""
@@ -173,7 +166,8 @@ def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
     except MemoryError:
         if len(rows) == 1:
             raise
-        return np.concatenate([_run_in_halves(session, inputs, h) for h in np.array_split(rows, 2)])
+        halves = np.array_split(rows, 2)
+        return np.concatenate([_run_in_halves(session, inputs, half) for half in halves])
 
 
 @brief_kernel

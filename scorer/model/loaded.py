@@ -2,28 +2,26 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from scorer.compute.parallel import ordered_map, usable_cores
+from scorer.compute.parallel import check_threads, usable_cores
 from scorer.compute.progress import Advance
-from scorer.compute.slicing import ROW_BYTES
 from scorer.errors import UsageError, naming_keywords
 from scorer.model.decision import USUAL_DECISION, Decision
 from scorer.model.engine import Engine
 from scorer.model.file import ModelFile, Name, open_model
-from scorer.model.inmemory import text_columns, with_index_of
-from scorer.model.scorers import OneModel, RunGraph, Scorer, SeveralModels, Texts
+from scorer.model.inmemory import ColumnNames, text_columns, with_index_of
+from scorer.model.runner import Runner
+from scorer.model.scorers import OneModel, RunGraph, Scorer, Texts
 from scorer.model.scores import Scores
+from scorer.model.several import SeveralModels
 from scorer.model.stages import StageTimer
 from scorer.tables.reader import BATCH_BYTES
-from scorer.text.columns import divide
 
-PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
-BYTES_PER_BATCH_ID = 512
+BYTES_PER_BATCH_ID = 512  # A batch of a file takes this much for each id in a call of the graph.
 
 
 class Model:
@@ -32,8 +30,7 @@ class Model:
     def __init__(
         self, source: ModelFile | Scorer, device: str = "auto", threads: int | None = None
     ) -> None:
-        if threads is not None and threads < 1:
-            raise UsageError(f"--threads must be 1 or more, not {threads}.")
+        check_threads(threads)
         self.scorer = source if isinstance(source, Scorer) else OneModel(source)
         self.settings = device, threads
         self.threads = threads or usable_cores()
@@ -72,7 +69,7 @@ class Model:
         return list(self.member.task.facts()["labels"])
 
     @naming_keywords
-    def score(self, data: Any, text: str | Sequence[str] = (), **decision: Any) -> pa.Table:
+    def score(self, data: Any, text: ColumnNames = (), **decision: Any) -> pa.Table:
         """Score a list of str, or pandas data or any Arrow stream, and return each row's results.
 
         `text` names a table's text column. The other keywords are `probabilities`, `thresholds`,
@@ -81,7 +78,7 @@ class Model:
         member, chosen = self.member, USUAL_DECISION
         if decision:
             [chosen] = member.decisions(Decision(**decision))
-        columns = text_columns(data, [text] if isinstance(text, str) else text, self.manifest)
+        columns = text_columns(data, text, self.manifest)
         results = member.table(member.scores(self._run_on_every_thread, columns), chosen)
         return results if type(data) is list else with_index_of(data, results)
 
@@ -91,44 +88,13 @@ class Model:
 
     def runner(self, threads: int, timer: StageTimer | None = None) -> RunGraph:
         """Return a function that runs any of the scorer's graphs."""
-        return partial(_run_graph, self._engines, threads, timer, self._advance)
+        return Runner(self._engines, threads, timer, self._advance)
 
     def reporting(self, advance: Advance) -> "Model":
         """Return a view of this model whose `scores` and runners report the rows that are done."""
         view = object.__new__(Model)  # `copy.copy` would load the graphs again.
         vars(view).update(vars(self), _advance=advance)
         return view
-
-
-def _run_graph(
-    engines: dict[str, Engine],
-    threads: int,
-    timer: StageTimer | None,
-    advance: Advance | None,
-    file: ModelFile,
-    columns: Texts,
-) -> Scores:
-    engine = engines[file.sha256]
-    if len(columns[0]) == 1:
-        return engine.score(columns, timer, advance)
-    if len(columns) > 1:
-        size = PART_BYTES // 2
-    else:
-        share = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
-        size = min(PART_BYTES, max(MIN_PART_BYTES, share))
-    # Only a heavy model takes longer over a repeated text than finding the repeat does.
-    deduplicate = file.manifest.heavy or file.manifest.tokenizer.separate_columns
-    parts, places = divide(columns, size, deduplicate)
-    if advance and places is not None:
-        repeats = len(places) / max(1, sum(len(part[0]) for part in parts))
-        advance = partial(_advance_by_multiple, advance, repeats)
-    score_part = partial(engine.score, timer=timer, advance=advance)
-    scores = Scores.join(list(ordered_map(score_part, parts, min(threads, len(parts)))))
-    return scores if places is None else scores.take(places)
-
-
-def _advance_by_multiple(advance: Advance, multiple: float, rows: float) -> None:
-    advance(multiple * rows)
 
 
 ModelSource: TypeAlias = Model | Name

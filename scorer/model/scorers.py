@@ -1,4 +1,4 @@
-"""What scores a batch: one model, a cascade of two, or several models side by side.
+"""What scores a batch: a model, by itself or with a second one for the rows it is unsure of.
 
 A scorer holds model files but loads no graph. So it is cheap to send to a cluster, and a rerun
 can compare identities without it. Whoever has loaded the graphs lends it a `RunGraph`.
@@ -7,32 +7,35 @@ can compare identities without it. Whoever has loaded the graphs lends it a `Run
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.model.decision import USUAL_DECISION, Decision
+from scorer.model.decision import USUAL_DECISION, Decision, check_probability
 from scorer.model.file import ModelFile
-from scorer.model.labels import Label
 from scorer.model.scores import Scores
 from scorer.model.tasks.task import Outcome
 from scorer.tables.columns import TextColumns
 
 Texts: TypeAlias = list[pa.Array]  # There is an array for each of a model's text columns.
-RunGraph: TypeAlias = Callable[[ModelFile, Texts], Scores]
 
 BELOW = 0.9
-ESCALATED_BATCHES = (
-    4  # A cascade's batch may be this many of its second model's, as few rows go on.
-)
+# A cascade's batch may be this many of its second model's, because few rows go on to that.
+ESCALATED_BATCHES = 4
+
+
+class RunGraph(Protocol):
+    def __call__(self, file: ModelFile, columns: Texts) -> Scores:
+        """Score some rows with a file's graph."""
+
+    def sharing_tokens(self) -> "RunGraph":
+        """Return a runner for one batch, which splits a text once however many files read it."""
 
 
 class Answer(NamedTuple):
@@ -62,17 +65,13 @@ class Scorer(ABC):
     def provenance(self) -> dict[str, Any]:
         """Return what an output's metadata says of the models that made it."""
 
+    @abstractmethod
     def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
         """Return how much of an input to take at once."""
-        return min(member.batch_bytes(of_file) for member in self.members.values())
 
+    @abstractmethod
     def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
         """Return each member's text columns, as `find` names them in some data."""
-        columns = []
-        for name, member in self.members.items():
-            with _blaming(name):
-                columns.append(find(member.manifest.text_columns))
-        return columns
 
     def schema(self, decisions: Sequence[Decision]) -> pa.Schema:
         fields: list[tuple[str, pa.DataType]] = []
@@ -120,6 +119,9 @@ class OneModel(Scorer):
     def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
         return of_file(self.file)
 
+    def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
+        return [find(self.manifest.text_columns)]
+
     def load_keywords(self) -> dict[str, Any]:
         """Return the keywords of `load`, or the options of a command, that open it again."""
         return {"model": self.name}
@@ -127,7 +129,7 @@ class OneModel(Scorer):
     def escalating(self, second: "OneModel | None", below: float | None) -> "OneModel":
         """Return a cascade, if there is a second model."""
         if second is not None:
-            return Cascade(self.file, second, BELOW if below is None else float(below))
+            return Cascade(self.file, second, BELOW if below is None else below)
         if below is not None:
             raise UsageError("--below needs a model to send the rows to; add --escalate.")
         return self
@@ -168,20 +170,19 @@ class Cascade(OneModel):
 
     def __init__(self, file: ModelFile, second: OneModel, below: float) -> None:
         super().__init__(file)
-        self.second, self.below = second, below
+        check_probability(below, "--below")
+        self.second, self.below = second, float(below)
         self._check()
         names = [file.name, second.name]
         short_names = [Path(name).name for name in names]
         self._answerers = short_names if len(set(short_names)) == len(names) else names
-        self.identity = _hash([file.sha256, second.identity, below, self._answerers])
+        self.identity = identity_of([file.sha256, second.identity, self.below, self._answerers])
         self.files = [file, *second.files]
         positions = {key: number for number, key in enumerate(second.manifest.labels.keys)}
         self._order = [positions[key] for key in self.manifest.labels.keys]
 
     def _check(self) -> None:
         self.task.require("--escalate")
-        if not 0 <= self.below <= 1:
-            raise UsageError(f"--below takes a probability from 0 to 1, not {self.below}.")
         mine, theirs, second = self.manifest, self.second.manifest, self.second
         if mine.task != theirs.task:
             raise ScoreError(
@@ -259,72 +260,5 @@ class Cascade(OneModel):
         return [*super().columns(outcome, coded), names.take(to_arrow(answerer, answerer >= 0))]
 
 
-class SeveralModels(Scorer):
-    """Each member scores every row, and its columns start with its name."""
-
-    def __init__(self, members: Mapping[str, OneModel]) -> None:
-        self._members = members
-        self.name = ", ".join(member.name for member in members.values())
-        self.identity = _hash([[name, member.identity] for name, member in members.items()])
-        self.files = [file for member in members.values() for file in member.files]
-
-    @property
-    def members(self) -> Mapping[str, OneModel]:
-        return self._members
-
-    def provenance(self) -> dict[str, Any]:
-        return {"models": {name: member.provenance() for name, member in self.members.items()}}
-
-    def decisions(self, decision: Decision) -> list[Decision]:
-        thresholds: dict[str, dict[Label, float]] = {name: {} for name in self.members}
-        for typed, threshold in decision.thresholds.items():
-            name, label = self._owner_of(typed)
-            if thresholds[name].setdefault(label, threshold) != threshold:
-                raise UsageError(f"--threshold gives {label!r} two different values; keep one.")
-        decisions = []
-        for name, member in self.members.items():
-            own = replace(decision, thresholds=thresholds[name], prefix=f"{decision.prefix}{name}_")
-            with _blaming(name):
-                decisions += member.decisions(own)
-        names = self.schema(decisions).names
-        if len(set(names)) < len(names):
-            raise UsageError("Two models' columns would have the same name; rename one with NAME=.")
-        return decisions
-
-    def _owner_of(self, typed: Label) -> tuple[str, Label]:
-        """Read `NAME:LABEL`, or a label that only one of the models has."""
-        for name in self.members:
-            if isinstance(typed, str) and typed.startswith(f"{name}:"):
-                return name, typed.removeprefix(f"{name}:")
-        owners = [
-            name
-            for name, member in self.members.items()
-            if member.manifest.labels.match([typed]) != [None]
-        ]
-        if not owners:
-            raise ScoreError(
-                f"--threshold names the label {typed!r}, which no model has; see each model's "
-                "labels with `score info`."
-            )
-        if len(owners) > 1:
-            example = f"{owners[0]}:{typed}"
-            raise UsageError(
-                f"The models {listing(owners)} each have the label {typed!r}; tell --threshold "
-                f"which one you mean, as in {example!r}."
-            )
-        return owners[0], typed
-
-
-@contextmanager
-def _blaming(name: str) -> Iterator[None]:
-    """Say which member an error is about, if it has a name."""
-    try:
-        yield
-    except ScoreError as error:
-        if not name:
-            raise
-        raise type(error)(f"Model {name!r}: {error}") from None
-
-
-def _hash(facts: list[Any]) -> str:
+def identity_of(facts: list[Any]) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

@@ -5,8 +5,8 @@ A model file carries its own table, so a newer Python's Unicode data cannot chan
 
 import unicodedata
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, Self
+from functools import cache, cached_property, lru_cache
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -21,8 +21,10 @@ MAX_GROWTH = 6  # Characters for each byte: U+FDFA has 3 bytes and folds to 18 c
 POINT_MASK, KIND_SHIFT, CLASS_SHIFT = 0x1FFFFF, 21, 24
 # A kind's bits are: part of a token (1), continues a word (2), joins whatever is before it (4).
 SPACE, SYMBOL, LETTER, MARK = 0, 1, 3, 5
-# The entry holds a position in `Characters.expansions` and a count, in place of point and class.
+# The entry holds a position among the expansions and a count, in place of point and class.
 EXPANDS = 4
+# An entry for every code point, and the entries that those marked EXPANDS point into.
+Lookup: TypeAlias = tuple[Array, Array]
 
 APOSTROPHES = "'`\u00b4\u02bc\u2018\u2019\u201a\u201b\u2032"
 QUOTES = "\u00ab\u00bb\u201c\u201d\u201e\u201f\u2033"
@@ -80,9 +82,9 @@ def kind_of(character: str) -> int:
 class Characters:
     """The character table, in the compact form that a model file stores."""
 
-    run_starts: Array  # first code point of each run with one kind and combining class
-    run_traits: Array  # kind + 8 * combining class
-    folded: Array  # the code points that do not fold to themselves
+    run_starts: Array  # The first code point of each run with one kind and combining class.
+    run_traits: Array  # Each run's kind + 8 * its combining class.
+    folded: Array  # The code points that do not fold to themselves.
     fold_lengths: Array
     fold_points: Array
 
@@ -91,8 +93,13 @@ class Characters:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        names = cls.__dataclass_fields__
-        table = cls(**{name: unpack(stored[name], "<u4", CODE_POINTS) for name in names})
+        return cls._unpacked(*(stored[name] for name in cls.__dataclass_fields__))
+
+    @classmethod
+    @lru_cache(maxsize=4)
+    def _unpacked(cls, *packed: str) -> Self:
+        """Equal tables become one object, by which their encoders can share a text's tokens."""
+        table = cls(*(unpack(text, "<u4", CODE_POINTS) for text in packed))
         table._check()
         return table
 
@@ -119,8 +126,7 @@ class Characters:
         )
 
     @cached_property
-    def lookup(self) -> tuple[Array, Array]:
-        """An entry for every code point, and the entries that those marked EXPANDS point into."""
+    def lookup(self) -> Lookup:
         entries = np.repeat(
             self.run_traits << KIND_SHIFT, np.diff(self.run_starts, append=CODE_POINTS)
         )
@@ -145,7 +151,7 @@ def current_characters() -> Characters:
         character = chr(point)
         category = unicodedata.category(character)
         if category in ("Cn", "Co") or (0x3400 <= point <= 0x9FFF or 0x20000 <= point < 0x2F800):
-            continue  # symbols that fold to themselves: most of Unicode
+            continue  # Most of Unicode is symbols that fold to themselves.
         traits[point] = kind_of(character) + 8 * unicodedata.combining(character)
         if (folded := fold(character)) != character:
             folds[point] = folded

@@ -48,11 +48,17 @@ class Encoded(NamedTuple):
         _copy_rows(self.ids, self.offsets, rows, pad_id, matrix)
         return matrix, lengths
 
+    def padded_like(self, values: Array, rows: Array, padded_ids: Array) -> Array:
+        """Lay out a value for each id as `padded` laid out the ids, with zeros for padding."""
+        matrix = np.empty(padded_ids.shape, values.dtype)
+        _copy_rows(values, self.offsets, rows, 0, matrix)
+        return matrix
+
 
 class Encoder(Protocol):
     """Turns texts into ids, in the same way for training and for scoring."""
 
-    slice_bytes: ClassVar[int]  # how much text it takes best at once
+    slice_bytes: ClassVar[int]  # It is fastest with about this much text at once.
 
     @property
     def characters(self) -> Characters: ...

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array
+from scorer.compute.arrays import Array, ByteRanges
 from scorer.compute.kernels import inlined, kernel
 from scorer.text.characters import (
     CLASS_SHIFT,
@@ -13,11 +13,12 @@ from scorer.text.characters import (
     MARK,
     POINT_MASK,
     SPACE,
+    Lookup,
 )
 
 BLANK = ord(" ")
-MAX_BYTES = 2**20  # of one text; tokenizing takes 20 times that in memory
-MAX_REORDER = 30  # Unicode's stream-safe limit on a run of marks; it keeps the time linear
+MAX_BYTES = 2**20  # So much of one text is read. Tokenizing takes 20 times that in memory.
+MAX_REORDER = 30  # Unicode's stream-safe limit on a run of marks keeps the time linear.
 
 
 def decoded(texts: pa.Array, keep_end: bool = False) -> list[str]:
@@ -76,7 +77,7 @@ def _fold(
     """Fold one text onto `folded`. Return the new size, or -1 if it could pass `limit`."""
     while True:
         shift = used - at
-        while at < stop and data[np.uintp(at)] < 0x80:  # ASCII folds one to one
+        while at < stop and data[np.uintp(at)] < 0x80:  # ASCII folds one to one.
             folded[np.uintp(at + shift)] = entries[data[np.uintp(at)]]
             at += 1
         used = at + shift
@@ -101,21 +102,15 @@ def _fold(
 
 @kernel
 def fold_texts(
-    data: Array,
-    starts: Array,
-    stops: Array,
-    keep_end: bool,
-    entries: Array,
-    expansions: Array,
-    folded: Array,
-    offsets: Array,
-    cut: Array,
+    texts: ByteRanges, keep_end: bool, lookup: Lookup, folded: Array, offsets: Array, cut: Array
 ) -> int:
     """Fold as many texts as fit, and return how many that is.
 
     `folded` gets table entries, with a space before each text and two after the last, and `offsets`
     gets the places of those spaces. `cut` marks the texts that are longer than MAX_BYTES.
     """
+    data, starts, stops = texts
+    entries, expansions = lookup
     limit, done = len(folded) - 2, 0
     offsets[0] = 0
     for row in range(min(len(starts), len(offsets) - 1)):
@@ -127,6 +122,8 @@ def fold_texts(
         used = _fold(data, start, start + size, entries, expansions, folded, used + 1, limit)
         if used < 0:
             break
-        offsets[row + 1], cut[row], done = used, stops[row] - starts[row] > size, row + 1
+        offsets[row + 1] = used
+        cut[row] = stops[row] - starts[row] > size
+        done = row + 1
     folded[offsets[done]] = folded[offsets[done] + 1] = SPACE
     return done

@@ -15,9 +15,11 @@ from scorer.text.columns import (
     joined_slices,
 )
 from scorer.text.encoded import Encoded
+from scorer.text.ngrams import NgramEncoder
 from scorer.text.overlap import Overlap
 from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
+from scorer.text.tokens import SharedTokens
 
 
 class Inputs:
@@ -27,18 +29,20 @@ class Inputs:
     once, and the graph is told which rows have it.
     """
 
-    def __init__(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, columns: Sequence[pa.Array], shared: SharedTokens | None = None
+    ) -> None:
         self.streams = tokenizer.streams
         self.features: Array | None = None
         self.text_rows: list[Array] = []  # With separate columns: each row's text in each stream.
-        self.types: Encoded | None = None
+        self.types: Array | None = None  # The segment of each id, where a row is one sequence.
         self._longest = 0  # The column whose texts are longest on the whole.
         if tokenizer.joiner:
             self._encode_segments(tokenizer.joiner, columns)
         elif tokenizer.separate_columns:
-            self._encode_separately(tokenizer, columns)
+            self._encode_separately(tokenizer, columns, shared)
         else:
-            self._describe_rows([_encode(s, [columns[k] for k in s.columns]) for s in self.streams])
+            self._describe_rows([_encode(stream, columns, shared) for stream in self.streams])
         # A sentence encoder takes far longer than the rest, so its inputs decide the batches.
         self.embedded: Inputs | None = None
         if tokenizer.embedded and tokenizer.of_embedded:
@@ -62,13 +66,16 @@ class Inputs:
         sequences, types = encoder.encode_joined(sides, self.streams[0].max_length)
         self._describe_rows([sequences])
         if encoder.has_types:
-            self.types = sequences._replace(ids=types)
+            self.types = types
 
-    def _encode_separately(self, tokenizer: Tokenizer, columns: Sequence[pa.Array]) -> None:
+    def _encode_separately(
+        self, tokenizer: Tokenizer, columns: Sequence[pa.Array], shared: SharedTokens | None
+    ) -> None:
         """Encode the distinct texts of each column, and combine their facts for each row."""
         sides = [distinct(column) for column in columns]
         self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
-        self.encoded = [_encode(s, [sides[s.columns[0]].texts]) for s in self.streams]
+        distinct_texts = [side.texts for side in sides]
+        self.encoded = [_encode(stream, distinct_texts, shared) for stream in self.streams]
         if tokenizer.overlap:
             self.features = _compared(tokenizer.overlap, [sides[k] for k in tokenizer.compared])
         # Each column's own stream comes before any further ones.
@@ -139,13 +146,14 @@ class Inputs:
         feed = {}
         for k, (stream, encoded) in enumerate(zip(self.streams, self.encoded, strict=True)):
             texts, places = self.texts_of(k, rows)
-            feed[f"ids_{k}"], feed[f"lengths_{k}"] = encoded.padded(texts, stream.pad_id)
+            ids, lengths = encoded.padded(texts, stream.pad_id)
+            feed[f"ids_{k}"], feed[f"lengths_{k}"] = ids, lengths
             if encoded.counts is not None:
-                feed[f"counts_{k}"] = encoded._replace(ids=encoded.counts).padded(texts)[0]
+                feed[f"counts_{k}"] = encoded.padded_like(encoded.counts, texts, ids)
             if places is not None:
                 feed[f"rows_{k}"] = places
-        if self.types:
-            feed["types_0"] = self.types.padded(rows)[0]
+        if self.types is not None:
+            feed["types_0"] = self.encoded[0].padded_like(self.types, rows, feed["ids_0"])
         if self.features is not None:
             feed["features"] = self.features[rows]
         if self.embedded is not None:
@@ -158,9 +166,15 @@ def embedded_name(name: str) -> str:
     return name.replace("_", "_e")
 
 
-def _encode(stream: Stream, columns: Sequence[pa.Array]) -> Encoded:
-    parts = joined_slices(columns, stream.encoder.slice_bytes)
-    return Encoded.join([stream.encoder.encode(part, stream.max_length) for part in parts])
+def _encode(stream: Stream, columns: Sequence[pa.Array], shared: SharedTokens | None) -> Encoded:
+    encoder, encoded = stream.encoder, []
+    for texts in joined_slices([columns[k] for k in stream.columns], encoder.slice_bytes):
+        if shared is not None and isinstance(encoder, NgramEncoder):
+            tokens = shared.of(texts, encoder.characters)
+            encoded.append(encoder.encode(texts, stream.max_length, tokens))
+        else:
+            encoded.append(encoder.encode(texts, stream.max_length))
+    return Encoded.join(encoded)
 
 
 def _compared(overlap: Overlap, sides: list[Distinct]) -> Array:

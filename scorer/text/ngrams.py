@@ -12,33 +12,29 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, byte_ranges, from_strings, spanned
-from scorer.compute.kernels import BLOCK, inlined, kernel
+from scorer.compute.arrays import Array, ByteRanges, byte_ranges, from_strings, spanned
+from scorer.compute.kernels import BLOCK, kernel
 from scorer.compute.packing import pack, unpack_keys, unpack_words
 from scorer.errors import require
-from scorer.text.characters import MAX_GROWTH, Characters
+from scorer.text.characters import MAX_GROWTH, Characters, Lookup
 from scorer.text.counting import NO_COUNTING, Counting, Tally, merge_counted, merge_distinct
 from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index, find_ids
 from scorer.text.language import Language, mark_unreadable
-from scorer.text.tokens import Tokens, marked, scramble, split, token_start, tokenize
+from scorer.text.runs import MAX_WORD, hash_phrases, hash_pieces
+from scorer.text.tokens import TokenArrays, Tokens, copy_tokens, marked, split, tokenize
 
-EDGE = np.uint64(0xD6E8FEB86659FD93)
-PHRASE_FACTOR = np.uint64(0xFF51AFD7ED558CCD)
-PIECE_FACTOR = np.uint64(0xC4CEB9FE1A85EC53)
 BLOCK_CHARACTERS = 2**16  # So many characters are encoded at a time, which fit the cache.
-MAX_WORD = 40  # A longer token is a link, a code or noise, and gives no pieces.
+MAX_CHARACTERS = MAX_GROWTH * MAX_BYTES + 64  # A block of this size holds any text.
 
-
-# The kernel's arguments travel in the groups below. They are plain tuples, because Numba takes
-# several times as long to recognise a named one, and that shows in the time for a single row.
-Texts = tuple[Array, Array, Array]  # The bytes, and where each text starts and stops.
-Folding = tuple[Array, Array, Array]  # `Characters.lookup`, and the characters to delete.
+# The kernel's arguments travel in these groups, which are plain tuples as `TokenArrays` is.
+Folding = tuple[Lookup, Array]  # `Characters.lookup`, and the characters to delete.
 Vocabulary = tuple[Array, Array]  # The pilots and the slots of the `Index`.
+Tables = tuple[Folding, Vocabulary, Tally]
 Limits = tuple[int, int, int, int]  # `max_phrase`, `max_piece`, `lead` and `max_length`.
 Results = tuple[Array, Array, Array, Array]  # The ids, counts, totals and flags of `Encoded`.
-Workspace = tuple[Array, Array, Array, Array, Array]  # See `_workspace`.
+Workspace = tuple[Array, Array, Array, Array, Array]  # See `NgramEncoder._workspace`.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +43,14 @@ class NgramEncoder:
 
     characters: Characters
     words: list[str]
-    phrases: Array  # keys
+    phrases: Array  # These are 64-bit hashes, as the pieces are.
     pieces: Array
-    max_phrase: int  # in tokens
-    max_piece: int  # in characters
-    lead: int = 0  # if not 0, only so many tokens are read, and they give no pieces
+    max_phrase: int  # The most tokens in a phrase.
+    max_piece: int  # The most characters in a piece.
+    lead: int = 0  # If it is not 0, only so many tokens are read, and they give no pieces.
     language: Language | None = None  # With one, texts outside it are marked as unreadable.
     counting: Counting | None = None  # With one, each id comes with a value for its uses.
-    slice_bytes: ClassVar[int] = 2**22  # the index then stays in the cache for long
+    slice_bytes: ClassVar[int] = 2**22  # The index then stays in the cache for long.
 
     @property
     def size(self) -> int:
@@ -70,42 +66,69 @@ class NgramEncoder:
         require(len(keys) == len(self.words), "an entry of words is not one token")
         return Index(np.concatenate([keys, self.phrases, self.pieces]))
 
-    def encode(self, texts: pa.Array, max_length: int) -> Encoded:
-        """Give each text's distinct ids: words, then pieces, then phrases."""
-        ranges, rows = byte_ranges(texts), len(texts)
-        size = spanned(ranges[1], ranges[2]) + rows + 64
-        ids = np.empty(2 * size, np.int32)
-        counts = np.empty(len(ids) if self.counting else 0, np.uint8)
-        totals, flags = np.zeros((3, rows + 1), np.int64), np.zeros((3, rows), np.bool_)
-        limits = self.max_phrase, 1 if self.lead else self.max_piece, self.lead, max_length
-        folding, vocabulary, tally = self._tables
-        done, room = 0, min(size, BLOCK_CHARACTERS)
-        while True:
-            most_keys = room * (self.max_phrase + 2 * self.max_piece)
-            workspace = _workspace(room, most_keys, self.size)
-            results = ids, counts, totals, flags
-            done = _encode(ranges, folding, vocabulary, tally, limits, results, workspace, done)
-            used = totals[0, done]
-            if done == rows:
-                break
-            room = min(4 * room, MAX_GROWTH * MAX_BYTES + 64)
-            capacity = 2 * used + 4 * most_keys + 1
-            ids = _enlarged(ids[:used], capacity)
-            if self.counting:
-                counts = _enlarged(counts[:used], capacity)
-        ids, offsets, words, unknown = ids[:used], totals[0], totals[1, :-1], totals[2, :-1]
+    def encode(self, texts: pa.Array, max_length: int, tokens: Tokens | None = None) -> Encoded:
+        """Give each text's distinct ids: words, then pieces, then phrases.
+
+        Given the texts' `tokens`, it does not split them again.
+        """
+        ranges = byte_ranges(texts)
+        ids, counts, totals, flags = self._results(ranges, max_length, tokens)
+        offsets, words, unknown = totals[0], totals[1, :-1], totals[2, :-1]
         blank, cut, unreadable = flags[0], flags[1], flags[2]
+        ids = ids[: offsets[-1]]
         if self.language:
             evidence = self.language.evidence
             mark_unreadable(evidence, *ranges, ids, offsets, words, unknown, unreadable)
-        given_counts = counts[:used] if self.counting else None
+        given_counts = counts[: len(ids)] if self.counting else None
         return Encoded(ids, offsets, blank, cut, words, unknown, unreadable, given_counts)
 
+    def _results(self, texts: ByteRanges, max_length: int, tokens: Tokens | None) -> Results:
+        """Run the kernel, and give it more room each time that it stops short."""
+        _, starts, stops = texts
+        rows = len(starts)
+        ids = np.empty(2 * (spanned(starts, stops) + rows) + 128, np.int32)
+        counts = np.empty(len(ids) if self.counting else 0, np.uint8)
+        totals, flags = np.zeros((3, rows + 1), np.int64), np.zeros((3, rows), np.bool_)
+        limits = self.max_phrase, 1 if self.lead else self.max_piece, self.lead, max_length
+        given = None if tokens is None else tokens[:]  # A slice is a plain tuple.
+        done, room = 0, BLOCK_CHARACTERS
+        try:
+            workspace = borrowed = self._idle_workspaces.pop()
+        except IndexError:
+            workspace = borrowed = self._workspace(room)
+        while True:
+            results = ids, counts, totals, flags
+            done, wanted_ids = _encode(texts, given, self._tables, limits, results, workspace, done)
+            if done == rows:
+                self._idle_workspaces.append(borrowed)
+                return results
+            if wanted_ids:
+                used = totals[0, done]
+                ids = _enlarged(ids[:used], 2 * wanted_ids)
+                if self.counting:
+                    counts = _enlarged(counts[:used], len(ids))
+            else:
+                room = min(4 * room, MAX_CHARACTERS)
+                workspace = self._workspace(room)
+
     @cached_property
-    def _tables(self) -> tuple[Folding, Vocabulary, Tally]:
-        folding = *self.characters.lookup, marked("")
+    def _tables(self) -> Tables:
+        folding = self.characters.lookup, marked("")
         tally = self.counting.tally if self.counting else NO_COUNTING
         return folding, (self.index.pilots, self.index.slots), tally
+
+    @cached_property
+    def _idle_workspaces(self) -> list[Workspace]:
+        """Making a workspace takes longer than a short text does, so each is used again."""
+        return []
+
+    def _workspace(self, room: int) -> Workspace:
+        """Allocate the working memory for a block of `room` characters."""
+        most_keys = room * (self.max_phrase + 2 * self.max_piece)
+        seen = np.zeros(self.size, np.uint8)
+        characters, places = np.empty((2, room), np.uint32), np.empty((5, room), np.int64)
+        keys, found = np.empty(most_keys + 2 * BLOCK, np.uint64), np.empty(most_keys, np.int32)
+        return seen, characters, places, keys, found
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {
@@ -144,7 +167,7 @@ def phrase_keys(tokens: Tokens, longest: int) -> tuple[Array, Array]:
     """Return the keys of all phrases, and where each text's begin."""
     keys = np.empty((len(tokens.keys) + len(tokens.offsets)) * (longest - 1), np.uint64)
     offsets = np.zeros(len(tokens.offsets), np.int64)
-    _phrase_keys(tokens.keys, tokens.offsets, longest, keys, offsets)
+    hash_phrases(tokens.keys, tokens.offsets, longest, keys, offsets)
     return keys[: offsets[-1]], offsets
 
 
@@ -153,7 +176,7 @@ def piece_keys(tokens: Tokens, chosen: Array, longest: int) -> tuple[Array, Arra
     keys = np.empty((len(tokens.characters) + len(chosen)) * (longest - 1), np.uint64)
     offsets = np.zeros(len(chosen) + 1, np.int64)
     word = np.empty(MAX_WORD, np.uint64)
-    _piece_keys(tokens.characters, tokens.ends, chosen, longest, keys, offsets, word)
+    hash_pieces(tokens.characters, tokens.ends, chosen, longest, keys, offsets, word)
     return keys[: offsets[-1]], offsets
 
 
@@ -163,54 +186,39 @@ def _enlarged(values: Array, capacity: int) -> Array:
     return larger
 
 
-def _workspace(room: int, most_keys: int, vocabulary_size: int) -> Workspace:
-    """Allocate the working memory for a block of `room` characters."""
-    seen = np.zeros(vocabulary_size, np.uint8)
-    characters, places = np.empty((2, room), np.uint32), np.empty((5, room), np.int64)
-    keys, found = np.empty(most_keys + 2 * BLOCK, np.uint64), np.empty(most_keys, np.int32)
-    return seen, characters, places, keys, found
-
-
 @kernel
 def _encode(
-    texts: Texts,
-    folding: Folding,
-    vocabulary: Vocabulary,
-    tally: Tally,
+    texts: ByteRanges,
+    given: TokenArrays | None,
+    tables: Tables,
     limits: Limits,
     results: Results,
     workspace: Workspace,
     done: int,
-) -> int:
+) -> tuple[int, int]:
     """Encode block after block from the row `done`, and return the row at which room ran out.
 
-    `totals` gets the offsets, words and unknown words of `Encoded`, and `flags` its blank and cut.
+    Also return the size that `ids` must have to go on, or 0 if it is the workspace that is too
+    small. `totals` gets the offsets, words and unknown words of `Encoded`, and `flags` its blank
+    and cut.
     """
     data, starts, stops = texts
-    entries, expansions, deleted = folding
-    pilots, slots = vocabulary
+    (lookup, deleted), (pilots, slots), tally = tables
     max_phrase, max_piece, lead, max_length = limits
     ids, counts, totals, flags = results
     seen, characters, places, keys, found = workspace
     folded, ends, scratch = characters[0], characters[1], keys[-BLOCK:]
     runs, unknown, piece_bounds = places[:3], places[3], places[4]
-    words, pieces, phrases = runs[0], runs[1], runs[2]  # each text's first key of each kind
+    words, pieces, phrases = runs[0], runs[1], runs[2]  # Each text's first key of each kind.
     while done < len(starts):
         cut = flags[1][done:]
-        rows = tokenize(
-            data,
-            starts[done:],
-            stops[done:],
-            False,
-            entries,
-            expansions,
-            deleted,
-            folded,
-            ends,
-            keys,
-            words,
-            cut,
-        )
+        block = folded, ends, keys, words, cut
+        if given is None:  # Numba compiles only the branch that the argument's type calls for.
+            rows = tokenize((data, starts[done:], stops[done:]), False, lookup, deleted, block)
+        else:
+            rows = copy_tokens(given, done, block)
+        if not rows:
+            break
         if lead:
             keep_leading(keys, words[: rows + 1], lead)
         tokens, missing = words[rows], 0
@@ -224,13 +232,14 @@ def _encode(
             totals[2, done + row] = missing - pieces[row]
             flags[0, done + row] = words[row + 1] == words[row]
         pieces[rows], piece_bounds[0] = missing, tokens
-        _piece_keys(folded, ends, unknown[:missing], max_piece, keys, piece_bounds, scratch)
+        hash_pieces(folded, ends, unknown[:missing], max_piece, keys, piece_bounds, scratch)
         for row in range(rows + 1):
             pieces[row] = piece_bounds[pieces[row]]
         phrases[0] = pieces[rows]
-        _phrase_keys(keys, words[: rows + 1], max_phrase, keys, phrases)
-        if not rows or totals[0, done] + phrases[rows] >= len(ids):
-            break
+        hash_phrases(keys, words[: rows + 1], max_phrase, keys, phrases)
+        wanted_ids = totals[0, done] + phrases[rows] + 1
+        if wanted_ids > len(ids):
+            return done, wanted_ids
         find_ids(keys[tokens : phrases[rows]], pilots, slots, found[tokens:], scratch)
         offsets = totals[0][done:]
         if len(counts):
@@ -238,7 +247,7 @@ def _encode(
         else:
             merge_distinct(found, runs, max_length, seen, ids, offsets, cut[:rows])
         done += rows
-    return done
+    return done, 0
 
 
 @kernel
@@ -250,64 +259,3 @@ def keep_leading(keys: Array, bounds: Array, most: int) -> None:
             keys[used] = keys[at]
             used += 1
         start, bounds[row] = bounds[row], used
-
-
-@inlined
-def _write_runs(
-    items: Array,
-    start: int,
-    count: int,
-    edge: np.uint64,
-    factor: np.uint64,
-    longest: int,
-    out: Array,
-    used: int,
-) -> int:
-    """Hash every run of 2 to `longest` items, with `edge` before and after them all."""
-    out[used] = edge * factor + items[start]
-    for at in range(1, count):
-        out[np.uintp(used + at)] = (
-            items[np.uintp(start + at - 1)] * factor + items[np.uintp(start + at)]
-        )
-    out[used + count] = items[start + count - 1] * factor + edge
-    shorter, used = used, used + count + 1
-    for size in range(3, min(longest, count + 2) + 1):
-        inner = count + 2 - size
-        for at in range(inner):
-            out[np.uintp(used + at)] = (
-                out[np.uintp(shorter + at)] * factor + items[np.uintp(start + at + size - 2)]
-            )
-        out[used + inner] = out[shorter + inner] * factor + edge
-        shorter, used = used, used + inner + 1
-    return used
-
-
-@kernel
-def _phrase_keys(words: Array, bounds: Array, longest: int, keys: Array, offsets: Array) -> None:
-    used = offsets[0]
-    for row in range(len(bounds) - 1):
-        start, count = bounds[row], bounds[row + 1] - bounds[row]
-        if count and longest > 1:
-            used = _write_runs(words, start, count, EDGE, PHRASE_FACTOR, longest, keys, used)
-        offsets[row + 1] = used
-
-
-@kernel
-def _piece_keys(
-    characters: Array,
-    ends: Array,
-    chosen: Array,
-    longest: int,
-    keys: Array,
-    offsets: Array,
-    word: Array,
-) -> None:
-    used = offsets[0]
-    for at in range(len(chosen)):
-        start = token_start(characters, ends, chosen[at])
-        count = int(np.int64(ends[chosen[at]])) - start
-        if 1 < count <= MAX_WORD and longest > 1:
-            for step in range(count):
-                word[step] = scramble(characters[start + step])
-            used = _write_runs(word, 0, count, EDGE, PIECE_FACTOR, longest, keys, used)
-        offsets[at + 1] = used

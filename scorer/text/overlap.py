@@ -17,13 +17,14 @@ from scorer.compute.packing import pack, unpack, unpack_keys
 from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.index import Index
-from scorer.text.ngrams import PHRASE_FACTOR, PIECE_FACTOR
+from scorer.text.runs import PHRASE_FACTOR, PIECE_FACTOR
 from scorer.text.tokens import GOLDEN, Tokens, scramble, split, token_start
 
-STEM = 5  # a word's first characters stand in for its stem, in any language
-KINDS = 3  # of term: stems, words, and pairs of stems
-LEADS = (20, 75, 300)  # tokens; a match near the start of a text says more
+STEM = 5  # So many of a word's first characters stand in for its stem, in any language.
+KINDS = 3  # The kinds of term are stems, words, and pairs of stems.
+LEADS = (20, 75, 300)  # A match within so many of a text's first tokens says more.
 PER_KIND = 2 * (len(LEADS) + 1) + 3
+COSINE, SHARED_WEIGHT, HEAVIEST = range(PER_KIND - 3, PER_KIND)  # These end a kind's features.
 FEATURES = KINDS * PER_KIND + 4
 
 
@@ -31,7 +32,7 @@ class Terms(NamedTuple):
     """The distinct terms of one kind in each text."""
 
     ids: Array
-    positions: Array  # of the first use
+    positions: Array  # The token at which each is first used.
     weights: Array
     counts: Array
     offsets: Array
@@ -60,8 +61,8 @@ def distinct_terms(keys: Array, bounds: Array) -> tuple[Array, Terms]:
 @dataclass(frozen=True, eq=False)
 class Overlap:
     characters: Characters
-    keys: Array  # of the commonest terms
-    rarity: Array  # an unknown term's weight, then each key's
+    keys: Array  # The hashes of the commonest terms.
+    rarity: Array  # An unknown term's weight, and then each key's.
 
     @cached_property
     def _index(self) -> Index:
@@ -164,8 +165,11 @@ def _compare(
     places: Array,
     sums: Array,
 ) -> None:
-    """Write, for each row: the share of each text's weight that the other has, within each lead
-    and anywhere; the cosine; the log of the weight shared; and the heaviest term shared."""
+    """Write one kind's features for each row.
+
+    They are the share of each text's weight that the other has, within each lead and anywhere; the
+    cosine; the log of the weight shared; and the heaviest term shared.
+    """
     step, current, long_weight, long_square = len(LEADS) + 1, -1, 0.0, 0.0
     for row in order:
         if long[row] != current:
@@ -185,11 +189,11 @@ def _compare(
                     anywhere = lead == len(LEADS)
                     out[mine + lead] += weight * (anywhere or positions[other] < LEADS[lead])
                     out[theirs + lead] += weight * (anywhere or positions[at] < LEADS[lead])
-                out[-3] += weight**2 * np.sqrt(np.float64(counts[at]) * counts[other])
-                out[-2] += weight
-                out[-1] = max(out[-1], weight / 10)
+                out[COSINE] += weight**2 * np.sqrt(np.float64(counts[at]) * counts[other])
+                out[SHARED_WEIGHT] += weight
+                out[HEAVIEST] = max(out[HEAVIEST], weight / 10)
         for lead in range(step):
             out[mine + lead] /= short_weight
             out[theirs + lead] /= long_weight
-        out[-3] /= np.sqrt(short_square * long_square)
-        out[-2] = np.log1p(out[-2]) / 5
+        out[COSINE] /= np.sqrt(short_square * long_square)
+        out[SHARED_WEIGHT] = np.log1p(out[SHARED_WEIGHT]) / 5

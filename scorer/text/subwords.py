@@ -29,11 +29,11 @@ FIRST, SECOND = -1, -2
 
 @dataclass(frozen=True, eq=False)
 class SubwordEncoder:
-    characters: Characters  # so that every kind of model agrees on words and on blank texts
-    definition: str  # tokenizer.json, without padding or truncation
+    characters: Characters  # With these, every kind of model agrees on words and on blank texts.
+    definition: str  # This is tokenizer.json, without padding or truncation.
     size: int
     unknown_id: int | None
-    templates: list[list[list[int]]]  # for one text, and for a pair
+    templates: list[list[list[int]]]  # There is one for a single text, and one for a pair.
     keep_end: bool
     slice_bytes: ClassVar[int] = 2**18
 

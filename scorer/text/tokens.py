@@ -1,12 +1,12 @@
 """Split texts into tokens, and hash them."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, byte_ranges, spanned
+from scorer.compute.arrays import Array, ByteRanges, byte_ranges, pooled, spanned
 from scorer.compute.kernels import BLOCK, inlined, kernel
 from scorer.text.characters import (
     CODE_POINTS,
@@ -17,21 +17,27 @@ from scorer.text.characters import (
     SPACE,
     SYMBOL,
     Characters,
+    Lookup,
 )
 from scorer.text.folding import MAX_BYTES, fold_texts
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # a letter between letters, and otherwise a symbol
+APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # It counts as a letter between two letters.
+SHARED_BYTES = 2**23  # The tokens of so much text are kept for other models.
+
+# The fields of `Tokens`. Numba takes several times as long to recognise a named tuple as a plain
+# one, and that shows in the time for a single row.
+TokenArrays: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 
 class Tokens(NamedTuple):
     """The tokens of many texts, end to end."""
 
-    characters: Array  # table entries, with a space before each text
-    ends: Array  # where each token ends in `characters`
-    keys: Array  # each token's 64-bit hash
-    offsets: Array  # each text's first token, then the number of tokens
-    cut: Array  # per text: only its start was read
+    characters: Array  # Entries of the character table, with a space before each text.
+    ends: Array  # Where each token ends in `characters`.
+    keys: Array  # Each token's 64-bit hash.
+    offsets: Array  # Each text's first token, and then the number of tokens.
+    cut: Array  # Whether only part of each text was read.
 
     @property
     def blank(self) -> Array:
@@ -53,22 +59,37 @@ def split(
     offsets, cut = np.empty(rows + 1, np.int64), np.empty(rows, np.bool_)
     size = min(spanned(*ranges[1:]), rows * MAX_BYTES) + rows + 2
     for room in (size + 64, size * MAX_GROWTH):
-        folded, ends, keys = (
-            np.empty(room, np.uint32),
-            np.empty(room, np.uint32),
-            np.empty(room + 2 * BLOCK, np.uint64),
-        )
-        table = *characters.lookup, marked(deleted)
-        if tokenize(*ranges, keep_end, *table, folded, ends, keys, offsets, cut) == rows:
+        folded, ends = pooled(2 * room, np.uint32).reshape(2, room)
+        keys = pooled(room + 2 * BLOCK, np.uint64)
+        tokens = folded, ends, keys, offsets, cut
+        if tokenize(ranges, keep_end, characters.lookup, marked(deleted), tokens) == rows:
             break
     count = offsets[-1]
-    return Tokens(
-        folded[: ends[count - 1] if count else 0], ends[:count], keys[:count], offsets, cut
-    )
+    last_end = ends[count - 1] if count else 0
+    return Tokens(folded[:last_end], ends[:count], keys[:count], offsets, cut)
+
+
+class SharedTokens:
+    """The tokens of one batch's texts, which are split once for all the models that read them."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[pa.Array, Characters, Tokens]] = []
+
+    def of(self, texts: pa.Array, characters: Characters) -> Tokens | None:
+        """Return the texts' tokens, or None if they are too many to keep."""
+        for kept_texts, kept_characters, tokens in self._kept:
+            if kept_characters is characters and kept_texts.equals(texts):
+                return tokens
+        if texts.nbytes + sum(kept.nbytes for kept, _, _ in self._kept) > SHARED_BYTES:
+            return None
+        tokens = split(texts, characters)
+        self._kept.append((texts, characters, tokens))
+        return tokens
 
 
 @cache
 def marked(characters: str) -> Array:
+    """Return a flag for each code point, or an empty array if there is no character to mark."""
     marks = np.zeros(CODE_POINTS if characters else 0, bool)
     marks[list(map(ord, characters))] = True
     return marks
@@ -102,29 +123,21 @@ def token_start(characters: Array, ends: Array, token: int) -> int:
 
 @inlined
 def _kind(before: int, entry: int, after: int) -> int:
-    return (entry | (entry == APOSTROPHE) * (before & after) & 2 << KIND_SHIFT) >> KIND_SHIFT
+    """Return a character's kind. An apostrophe continues a word if both its neighbours do."""
+    continues = (entry == APOSTROPHE) * (before & after) & 2 << KIND_SHIFT
+    return (entry | continues) >> KIND_SHIFT
 
 
 @kernel
 def tokenize(
-    data: Array,
-    starts: Array,
-    stops: Array,
-    keep_end: bool,
-    entries: Array,
-    expansions: Array,
-    deleted: Array,
-    folded: Array,
-    ends: Array,
-    keys: Array,
-    offsets: Array,
-    cut: Array,
+    texts: ByteRanges, keep_end: bool, lookup: Lookup, deleted: Array, tokens: TokenArrays
 ) -> int:
-    """Fill the fields of `Tokens` for as many texts as fit `folded`, and return how many that is.
+    """Fill `tokens` with as many texts as fit its characters, and return how many that is.
 
-    `keys` needs room for 2 * BLOCK more than `folded`.
+    Its keys need room for 2 * BLOCK more items than its characters.
     """
-    rows = fold_texts(data, starts, stops, keep_end, entries, expansions, folded, offsets, cut)
+    folded, ends, keys, offsets, cut = tokens
+    rows = fold_texts(texts, keep_end, lookup, folded, offsets, cut)
     bounds = offsets[: rows + 1]
     if len(deleted):
         _delete(deleted, folded, bounds)
@@ -132,6 +145,31 @@ def tokenize(
     for row in range(rows + 1):
         bounds[row] += 1
     count_below(ends[:count], bounds, bounds)
+    return rows
+
+
+@kernel
+def copy_tokens(source: TokenArrays, first: int, target: TokenArrays) -> int:
+    """Do as `tokenize` does for texts that are split already, from the row `first`."""
+    all_folded, all_ends, all_keys, all_offsets, all_cut = source
+    folded, ends, keys, offsets, cut = target
+    first_token = all_offsets[first]
+    origin = token_start(all_folded, all_ends, first_token) if first_token < len(all_keys) else 0
+    rows = size = offsets[0] = 0
+    for row in range(first, len(all_cut)):
+        stop = all_offsets[row + 1]
+        end = int(np.int64(all_ends[stop - 1])) - origin if stop > first_token else 0
+        if end + rows + 3 > len(folded):
+            break
+        cut[rows] = all_cut[row]
+        rows += 1
+        offsets[rows] = stop - first_token
+        size = end
+    for at in range(size):
+        folded[np.uintp(at)] = all_folded[np.uintp(origin + at)]
+    for at in range(offsets[rows]):
+        ends[np.uintp(at)] = all_ends[np.uintp(first_token + at)] - origin
+        keys[np.uintp(at)] = all_keys[np.uintp(first_token + at)]
     return rows
 
 
@@ -164,14 +202,18 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
             this = _kind(block[at], block[at + 1], block[at + 2])
             following = _kind(block[at + 1], block[at + 2], block[at + 3])
             terms[at] = _rotate(scramble(block[at + 1]), -start - at)
-            endings[at] = this & ~((this & following) >> 1 | following >> 2) & 1
+            # A token goes on if both characters continue a word, or if the next is a mark.
+            goes_on = (this & following) >> 1 | following >> 2
+            endings[at] = this & ~goes_on & 1
         for at in range(len(block) - 3):
             running ^= terms[at]
             keys[np.uintp(count)], ends[np.uintp(count)] = running, start + at + 1
             count += int(np.int64(endings[at]))
     running = np.uint64(0)
     for token in range(count):
-        keys[token], running = _rotate(keys[token] ^ running, ends[token] - 1), keys[token]
+        own = keys[token] ^ running
+        running = keys[token]
+        keys[token] = _rotate(own, ends[token] - 1)
     return count
 
 

@@ -6,8 +6,11 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, byte_ranges, spanned, string_array
 from scorer.compute.kernels import inlined, kernel
 
-URL = r"(?i)(https?://|www\.)[^\t\n\f\r ]+"  # what the kernel finds, as a pattern on bytes
-OPENINGS = np.frombuffer(b"http://\0https://\0www.\0", np.uint8)
+URL = r"(?i)(https?://|www\.)[^\t\n\f\r ]+"  # The kernel finds what this pattern does in bytes.
+OPENINGS = np.frombuffer(b"http://\0https://\0www.\0", np.uint8)  # A zero ends each one.
+SPACE, TAB, LINE_FEED, FORM_FEED, RETURN = b" \t\n\f\r"
+A, H, T, W = b"ahtw"
+LOWER_CASE = 32  # Setting this bit turns an ASCII capital into a small letter.
 
 
 def without_urls(texts: pa.Array) -> pa.Array:
@@ -20,7 +23,7 @@ def without_urls(texts: pa.Array) -> pa.Array:
 
 @inlined
 def _ends_link(byte: int) -> bool:
-    return byte == 32 or byte == 9 or byte == 10 or byte == 12 or byte == 13
+    return byte in (SPACE, TAB, LINE_FEED, FORM_FEED, RETURN)
 
 
 @inlined
@@ -29,7 +32,8 @@ def _link_end(data: Array, start: int, stop: int) -> int:
     at, matches = start, True
     for wanted in OPENINGS:
         if wanted:
-            matches = matches and at < stop and data[at] | 32 * (wanted >= 97) == wanted
+            ignored_bit = LOWER_CASE if wanted >= A else 0
+            matches = matches and at < stop and data[at] | ignored_bit == wanted
             at += 1
         elif matches and at < stop and not _ends_link(data[at]):
             while at < stop and not _ends_link(data[at]):
@@ -47,11 +51,12 @@ def _copy_rest(data: Array, starts: Array, stops: Array, kept: Array, offsets: A
         at, stop = starts[row], stops[row]
         while at < stop:
             kept[np.uintp(used)] = byte = data[np.uintp(at)]
-            second, end = data[np.uintp(min(at + 1, stop - 1))] | 32, at
-            if ((byte | 32 == 104) & (second == 116)) | (
-                (byte | 32 == 119) & (second == 119)
-            ):  # ht, ww
+            first = byte | LOWER_CASE
+            second = data[np.uintp(min(at + 1, stop - 1))] | LOWER_CASE
+            end = at
+            if ((first == H) & (second == T)) | ((first == W) & (second == W)):
                 end = _link_end(data, at, stop)
-                kept[used] = 32 if end > at else byte
-            at, used = max(end, at + 1), used + 1
+                kept[used] = SPACE if end > at else byte
+            at = max(end, at + 1)
+            used += 1
         offsets[row + 1] = used

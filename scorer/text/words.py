@@ -20,7 +20,7 @@ from scorer.text.urls import without_urls
 
 DROPPED = 0
 CACHE_WORDS = 2**18
-MAX_STEMMED = 40  # characters
+MAX_STEMMED = 40  # A word of more characters is not stemmed.
 
 
 @cache
@@ -35,13 +35,13 @@ class Rules:
     """How a text becomes words."""
 
     remove_urls: bool
-    deleted: str  # characters taken out before the text is split: isn't becomes isnt
-    dropped: str  # characters that are no word by themselves
+    deleted: str  # These characters are taken out before the text is split: isn't becomes isnt.
+    dropped: str  # These characters are no word by themselves.
     letters_only: bool
     stem: bool
     keep_unknown: bool
-    keep_end: bool  # a long text loses its start, not its end
-    distinct: bool  # a word counts once
+    keep_end: bool  # A long text loses its start, and not its end.
+    distinct: bool  # A word counts once.
     windows: Windows | None
 
     def word(self, token: str) -> str | None:
@@ -72,7 +72,7 @@ class WordEncoder:
     characters: Characters
     rules: Rules
     words: list[str]
-    forms: list[str]  # tokens that need no rule applied, such as every known form of a stem
+    forms: list[str]  # These tokens need no rule applied, such as every known form of a stem.
     form_ids: Array
     _resolved: dict[int, int] = field(default_factory=dict, init=False, repr=False)
     slice_bytes: ClassVar[int] = 2**19
@@ -101,10 +101,10 @@ class WordEncoder:
         blank = np.empty(rows, np.bool_)
         window = rules.windows.length if rules.windows else len(found)
         settings = self.size - 1, rules.keep_unknown, window, max_length, rules.keep_end
-        if _select(
+        any_blank = _select(
             found, tokens.offsets, tokens.cut, bounds, *settings, seen, ids, counts, blank, cut
-        ):
-            # The rules may have removed all that there was.
+        )
+        if any_blank:  # The rules may have removed all that there was.
             emptied = texts.take(to_arrow(blank.nonzero()[0]))
             blank[blank] = split(emptied, self.characters, keep_end=rules.keep_end).blank
         offsets, words, unknown = counts[0], counts[1, :-1], counts[2, :-1]
@@ -180,12 +180,13 @@ def _select(
     any_blank = False
     for row in range(len(cut)):
         start = used = counts[0, row]
-        words = strangers = 0
+        words = unknown_words = 0
         for sentence in range(bounds[row], bounds[row + 1]):
             first = used
             for at in range(sentences[sentence], sentences[sentence + 1]):
                 ids[np.uintp(used)] = entry = found[np.uintp(at)]
-                words, strangers = words + (entry != DROPPED), strangers + (entry == unknown)
+                words += entry != DROPPED
+                unknown_words += entry == unknown
                 used += (entry != DROPPED) & (keep_unknown | (entry != unknown))
             cut[row] |= sentence_cut[sentence] or used > first + window
             used = min(used, first + window)
@@ -200,8 +201,10 @@ def _select(
                 for at in range(max_length):
                     ids[start + at] = ids[used - max_length + at]
             used, cut[row] = start + max_length, True
-        ids[used] = 0
-        counts[0, row + 1], counts[1, row], counts[2, row] = max(used, start + 1), words, strangers
+        ids[used] = 0  # A text that has no id keeps this one.
+        counts[0, row + 1] = max(used, start + 1)
+        counts[1, row] = words
+        counts[2, row] = unknown_words
         blank[row] = sentences[bounds[row]] == sentences[bounds[row + 1]]
         any_blank |= blank[row]
     return any_blank

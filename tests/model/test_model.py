@@ -37,6 +37,10 @@ def test_built_in_model_tells_praise_from_blame_and_gives_blanks_no_prediction(s
         pd.Series,
         pl.Series,
         lambda texts: np.array(texts, object),
+        lambda texts: np.array(texts, object)[:, None],
+        lambda texts: np.array([text or "" for text in texts]),
+        lambda texts: pl.Series(texts, dtype=pl.Categorical),
+        lambda texts: pa.array(texts).dictionary_encode(),
         lambda texts: pd.Series(texts, dtype="category"),
         lambda texts: [float("nan") if text is None else text for text in texts],
         lambda texts: pa.array(texts, pa.string_view()),
@@ -102,6 +106,56 @@ def test_odd_values(sentiment):
         sentiment.score([["a"], ["b"]])
     with pytest.raises(scorer.ScoreError, match="'a', 'b' with `text`"):
         sentiment.score(pa.table({"a": ["x"], "b": ["y"]}))
+
+
+def test_a_numpy_text_is_read_past_a_nul(sentiment):
+    texts = ["good\0but dreadful, awful and boring"]
+    expected = sentiment.score(texts)
+    assert expected["prediction"].to_pylist() == ["neg"]
+    assert sentiment.score(np.array(texts)) == sentiment.score(np.array(texts, "S")) == expected
+
+
+def test_a_pair_model_takes_the_rows_of_a_matrix(trained):
+    model, pairs = scorer.load(trained(pairs=True)), [("aa bb", "aa bb cc"), ("dd", None)]
+    assert model.score(np.array(pairs, object)) == model.score(pairs)
+
+
+def test_a_column_may_be_named_as_pandas_names_it(sentiment):
+    frame, expected = pd.DataFrame([["awful", "superb"]]), sentiment.score(["superb"])
+    assert sentiment.score(frame, text=1) == expected
+    assert sentiment.score(frame, text=frame.columns[1:]) == expected
+    with pytest.warns(UserWarning, match="`text` has no effect") as caught:
+        sentiment.score(["superb"], text="body")
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    ("odd", "said"),
+    [
+        ({"text": "good"}, "each column as a list"),
+        (None, "give a list of texts"),
+        (Path("reviews.csv"), "`scorer.run` for a file"),
+        (pl.LazyFrame({"text": ["good"]}), "collect its rows"),
+    ],
+)
+def test_data_that_has_no_rows_to_read_is_refused(sentiment, odd, said):
+    with pytest.raises(scorer.ScoreError, match=said):
+        sentiment.score(odd)
+
+
+@pytest.mark.parametrize(
+    "keyword",
+    [{"thresholds": 0.3}, {"thresholds": {"pos": "0.3"}}, {"min_confidence": None}, {"prefix": 1}],
+)
+def test_a_keyword_of_the_wrong_type_is_named(sentiment, keyword):
+    with pytest.raises(scorer.ScoreError, match=f"^`{next(iter(keyword))}` takes"):
+        sentiment.score(["good"], **keyword)
+
+
+@pytest.mark.parametrize("threads", [0, 1.5, "2"])
+def test_threads_must_be_a_count(threads):
+    with pytest.raises(scorer.ScoreError, match="`threads` must be 1 or more"):
+        scorer.load(threads=threads)
 
 
 def test_a_row_scores_the_same_alone_and_in_any_batch(sentiment, data):

@@ -1,6 +1,7 @@
 import re
 import unicodedata
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index
 from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
-from scorer.text.tokens import split
+from scorer.text.tokens import SHARED_BYTES, SharedTokens, split
 
 pytestmark = pytest.mark.kernels
 
@@ -151,6 +152,28 @@ def test_ngram_encoder_equals_the_plain_one(texts, max_phrase, max_piece):
         assert (encoded.cut[row], encoded.blank[row]) == (len(ids) > 9, not tokens)
 
 
+@given(TEXTS, st.sampled_from([4, 32, 2**16]), st.sampled_from([0, 2]))
+def test_texts_that_are_split_already_get_the_same_ids(texts, room, lead):
+    characters, column = current_characters(), pa.array(texts, pa.string())
+    tokens = split(column, characters)
+    phrases = np.unique(phrase_keys(tokens, 2)[0])[::2]
+    pieces = np.unique(piece_keys(tokens, np.arange(len(tokens.keys)), 3)[0])
+    encoder = NgramEncoder(characters, ["a"], phrases, pieces, 2, 3, lead)
+    with patch.object(ngrams, "BLOCK_CHARACTERS", room):
+        given_tokens = encoder.encode(column, 20, tokens)
+    for found, expected in zip(given_tokens, encoder.encode(column, 20), strict=True):
+        assert np.array_equal(found, expected)
+
+
+def test_shared_tokens_are_kept_for_equal_texts_and_only_up_to_a_limit():
+    shared, characters = SharedTokens(), current_characters()
+    tokens = shared.of(pa.array(["a b", "c"]), characters)
+    assert shared.of(pa.array(["a b", "c"]), characters) is tokens
+    assert shared.of(pa.array(["a", "b c"]), characters).offsets.tolist() == [0, 1, 3]
+    assert shared.of(pa.array(["a b", "c"]), replace(characters)) is not tokens
+    assert shared.of(pa.array(["x" * SHARED_BYTES]), characters) is None
+
+
 @pytest.mark.parametrize("lead", [0, 3])
 def test_ngram_ids_do_not_depend_on_the_room_that_the_encoder_starts_with(
     sentiment, monkeypatch, lead
@@ -167,6 +190,8 @@ def test_ngram_ids_do_not_depend_on_the_room_that_the_encoder_starts_with(
     ]
     alone = Encoded.join([encoder.encode(pa.array([text], pa.string()), 999) for text in texts])
     monkeypatch.setattr(ngrams, "BLOCK_CHARACTERS", 8)
-    for found, expected in zip(encoder.encode(pa.array(texts), 999), alone, strict=True):
-        assert np.array_equal(found, expected)
+    for tokens in (None, split(pa.array(texts), encoder.characters)):
+        together = replace(encoder).encode(pa.array(texts), 999, tokens)
+        for found, expected in zip(together, alone, strict=True):
+            assert np.array_equal(found, expected)
     assert alone.words.tolist() == [min(n, lead or n) for n in (901, 1, 0, 900, 270, 1, 1)]

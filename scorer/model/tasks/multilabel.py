@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, to_arrow
-from scorer.compute.kernels import kernel
+from scorer.compute.arrays import Array, to_arrow, validity_bitmap
+from scorer.compute.kernels import brief_kernel, kernel
 from scorer.errors import require
 from scorer.model.decision import Decision
 from scorer.model.schema import Training
@@ -72,8 +72,8 @@ class MultiLabel(Task):
         probabilities, answered = scores.probabilities, scores.answered
         thresholds = self.thresholds(decision)
         lengths = np.empty(len(answered), np.int16)
-        _count(probabilities, answered, thresholds, lengths)
-        choices = np.zeros((len(answered), int(lengths.max(initial=1))), CHOICE)
+        longest = _count(probabilities, answered, thresholds, lengths)
+        choices = np.zeros((len(answered), max(1, longest)), CHOICE)
         _choose(probabilities, thresholds, lengths, choices)
         outcome: Outcome = {
             "choices": choices.view(f"S{choices.shape[1] * CHOICE.itemsize}")[:, 0],
@@ -88,10 +88,10 @@ class MultiLabel(Task):
         """Return where each row's list starts, and the lists' classes and probabilities."""
         lengths, packed = outcome["lengths"], outcome["choices"]
         choices = packed.view(CHOICE).reshape(len(packed), packed.itemsize // CHOICE.itemsize)
-        total = int(lengths.sum())
         offsets = np.empty(len(lengths) + 1, np.int32)
+        total = _accumulate(lengths, offsets)
         classes, confidence = np.empty(total, np.int16), np.empty(total, np.float32)
-        _flatten(choices, lengths, offsets, classes, confidence)
+        _flatten(choices, offsets, classes, confidence)
         return offsets, classes, confidence
 
     def types(self, decision: Decision) -> dict[str, pa.DataType]:
@@ -103,11 +103,10 @@ class MultiLabel(Task):
 
     def columns(self, outcome: Outcome, coded: bool) -> list[pa.Array]:
         offsets, classes, confidence = self.lists(outcome)
-        validity = to_arrow(outcome["lengths"], outcome["answered"]).buffers()[0]
-        buffers = [validity, pa.py_buffer(offsets)]
+        buffers = [validity_bitmap(outcome["answered"]), pa.py_buffer(offsets)]
         columns = [
             pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
-            for items in (self.labels.array.take(to_arrow(classes)), to_arrow(confidence))
+            for items in (self.labels.of_classes(classes, coded=False), to_arrow(confidence))
         ]
         return columns + self.probability_columns(outcome)
 
@@ -163,13 +162,17 @@ class MultiLabel(Task):
 
 
 @kernel
-def _count(probabilities: Array, answered: Array, thresholds: Array, lengths: Array) -> None:
+def _count(probabilities: Array, answered: Array, thresholds: Array, lengths: Array) -> int:
+    """Count each row's labels that reach their thresholds, and return the highest count."""
+    longest = 0
     for row in range(len(answered)):
         values = probabilities[row]
         count = np.int32(0)
         for label in range(len(thresholds)):
             count += np.int32(values[np.uintp(label)] >= thresholds[np.uintp(label)])
         lengths[row] = count if answered[row] else 0
+        longest = max(longest, lengths[row])
+    return longest
 
 
 @kernel
@@ -191,15 +194,20 @@ def _choose(probabilities: Array, thresholds: Array, lengths: Array, choices: Ar
             label += 1
 
 
-@kernel
-def _flatten(
-    choices: Array, lengths: Array, offsets: Array, classes: Array, confidence: Array
-) -> None:
-    used = 0
+@brief_kernel
+def _accumulate(lengths: Array, offsets: Array) -> int:
+    """Write where each list starts, and return their total length."""
+    total = offsets[0] = 0
     for row in range(len(lengths)):
-        offsets[row] = used
-        for rank in range(lengths[row]):
-            classes[used] = choices[row, rank]["label"]
-            confidence[used] = choices[row, rank]["confidence"]
-            used += 1
-    offsets[len(lengths)] = used
+        total += lengths[row]
+        offsets[row + 1] = total
+    return total
+
+
+@kernel
+def _flatten(choices: Array, offsets: Array, classes: Array, confidence: Array) -> None:
+    for row in range(len(choices)):
+        start = offsets[row]
+        for rank in range(offsets[row + 1] - start):
+            classes[start + rank] = choices[row, rank]["label"]
+            confidence[start + rank] = choices[row, rank]["confidence"]
