@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd  # type: ignore[import-untyped]
 import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -15,6 +16,9 @@ from scorer.fitting import fit
 from scorer.model.inmemory import text_column
 from scorer.model.labels import label_key
 from scorer.train.options import PathLike
+from scorer.train.recipes.recipe import Overrides, parse_overrides
+
+SETTING_PREFIX = "settings__"
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -28,7 +32,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         *,
         recipe: PathLike | None = None,
-        settings: Mapping[str, Any] | None = None,
+        settings: Overrides | None = None,
         precision: str = "fp32",
         device: str = "auto",
         threads: int | None = None,
@@ -45,43 +49,50 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.one_d_array = True
         return tags
 
+    def set_params(self, **params: Any) -> Self:
+        """Also take one setting, as in `settings__l2`, so that a grid search can vary it."""
+        nested = [name for name in params if name.startswith(SETTING_PREFIX)]
+        changes = {name.removeprefix(SETTING_PREFIX): params.pop(name) for name in nested}
+        super().set_params(**params)
+        if changes:
+            self.settings = parse_overrides(self.settings or {}) | changes
+        return self
+
     @naming_keywords
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        texts, labels = _texts(X), column_or_1d(y, warn=True)
-        check_classification_targets(labels)
+        texts, labels = _texts(X), _labels(y)
         check_consistent_length(*texts.values(), labels, sample_weight)
-        classes, class_rows = np.unique(labels, return_counts=True)
-        if len(set(map(label_key, classes.tolist())) - {""}) < len(classes):
+        classes, class_numbers = np.unique(labels, return_inverse=True)
+        names = _class_names(classes)
+        if len(set(map(label_key, names)) - {""}) < len(names):
             raise ValueError(
-                f"Among the classes {listing(classes)}, one is blank or two differ only in case "
+                f"Among the classes {listing(names)}, one is blank or two differ only in case "
                 "or spacing; give each a name of its own."
             )
         label = _unused("label", texts)
-        table = pa.table({**texts, label: labels.tolist()})
-        weight = None
+        table = pa.table({**texts, label: pa.array(names).take(class_numbers)})
+        weight, weights = None, None
         if sample_weight is not None:
             weight, weights = _unused("weight", texts), np.asarray(sample_weight, np.float64)
             table = table.append_column(weight, pa.array(weights)).filter(weights != 0)
         # The caller has said what the classes are, so none is taken for a missing value or a list.
-        options = self.get_params() | {"settings": {"check_labels": False, **(self.settings or {})}}
+        settings = {"check_labels": False} | parse_overrides(self.settings or {})
+        options = self.get_params() | {"settings": settings}
         self.model_ = fit(
             table, text=list(texts), label=label, weight=weight, task="single", **options
         )
-        self.classes_, self.class_prior_ = classes, class_rows / len(labels)
+        class_sizes = np.bincount(class_numbers, weights)
+        self.classes_, self.class_prior_ = classes, class_sizes / class_sizes.sum()
+        self._has_names = _is_table(X)
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """Return a column for each of `classes_`. A blank text gets the classes' shares."""
         check_is_fitted(self)
-        model, texts = self.model_, _texts(X)
-        names = model.manifest.columns
-        is_named = hasattr(X, "columns") and texts.keys() >= set(names)
-        columns = [texts[name] for name in names] if is_named else list(texts.values())
-        if len(columns) != len(names):
-            raise ValueError(f"X has {len(columns)} text column(s); give it {listing(names)}.")
-        scores = model.scores(columns, model.threads)
+        model = self.model_
+        scores = model.scores(self._columns(X), model.threads)
         probabilities = np.zeros((len(scores.answered), len(self.classes_)))
-        for place, number in enumerate(model.manifest.labels.match(self.classes_.tolist())):
+        for place, number in enumerate(model.manifest.labels.match(_class_names(self.classes_))):
             if number is not None:  # A class whose texts were all blank is not in the model.
                 probabilities[:, place] = scores.probabilities[:, number]
         probabilities[~scores.answered] = self.class_prior_
@@ -94,11 +105,41 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         predicted: Array = self.classes_[likeliest]
         return predicted
 
+    def _columns(self, X: Any) -> list[pa.Array]:
+        """Take the columns by position only if `X` has no names, or had none in `fit`."""
+        names, texts = self.model_.manifest.columns, _texts(X)
+        if _is_table(X) and texts.keys() >= set(names):
+            return [texts[name] for name in names]
+        if len(texts) != len(names) or (_is_table(X) and self._has_names):
+            raise ValueError(f"X has the text columns {listing(texts)}; give it {listing(names)}.")
+        return list(texts.values())
+
+
+def _labels(y: Any) -> Array:
+    # By itself, `column_or_1d` would turn the nullable integers and booleans of pandas into floats.
+    labels: Array = column_or_1d(np.asarray(y), warn=True)
+    if missing := pd.isna(labels).sum():
+        raise ValueError(f"y has no label in {missing:,} row(s); leave those rows out.")
+    check_classification_targets(labels)
+    return labels
+
+
+def _class_names(classes: Array) -> list[Any]:
+    """A model's labels are texts, numbers or booleans, so dates and durations become text."""
+    names: list[Any] = (classes.astype(str) if classes.dtype.kind in "mM" else classes).tolist()
+    return names
+
+
+def _is_table(X: Any) -> bool:
+    return hasattr(X, "columns")
+
 
 def _texts(X: Any) -> dict[str, pa.Array]:
     """Return the text columns by their names, which are made up if `X` has none."""
-    if hasattr(X, "columns"):
-        names = X.column_names if isinstance(X, pa.Table) else X.columns
+    if _is_table(X):
+        names = X.column_names if isinstance(X, pa.Table | pa.RecordBatch) else list(X.columns)
+        if len(set(map(str, names))) < len(names):
+            raise ValueError(f"X has a column twice among {listing(names)}; rename one.")
         return {str(name): text_column(X[name], str(name)) for name in names}
     cells = np.asarray(X, dtype=object)
     if cells.ndim == 1:

@@ -1,5 +1,7 @@
 import os
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -7,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import scorer
 
@@ -41,6 +44,26 @@ def test_a_table_and_its_file_give_one_model_with_the_files_permissions(data):
     assert sorted(os.listdir()) == ["in.parquet", "m.onnx", "n.onnx", "n.pt"]  # noqa: PTH208
 
 
+def test_columns_may_be_named_by_numbers(data):
+    frame = data.invent(60).to_pandas().set_axis(range(3), axis=1)
+    model = scorer.fit(frame, **QUICK | {"text": 1, "label": 2})
+    assert model.score(frame)["prediction"].to_pylist() == frame[2].tolist()
+
+
+def test_fits_in_several_threads_agree_and_leave_the_callers_state_alone(data):
+    table, stderr, random_state = data.invent(60), sys.stderr, torch.get_rng_state()
+    with ThreadPoolExecutor(3) as pool:
+        models = list(pool.map(lambda _: scorer.fit(table, **QUICK), range(3)))
+    assert len({model.file.sha256 for model in models}) == 1
+    assert sys.stderr is stderr
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_a_weight_is_not_taken_for_a_power_of_the_class_sizes(data):
+    with pytest.raises(scorer.ScoreError, match="power from 0 to 2"):
+        scorer.fit(data.invent(20), **QUICK | {"settings": {"class_weights": 5}})
+
+
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
@@ -50,6 +73,7 @@ def test_a_table_and_its_file_give_one_model_with_the_files_permissions(data):
         ({"text": ["a"], "tag": ["b"]}, {}, "the table has no column 'label'"),
         ({"text": ["a"], "label": ["b", "c"]}, {}, "differ in length"),
         ({"text": [], "label": []}, {}, "it has no rows"),
+        ("in.parquet", {"min_agreement": 0.9}, "add `precision`"),
         ([("a", "b")], {}, "a list, and not a table"),
     ],
 )

@@ -15,7 +15,7 @@ from scorer.model.sessions import check_device_name
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources
 from scorer.train.recipes.idle import Circumstances, warn_of_idle_settings
-from scorer.train.recipes.recipe import load_settings, make_recipe, shipped_recipes
+from scorer.train.recipes.recipe import Overrides, load_settings, make_recipe, shipped_recipes
 from scorer.train.tasks import TASKS
 from scorer.train.teaching.plan import Teaching
 
@@ -34,13 +34,12 @@ class FileOptions:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Take this class's fields and those of `ReadOptions`. None stands for the default."""
+        """Take the fields of `ReadOptions` in place of `reading`. None stands for a default."""
         given = {name: value for name, value in keywords.items() if value is not None}
         reading = {f.name: given.pop(f.name) for f in fields(ReadOptions) if f.name in given}
         for name in given.keys() & LISTS_OF_NAMES:
             given[name] = _names(given[name])
-        given.setdefault("reading", ReadOptions(**reading))
-        return cls(**given)
+        return cls(**given, reading=ReadOptions(**reading))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +75,7 @@ class LearningOptions(FileOptions):
     label: Sequence[str] = ()
     label_separator: str | None = None
     task: str | None = None
-    settings: str | Sequence[str] | Mapping[str, Any] = ()
+    settings: Overrides = ()
     threads: int | None = None
 
     def __post_init__(self) -> None:
@@ -87,8 +86,7 @@ class LearningOptions(FileOptions):
 
     def settings_of(self, recipe: str) -> dict[str, Any]:
         """Return a recipe's settings, as these options change them."""
-        overrides = [self.settings] if isinstance(self.settings, str) else self.settings
-        settings = load_settings(recipe, overrides)
+        settings = load_settings(recipe, self.settings)
         if self.task is None:
             return settings
         if settings.get("task", "auto") not in ("auto", self.task):

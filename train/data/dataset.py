@@ -92,7 +92,7 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
         if not len(validation):
             raise ScoreError(
                 f"{sources.data} has too few different {'groups' if sources.group else 'texts'} "
-                "for each label to set any aside; add rows, or give --validation."
+                "for each label to set any aside; add rows, or train with --validation."
             )
         if unused := len(everything) - len(training) - len(validation):
             log.info(
@@ -208,5 +208,6 @@ def _weights(data: Labelled, usable: Array, path: Data) -> Array:
     with suppress(pa.ArrowInvalid):
         weights: Array = data.extras["weight"].cast(pa.float32()).to_numpy(zero_copy_only=False)
         if (np.isfinite(weights) & (weights > 0))[usable].all():
-            return weights
+            # Weights that add up to 1 would leave the penalty stronger than all the rows together.
+            return weights / min(weights[usable].max(), np.float32(1))
     raise ScoreError(f"The --weight column of {path} must hold a number above 0 in every row.")

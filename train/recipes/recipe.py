@@ -34,6 +34,8 @@ else:
     FamilyName = Literal[*FAMILIES]
 
 SHIPPED = Path(__file__).parent
+# Changes to a recipe are a mapping, or one or more texts of the form KEY=VALUE.
+Overrides = str | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,8 +86,8 @@ def setting_names() -> list[str]:
     return list(NAMES)
 
 
-def load_settings(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) -> dict[str, Any]:
-    """Read a shipped recipe or a TOML file, and apply a mapping or KEY=VALUE overrides."""
+def load_settings(name: str, overrides: Overrides = ()) -> dict[str, Any]:
+    """Read a shipped recipe or a TOML file, and apply the overrides."""
     path = SHIPPED / f"{name}.toml" if name in shipped_recipes() else Path(name)
     if not path.is_file():
         raise UsageError(
@@ -95,9 +97,14 @@ def load_settings(name: str, overrides: Sequence[str] | Mapping[str, Any] = ()) 
         settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML in UTF-8 ({error}); repair it.") from None
+    return settings | parse_overrides(overrides)
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        return settings | {key: _plain(value) for key, value in overrides.items()}
-    for override in overrides:
+        return {key: _plain(value) for key, value in overrides.items()}
+    settings = {}
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = map(str.strip, override.partition("="))
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, not {override!r}.")

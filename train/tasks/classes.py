@@ -10,13 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array
-from scorer.errors import ScoreError, listing
+from scorer.errors import ScoreError, UsageError, listing
 from scorer.model.labels import Label, Labels, label_key
 from scorer.train.tasks.task import ClassWeights
 
 log = logging.getLogger(__name__)
 
 MAX_CLASSES = 5000
+NAMED_POWERS = {"none": 0.0, "balanced": 1.0}
+MAX_POWER = 2
 
 
 def spellings_of(values: Sequence[Any], counts: Array) -> dict[str, list[Label]]:
@@ -32,9 +34,10 @@ def settled_labels(spellings: dict[str, list[Label]], kind: pa.DataType | None) 
     for group in spellings.values():
         if len(group) > 1:
             log.warning("Read the labels %s as one class.", listing(group))
-    numbers = Counter(float(key) for key in spellings if re.fullmatch(r"[-+]?\d*\.?\d+", key))
-    if alike := [number for number, count in numbers.items() if count > 1]:
-        log.warning("Kept differently written forms of %s as separate classes.", listing(alike))
+    numbers = {key: float(key) for key in spellings if re.fullmatch(r"[-+]?\d*\.?\d+", key)}
+    uses = Counter(numbers.values())
+    if alike := sorted(key for key, number in numbers.items() if uses[number] > 1):
+        log.warning("Kept the differently written numbers %s as separate classes.", listing(alike))
     values = [group[0] for group in spellings.values()]
     if kind is None:
         guessed = Labels.of_texts(list(map(str, values)))
@@ -76,4 +79,10 @@ def named_weights(labels: Labels, setting: Mapping[str, float]) -> Array:
 
 def power_of(setting: str | float) -> float:
     """Return the power of the inverse frequency that a class weighs."""
-    return {"none": 0.0, "balanced": 1.0}[setting] if isinstance(setting, str) else float(setting)
+    power = NAMED_POWERS[setting] if isinstance(setting, str) else float(setting)
+    if not 0 <= power <= MAX_POWER:
+        raise UsageError(
+            f"A number for class_weights is a power from 0 to {MAX_POWER}, not {setting}; to weigh "
+            "one class, give a table such as {spam=5}."
+        )
+    return power
