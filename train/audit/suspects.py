@@ -26,7 +26,12 @@ from scorer.tables.extensions import parse_name
 from scorer.tables.folder import is_label_folder
 from scorer.tables.formats import open_writer
 from scorer.tables.writer import OutputSchema, Writer
-from scorer.train.audit.whole_rows import read_whole_rows, refuse_repeated_names, reorderable
+from scorer.train.audit.whole_rows import (
+    read_whole_rows,
+    refuse_repeated_names,
+    reorderable,
+    with_joined,
+)
 from scorer.train.data.dataset import Dataset, load_dataset
 from scorer.train.importing import import_quickly
 from scorer.train.options import LearningOptions, PathLike
@@ -56,6 +61,8 @@ def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Tabl
     recipe = make_recipe(settings)
     warn_of_idle_settings(settings, recipe, Circumstances(columns=len(options.text)))
     inputs = file_names(data, reading.join)
+    if output is not None and "://" in str(output):
+        raise UsageError(f"An audit is written to a local file; change -o from {output}.")
     if output is not None:
         _check_output(Path(output), inputs, options.overwrite)
     elif options.overwrite:
@@ -64,11 +71,7 @@ def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Tabl
     dataset = load_dataset(options.sources_of(data), recipe)
     dataset.task.check_settings(settings)
     name = parse_name("table.parquet" if output is None else Path(output).name)
-    rows = data
-    if not isinstance(rows, Frame):
-        named = [*options.text, *options.label]
-        rows = read_whole_rows(rows, reading, named, for_json=name.format == "jsonl")
-    refuse_repeated_names(rows.names, rows)
+    rows = _whole_rows(data, options, for_json=name.format == "jsonl")
     if len(rows.table) != len(dataset.everything) + sum(dataset.left_out.values()):
         raise ScoreError(f"{data} changed while it was read; run this again.")
 
@@ -83,6 +86,13 @@ def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Tabl
             _write(writer, ranked, added)
     columns = [*ranked.columns, *added.columns]
     return pa.Table.from_arrays(columns, [*ranked.column_names, *added.column_names])
+
+
+def _whole_rows(data: NameList | Frame, options: AuditOptions, for_json: bool) -> Frame:
+    named, reading = [*options.text, *options.label], options.reading
+    rows = data if isinstance(data, Frame) else read_whole_rows(data, reading, named, for_json)
+    refuse_repeated_names(rows.names, rows)
+    return with_joined(rows, reading, named) if reading.join else rows
 
 
 def _check_output(output: Path, inputs: NameList, overwrite: bool) -> None:

@@ -15,6 +15,7 @@ from scorer.tables.columns import as_text
 from scorer.tables.dataset import NameList, sources_in_silence
 from scorer.tables.folder import read_folder, text_files
 from scorer.tables.formats import open_reader
+from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.jsonl.writer import spelled_as_written
 from scorer.tables.reader import Copyable, ReadOptions
 
@@ -53,6 +54,19 @@ def read_whole_rows(
             if (csv := reader.copyable.csv) and not style.csv:
                 style = Copyable(csv._replace(has_plain_lines=False))
     return Frame(_joined(tables), str(names), style)
+
+
+def with_joined(rows: Frame, reading: ReadOptions, columns: Sequence[str]) -> Frame:
+    """Add those `columns` that only a joined file has, since a reviewer must see text and label."""
+    view = JoinedReader(rows, open_join(reading))
+    found = dict.fromkeys(view.find(name, "--text or --label") for name in columns)
+    joined = [name for name in found if view.is_joined(name)]
+    if not joined:
+        return rows
+    table, added = rows.table, view.rows(rows.table, [], joined).joined
+    for name in joined:
+        table = table.append_column(name, added[name])
+    return Frame(table, str(rows), rows.copyable)
 
 
 def _printable(name: str) -> str:

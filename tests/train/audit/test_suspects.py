@@ -109,3 +109,21 @@ def test_nothing_is_replaced_or_clashes_in_silence(score, rows):
     assert Path("edited.csv").read_text() == "mine"
     score(*command, "edited.csv", "--overwrite", "--prefix=new_")
     assert Path("edited.csv").read_text().startswith("id,text,label,suspicion,new_suggested_label")
+
+
+@pytest.mark.parametrize(("own", "joined"), [("text", "label"), ("label", "text")])
+def test_a_joined_text_or_label_is_shown_beside_the_suggestion(score, rows, own, joined):
+    table = pa.Table.from_pylist(rows)
+    pq.write_table(table.select(["id", own]), "in.parquet")
+    pq.write_table(table.select(["id", joined])[1:], "more.parquet")
+    score("audit", "in.parquet", *COLUMNS, "--join=more.parquet", "--on=id", "-o", "out.jsonl")
+    found = [json.loads(line) for line in Path("out.jsonl").read_text().splitlines()]
+    suspects = sorted(found[:3], key=lambda row: row["id"])
+    assert [{name: row[name] for name in rows[0]} for row in suspects] == [rows[k] for k in FLIPPED]
+    assert (found[-1]["id"], found[-1][joined]) == (0, None)
+
+
+def test_a_url_is_not_taken_for_a_local_folder(score):
+    done = score("audit", "in.csv", *COLUMNS, "-o", "store://bucket/out.csv", code=2)
+    assert "local file" in done.err
+    assert not list(Path().iterdir())
