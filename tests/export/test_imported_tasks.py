@@ -1,5 +1,8 @@
 """Transformers that are multi-label, or that have one logit."""
 
+import subprocess
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -40,17 +43,48 @@ def test_one_logit_is_the_prediction_as_it_stands(pretrained, score):
     assert found == pytest.approx(expected, rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize(("good", "bad", "agreed"), [(9.5, -2, "variance"), (["x"], [], "labels")])
-def test_a_fine_tuned_model_keeps_its_task_in_int8(pretrained, score, data, good, bad, agreed):
-    table = data.invent(200)
-    labels = [good if label == "good" else bad for label in table["label"].to_pylist()]
-    pq.write_table(table.set_column(2, "label", pa.array(labels)), "in.parquet")
-    base = pretrained(kind="AutoModel", spread=0.02)
-    options = ["--text=text", "--label=label", "--recipe=transformer", "--precision=int8"]
-    options += [f"--set=base={base}", "--set=learning_rate=0.005", "--set=epochs=12"]
-    assert f"of the {agreed}" in score("train", "in.parquet", *options, "-o", "a.onnx").err
-    found = scorer.load("a.onnx").score(table)["prediction"].to_pylist()
-    if agreed == "variance":
-        assert np.abs(np.subtract(found, labels)).mean() < 2
-    else:
-        assert found[:2] == [good, bad]
+LABELS = {"regression": (9.5, -2), "multilabel": (["x"], [])}
+AGREED = {"regression": "variance", "multilabel": "labels"}
+
+
+@pytest.fixture(scope="module")
+def fine_tuned(pretrained, data):
+    """Train once for each task, and return the checkpoint, the rows and their labels."""
+
+    @cache
+    def train(task):
+        base, table = pretrained(kind="AutoModel", spread=0.02), data.invent(200)
+        good, bad = LABELS[task]
+        labels = [good if label == "good" else bad for label in table["label"].to_pylist()]
+        table = table.set_column(2, "label", pa.array(labels))
+        pq.write_table(table, base / "in.parquet")
+        settings = {"base": base, "learning_rate": 0.01, "epochs": 16, "batch_size": 8}
+        options = {"text": "text", "label": "label", "recipe": "transformer", "settings": settings}
+        scorer.fit(table, base / "tuned.onnx", **options)
+        return base / "tuned.pt", base / "in.parquet", labels
+
+    return train
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp16"])
+@pytest.mark.parametrize("task", LABELS)
+def test_a_fine_tuned_model_keeps_its_task_in_a_lower_precision(fine_tuned, score, task, precision):
+    checkpoint, rows, labels = fine_tuned(task)
+    done = score("export", checkpoint, "--sample", rows, "--precision", precision, "-o", "a.onnx")
+    assert f"of the {AGREED[task]}" in done.err
+    found = scorer.load("a.onnx").score(pq.read_table(rows))["prediction"].to_pylist()
+    if task == "multilabel":
+        assert found == labels
+        return
+    full = scorer.load(checkpoint.with_suffix(".onnx")).score(pq.read_table(rows))
+    assert found == pytest.approx(labels, abs=1.5)
+    assert found == pytest.approx(full["prediction"].to_pylist(), abs=0.25)
+
+
+def test_the_graph_of_each_task_stays_on_cuda_in_fp16(fine_tuned, cuda_placement):
+    for task in LABELS:
+        checkpoint, rows, _ = fine_tuned(task)
+        scorer.export_model(checkpoint, f"{task}.onnx", sample=rows, precision="fp16")
+    paths = [f"{task}.onnx" for task in LABELS]
+    done = subprocess.run([*cuda_placement, *paths], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
