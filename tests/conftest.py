@@ -2,6 +2,7 @@ import json
 import os
 import random
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -149,7 +150,7 @@ def trained(tmp_path_factory):
 @pytest.fixture(scope="session")
 def cuda_placement():
     """The tool that loads ONNX Runtime's CUDA provider on stub libraries, where it is at hand."""
-    tool = Path(os.environ.get("CUDA_PLACEMENT", ROOT.parent / "shared/tools/cuda-placement"))
-    if not tool.exists():
-        pytest.skip("set CUDA_PLACEMENT to the cuda-placement tool")
-    return [sys.executable, str(tool)]
+    tool = os.environ.get("CUDA_PLACEMENT") or shutil.which("cuda-placement")
+    if not tool:
+        pytest.skip("put cuda-placement on PATH, or set CUDA_PLACEMENT to its path")
+    return [sys.executable, tool]
