@@ -68,9 +68,9 @@ def tidied(column: Column, classes: Collection[str], source: object) -> Column:
     others = set(keys) - MISSING_MARKS - MISSING_WORDS - {EMPTY}
     are_lists = all(key[0] + key[-1] == "[]" and key not in classes for key in others)
     are_values = all(NUMBER.fullmatch(key) or key in ("true", "false") for key in others)
-    missing = (
-        MISSING_MARKS | MISSING_WORDS if others and (are_values or are_lists) else MISSING_MARKS
-    )
+    missing = set(MISSING_MARKS)
+    if others and (are_values or are_lists):
+        missing |= MISSING_WORDS
     values = list(column.values)
     if codes := [code for code, key in enumerate(keys) if key in missing and key not in classes]:
         log.warning("%s: read %s as no label.", source, listing(values[code] for code in codes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,9 +37,7 @@ class Labelled:
     type: pa.DataType | None  # It is None if the files do not say, or disagree.
     extras: dict[str, pa.Array]  # Further columns as text, by the option that named them.
     task: str = "single"
-    indicators: Sequence[
-        str
-    ] = ()  # These columns of 0 and 1 gave the labels, if there are several.
+    indicators: Sequence[str] = ()  # If several columns of 0 and 1 gave the labels, their names.
     separator: str | None = None
 
 
@@ -58,7 +57,7 @@ class _Wanted(NamedTuple):
     def label_names(self) -> list[str]:
         if self.labels or not self.manifest:
             return list(self.labels)
-        return self.manifest.scoring_task.settings.label_columns or [self.manifest.label_column]
+        return [self.manifest.label_column]
 
     def fixed_names(
         self, source: object, unit: str, reading: ReadOptions
@@ -86,7 +85,7 @@ class _Part(NamedTuple):
 class _Gathered(NamedTuple):
     text_names: list[str]
     texts: list[pa.Array]  # The extra columns follow the text columns.
-    labels: list[Column]
+    labels: list[LabelColumn]
     unmatched: Array
 
 
@@ -95,7 +94,7 @@ def read_labelled(
     reading: ReadOptions,
     text: Sequence[str],
     label: str | Sequence[str] | None,
-    manifest: Manifest | None = None,
+    manifest: Manifest | list[Manifest] | None = None,
     verbatim: bool = False,
     task: str = "single",
     separator: str | None = None,
@@ -104,23 +103,32 @@ def read_labelled(
     """Read a table, or files. A manifest supplies the task, and any unnamed columns.
 
     With the task "auto", the labels decide. A label that stands for a missing value is no label,
-    unless `verbatim` is set.
+    unless `verbatim` is set. Of several manifests, the first leads, and the labels of all are kept.
     """
     given = as_data(data)
-    wanted = _Wanted(text, [label] if isinstance(label, str) else label or (), manifest, extras)
+    manifests = [manifest] if isinstance(manifest, Manifest) else manifest or []
+    manifest = manifests[0] if manifests else None
+    label_names = [label] if isinstance(label, str) else label or _indicator_columns(manifests)
+    wanted = _Wanted(text, label_names, manifest, extras)
     task = _task_for_options(manifest.task if manifest else task, wanted.labels, separator)
     rows = _gather(given, reading, wanted)
-    classes = set(manifest.labels.keys) if manifest else set()
-    columns = [column if verbatim else tidied(column, classes, given) for column in rows.labels]
-    if len(columns) > 1:
-        labels = joined_indicators(columns)
+    indicators = [column.name for column in rows.labels] if len(rows.labels) > 1 else []
+    if manifest and not indicators:
+        separator = separator or manifest.scoring_task.settings.label_separator
+    may_be_numbers = task == "regression" or (task == "auto" and not verbatim)
+    if may_be_numbers and (labels := rows.labels[0].continuous()):
+        task = "regression"
     else:
-        if manifest:
-            separator = separator or manifest.scoring_task.settings.label_separator
-        task = task_of(columns[0], verbatim) if task == "auto" else task
-        labels = FORMS[task](columns[0], separator)
-    if manifest:
-        _check_against_model(labels, rows.labels, manifest)
+        columns = [column.finish() for column in rows.labels]
+        if not verbatim:
+            classes = {key for found in manifests for key in found.labels.keys}
+            columns = [tidied(column, classes, given) for column in columns]
+        if task == "auto":
+            task = task_of(columns[0], verbatim)
+        labels = joined_indicators(columns) if indicators else FORMS[task](columns[0], separator)
+        for found in manifests:
+            _check_indicators(indicators, found)
+            _check_no_joined_tags(labels, found)
     width = len(rows.text_names)
     return Labelled(
         columns=rows.text_names,
@@ -132,7 +140,7 @@ def read_labelled(
         type=labels.type,
         extras=dict(zip(extras, rows.texts[width:], strict=True)),
         task=task,
-        indicators=[column.name for column in columns] if len(columns) > 1 else (),
+        indicators=indicators,
         separator=separator,
     )
 
@@ -153,15 +161,30 @@ def _task_for_options(task: str, labels: Sequence[str], separator: str | None) -
     return "multilabel"
 
 
-def _check_against_model(labels: Column, columns: list[Column], manifest: Manifest) -> None:
+def _indicator_columns(manifests: list[Manifest]) -> list[str]:
+    """If the first model learnt from columns of 0 and 1, name those of all the models."""
+    columns = [found.scoring_task.settings.label_columns for found in manifests]
+    if not columns or not columns[0]:
+        return []
+    names: dict[str, str] = {}
+    for name in chain.from_iterable(columns):
+        names.setdefault(label_key(name), name)
+    return list(names.values())
+
+
+def _check_indicators(names: list[str], manifest: Manifest) -> None:
+    present = set(manifest.labels.match(names))
+    absent = [name for number, name in enumerate(manifest.labels.names) if number not in present]
+    if names and absent:
+        raise ScoreError(
+            f"No column stands for the model's labels {listing(absent)}; give a --label for "
+            "each, with the label's name."
+        )
+
+
+def _check_no_joined_tags(labels: Column, manifest: Manifest) -> None:
+    """Refuse a label such as `a,b` if `a` and `b` are the model's labels."""
     classes = set(manifest.labels.keys)
-    if len(columns) > 1:
-        present = set(manifest.labels.match(column.name for column in columns))
-        if absent := [name for k, name in enumerate(manifest.labels.names) if k not in present]:
-            raise ScoreError(
-                f"No column stands for the model's labels {listing(absent)}; give a --label for "
-                "each, with the label's name."
-            )
     for value in labels.values:
         is_list = isinstance(value, tuple)
         for label in value if is_list else [value]:
@@ -193,21 +216,21 @@ def _gather(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> _
     labels: list[LabelColumn] = []
     unmatched = [np.zeros(0, bool)]
     for part in _parts(given, reading, wanted):
-        names = names or part.names
-        columns = columns or [GrowingTexts() for _ in part.texts]
+        if names is None:
+            names = part.names
+            columns = [GrowingTexts() for _ in part.texts]
+            labels = [LabelColumn(name) for name in names[1]]
         for column, texts in zip(columns, part.texts, strict=True):
             column.append(texts)
-        labels = labels or [LabelColumn() for _ in part.labels]
         for label_column, cells in zip(labels, part.labels, strict=True):
             label_column.append(*cells)
         unmatched.append(part.unmatched)
     if names is None:
         raise ScoreError(f"No row of {given} has both text and a label, since it has no rows.")
 
-    text_names, label_names = names
+    text_names, _ = names
     arrays = [column.finish() for column in columns]
-    finished = [column.finish(name) for column, name in zip(labels, label_names, strict=True)]
-    return _Gathered(text_names, arrays, finished, np.concatenate(unmatched))
+    return _Gathered(text_names, arrays, labels, np.concatenate(unmatched))
 
 
 def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> Iterator[_Part]:
@@ -263,12 +286,8 @@ def _table_parts(view: JoinedReader, wanted: _Wanted) -> Iterator[_Part]:
     for chunk in reader.chunks(view.wanted(typed, [*names, *extras])):
         table = chunk().table
         rows = view.rows(table, [*names, *extras], joined)
-        cells = [
-            (
-                (rows.joined if label in joined else table)[label],
-                fields[label],
-                label in class_labels,
-            )
-            for label in labels
-        ]
+        cells = []
+        for label in labels:
+            column = rows.joined[label] if label in joined else table[label]
+            cells.append((column, fields[label], label in class_labels))
         yield _Part((names, labels), rows.texts, cells, rows.unmatched)

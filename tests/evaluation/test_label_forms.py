@@ -69,3 +69,29 @@ def test_only_numbers_that_are_not_all_whole_choose_regression(cells, task, expe
 def test_labels_that_do_not_suit_the_task_are_refused(cells, options, cause):
     with pytest.raises(ScoreError, match=cause):
         read(cells, **options)
+
+
+MANY = [number / 8 for number in range(-200, 200)]
+MANY_CELLS = "y\n" + "\n".join(map(str, MANY))
+
+
+@pytest.mark.parametrize(
+    ("cells", "last"),
+    [
+        ([*MANY, None], None),
+        ([*MANY, float("nan")], None),
+        ([*map(str, MANY), ""], None),
+        (f"{MANY_CELLS}\n", None),
+        (f"{MANY_CELLS}\nNA", None),
+        (f"{MANY_CELLS}\n1e3", 1000),
+        (f"{MANY_CELLS}\n$2", 2),
+    ],
+    ids=["null", "nan", "empty text", "empty cell", "missing word", "exponent", "currency"],
+)
+def test_many_different_numbers_are_read_as_a_few_are(cells, last):
+    assert read(cells) == ("regression", [*MANY, last])
+
+
+def test_many_numbers_are_classes_if_they_are_whole_or_verbatim():
+    assert read(list(range(400))) == ("single", list(range(400)))
+    assert read(MANY, verbatim=True) == ("single", MANY)
