@@ -34,7 +34,10 @@ class ScoreError(Exception):
     """A failure whose message is one sentence with the cause and the remedy."""
 
     exit_code = 1
-    summary: Any = None  # A run that had started on its files leaves its summary here.
+
+    def __init__(self, *message: object, summary: Any = None) -> None:
+        super().__init__(*message)
+        self.summary = summary  # A command that had got as far as a report leaves it here.
 
 
 class UsageError(ScoreError):
@@ -44,7 +47,7 @@ class UsageError(ScoreError):
 
 
 class GateError(ScoreError):
-    """A quality gate stopped a file."""
+    """A gate stopped a file or a model, or a benchmark found a regression."""
 
     exit_code = 3
 

@@ -17,7 +17,8 @@ from scorer.bench.baseline import (
 from scorer.bench.measure import Effort, devices_for, measure
 from scorer.bench.throughput import draw_plot
 from scorer.errors import GateError, UsageError
-from scorer.evaluation.destination import check_writable
+from scorer.evaluation.frames import check_reading
+from scorer.evaluation.report.destination import check_writable
 from scorer.jobs.options import Options
 from scorer.model.file import Name
 from scorer.model.loaded import ModelSource, open_one
@@ -36,6 +37,7 @@ FILE_OPTIONS = {
     "delimiter": "--delimiter",
     "header": "--no-header",
     "quotes": "--quotes",
+    "backslash_escapes": "--backslash-escapes",
 }
 
 
@@ -64,12 +66,18 @@ def bench(
         raise UsageError(f"--rows must be 1 or more, not {rows}.")
     if tolerance is not None and baseline is None:
         raise UsageError("--tolerance needs a report to compare with; add --baseline.")
+    if tolerance is not None and not 0 <= tolerance <= 1:
+        raise UsageError(f"--tolerance takes a share from 0 to 1, not {tolerance:g}.")
     _check_source(source, options)
     # The prefix keeps the result columns from clashing with those of a file that has been scored.
     chosen = Options.of(**options, prefix="benchmark_")
-    _check_outputs([output, plot], inputs=[source, chosen.reading.join, baseline])
-
+    if source is not None:
+        check_reading(chosen.reading, source)
     scorer = open_one(model, escalate, below)
+    inputs = [source, chosen.reading.join, baseline, *(file.name for file in scorer.files)]
+    for name in (output, plot):
+        if name is not None:
+            check_writable(name, inputs)
     old = None
     if baseline is not None:
         old = read_baseline(Path(baseline), devices_for(scorer, chosen.device), batch_sizes)
@@ -88,9 +96,8 @@ def bench(
     if plot is not None:
         _write(plot, draw_plot(report))
     if report.get("regressions"):
-        error = GateError("\n".join(map(describe_regression, report["regressions"])))
-        error.summary = report
-        raise error
+        sentences = map(describe_regression, report["regressions"])
+        raise GateError("\n".join(sentences), summary=report)
     return report
 
 
@@ -101,16 +108,6 @@ def _check_source(source: Name | None, options: dict[str, Any]) -> None:
                 raise UsageError(f"{flag} describes a file; name one, or leave {flag} out.")
     elif source == "-" or "*" in str(source) or Path(source).is_dir():
         raise UsageError(f"{str(source)!r} is not one file; name a typical file of the job.")
-
-
-def _check_outputs(outputs: list[Name | None], inputs: list[Name | None]) -> None:
-    read = {Path(name).resolve() for name in inputs if name}
-    for output in outputs:
-        if output is None:
-            continue
-        if Path(output).resolve() in read:
-            raise UsageError(f"{output} would replace the input or the baseline; name another.")
-        check_writable(output)
 
 
 def _write(path: Name, text: str) -> None:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from scorer.evaluation.plots import Range, Series, drawing
+from scorer.evaluation.report.svg import Range, Series, drawing
 
 
 def draw_plot(report: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """`score bench`, the shell over `scorer.benchmark`."""
 
-from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import click
@@ -9,8 +9,7 @@ import click
 from scorer.cli import options, values
 from scorer.cli.command import Command
 from scorer.cli.options import OUTPUT, file_argument, file_option, option
-from scorer.cli.terminal import aligned, show, show_json
-from scorer.errors import GateError
+from scorer.cli.terminal import aligned, show, show_even_if_gated, show_json
 
 MEASURING = "Measuring"
 EXAMPLES = """
@@ -89,19 +88,10 @@ def command(as_json: bool = False, **chosen: Any) -> None:
     """
     from scorer.bench.run import bench
 
-    try:
-        report = bench(**chosen)
-    except GateError as error:
-        with suppress(OSError):  # The regression matters more than a failure to print.
-            _show_report(error.summary, as_json)
-        raise
-    _show_report(report, as_json)
+    show_even_if_gated(partial(bench, **chosen), show_json if as_json else _show_tables)
 
 
-def _show_report(report: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        show_json(report)
-        return
+def _show_tables(report: dict[str, Any]) -> None:
     source = report["input"]
     parts = [
         f"Model {report['model']} on {source['name']} ({source['mean_bytes']:,.0f} bytes "

@@ -1,6 +1,7 @@
 """`score eval`, the shell over `scorer.evaluate`."""
 
 import json
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,14 +9,12 @@ import click
 from scorer.cli import options, values
 from scorer.cli.command import Command
 from scorer.cli.options import DECISION, INPUT, OUTPUT, file_argument, file_option, option
-from scorer.cli.terminal import aligned, show
-from scorer.errors import GateError
+from scorer.cli.terminal import aligned, show, show_even_if_gated
 
 if TYPE_CHECKING:
     from scorer.model.loaded import Model
 
 COMPARISON = "Comparing"
-SHOWN_CHANGES, SHOWN_CHARACTERS = 9, 50
 EXAMPLES = """
     score eval test.csv -m triage.onnx --html report.html
     score eval test.csv -m triage.onnx --label queue --json
@@ -89,27 +88,20 @@ def command(data: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None
 
     below = chosen.get("below")
     model = options.load_model(chosen)
-    try:
-        figures = evaluate(model, data, below=below, **chosen)
-    except GateError as error:
-        _show(model, error.summary, as_json)
-        raise
-    _show(model, figures, as_json)
+    measure = partial(evaluate, model, data, below=below, **chosen)
+    show_even_if_gated(measure, _show_json if as_json else partial(_show_tables, model))
 
 
-def _show(model: "Model", figures: dict[str, Any], as_json: bool) -> None:
-    from scorer.evaluation.comparison import comparison_tables
+def _show_tables(model: "Model", figures: dict[str, Any]) -> None:
+    from scorer.evaluation.report.baseline import terminal_tables
+    from scorer.evaluation.report.sentences import notes
     from scorer.evaluation.tasks import evaluator_of
 
-    if as_json:
-        _show_json(figures)
-        return
     evaluator = evaluator_of(model)
-    notes, details = evaluator.report(figures)
-    tables = [evaluator.headline(figures), *details]
+    tables = [evaluator.headline(figures), *evaluator.tables(figures)]
     if "baseline" in figures:
-        tables += comparison_tables(figures["baseline"], SHOWN_CHANGES, SHOWN_CHARACTERS).values()
-    show("\n\n".join(["\n".join(notes), *map(aligned, tables)]))
+        tables += terminal_tables(figures["baseline"], evaluator)
+    show("\n\n".join(["\n".join(notes(figures)), *map(aligned, tables)]))
 
 
 def _show_json(figures: dict[str, Any]) -> None:

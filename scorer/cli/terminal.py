@@ -3,9 +3,13 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
+
+from scorer.errors import GateError
+
+Report = dict[str, Any]
 
 
 def show(text: object, stream: TextIO | None = None) -> None:
@@ -19,6 +23,19 @@ def show(text: object, stream: TextIO | None = None) -> None:
 
 def show_json(value: object, stream: TextIO | None = None) -> None:
     show(json.dumps(value, indent=2), stream)
+
+
+def show_even_if_gated(
+    measure: Callable[[], Report], show_report: Callable[[Report], None]
+) -> None:
+    """Print a report, also if a gate then fails the command."""
+    try:
+        report = measure()
+    except GateError as error:
+        with suppress(OSError):  # The gate's verdict matters more than a failure to print.
+            show_report(error.summary)
+        raise
+    show_report(report)
 
 
 def complain(message: str, prefix: str = "score: ") -> None:

@@ -2,18 +2,9 @@
 
 from typing import Any
 
+from scorer.evaluation.figures import FIGURES
 from scorer.model.file import Name, open_model
 from scorer.model.manifest import Manifest
-
-HEADLINE_FIGURES = {
-    "teacher_agreement": "agreement with the teacher",
-    "accuracy": "accuracy",
-    "micro_f1": "micro F1",
-    "macro_f1": "macro F1",
-    "calibration_error": "calibration error",
-    "pearson": "Pearson",
-    "rmse": "root mean squared error",
-}
 
 
 def describe(model: Name | None = None) -> dict[str, Any]:
@@ -41,11 +32,10 @@ def describe(model: Name | None = None) -> dict[str, Any]:
 
 
 def with_interval(figures: dict[str, Any], name: str) -> tuple[str, str, str]:
-    """Write a validation figure and the ends of its interval. An error may have any size."""
+    """Write a validation figure and the ends of its interval."""
     value, (low, high) = figures[name], figures["intervals"][name]
-    if name in ("mae", "rmse"):
-        return f"{value:.4g}", f"{low:.3g}", f"{high:.3g}"
-    return f"{value:.4f}", f"{low:.3f}", f"{high:.3f}"
+    form = ".4g" if name in FIGURES and FIGURES[name].has_label_units else ".4f"
+    return format(value, form), format(low, form), format(high, form)
 
 
 def readable_training(manifest: Manifest) -> dict[str, Any]:
@@ -59,8 +49,8 @@ def validation_sentence(figures: dict[str, Any]) -> str:
     if figures["weighted"]:
         source += ", weighted to the mix of classes"
     parts = []
-    for name, title in HEADLINE_FIGURES.items():
-        if name in figures["intervals"]:
+    for name, figure in FIGURES.items():
+        if figure.ends_training and name in figures["intervals"]:
             value, low, high = with_interval(figures, name)
-            parts.append(f"{title} {value} ({low} to {high})")
+            parts.append(f"{figure.phrase} {value} ({low} to {high})")
     return f"On {figures['rows']:,} {source}, with 95% intervals: {', '.join(parts)}."

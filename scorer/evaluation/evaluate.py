@@ -1,8 +1,10 @@
 """Score labelled rows and measure the result."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,28 +12,27 @@ import numpy as np
 
 from scorer.compute.arrays import to_arrow
 from scorer.compute.progress import row_progress
-from scorer.errors import ScoreError, UsageError, listing
-from scorer.evaluation import page
-from scorer.evaluation.comparison import Side, check_drop, compare, comparison_tables
-from scorer.evaluation.destination import check_writable
-from scorer.evaluation.evaluator import Measured, Request, Targets
-from scorer.evaluation.figures import overlap_warnings
+from scorer.errors import GateError, ScoreError, UsageError, listing
+from scorer.evaluation.comparison import Side, compare, gate_failure
+from scorer.evaluation.evaluator import Evaluator, Measured, Request, Targets
 from scorer.evaluation.fingerprint import training_overlap
-from scorer.evaluation.frames import as_data, check_reading, file_names
+from scorer.evaluation.frames import Data, as_data, check_reading, file_names
 from scorer.evaluation.labelled import Labelled, read_labelled
+from scorer.evaluation.report import page
+from scorer.evaluation.report.baseline import row_sections, summary_section
+from scorer.evaluation.report.destination import check_writable
+from scorer.evaluation.report.sentences import overlap_warnings
 from scorer.evaluation.tasks import evaluator_of
 from scorer.model.decision import Decision
+from scorer.model.labels import Label
 from scorer.model.loaded import Model, ModelSource, load
 from scorer.model.manifest import Manifest
-from scorer.model.tasks.task import Task
 from scorer.storage.publish import published
 from scorer.tables.columns import name_key
 from scorer.tables.dataset import guarding_files
 from scorer.tables.reader import ReadOptions
 
 log = logging.getLogger(__name__)
-
-SHOWN_CHANGES = 12
 
 
 def evaluate(
@@ -47,61 +48,78 @@ def evaluate(
     target_accuracy: float | None = None,
     baseline: ModelSource | None = None,
     max_drop: float | None = None,
-    **options: Any,
+    thresholds: Mapping[Label, float] | None = None,
+    min_confidence: float = 0.0,
+    top: int = 1,
+    **read_options: Any,
 ) -> dict[str, Any]:
     """Return the figures that `score eval --json` prints, and write the page if `html` is given.
 
     `data` is a table or the names of files. A cascade is judged at `below`, or else at the
     threshold that these rows recommend. If `max_drop` is exceeded, the error's `summary` has the
-    figures. The other keywords are `thresholds`, `min_confidence`, `top` and the fields of
-    `ReadOptions`.
+    figures. The other keywords are the fields of `ReadOptions`.
     """
     model = model if isinstance(model, Model) else load(model)
-    reading_names = {item.name for item in fields(ReadOptions)} & options.keys()
-    reading = ReadOptions(**{name: options.pop(name) for name in reading_names})
-    [decision] = model.member.decisions(Decision(**options))
+    decision = Decision(thresholds=thresholds or {}, min_confidence=min_confidence, top=top)
     request = Request(decision, metric, below, target_accuracy)
     _check_request(model, request)
-    old_request = Request(replace(decision, top=1))
-    old_model = _load_baseline(baseline, max_drop, model, old_request)
-    data = as_data(data)
+    old_decision = replace(decision, top=1)
+    old_model = _load_baseline(baseline, max_drop, model, old_decision)
+    models = [model, old_model] if old_model else [model]
+    data, reading = as_data(data), ReadOptions(**read_options)
     check_reading(reading, data)
+    data_files = file_names(data, reading.join)
     if html is not None:
-        check_writable(html)
+        check_writable(html, [*data_files, *(found.file.name for found in models)])
 
     columns = [text] if isinstance(text, str) else text
-    labelled = read_labelled(
-        data, reading, columns, label, model.manifest, separator=label_separator
-    )
-    rows = _targets(labelled, model.member.task, str(data))
-    result = _measured(model, rows, request)
-    figures, evaluator = result.figures, evaluator_of(model)
+    manifests = [found.manifest for found in models]
+    labelled = read_labelled(data, reading, columns, label, manifests, separator=label_separator)
+    rows = _targets(labelled, model, data)
+    with _showing_progress(model, rows) as evaluator:
+        measured = evaluator.measure(rows, request)
+    figures = measured.figures
+    figures["training_overlap"] = training_overlap(model.file, rows.texts)
     if old_model:
-        if not _suits(old_model.manifest, labelled, are_named=bool(columns)):
-            label_columns = labelled.indicators or labelled.label_column
-            own = read_labelled(
-                data, reading, (), label_columns, old_model.manifest, separator=labelled.separator
-            )
-            labelled = replace(labelled, texts=own.texts)
-        old_rows = _targets(labelled, old_model.member.task, str(data))
-        old = Side(old_model.manifest.labels, _measured(old_model, old_rows, old_request))
-        new = Side(model.manifest.labels, result)
-        figures["baseline"] = compare(new, old, rows, evaluator.compared)
+        for_old = _for_baseline(labelled, old_model.manifest, bool(columns), data, reading)
+        old_rows = _targets(for_old, old_model, data)
+        with _showing_progress(old_model, old_rows) as old_evaluator:
+            old = Side(old_model.manifest.labels, old_evaluator.judge(old_rows, old_decision))
+        figures["baseline"] = {
+            "model": old_model.file.name,
+            "training_overlap": training_overlap(old_model.file, old_rows.texts),
+            **compare(Side(model.manifest.labels, measured.verdicts), old, rows),
+        }
+
     for warning in overlap_warnings(figures):
         log.warning("%s", warning)
-
-    if html is not None:
-        tables = comparison_tables(figures["baseline"], SHOWN_CHANGES) if old_model else {}
-        sections = {title: page.table(cells) for title, cells in tables.items()} | result.sections()
-        content = page.document(figures, evaluator.headline(figures), sections)
-        with published(Path(html), guarding_files(file_names(data, reading.join))) as file:
-            file.write(content)
+    failure = None
     if max_drop is not None:
-        check_drop(figures, max_drop)
+        failure = gate_failure(figures["baseline"], measured.verdicts, max_drop)
+    if html is not None:
+        content = _page(measured, evaluator, failure)
+        with published(Path(html), guarding_files(data_files)) as file:
+            file.write(content)
+    if failure:
+        raise GateError(failure, summary=figures)
     return figures
 
 
+def _page(measured: Measured, evaluator: Evaluator, failure: str | None) -> bytes:
+    figures, sections = measured.figures, measured.sections()
+    if baseline := figures.get("baseline"):
+        # The model's own leading section stays near the top, before the long lists of rows.
+        leading = dict(islice(sections.items(), 1))
+        summary, rows = summary_section(baseline, evaluator), row_sections(baseline, evaluator)
+        sections = summary | leading | rows | sections
+    warnings = overlap_warnings(figures)
+    if failure:
+        warnings.append(failure)
+    return page.document(figures, evaluator.headline(figures), warnings, sections)
+
+
 def _check_request(model: Model, request: Request) -> None:
+    model.member.decisions(request.decision)
     evaluator, metric = evaluator_of(model), request.metric
     if metric is not None:
         if metric not in evaluator.metrics:
@@ -125,7 +143,7 @@ def _check_request(model: Model, request: Request) -> None:
 
 
 def _load_baseline(
-    baseline: ModelSource | None, max_drop: float | None, model: Model, request: Request
+    baseline: ModelSource | None, max_drop: float | None, model: Model, decision: Decision
 ) -> Model | None:
     if max_drop is not None and not 0 <= max_drop <= 1:
         raise UsageError(f"--max-drop takes a share from 0 to 1, not {max_drop:g}.")
@@ -139,30 +157,46 @@ def _load_baseline(
             f"{model.file.name} is a {model.member.task.title} model and {old.file.name} is a "
             f"{old.member.task.title} model; give --baseline one of the same kind."
         )
-    old.member.decisions(request.decision)
+    try:
+        old.member.decisions(decision)
+    except ScoreError as error:
+        raise type(error)(f"The baseline {old.file.name}: {error}") from None
     return old
 
 
-def _suits(baseline: Manifest, labelled: Labelled, are_named: bool) -> bool:
-    """Say whether the baseline takes the texts that were read for the new model, or its own."""
-    takes_any = are_named or baseline.any_column
-    is_same = list(map(name_key, baseline.columns)) == list(map(name_key, labelled.columns))
-    return is_same or (takes_any and len(labelled.columns) in baseline.widths)
+def _for_baseline(
+    labelled: Labelled, baseline: Manifest, are_named: bool, data: Data, reading: ReadOptions
+) -> Labelled:
+    """Return the same rows and labels, with the texts that the baseline reads."""
+    positions = {name_key(name): at for at, name in enumerate(labelled.columns)}
+    own = [positions.get(name_key(name)) for name in baseline.columns]
+    if None not in own and (len(own) == len(positions) or not are_named):
+        # Its own columns have been read already, though perhaps in another order.
+        chosen = [at for at in own if at is not None]
+        columns = [labelled.columns[at] for at in chosen]
+        return replace(labelled, columns=columns, texts=[labelled.texts[at] for at in chosen])
+    if (are_named or baseline.any_column) and len(labelled.columns) in baseline.widths:
+        return labelled
+    label = labelled.indicators or labelled.label_column
+    again = read_labelled(data, reading, (), label, baseline, separator=labelled.separator)
+    return replace(labelled, columns=again.columns, texts=again.texts)
 
 
-def _measured(model: Model, rows: Targets, request: Request) -> Measured:
+@contextmanager
+def _showing_progress(model: Model, rows: Targets) -> Iterator[Evaluator]:
     with row_progress("Scoring", len(rows.truth), len(model.scorer.files)) as advance:
-        result = evaluator_of(model.reporting(advance)).measure(rows, request)
-    result.figures["training_overlap"] = training_overlap(model.file, rows.texts)
-    return result
+        yield evaluator_of(model.reporting(advance))
 
 
-def _targets(data: Labelled, task: Task, source: str) -> Targets:
-    has_label = data.codes >= 0
-    if not has_label.any():
-        raise ScoreError(f"No row of {source} has a label in {data.label_column!r}; check --label.")
-    truth, names = task.targets(data.codes[has_label], data.values, source)
-    texts, positions = data.texts, np.flatnonzero(has_label)
-    if not has_label.all():
+def _targets(labelled: Labelled, model: Model, data: Data) -> Targets:
+    source = str(data)
+    positions = np.flatnonzero(labelled.codes >= 0)
+    if not len(positions):
+        raise ScoreError(
+            f"No row of {source} has a label in {labelled.label_column!r}; check --label."
+        )
+    truth, names = model.member.task.targets(labelled.codes[positions], labelled.values, source)
+    texts, unlabelled = labelled.texts, len(labelled.codes) - len(positions)
+    if unlabelled:
         texts = [column.take(to_arrow(positions)) for column in texts]
-    return Targets(texts, truth, names, positions, int((~has_label).sum()), source)
+    return Targets(labelled.columns, texts, truth, names, positions, unlabelled, source)

@@ -1,24 +1,30 @@
 """The interface that each task implements for evaluation and explanations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array
-from scorer.errors import ScoreError
-from scorer.evaluation.figures import Table, overall
-from scorer.evaluation.intervals import SAMPLE_ROWS, Figures, Interval, intervals_around
+from scorer.errors import ScoreError, listing
+from scorer.evaluation.figures import bounds_of
+from scorer.evaluation.intervals import Figures, Interval, intervals_around
+from scorer.evaluation.report.tables import Table, excerpts, headline_table
+from scorer.evaluation.scored_batches import ScoredBatches, batches_of
 from scorer.model.decision import Decision
 from scorer.model.loaded import Model
 from scorer.model.scores import Scores
+
+SHOWN_MISTAKES = 25
 
 
 class Targets(NamedTuple):
     """The rows that have a label."""
 
+    columns: list[str]
     texts: list[pa.Array]
     truth: Array  # The task's `targets` gives this and the names.
     names: list[str]
@@ -30,17 +36,20 @@ class Targets(NamedTuple):
 class Verdicts(NamedTuple):
     """How a model did on each row, for intervals and for a comparison with another model."""
 
-    errors: Array  # How wrong each row's prediction is. Zero is right.
-    measure: Callable[[Array], Figures]  # This gives the `compared` figures of some row numbers.
+    answered: Array  # Whether each row has a prediction.
+    errors: Array  # How wrong each row is. Zero is right, and a missing prediction is the worst.
+    measure: Callable[[Array], Figures]  # Given some row numbers, it returns figures to compare.
     label: Callable[[int], Any]
     prediction: Callable[[int], Any]
-    most_rows: int = SAMPLE_ROWS  # `measure` is quick for up to this many rows.
+    classes: dict[str, dict[str, Any]]  # Each class's figures, if the task has classes.
+    gated: tuple[str, ...]  # `--max-drop` watches these figures.
+    # Whether a missing prediction can never raise a gated figure, as it cannot raise an accuracy.
+    penalizes_abstaining: bool = False
+    rounding: float = 0.0  # Two errors that are this close count as equal.
 
-    def intervals(
-        self, figures: dict[str, Any], names: Sequence[str], bounds: Mapping[str, Interval]
-    ) -> dict[str, Interval]:
+    def intervals(self, figures: dict[str, Any], names: Sequence[str]) -> dict[str, Interval]:
         chosen = {name: figures[name] for name in names}
-        return intervals_around(chosen, self.measure, len(self.errors), bounds, self.most_rows)
+        return intervals_around(chosen, self.measure, len(self.errors), bounds_of(names))
 
 
 class Request(NamedTuple):
@@ -64,7 +73,6 @@ class Evaluator(ABC):
 
     model: Model
     metrics: ClassVar[frozenset[str]] = frozenset()  # `--metric` can add these.
-    compared: ClassVar[tuple[str, ...]]  # `--baseline` compares these, and gates on the first.
 
     def check_metric(self, metric: str) -> None:  # noqa: B027
         """Refuse one of `metrics` that this model's labels do not allow."""
@@ -73,14 +81,18 @@ class Evaluator(ABC):
     def measure(self, rows: Targets, request: Request) -> Measured: ...
 
     @abstractmethod
-    def report(self, figures: dict[str, Any]) -> tuple[list[str], list[Table]]:
-        """Return the sentences that `score eval` prints, and the tables after the headline."""
+    def judge(self, rows: Targets, decision: Decision) -> Verdicts:
+        """Return only the verdicts, which is all that is needed of a baseline."""
+
+    @abstractmethod
+    def tables(self, figures: dict[str, Any]) -> list[Table]:
+        """Return the tables that `score eval` prints after the headline."""
 
     @abstractmethod
     def explain(
         self, texts: Sequence[str], prediction: Any, escalated: bool
     ) -> list[dict[str, Any]]:
-        """Return a row's words with their effects on its prediction, the largest first."""
+        """Return an answered row's words with their effects on it, the largest first."""
 
     @abstractmethod
     def effect_title(self, prediction: Any, influence: dict[str, Any]) -> str:
@@ -96,27 +108,40 @@ class Evaluator(ABC):
         items = (f"{item:.4f}" if isinstance(item, float) else str(item) for item in value)
         return f"[{', '.join(items)}]"
 
-    def shown_figure(self, name: str, value: float) -> str:
-        return f"{value:.4f}"
+    def shown_figure(self, name: str, value: float, sign: str = "") -> str:
+        return f"{value:{sign}.4f}"
 
     def headline(self, figures: dict[str, Any]) -> Table:
-        """Return the overall figures, with their intervals."""
-        table: Table = [["figure", "value", "95% interval"]]
-        for name, title in overall(figures).items():
-            value, ends = figures[name], figures["intervals"].get(name, [])
-            shown = None if value is None else self.shown_figure(name, value)
-            table.append([title, shown, " to ".join(self.shown_figure(name, end) for end in ends)])
+        return headline_table(figures, self.shown_figure)
+
+    def mistakes_table(
+        self,
+        rows: Targets,
+        is_wrong: Array,
+        severity: Array,
+        headings: list[str],
+        cells: Callable[[int], list[Any]],
+    ) -> Table:
+        """List the worst of the wrong rows, with their place in the data, `cells` and texts."""
+        wrong = np.flatnonzero(is_wrong)
+        worst = wrong[np.argsort(-severity[wrong], kind="stable")[:SHOWN_MISTAKES]]
+        table: Table = [["row", *headings, *rows.columns]]
+        for row in worst.tolist():
+            table.append([int(rows.positions[row]), *cells(row), *excerpts(rows.texts, row)])
         return table
 
-    def scoring(self, rows: Targets) -> Callable[[slice], Scores]:
+    def scored_batches(self, rows: Targets) -> ScoredBatches:
         def score(batch: slice) -> Scores:
             return self.model.scores([column[batch] for column in rows.texts], self.model.threads)
 
-        return score
+        return ScoredBatches(batches_of(len(rows.truth), len(rows.names)), score)
 
     def require_text(self, rows: Targets, with_text: int) -> None:
         if not with_text:
-            raise ScoreError(f"No labelled row of {rows.source} has any text; check --text.")
+            raise ScoreError(
+                f"No labelled row of {rows.source} has any text in {listing(rows.columns)}; "
+                "check --text."
+            )
 
     def row_counts(self, rows: Targets, answered: Array, unreadable: int) -> dict[str, Any]:
         """Return the figures that say what was measured."""

@@ -47,14 +47,15 @@ def intervals_around(
     measure: Callable[[Array], Figures],
     rows: int,
     bounds: Mapping[str, Interval],
-    most_rows: int,
+    most_rows: int = SAMPLE_ROWS,
 ) -> dict[str, Interval]:
     """Return delete-a-group jackknife intervals. `measure` gives the figures of some row numbers.
 
     Beyond `most_rows`, the spread is measured on a sample and scaled to all the rows. A figure
     lies between 0 and 1, unless `bounds` says otherwise.
     """
-    random, size = np.random.default_rng(0), min(rows, most_rows)
+    random = np.random.default_rng(0)
+    size = min(rows, most_rows)
     groups = random.permutation(size) % GROUPS
     sample = np.arange(rows) if size == rows else np.sort(random.choice(rows, size, replace=False))
     count = min(size, GROUPS) if size > 1 else 0
@@ -64,7 +65,7 @@ def intervals_around(
         if value is None:
             continue
         lowest, highest = bounds.get(name, [0.0, 1.0])
-        found = [v for replicate in replicates if (v := replicate[name]) is not None]
+        found = [known for replicate in replicates if (known := replicate[name]) is not None]
         # Rows without one error do not show a perfect model, so the rule of three is the floor.
         margin = 3 / rows if highest == 1 else 0.0
         if len(found) > 1:

@@ -1,16 +1,16 @@
 """How good a model's predictions are."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scorer.compute.arrays import Array
+from scorer.compute.kernels import kernel
 from scorer.evaluation.ranking import Curve, Ranking
 from scorer.model.labels import NO_CLASS
 
 CALIBRATION_BINS = 15
-BATCH_CELLS = 2**22  # About this many probabilities are worked on at once.
 
 
 class RowFacts(NamedTuple):
@@ -23,55 +23,70 @@ class RowFacts(NamedTuple):
 
     @staticmethod
     def of(truth: Array, probabilities: Array) -> "RowFacts":
-        scored = probabilities.any(axis=1)
-        truth, probabilities = truth[scored], probabilities[scored]
-        known = np.flatnonzero(truth < probabilities.shape[1])
-        true_probability = np.zeros(len(truth), np.float32)
-        true_probability[known] = probabilities[known, truth[known]]
-        top_is_right = probabilities.argmax(axis=1) == truth
-        return RowFacts(truth, true_probability, probabilities.max(axis=1), top_is_right)
+        rows, classes = np.arange(len(truth)), probabilities.shape[1]
+        likeliest = probabilities.argmax(axis=1)
+        top_probability = probabilities[rows, likeliest]
+        true_probability = probabilities[rows, truth.clip(max=classes - 1)]
+        true_probability[truth >= classes] = 0
+        facts = truth, true_probability, top_probability, likeliest == truth
+        has_probabilities = top_probability > 0
+        return RowFacts(*(values[has_probabilities] for values in facts))
 
     @staticmethod
     def join(parts: Iterable["RowFacts"]) -> "RowFacts":
         return RowFacts(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def ranking(self, classes: int) -> Ranking:
+        """Prepare to count each class's curve against the rest."""
+        known = self.truth < classes
+        return Ranking(self.truth[known], self.true_probability[known], classes)
 
-def batches_of(rows: int, classes: int) -> list[slice]:
-    """Cut the rows into batches of a bounded number of probabilities.
 
-    `Ranking` visits a threshold for each row in every batch, so a batch has at least as many
-    probabilities as there are rows. That keeps the total time linear.
-    """
-    step = max(BATCH_CELLS, rows) // classes + 1
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+class ClassCounts(NamedTuple):
+    """For each class, the rows that were rightly given it, that were given it, and that have it."""
+
+    right: Array
+    chosen: Array
+    support: Array
+
+    @staticmethod
+    def of(truth: Array, predicted: Array, classes: int) -> "ClassCounts":
+        return ClassCounts(
+            right=np.bincount(truth[truth == predicted], minlength=classes),
+            chosen=np.bincount(predicted[predicted != NO_CLASS], minlength=classes),
+            support=np.bincount(truth, minlength=classes),
+        )
+
+    def f1_scores(self) -> dict[str, float]:
+        return f1_scores(self.right, self.chosen, self.support)
+
+    def figures(
+        self, names: list[str], curves: Sequence[Curve | None] = ()
+    ) -> dict[str, dict[str, Any]]:
+        """Return each class's figures. One that the model never saw has no curve."""
+        classes = {}
+        for number, name in enumerate(names):
+            right, chosen, support = (int(counts[number]) for counts in self)
+            curve = curves[number] if number < len(curves) else None
+            classes[name] = {
+                "precision": right / max(chosen, 1),
+                "recall": right / max(support, 1),
+                "f1": 2 * right / max(support + chosen, 1),
+                "support": support,
+                "roc_auc": curve.roc_auc() if curve else None,
+                "pr_auc": curve.average_precision() if curve else None,
+            }
+        return classes
 
 
 def measure(
     truth: Array, predicted: Array, probabilities: Array, names: list[str]
 ) -> dict[str, Any]:
     """Return the figures of `score eval` for probabilities that are all in memory."""
-    batches = batches_of(*probabilities.shape)
-    facts = RowFacts.join(RowFacts.of(truth[rows], probabilities[rows]) for rows in batches)
-    curves = class_curves(facts, (probabilities[rows] for rows in batches), probabilities.shape[1])
-    return figures_of(truth, predicted, facts, curves, names)
-
-
-def class_curves(facts: RowFacts, batches: Iterable[Array], classes: int) -> list[Curve | None]:
-    """Return each class's curve against the rest, from one pass over the probabilities."""
-    known = facts.truth < classes
-    ranking = Ranking(facts.truth[known], facts.true_probability[known], classes)
-    for probabilities in batches:
-        ranking.add(probabilities[probabilities.any(axis=1)])
-    return [ranking.curve(number) for number in range(classes)]
-
-
-def pooled_curve(facts: RowFacts, batches: Iterable[Array], classes: int) -> Curve | None:
-    """Return the micro-averaged curve, in which each pair of a row and a class is one case."""
-    positives = facts.true_probability[facts.truth < classes]
-    ranking = Ranking(np.zeros(len(positives), np.int64), positives, classes=1)
-    for probabilities in batches:
-        ranking.add(probabilities[probabilities.any(axis=1)].reshape(-1, 1))
-    return ranking.curve(0)
+    facts = RowFacts.of(truth, probabilities)
+    ranking = facts.ranking(probabilities.shape[1])
+    ranking.add(probabilities, answered=probabilities.max(axis=1) > 0)
+    return figures_of(truth, predicted, facts, ranking.curves(), names)
 
 
 def figures_of(
@@ -83,19 +98,16 @@ def figures_of(
     calibration error cover the rows that have probabilities.
     """
     answered = predicted != NO_CLASS
-    support = np.bincount(truth, minlength=len(names))
-    chosen = np.bincount(predicted[answered], minlength=len(names))
-    right = np.bincount(truth[truth == predicted], minlength=len(names))
-    classes = class_figures(right, chosen, support, curves, names)
+    counts = ClassCounts.of(truth, predicted, len(names))
+    classes = counts.figures(names, curves)
     # With two classes, the convention is to report the areas of the second.
     averaged = [classes[names[1]]] if len(curves) == 2 else list(classes.values())
     sizes, confidence, hits = calibration_bins(facts.top_probability, facts.top_is_right)
     return {
         "rows": len(truth),
-        "accuracy": float(right.sum() / len(truth)),
-        "macro_f1": f1_scores(right, chosen, support)["macro_f1"],
-        "roc_auc": mean_of([of_class["roc_auc"] for of_class in averaged]),
-        "pr_auc": mean_of([of_class["pr_auc"] for of_class in averaged]),
+        "accuracy": float(counts.right.sum() / len(truth)),
+        "macro_f1": counts.f1_scores()["macro_f1"],
+        **mean_areas(averaged),
         "calibration_error": float(abs(confidence - hits).sum() / max(sizes.sum(), 1)),
         "unscored": int((~answered).sum()),
         "classes": classes,
@@ -103,22 +115,13 @@ def figures_of(
     }
 
 
-def class_figures(
-    right: Array, chosen: Array, support: Array, curves: list[Curve | None], names: list[str]
-) -> dict[str, dict[str, Any]]:
-    """Return each class's figures from its counts of rows. An unseen one has no curve."""
-    classes = {}
-    for number, name in enumerate(names):
-        curve = curves[number] if number < len(curves) else None
-        classes[name] = {
-            "precision": float(right[number] / max(chosen[number], 1)),
-            "recall": float(right[number] / max(support[number], 1)),
-            "f1": float(2 * right[number] / max(support[number] + chosen[number], 1)),
-            "support": int(support[number]),
-            "roc_auc": curve.roc_auc() if curve else None,
-            "pr_auc": curve.average_precision() if curve else None,
-        }
-    return classes
+def mean_areas(classes: Collection[dict[str, Any]]) -> dict[str, float | None]:
+    """Average the areas under the curves, over those of some classes that have them."""
+    areas: dict[str, float | None] = {}
+    for name in ("roc_auc", "pr_auc"):
+        present = [of_class[name] for of_class in classes if of_class[name] is not None]
+        areas[name] = sum(present) / len(present) if present else None
+    return areas
 
 
 def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
@@ -133,9 +136,20 @@ def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
 
 def calibration_bins(probabilities: Array, is_true: Array) -> Array:
     """For bins of equal width, return the cases, their summed probability, and the true ones."""
-    bins = np.minimum((probabilities * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
-    summed = (None, probabilities, is_true)
-    return np.stack([np.bincount(bins, values, CALIBRATION_BINS) for values in summed])
+    bins = np.zeros((3, CALIBRATION_BINS))
+    _fill_bins(np.ascontiguousarray(probabilities, np.float32).ravel(), is_true.ravel(), bins)
+    return bins
+
+
+@kernel
+def _fill_bins(probabilities: Array, is_true: Array, bins: Array) -> None:
+    count = bins.shape[1]
+    for case in range(len(probabilities)):
+        probability = probabilities[case]
+        at = max(0, min(int(probability * np.float32(count)), count - 1))
+        bins[0, at] += 1
+        bins[1, at] += probability
+        bins[2, at] += is_true[case]
 
 
 def _confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list[int]]:
@@ -146,11 +160,6 @@ def _confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list
         row, column = divmod(cell, classes)
         matrix[row][column] = count
     return matrix
-
-
-def mean_of(values: list[float | None]) -> float | None:
-    present = [value for value in values if value is not None]
-    return sum(present) / len(present) if present else None
 
 
 def f1_scores(right: Array, chosen: Array, support: Array) -> dict[str, float]:
@@ -173,6 +182,14 @@ def regression_figures(truth: Array, predicted: Array) -> dict[str, float | None
         "mae": float(abs(errors).mean()),
         "rmse": float(np.sqrt(np.square(errors).mean())),
     }
+
+
+def r_squared(truth: Array, predicted: Array) -> float | None:
+    """Return the share of the truth's variance that is explained, unless it has none."""
+    spread = np.ptp(truth)
+    if not spread:
+        return None
+    return float(1 - np.square((predicted - truth) / spread).mean() / (truth / spread).var())
 
 
 def pearson(first: Array, second: Array, weights: Array | None = None) -> float | None:

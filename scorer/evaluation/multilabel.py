@@ -1,6 +1,6 @@
 """Measure and explain a multi-label model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
@@ -8,156 +8,143 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scorer.compute.arrays import Array
-from scorer.evaluation import charts, page
+from scorer.compute.kernels import kernel
 from scorer.evaluation.evaluator import Evaluator, Measured, Request, Targets, Verdicts
 from scorer.evaluation.explanation import occluded
-from scorer.evaluation.figures import Table, class_table, excerpts, notes
-from scorer.evaluation.intervals import SAMPLE_ROWS, Figures, wilson_interval
-from scorer.evaluation.metrics import (
-    batches_of,
-    calibration_bins,
-    class_figures,
-    f1_scores,
-    mean_of,
-)
-from scorer.evaluation.plots import COLOURS
+from scorer.evaluation.intervals import Figures, wilson_interval
+from scorer.evaluation.metrics import ClassCounts, calibration_bins, mean_areas
 from scorer.evaluation.ranking import Curve, Ranking
-from scorer.evaluation.result import ScoredBatches
+from scorer.evaluation.report import charts, page, tables
+from scorer.evaluation.report.tables import Table
+from scorer.evaluation.scored_batches import ScoredBatches
 from scorer.model.decision import Decision
+from scorer.model.scores import Scores
 from scorer.model.tasks.multilabel import MultiLabel
 
 # A float32 probability says nothing of the odds beyond these.
 LEAST_PROBABILITY = 1e-7
-SAMPLE_CELLS = 2**23  # With many labels, the intervals are measured on fewer rows.
+COMPARED = ("micro_f1", "macro_f1", "exact_match")
 
 
-class _Counts(NamedTuple):
-    """What one pass over the rows finds."""
+class _Decided(NamedTuple):
+    """What the first pass keeps of the rows."""
 
-    right: Array  # This and the next two have a count of rows for each label.
-    chosen: Array
-    support: Array
-    answered: Array  # This and the next two have an item for each row.
+    answered: Array
     given: Array  # The predicted labels, as bits like those of the truth.
-    worst_error: Array  # The largest error in a probability, among a row's wrong labels.
+    true_labels: Array  # Each true label of an answered row, if the model knows that label.
+    true_probabilities: Array  # The probability that each of those got.
     unreadable: int
-    ranking: Ranking
 
 
 class MultiLabelEvaluator(Evaluator):
-    compared = ("micro_f1", "macro_f1", "exact_match")
-
     @property
     def task(self) -> MultiLabel:
         assert isinstance(self.model.member.task, MultiLabel)
         return self.model.member.task
 
-    def measure(self, rows: Targets, request: Request) -> Measured:
-        decision = request.decision
-        thresholds = self.task.thresholds(decision)
-        scored = ScoredBatches(batches_of(len(rows.truth), len(rows.names)), self.scoring(rows))
-        counts = self._count(rows, scored, thresholds)
-        self.require_text(rows, int(counts.answered.sum()) + counts.unreadable)
-        for _, scores in scored:
-            counts.ranking.add(scores.probabilities[scores.answered])
-        curves = [counts.ranking.curve(number) for number in range(len(thresholds))]
+    def judge(self, rows: Targets, decision: Decision) -> Verdicts:
+        return _verdicts(rows, self._decide(rows, self.scored_batches(rows).once(), decision))
 
-        classes = class_figures(counts.right, counts.chosen, counts.support, curves, rows.names)
+    def measure(self, rows: Targets, request: Request) -> Measured:
+        thresholds = self.task.thresholds(request.decision)
+        scored = self.scored_batches(rows)
+        decided = self._decide(rows, scored, request.decision)
+        ranking = Ranking(decided.true_labels, decided.true_probabilities, len(thresholds))
+        for _, scores in scored:
+            ranking.add(scores.probabilities, scores.answered)
+        curves = ranking.curves()
+
+        counts = _class_counts(rows.truth, decided.given, len(rows.names))
+        classes = counts.figures(rows.names, curves)
         for name, threshold in zip(rows.names, thresholds, strict=False):
             classes[name]["threshold"] = float(str(threshold))  # This keeps float32's few digits.
+        verdicts = _verdicts(rows, decided)
+        exact_match = float((verdicts.errors == 0).mean())
         figures = {
-            **self.row_counts(rows, counts.answered, counts.unreadable),
-            **f1_scores(counts.right, counts.chosen, counts.support),
-            "exact_match": float((counts.answered & (counts.worst_error < 0)).mean()),
-            "roc_auc": mean_of([of_class["roc_auc"] for of_class in classes.values()]),
-            "pr_auc": mean_of([of_class["pr_auc"] for of_class in classes.values()]),
+            **self.row_counts(rows, decided.answered, decided.unreadable),
+            **counts.f1_scores(),
+            "exact_match": exact_match,
+            **mean_areas(classes.values()),
             "classes": classes,
             "unknown_labels": rows.names[len(thresholds) :],
         }
-        verdicts = _verdicts(rows, counts)
-        figures["intervals"] = verdicts.intervals(figures, ["micro_f1", "macro_f1"], {})
-        figures["intervals"]["exact_match"] = wilson_interval(
-            figures["exact_match"], len(rows.truth)
-        )
-        sections = partial(self._sections, figures, rows, scored, counts, curves, decision)
+        figures["intervals"] = verdicts.intervals(figures, ["micro_f1", "macro_f1"])
+        figures["intervals"]["exact_match"] = wilson_interval(exact_match, len(rows.truth))
+        sections = partial(self._sections, figures, rows, scored, decided, curves)
         return Measured(figures, verdicts, sections)
 
-    def _count(self, rows: Targets, scored: ScoredBatches, thresholds: Array) -> _Counts:
+    def _decide(
+        self, rows: Targets, scored: Iterable[tuple[slice, Scores]], decision: Decision
+    ) -> _Decided:
         """A row without a prediction counts as one that was given no label."""
-        known = len(thresholds)
-        right, chosen, support = np.zeros((3, len(rows.names)), np.int64)
-        answered, worst_error = np.empty(len(rows.truth), bool), np.empty(len(rows.truth))
-        given_bits = np.empty_like(rows.truth)
-        true_classes, true_probabilities, unreadable = [], [], 0
+        thresholds = self.task.thresholds(decision)
+        answered = np.empty(len(rows.truth), bool)
+        given = np.zeros_like(rows.truth)
+        true_labels, true_probabilities, unreadable = [], [], 0
         for batch, scores in scored:
-            truth = _truth(rows, batch)
-            probabilities = np.pad(scores.probabilities, [(0, 0), (0, len(rows.names) - known)])
-            given = np.zeros_like(truth)
-            given[:, :known] = (scores.probabilities >= thresholds) & scores.answered[:, None]
-            given_bits[batch] = np.packbits(given, axis=1)
-            right += (given & truth).sum(0)
-            chosen += given.sum(0)
-            support += truth.sum(0)
             answered[batch] = scores.answered
-            worst_error[batch] = abs(probabilities - truth).max(1, where=given != truth, initial=-1)
-            positives = truth[:, :known] & scores.answered[:, None]
-            true_classes.append(positives.nonzero()[1])
-            true_probabilities.append(scores.probabilities[positives])
+            bits = np.packbits(scores.probabilities >= thresholds, axis=1)
+            given[batch, : bits.shape[1]] = bits
+            is_true = _unpacked(rows.truth[batch], len(thresholds))
+            is_true[~scores.answered] = False
+            cells = np.flatnonzero(is_true)
+            true_labels.append(cells % len(thresholds))
+            true_probabilities.append(scores.probabilities.take(cells))
             unreadable += int(scores.unreadable.sum())
-        ranking = Ranking(np.concatenate(true_classes), np.concatenate(true_probabilities), known)
-        return _Counts(
-            right, chosen, support, answered, given_bits, worst_error, unreadable, ranking
-        )
+        given[~answered] = 0
+        self.require_text(rows, int(answered.sum()) + unreadable)
+        positives = np.concatenate(true_labels), np.concatenate(true_probabilities)
+        return _Decided(answered, given, *positives, unreadable)
+
+    def tables(self, figures: dict[str, Any]) -> list[Table]:
+        return [tables.class_table(figures)]
 
     def _sections(
         self,
         figures: dict[str, Any],
         rows: Targets,
         scored: ScoredBatches,
-        counts: _Counts,
+        decided: _Decided,
         curves: list[Curve | None],
-        decision: Decision,
     ) -> dict[str, str]:
-        bins = []
+        bins, worst_errors = [], []
         for batch, scores in scored:
-            truth = _truth(rows, batch)[scores.answered, : len(curves)]
-            bins.append(
-                calibration_bins(scores.probabilities[scores.answered].ravel(), truth.ravel())
-            )
-        commonest = np.argsort(-counts.support[: len(curves)], kind="stable")[: len(COLOURS)]
-        plots = [
-            *charts.curve_plots([(rows.names[number], curves[number]) for number in commonest]),
+            is_true = _unpacked(rows.truth[batch], len(curves))
+            answered = scores.answered
+            bins.append(calibration_bins(scores.probabilities[answered], is_true[answered]))
+            is_wrong = is_true != _unpacked(decided.given[batch], len(curves))
+            worst_errors.append(_worst_errors(scores.probabilities, is_true, is_wrong))
+        counts = _class_counts(rows.truth, decided.given, len(rows.names))
+        panels = [
+            page.panel("Weakest labels", tables.weakest_table(figures, page.LEADING_ROWS)),
+            page.panel("Commonest mistakes", _commonest_mistakes(counts, rows.names)),
             charts.reliability(np.sum(bins, axis=0), "share that is true"),
+        ]
+        plots = [
+            *charts.commonest_curves(rows.names, curves),
             *charts.model_charts(rows.texts, self.model.manifest),
         ]
+        mistakes = self._mistakes(rows, decided, np.concatenate(worst_errors))
         return {
-            "Weakest labels": page.weakest(figures),
+            "Where it goes wrong": page.side_by_side(panels),
             "Plots": page.plot_grid(plots),
-            "Most confident mistakes": page.table(self._mistakes(rows, counts, decision)),
-            "All labels": page.table(class_table(figures)),
+            "Most confident mistakes": page.table(mistakes),
+            "All labels": page.table(tables.class_table(figures)),
         }
 
-    def _mistakes(self, rows: Targets, counts: _Counts, decision: Decision) -> Table:
-        wrong = np.flatnonzero(counts.answered & (counts.worst_error >= 0))
-        worst = wrong[np.argsort(-counts.worst_error[wrong], kind="stable")[: page.SHOWN_MISTAKES]]
-        table: Table = [["labels", "prediction", *self.model.manifest.columns]]
-        for row in worst.tolist():
-            one = slice(row, row + 1)
-            _, classes, _ = self.task.lists(self.task.decide(self.scoring(rows)(one), decision))
-            labels = ", ".join(compress(rows.names, _truth(rows, one)[0]))
-            prediction = ", ".join(rows.names[number] for number in classes)
-            table.append([labels, prediction, *excerpts(rows.texts, row)])
-        return table
+    def _mistakes(self, rows: Targets, decided: _Decided, worst_errors: Array) -> Table:
+        def cells(row: int) -> list[Any]:
+            return [
+                self.shown(_named(bits[row], rows.names)) for bits in (rows.truth, decided.given)
+            ]
 
-    def report(self, figures: dict[str, Any]) -> tuple[list[str], list[Table]]:
-        return notes(figures), [class_table(figures)]
+        is_wrong = decided.answered & (rows.truth != decided.given).any(axis=1)
+        return self.mistakes_table(rows, is_wrong, worst_errors, ["labels", "prediction"], cells)
 
     def explain(
         self, texts: Sequence[str], prediction: Any, escalated: bool
     ) -> list[dict[str, Any]]:
         """Explain each predicted label in turn or, if there is none, the likeliest."""
-        if prediction is None:
-            return []
         manifest = self.model.manifest
         found = occluded(self.model.runner(self.model.threads), self.model.file, texts)
         probabilities = found.scores.probabilities.astype(np.float64)
@@ -178,30 +165,68 @@ class MultiLabelEvaluator(Evaluator):
         return f"log odds of {influence['label']}"
 
 
-def _truth(rows: Targets, batch: slice) -> Array:
-    return np.unpackbits(rows.truth[batch], axis=1, count=len(rows.names)).view(bool)
-
-
-def _verdicts(rows: Targets, counts: _Counts) -> Verdicts:
+def _verdicts(rows: Targets, decided: _Decided) -> Verdicts:
     """A row's error is the number of its labels that are missing or should not be there."""
-    errors = np.bitwise_count(rows.truth ^ counts.given).sum(1)
-
-    def marks(bits: Array) -> Array:
-        return np.unpackbits(bits, axis=-1, count=len(rows.names))
+    truth, names, given, answered = rows.truth, rows.names, decided.given, decided.answered
+    errors = np.where(answered, np.bitwise_count(truth ^ given).sum(axis=1), np.inf)
 
     def measure(some: Array) -> Figures:
-        truth, given = rows.truth[some], counts.given[some]
-        right, chosen, support = (marks(bits).sum(0) for bits in (truth & given, given, truth))
-        exact_match = float((counts.answered[some] & (errors[some] == 0)).mean())
-        return {**f1_scores(right, chosen, support), "exact_match": exact_match}
+        if not len(some):
+            return dict.fromkeys(COMPARED)
+        counts = _class_counts(truth[some], given[some], len(names))
+        return {**counts.f1_scores(), "exact_match": float((errors[some] == 0).mean())}
 
-    def label(row: int) -> list[str]:
-        return list(compress(rows.names, marks(rows.truth[row])))
+    return Verdicts(
+        answered=answered,
+        errors=errors,
+        measure=measure,
+        label=lambda row: _named(truth[row], names),
+        prediction=lambda row: _named(given[row], names) if answered[row] else None,
+        classes=_class_counts(truth, given, len(names)).figures(names),
+        gated=("micro_f1",),
+    )
 
-    def prediction(row: int) -> list[str] | None:
-        return (
-            list(compress(rows.names, marks(counts.given[row]))) if counts.answered[row] else None
-        )
 
-    most_rows = min(SAMPLE_ROWS, SAMPLE_CELLS // len(rows.names))
-    return Verdicts(errors, measure, label, prediction, most_rows)
+def _commonest_mistakes(counts: ClassCounts, names: list[str]) -> Table:
+    missed, wrongly_given = counts.support - counts.right, counts.chosen - counts.right
+    mistakes = missed + wrongly_given
+    table: Table = [["label", "rows missed", "wrongly given"]]
+    for number in np.argsort(-mistakes, kind="stable")[: page.LEADING_ROWS]:
+        if mistakes[number]:
+            table.append([names[number], int(missed[number]), int(wrongly_given[number])])
+    return table
+
+
+def _worst_errors(probabilities: Array, is_true: Array, is_wrong: Array) -> Array:
+    """Return the largest error in a probability, among each row's wrong labels."""
+    cells = np.flatnonzero(is_wrong)
+    errors = abs(probabilities.take(cells) - is_true.take(cells))
+    worst = np.zeros(len(probabilities), np.float32)
+    np.maximum.at(worst, cells // probabilities.shape[1], errors)
+    return worst
+
+
+def _unpacked(bits: Array, labels: int) -> Array:
+    return np.unpackbits(bits, axis=-1, count=labels).view(bool)
+
+
+def _named(bits: Array, names: list[str]) -> list[str]:
+    return list(compress(names, _unpacked(bits, len(names))))
+
+
+def _class_counts(truth: Array, given: Array, labels: int) -> ClassCounts:
+    counts = np.zeros((3, 8 * truth.shape[1]), np.int64)
+    for bits, totals in zip((truth & given, given, truth), counts, strict=True):
+        _count_bits(bits, totals)
+    return ClassCounts(*counts[:, :labels])
+
+
+@kernel
+def _count_bits(bits: Array, totals: Array) -> None:
+    """Sum the columns of a matrix that `np.packbits` has packed. Most of its bytes are zero."""
+    for row in range(bits.shape[0]):
+        for column in range(bits.shape[1]):
+            byte = bits[row, column]
+            if byte:
+                for bit in range(8):
+                    totals[8 * column + bit] += (byte >> (7 - bit)) & 1

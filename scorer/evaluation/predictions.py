@@ -51,7 +51,9 @@ def predict(
         row.update({_text_key(side): text for side, text in enumerate(row_texts)})
         if explain:
             prediction, escalated = row[f"{chosen.prefix}prediction"], scores.escalated[index]
-            row["explanation"] = evaluator_of(model).explain(row_texts, prediction, escalated)
+            row["explanation"] = []
+            if prediction is not None:
+                row["explanation"] = evaluator_of(model).explain(row_texts, prediction, escalated)
     return rows
 
 

@@ -5,11 +5,13 @@ thresholds that matter. It is enough to count, one batch at a time, the rows tha
 them. The areas are exact, and the whole matrix of probabilities is never needed at once.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from scorer.compute.arrays import Array
+from scorer.compute.kernels import kernel
 
 
 class Curve(NamedTuple):
@@ -44,53 +46,77 @@ class Ranking:
 
     def __init__(self, truth: Array, true_probability: Array, classes: int) -> None:
         """Take each positive row's class, and the probability that it got for that class."""
-        self._thresholds, self._positives = np.unique(
-            _keys(truth, true_probability), return_counts=True
-        )
-        self._class_keys = _keys(np.arange(classes + 1), np.zeros(classes + 1))
-        self._class_starts = np.searchsorted(self._thresholds, self._class_keys)
+        # The bits of floats that are not negative sort as the floats do. So these keys sort by
+        # class, and then by probability.
+        bits = true_probability.astype(np.float32).view(np.uint32)
+        keys, self._positives = np.unique(truth.astype(np.int64) << 32 | bits, return_counts=True)
+        self._thresholds = keys.astype(np.uint32).view(np.float32)
+        self._starts = np.searchsorted(keys >> 32, np.arange(classes + 1))
         self._lowest = np.full(classes, np.inf, np.float32)
-        np.minimum.at(self._lowest, truth, true_probability)
-        self._reaching = np.zeros(len(self._thresholds), np.int64)
-        self._above = np.zeros(len(self._thresholds), np.int64)
+        has_thresholds = np.diff(self._starts) > 0
+        self._lowest[has_thresholds] = self._thresholds[self._starts[:-1][has_thresholds]]
+        # For each threshold, these count the rows that reach no higher one, and that equal it.
+        self._stopped, self._tied = np.zeros((2, len(keys)), np.int64)
         self._rows = 0
 
-    def add(self, probabilities: Array) -> None:
-        """Count a batch of rows, positive and negative alike."""
-        probabilities = probabilities.astype(np.float32, copy=False)
-        # Most probabilities are below all of their class's thresholds, and need no sorting.
-        relevant = probabilities >= self._lowest
-        classes = np.broadcast_to(np.arange(len(self._lowest)), relevant.shape)
-        keys = _keys(classes[relevant], probabilities[relevant])
-        keys.sort()
-        class_ends = np.searchsorted(keys, self._class_keys[1:])
-        ends = np.repeat(class_ends, np.diff(self._class_starts))
-        self._reaching += ends - np.searchsorted(keys, self._thresholds, "left")
-        self._above += ends - np.searchsorted(keys, self._thresholds, "right")
-        self._rows += len(probabilities)
+    def add(self, probabilities: Array, answered: Array) -> None:
+        """Count the answered rows of a batch, positive and negative alike."""
+        probabilities = np.ascontiguousarray(probabilities, np.float32)
+        thresholds = self._thresholds, self._starts, self._lowest
+        _count_rows(probabilities, answered, *thresholds, self._stopped, self._tied)
+        self._rows += int(answered.sum())
 
-    def curve(self, class_number: int) -> Curve | None:
-        """Return a class's curve, unless it has no positive or no negative rows."""
-        span = slice(self._class_starts[class_number], self._class_starts[class_number + 1])
+    def curves(self) -> list[Curve | None]:
+        """Return each class's curve, or None if it has no positive or no negative rows."""
+        return [self._curve(slice(start, stop)) for start, stop in pairwise(self._starts)]
+
+    def _curve(self, span: slice) -> Curve | None:
         positives = self._positives[span][::-1]
         true = np.cumsum(positives)
         if not len(true) or true[-1] == self._rows:
             return None
+        reaching = np.cumsum(self._stopped[span][::-1])
+        above = reaching - self._tied[span][::-1]
         true_above = true - positives
         return Curve(
             true_above=true_above,
-            false_above=self._above[span][::-1] - true_above,
+            false_above=above - true_above,
             true=true,
-            false=self._reaching[span][::-1] - true,
+            false=reaching - true,
             negatives=self._rows - int(true[-1]),
         )
 
 
-def _keys(classes: Array, probabilities: Array) -> Array:
-    """Return integers that sort by class and then by probability.
+@kernel
+def _count_rows(
+    probabilities: Array,
+    answered: Array,
+    thresholds: Array,
+    starts: Array,
+    lowest: Array,
+    stopped: Array,
+    tied: Array,
+) -> None:
+    """Find the highest threshold that each probability reaches, by an exponential search.
 
-    The bits of floats that are not negative sort in the same order as the floats do.
+    Most rows are negatives of a class, and reach few of its thresholds or none.
     """
-    keys: Array = classes.astype(np.int64) << 32
-    keys |= probabilities.astype(np.float32, copy=False).view(np.uint32)
-    return keys
+    for row in range(len(answered)):
+        if not answered[row]:
+            continue
+        values = probabilities[row]
+        for label in range(len(lowest)):
+            value = values[np.uintp(label)]
+            if not value >= lowest[np.uintp(label)]:
+                continue
+            reached, end = starts[label], starts[label + 1]
+            step = 1
+            while reached + step < end and thresholds[np.uintp(reached + step)] <= value:
+                reached += step
+                step *= 2
+            while step > 1:
+                step //= 2
+                further = min(reached + step, end - 1)
+                reached = further if thresholds[np.uintp(further)] <= value else reached
+            stopped[np.uintp(reached)] += 1
+            tied[np.uintp(reached)] += thresholds[np.uintp(reached)] == value

@@ -1,14 +1,12 @@
 """What a cascade gains and costs at each threshold, on labelled rows."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from scorer.evaluation.evaluator import Targets
-from scorer.evaluation.metrics import batches_of
-from scorer.evaluation.result import is_kept
+from scorer.evaluation.scored_batches import ScoredBatches, batches_of, is_kept
 from scorer.model.decision import Decision
 from scorer.model.scorers import Cascade, RunGraph
 from scorer.model.scores import Scores
@@ -20,10 +18,10 @@ TOLERANCE = 0.0025
 
 def trade_off(
     cascade: Cascade, run: RunGraph, targets: Targets, decision: Decision, below: float | None
-) -> tuple[Callable[[slice], Scores], dict[str, Any]]:
-    """Measure the cascade at each threshold. Return a way to score a batch, and the figures.
+) -> tuple[ScoredBatches, dict[str, Any]]:
+    """Measure the cascade at each threshold. Return the rows' scores, and the figures.
 
-    Batches are then scored at `below`, or else at the recommended threshold. Rows go to the second
+    The scores are those at `below`, or else at the recommended threshold. Rows go to the second
     model from the least confident up, so every time in the curve is a measured one.
     """
     texts, truth, labels = targets.texts, targets.truth, cascade.manifest.labels
@@ -31,7 +29,8 @@ def trade_off(
     escalated, right, seconds = np.zeros((3, len(thresholds)))
     # The first model's scores, and the scores with every row escalated, by a batch's first row.
     kept: dict[int, tuple[Scores, Scores]] = {}
-    for rows in batches_of(len(truth), len(labels)):
+    batches = batches_of(len(truth), len(labels))
+    for rows in batches:
         columns = [column[rows] for column in texts]
         started = time.perf_counter()
         first = run(cascade.file, columns)
@@ -70,4 +69,5 @@ def trade_off(
         return cascade.escalate(run, first, columns, np.flatnonzero(cascade.unsure(first, used)))
 
     name = cascade.second.name
-    return score, {"model": name, "below": used, "recommended": recommended, "curve": curve}
+    figures = {"model": name, "below": used, "recommended": recommended, "curve": curve}
+    return ScoredBatches(batches, score), figures

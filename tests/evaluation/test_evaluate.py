@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer.evaluation import metrics, result
+from scorer.evaluation import metrics, scored_batches
 from scorer.evaluation.evaluate import evaluate
 from scorer.evaluation.predictions import predict
 
@@ -29,18 +29,19 @@ def test_figures_do_not_depend_on_how_many_probabilities_are_kept(data, monkeypa
     at_once = figures()
     # The last bit of a probability can depend on the size of its batch.
     at_once["calibration_error"] = pytest.approx(at_once["calibration_error"])
-    monkeypatch.setattr(metrics, "BATCH_CELLS", 1)
-    monkeypatch.setattr(result, "KEPT_CELLS", 70)
+    monkeypatch.setattr(scored_batches, "BATCH_CELLS", 20)
+    monkeypatch.setattr(scored_batches, "KEPT_CELLS", 70)
     assert figures() == at_once
 
 
-def test_memory_does_not_grow_with_rows_times_classes(monkeypatch):
-    monkeypatch.setattr(metrics, "BATCH_CELLS", 2**14)
+def test_memory_does_not_grow_with_rows_times_classes():
     random = np.random.default_rng(0)
     probabilities = random.random((10_000, 200), np.float32)
     truth = random.integers(200, size=10_000)
+    names = [str(name) for name in range(200)]
+    metrics.measure(truth[:9], truth[:9], probabilities[:9], names)  # This loads the kernels.
     tracemalloc.start()
-    found = metrics.measure(truth, truth, probabilities, [str(name) for name in range(200)])
+    found = metrics.measure(truth, truth, probabilities, names)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert found["roc_auc"] == pytest.approx(0.5, abs=0.02)
@@ -83,3 +84,10 @@ def test_a_page_that_cannot_be_written_fails_before_the_data_is_read(score):
     Path("file").touch()
     said = score("eval", "missing.csv", "--html", "file/page.html", code=1).err
     assert "file/page.html cannot be written" in said
+
+
+def test_a_page_never_replaces_the_data(sentiment):
+    Path("in.csv").write_text(content := "text,label\nawful,neg\n")
+    with pytest.raises(scorer.ScoreError, match="would replace an input"):
+        scorer.evaluate(sentiment, "in.csv", html="./in.csv")
+    assert Path("in.csv").read_text() == content

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from scorer.evaluation.metrics import RowFacts, fnc_score, measure, pooled_curve
+from scorer.evaluation.metrics import calibration_bins, fnc_score, measure, pearson
+from scorer.evaluation.ranking import Ranking
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -40,11 +43,45 @@ def test_fnc_score_follows_the_competition_rule():
     assert fnc_score(truth, predicted, 3) == pytest.approx(100 * (0.25 + 1 + 0.25) / 4.5)
 
 
-def test_the_pooled_curve_is_the_micro_average():
+def test_whole_weights_are_repeated_rows_and_a_correlation_takes_any():
     random = np.random.default_rng(0)
-    truth = random.integers(8, size=200)
-    probabilities = (random.integers(1, 9, (200, 8)) + np.eye(8)[truth]) / 16
-    curve = pooled_curve(RowFacts.of(truth, probabilities), np.split(probabilities, 4), 8)
-    cases = np.eye(8)[truth].ravel(), probabilities.ravel()
-    assert curve.roc_auc() == pytest.approx(reference.roc_auc_score(*cases))
-    assert curve.average_precision() == pytest.approx(reference.average_precision_score(*cases))
+    truth, weights = random.integers(3, size=200), random.integers(1, 5, 200)
+    probabilities = random.dirichlet([1, 1, 1], 200).astype(np.float32)
+    rows = np.arange(200).repeat(weights)
+    predicted = probabilities.argmax(1)
+    found = measure(truth[rows], predicted[rows], probabilities[rows], list("abc"))
+    f1 = reference.f1_score(truth, predicted, average="macro", sample_weight=weights)
+    area = reference.roc_auc_score(np.eye(3)[truth], probabilities, sample_weight=weights)
+    assert (found["macro_f1"], found["roc_auc"]) == pytest.approx((f1, area))
+    first, second = random.normal(size=(2, 200))
+    expected = np.corrcoef(first[rows], second[rows])[0, 1]
+    assert pearson(first, second, weights / 7) == pytest.approx(expected)
+
+
+@pytest.mark.kernels
+@given(st.integers(0, 2**32), st.integers(1, 60), st.integers(1, 4), st.sampled_from([2, 9, 999]))
+def test_a_curve_counts_the_rows_at_and_above_each_threshold(seed, rows, classes, levels):
+    random = np.random.default_rng(seed)
+    probabilities = (random.integers(levels + 1, size=(rows, classes)) / levels).astype(np.float32)
+    answered = random.random(rows) < 0.9
+    is_true = (random.random((rows, classes)) < 0.5) & answered[:, None]
+    ranking = Ranking(is_true.nonzero()[1], probabilities[is_true], classes)
+    for batch in (slice(0, 7), slice(7, None)):
+        ranking.add(probabilities[batch], answered[batch])
+    for label, curve in enumerate(ranking.curves()):
+        positives = probabilities[is_true[:, label], label]
+        negatives = probabilities[answered & ~is_true[:, label], label]
+        if not len(positives) or not len(negatives):
+            assert curve is None
+            continue
+        thresholds = sorted(set(positives), reverse=True)
+        assert curve.true.tolist() == [sum(positives >= at) for at in thresholds]
+        assert curve.false.tolist() == [sum(negatives >= at) for at in thresholds]
+        assert curve.false_above.tolist() == [sum(negatives > at) for at in thresholds]
+
+
+@pytest.mark.kernels
+def test_calibration_bins_take_both_ends():
+    bins = calibration_bins(np.array([0, 0.5, 0.52, 1]), np.array([False, True, False, True]))
+    assert bins[:, [0, 7, 14]] == pytest.approx(np.array([[1, 2, 1], [0, 1.02, 1], [0, 1, 1]]))
+    assert bins[0].sum() == 4

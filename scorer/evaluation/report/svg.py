@@ -39,7 +39,7 @@ def plot(
         if item.name
     )
     return (
-        f"<figure><figcaption>{escape(title)}</figcaption>"
+        f'<figure class="plot"><figcaption>{escape(title)}</figcaption>'
         f"{drawing(title, axes, series, ranges or ((0, 1), (0, 1)), scale)}"
         f'<div class="legend">{"".join(legend)}</div></figure>'
     )

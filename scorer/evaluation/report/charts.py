@@ -8,28 +8,22 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.evaluation.coverage import Coverage
-from scorer.evaluation.metrics import calibration_bins, pooled_curve
-from scorer.evaluation.plots import COLOURS, Series, plot
+from scorer.evaluation.figures import FIGURES
 from scorer.evaluation.ranking import Curve
-from scorer.evaluation.result import Evaluation
+from scorer.evaluation.report.svg import COLOURS, Series, plot
 from scorer.model.manifest import Manifest
 from scorer.model.schema import Training
 from scorer.text.columns import joined
+from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokenizer import Stream
 from scorer.text.words import WordEncoder
 
 MAX_POINTS = 400  # A curve with more points is thinned to this many.
-HEADLINE_SPLITS = [(name, ["validation"]) for name in ("accuracy", "micro_f1", "pearson")]
 MIN_ANSWERED_ROWS = 30
+MIN_BIN_ROWS = 10
 MAX_DOTS = 2000
 LENGTH_SAMPLE = 20_000
 LENGTH_BARS = 40
-
-
-def charts(result: Evaluation, manifest: Manifest) -> list[str]:
-    """Return each plot of a single-label model as an HTML figure."""
-    bins = calibration_bins(result.facts.top_probability, result.facts.top_is_right)
-    return [*_curves(result), reliability(bins, "accuracy"), *model_charts(result.texts, manifest)]
 
 
 def model_charts(texts: list[pa.Array], manifest: Manifest) -> list[str]:
@@ -64,24 +58,35 @@ def coverage_plot(coverage: Coverage, target: dict[str, Any] | None) -> str:
     return plot("Coverage", axes, series, (0, 1), y_range)
 
 
-def _curves(result: Evaluation) -> list[str]:
-    """Draw the second of two classes, each of a few against the rest, or many pooled together."""
-    classes = len(result.curves)
-    curves = list(zip(result.figures["classes"], result.curves, strict=False))
-    if classes == 2:
-        curves = curves[1:]
-    elif classes > len(COLOURS):
-        pooled = pooled_curve(result.facts, result.scored.probabilities(), classes)
-        curves = [("all classes, pooled", pooled)]
-    return curve_plots(curves)
+def class_curves(names: list[str], curves: list[Curve | None]) -> list[str]:
+    """Draw the second of two classes, each of a few against the rest, or the mean of many."""
+    if len(curves) == 2:
+        return commonest_curves(names[1:], curves[1:])
+    present = [curve for curve in curves if curve]
+    if len(present) <= len(COLOURS):
+        return commonest_curves(names, curves)
+    # Macro-averaging makes the areas under these curves those that the report states.
+    grid = np.linspace(0, 1, MAX_POINTS)
+    true_rates, precisions = np.zeros((2, len(grid)))
+    for curve in present:
+        true_rates += np.interp(grid, *curve.roc_points())
+        recall, precision = curve.recall_and_precision()
+        precisions += precision[recall.searchsorted(grid)]
+    name = f"mean of {len(present):,} classes"
+    roc = Series(name, np.r_[0, grid], np.r_[0, true_rates / len(present)])
+    return _curve_plots([roc], [Series(name, grid, precisions / len(present))])
 
 
-def curve_plots(curves: list[tuple[str, Curve | None]]) -> list[str]:
-    roc, precision = [], []
-    for name, curve in curves:
-        if curve:
-            roc.append(_thinned(name, *curve.roc_points()))
-            precision.append(_thinned(name, *curve.recall_and_precision()))
+def commonest_curves(names: list[str], curves: list[Curve | None]) -> list[str]:
+    """Draw the classes that have the most rows, as far as there are colours."""
+    named = [(name, curve) for name, curve in zip(names, curves, strict=False) if curve]
+    commonest = sorted(named, key=lambda item: item[1].negatives)[: len(COLOURS)]
+    roc = [_thinned(name, *curve.roc_points()) for name, curve in commonest]
+    precision = [_thinned(name, *curve.recall_and_precision()) for name, curve in commonest]
+    return _curve_plots(roc, precision)
+
+
+def _curve_plots(roc: list[Series], precision: list[Series]) -> list[str]:
     chance = Series("chance", [0, 1], [0, 1], "guide")
     return [
         plot("ROC", ("false positive rate", "true positive rate"), [*roc, chance]),
@@ -101,7 +106,9 @@ def _evenly_spaced(length: int, most: int) -> Array:
 
 def reliability(bins: Array, measure: str) -> str:
     """Draw a reliability diagram from `calibration_bins`."""
-    sizes, confidence, hits = bins[:, bins[0] > 0]
+    # A bin of a few rows is noise, unless the rows are so few that there is nothing else.
+    enough = MIN_BIN_ROWS if bins[0].sum() >= MIN_BIN_ROWS * bins.shape[1] else 1
+    sizes, confidence, hits = bins[:, bins[0] >= enough]
     series = [
         Series("binned by confidence", confidence / sizes, hits / sizes, "dots"),
         Series("perfect", [0, 1], [0, 1], "guide"),
@@ -115,7 +122,9 @@ def prediction_against_truth(truth: Array, predicted: Array) -> str:
     exponent = math.floor(math.log10(high - low or 1))
     unit = 10.0**exponent if abs(exponent) > 2 else 1.0
     base = round(float(low), -exponent - 1) if abs(low) > 100 * 10.0**exponent else 0.0
-    note = (f" less {base:.15g}" if base else "") + (f", in units of {unit:g}" if unit != 1 else "")
+    note = f" less {base:.15g}" if base else ""
+    if unit != 1:
+        note += f", in units of {unit:g}"
     kept = _evenly_spaced(len(truth), MAX_DOTS)
     span = (low - base) / unit, (high - base) / unit
     series = [
@@ -126,23 +135,27 @@ def prediction_against_truth(truth: Array, predicted: Array) -> str:
 
 
 def _training(training: Training) -> list[str]:
-    history, best = training.history, training.best_epoch
-    epochs = range(1, len(history) + 1)
-    x_range = 0.5, len(history) + 0.5
-    plots = []
-    for figure, splits in (("loss", ["training", "validation"]), *HEADLINE_SPLITS):
-        series = []
-        for split in splits:
-            by_epoch = [getattr(epoch, f"{split}_{figure}") for epoch in history]
-            series.append(Series(split, epochs, by_epoch, "dots"))
-        values = [value for item in series for value in item.y]
-        if None in values:  # The figure is another task's.
-            continue
-        y_range = min(values) - 0.02, max(values) + 0.02
-        series.append(Series("epoch kept", [best, best], y_range, "guide"))
-        axes = "epoch", figure.replace("_", " ")
-        plots.append(plot(f"Training: {axes[1]}", axes, series, x_range, y_range, scale="whole"))
+    """Draw the loss, and whichever figure this task's epochs record."""
+    history = training.history
+    losses = {
+        "training": [epoch.training_loss for epoch in history],
+        "validation": [epoch.validation_loss for epoch in history],
+    }
+    plots = [_by_epoch("loss", losses, training)]
+    for name, figure in FIGURES.items():
+        values: list[Any] = [getattr(epoch, f"validation_{name}", None) for epoch in history]
+        if None not in values:
+            plots.append(_by_epoch(figure.phrase, {"validation": values}, training))
     return plots
+
+
+def _by_epoch(measure: str, by_split: dict[str, list[float]], training: Training) -> str:
+    epochs = range(1, len(training.history) + 1)
+    x_range = 0.5, len(epochs) + 0.5
+    y_range = min(map(min, by_split.values())) - 0.02, max(map(max, by_split.values())) + 0.02
+    series = [Series(split, epochs, values, "dots") for split, values in by_split.items()]
+    series.append(Series("epoch kept", [training.best_epoch] * 2, y_range, "guide"))
+    return plot(f"Training: {measure}", ("epoch", measure), series, x_range, y_range, scale="whole")
 
 
 def _lengths(texts: list[pa.Array], name: str, stream: Stream) -> str:
@@ -153,8 +166,10 @@ def _lengths(texts: list[pa.Array], name: str, stream: Stream) -> str:
     encoded = stream.encoder.encode(sample, limit)
     if isinstance(stream.encoder, WordEncoder):
         unit, lengths = "words", encoded.words
+    elif isinstance(stream.encoder, NgramEncoder):
+        unit, lengths = "known n-grams", encoded.lengths
     else:
-        unit, lengths = "ids", encoded.lengths
+        unit, lengths = "tokens", encoded.lengths
 
     # The chart covers 99% of the texts, and the limit too unless that is far beyond them.
     end = int(np.quantile(lengths, 0.99)) + 1
@@ -165,11 +180,9 @@ def _lengths(texts: list[pa.Array], name: str, stream: Stream) -> str:
     counts, _ = np.histogram(lengths.clip(max=end), edges)
     top = 1.05 * counts.max()
 
-    share_cut = f"{encoded.cut.mean():.1%} of texts"
-    if limit > edges[-1]:
-        marker = Series(f"cut at {limit:,}, off the chart: {share_cut}", [], [], "guide")
-    else:
-        marker = Series(f"cut at {limit:,}: {share_cut}", [limit, limit], [0, top], "guide")
+    affected = f"{encoded.cut.mean():.1%} of the texts" if encoded.cut.any() else "no text"
+    line = ([limit, limit], [0, top]) if limit <= edges[-1] else ([], [])
+    marker = Series(f"cut at {limit:,}, which shortens {affected}", *line, "guide")
     title = f"Lengths of {name}"
     axes = f"{unit} (last bar: or more)", "texts"
     series = [Series("", edges, counts, "bars"), marker]

@@ -1,0 +1,1 @@
+"""How an evaluation is shown: sentences and tables for the terminal, and a page with charts."""

@@ -1,0 +1,102 @@
+"""An evaluation's figures as tables, for the terminal and for the page."""
+
+from collections.abc import Callable
+from itertools import compress
+from typing import Any
+
+import pyarrow as pa
+
+from scorer.evaluation.figures import FIGURES
+from scorer.evaluation.intervals import wilson_interval
+
+Table = list[list[Any]]  # The first row is the header.
+# It writes a figure's value, with as many decimals as that figure needs.
+WriteFigure = Callable[[str, float], str]
+
+EXCERPT_CHARACTERS = 400
+ABSTAINING = ("coverage", "answered_accuracy")  # These say nothing if every row has a prediction.
+CLASS_FIGURES = ("precision", "recall", "f1", "support", "threshold")
+
+
+class Number(str):
+    """A number that has been written out, and that a page still aligns as a number."""
+
+
+def headline_table(figures: dict[str, Any], write: WriteFigure) -> Table:
+    """List the overall figures that are worth showing, with their intervals."""
+    hidden = () if figures["unscored"] else ABSTAINING
+    table: Table = [["figure", "value", "95% interval"]]
+    for name, figure in FIGURES.items():
+        if name in figures and name not in hidden:
+            value = None if figures[name] is None else write(name, figures[name])
+            ends = [write(name, end) for end in figures["intervals"].get(name, [])]
+            table.append([figure.title.format_map(figures), value, " to ".join(ends)])
+    return table
+
+
+def class_table(figures: dict[str, Any]) -> Table:
+    first_class = next(iter(figures["classes"].values()))
+    keys = [key for key in CLASS_FIGURES if key in first_class]
+    table: Table = [["label", *keys]]
+    for name, of_class in figures["classes"].items():
+        table.append([name, *(of_class.get(key) for key in keys)])
+    return table
+
+
+def weakest_table(figures: dict[str, Any], most: int) -> Table:
+    """List the classes whose F1 is surely lowest, so that those of one row do not fill the list."""
+    classes = figures["classes"]
+
+    def best_case(name: str) -> float:
+        return wilson_interval(classes[name]["f1"], classes[name]["support"])[1]
+
+    flawed = [name for name, found in classes.items() if found["support"] and found["f1"] < 1]
+    weakest = sorted(flawed, key=best_case)[:most]
+    keys = ("f1", "precision", "recall", "support")
+    table: Table = [["label", *keys]]
+    for name in sorted(weakest, key=lambda name: classes[name]["f1"]):
+        title = f"{name} (never seen)" if name in figures["unknown_labels"] else name
+        table.append([title, *(classes[name][key] for key in keys)])
+    return table
+
+
+def confusion_matrix_table(figures: dict[str, Any]) -> Table:
+    names = list(figures["classes"])
+    table: Table = [["label \\ prediction", *names]]
+    for name, counts in zip(names, figures["confusion_matrix"], strict=True):
+        table.append([name, *counts])
+    return table
+
+
+def confusions_table(figures: dict[str, Any], most: int) -> Table:
+    """List the commonest mistakes: a label, what it was mistaken for, and how often."""
+    names = list(figures["classes"])
+    mistakes: Table = []
+    for name, counts in zip(names, figures["confusion_matrix"], strict=True):
+        # Nearly every cell of a large matrix is zero, and these two calls skip them quickly.
+        for guess, count in zip(compress(names, counts), filter(None, counts), strict=True):
+            if guess != name:
+                mistakes.append([name, guess, count])
+    mistakes.sort(key=lambda mistake: -mistake[2])
+    return [["label", "mistaken for", "rows"], *mistakes[:most]]
+
+
+def cascade_table(cascade: dict[str, Any]) -> Table:
+    table: Table = [["below", "escalated", "accuracy", "rows/s"]]
+    for point in cascade["curve"]:
+        below, escalated = Number(f"{point['below']:g}"), Number(f"{point['escalated']:.1%}")
+        table.append([below, escalated, point["accuracy"], round(point["rows_per_second"])])
+    return table
+
+
+def excerpts(texts: list[pa.Array], row: int, most: int = EXCERPT_CHARACTERS) -> list[str]:
+    """Return the start of each of a row's texts."""
+    found = []
+    for column in texts:
+        encoded = column.slice(row, 1).cast(pa.large_binary())[0].as_py() or b""
+        found.append(shortened(encoded.decode(errors="replace"), most))
+    return found
+
+
+def shortened(text: str, most: int) -> str:
+    return text[:most] + "\u2026" if len(text) > most else text
