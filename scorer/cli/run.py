@@ -54,7 +54,7 @@ EXAMPLES = """
 @options.model(repeats=True)
 @options.decision
 @options.text()
-@options.reading("inputs")
+@options._reading  # `run` checks these itself, so that a refusal also withdraws `_SUCCESS`.
 @option("--dry-run", is_flag=True, section=JOBS, help="List what would be scored, and why.")
 @option(
     "--overwrite",

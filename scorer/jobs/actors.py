@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import ray
 
 from scorer.jobs.batches import Streamed
 from scorer.jobs.options import Options
 from scorer.jobs.state import OutputState
-from scorer.jobs.worker import FileResult, Worker
+from scorer.jobs.worker import Worker
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
 from scorer.storage.places import place_of
@@ -18,34 +19,48 @@ from scorer.tables.parquet.shares import Share
 ACTOR_THREADS = 4
 
 
-class Actor:
-    """Holds one model. An actor that replaces a dead one resumes from the file's journal."""
+class ClusterFile(NamedTuple):
+    """A pending file, named in full for a process that has another working folder."""
 
-    def __init__(self, scorer: Scorer, options: Options, is_only_file: bool) -> None:
-        self._arguments = scorer, options, is_only_file
-        self._loaded: Worker | None = None
+    state: OutputState
+    shares: list[Share]  # There are none if one actor scores the whole file.
+
+
+class Actor:
+    """Holds one model. An actor that replaces a dead one resumes from the file's journal.
+
+    Each file knows all the others of its data set. So an actor gets the whole list once, and its
+    work is named by positions in that list.
+    """
+
+    def __init__(
+        self, scorer: Scorer, options: Options, is_only_file: bool, files: list[ClusterFile]
+    ) -> None:
+        self._scorer = scorer
+        self._options = options
+        self._is_only_file = is_only_file
+        self._files = files
 
     def ready(self) -> None:
-        pass
+        """Answer as soon as the cluster has found room for this actor."""
 
-    def score(self, state: OutputState) -> FileResult:
-        worker = self._worker()
-        return worker.score(state, worker.model.threads)
+    def score(self, number: int) -> tuple[Any, ...]:
+        worker = self._worker
+        return worker.score(self._files[number].state, worker.model.threads).without_state()
 
-    def score_share(self, state: OutputState, share: Share) -> Streamed | None:
+    def score_share(self, number: int, share: int) -> Streamed | None:
         """Return None after a failure: `score` will try these rows again, and report it."""
-        worker = self._worker()
+        worker, file = self._worker, self._files[number]
         try:
-            return worker.score_share(state, share, worker.model.threads)
+            return worker.score_share(file.state, file.shares[share], worker.model.threads)
         except Exception:
             return None
 
+    @cached_property
     def _worker(self) -> Worker:
-        scorer, options, is_only_file = self._arguments
-        if not self._loaded:
-            model = Model(scorer, options.device, options.threads)
-            self._loaded = Worker(model, options, is_only_file)
-        return self._loaded
+        """Load the model in the first call, where an error reaches the user with its message."""
+        model = Model(self._scorer, self._options.device, self._options.threads)
+        return Worker(model, self._options, self._is_only_file)
 
 
 class ActorFactory:
@@ -74,11 +89,12 @@ class ActorFactory:
             for node in _nodes()
         )
 
-    def start(self) -> Any:
+    def start(self, files: Any) -> Any:
+        """`files` refers to the list of `ClusterFile`s in the cluster's object store."""
         threads = self._threads()
         actor_class = self._actor_class.options(num_cpus=threads, num_gpus=self._gpus)
         options = replace(self._options, threads=threads)
-        return actor_class.remote(self._scorer, options, self._is_only_file)
+        return actor_class.remote(self._scorer, options, self._is_only_file, files)
 
     def _threads(self) -> int:
         """While the cluster has no node, ask for one core, which any new node will have."""

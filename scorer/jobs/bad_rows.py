@@ -53,6 +53,8 @@ class BadRows:
             if own := self._state:
                 receipt = Receipt(source=own.source, location=own.location, mark=mark_of(file))
                 own.record(receipt, inputs)
+        if self._state:
+            self._state.sync()
 
 
 def _has_bad_rows(state: OutputState) -> bool:

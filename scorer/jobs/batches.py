@@ -22,7 +22,7 @@ from scorer.tables.joined import JoinedReader, Rows
 from scorer.tables.reader import BATCH_ROWS, Batch, Chunk
 
 BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
-BATCH_PROBABILITIES = 2**20  # So many stay in the cache between the graph and the decision.
+BATCH_PROBABILITIES = 2**20  # This many stay in the cache between the graph and the decision.
 
 # It is given a batch, its columns from the joined file, and each member's outcome.
 Encode: TypeAlias = Callable[[Batch, pa.Table, list[Outcome]], Any]
@@ -38,6 +38,8 @@ class Pace(NamedTuple):
 
 
 class Streamed(NamedTuple):
+    """The totals of one pass over a file, or over some of its row groups."""
+
     counts: Counts
     new_rows: int
     resumed_rows: int  # The journal had these.
@@ -59,14 +61,14 @@ class BatchScorer:
     """Goes through one file, once."""
 
     def __init__(
-        self, view: JoinedReader, model: Model, options: Options, journal: Journal, pace: Pace
+        self, reader: JoinedReader, model: Model, options: Options, journal: Journal, pace: Pace
     ) -> None:
-        self._view = view
+        self._reader = reader
         self._model = model
         self._journal = journal
         self._pace = pace
         self._decisions = model.scorer.decisions(options.decision)
-        self._texts_of = model.scorer.input_columns(partial(view.find_texts, options.text))
+        self._texts_of = model.scorer.input_columns(partial(reader.find_texts, options.text))
         self._texts = list(dict.fromkeys(name for names in self._texts_of for name in names))
         self.result_schema = model.scorer.schema(self._decisions)
         self.timer = StageTimer()
@@ -85,7 +87,7 @@ class BatchScorer:
 
         def work(draw: Callable[[], tuple[Batch, int]]) -> tuple[Any, list[_Part]]:
             batch, start = draw()
-            rows = self._view.rows(batch.table, self._texts, joined)
+            rows = self._reader.rows(batch.table, self._texts, joined)
             parts = self._parts(rows, start, batch.progress)
             outcomes = ScoredRows.join([part.scored for part in parts]).outcomes
             return self.timer.timed("write", encode, batch, rows.joined, outcomes), parts
@@ -96,8 +98,8 @@ class BatchScorer:
             BATCH_RESULTS // (len(joined) + len(self.result_schema)),
             BATCH_PROBABILITIES // max(1, most_labels),
         )
-        wanted = self._view.wanted(needs, self._texts)
-        chunks = self._view.chunks(wanted, self._model.batch_bytes, most_rows)
+        wanted = self._reader.wanted(needs, self._texts)
+        chunks = self._reader.chunks(wanted, self._model.batch_bytes, most_rows)
         row = first_row
         draws = self._numbered(chunks, first_row)
         with closing(ordered_map(work, draws, self._pace.threads)) as finished:
@@ -112,7 +114,7 @@ class BatchScorer:
                     self._counts = Counts.total([self._counts, part.scored.counts])
                 yield encoded
 
-    def outcome(self) -> Streamed:
+    def totals(self) -> Streamed:
         return Streamed(
             counts=self._counts,
             new_rows=self._new_rows,

@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 import ray
 
 from scorer.errors import ScoreError, UsageError, first_sentence
-from scorer.jobs.actors import ActorFactory
+from scorer.jobs.actors import ActorFactory, ClusterFile
 from scorer.jobs.batches import Streamed
 from scorer.jobs.meter import FileMeter, Meter
 from scorer.jobs.options import Options
+from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
 from scorer.jobs.state import OutputState
-from scorer.jobs.worker import FileResult
 from scorer.model.scorers import Scorer
-from scorer.tables.parquet.shares import Share, divide
+from scorer.tables.parquet.shares import divide
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,11 @@ WARNING_SECONDS, PATIENCE_SECONDS = 15, 900
 
 @dataclass
 class _File:
+    """What the driver knows of a file's progress."""
+
+    number: int  # This is its position in the list that every actor has.
     state: OutputState
     meter: FileMeter
-    portable: OutputState  # This names the files in full, for a process with another folder.
-    shares: list[Share]
     open_shares: int
     done_shares: list[Streamed] = field(default_factory=list)
     has_failed: bool = False
@@ -48,7 +49,7 @@ class _File:
 
 class _Task(NamedTuple):
     file: _File
-    share: Share | None = None  # With none, the task is to write and publish the file.
+    share: int | None = None  # With none, the task is to write and publish the file.
     deaths: int = 0
 
 
@@ -63,8 +64,10 @@ def score_on_cluster(
             _connect(options.ray)
         factory = ActorFactory(scorer, options, is_only_file)
         room = factory.room()
-        tasks = _tasks(pending, max(2, room) if room else FIRST_REQUEST, meter)
-        yield from _Dispatcher(tasks, factory, room).run()
+        largest_first = sorted(pending, key=lambda item: -item.size)
+        files = _divided(largest_first, actors=max(2, room) if room else FIRST_REQUEST)
+        tasks = _tasks(largest_first, files, meter)
+        yield from _Dispatcher(tasks, ray.put(files), factory, room).run()
     finally:
         if not connected:
             ray.shutdown()
@@ -80,30 +83,41 @@ def _connect(address: str | None) -> None:
         ) from error
 
 
-def _tasks(pending: list[Pending], actors: int, meter: Meter) -> Iterator[_Task]:
-    """Give the largest files first, and divide any that is more than one actor's part."""
+def _divided(pending: list[Pending], actors: int) -> list[ClusterFile]:
+    """Divide each Parquet file that is more than one actor's part of the job."""
     fair_part = sum(item.size for item in pending) / actors
-    for item in sorted(pending, key=lambda item: -item.size):
-        portable = replace(item.state, files=item.state.files.portable())
+    share_size = min(SHARE_BYTES, fair_part / SHARES_PER_ACTOR)
+    files = []
+    for item in pending:
+        state = replace(item.state, files=item.state.files.portable())
+        source = state.files.to_read()
         shares = []
-        if item.size > fair_part:
-            count = math.ceil(item.size / min(SHARE_BYTES, fair_part / SHARES_PER_ACTOR))
+        if item.size > fair_part and source.name.format == "parquet":
             # The actor that gets the whole file will say what is wrong with it.
             with suppress(ScoreError, OSError):
-                source = portable.files.to_read()
-                shares = divide(source, count) if source.name.format == "parquet" else []
-        shares = shares if len(shares) > 1 else []
-        file = _File(item.state, FileMeter(meter, item.size + 1), portable, shares, len(shares))
+                shares = divide(source, math.ceil(item.size / share_size))
+        files.append(ClusterFile(state, shares if len(shares) > 1 else []))
+    return files
+
+
+def _tasks(pending: list[Pending], files: list[ClusterFile], meter: Meter) -> Iterator[_Task]:
+    for number, (item, (_, shares)) in enumerate(zip(pending, files, strict=True)):
+        file = _File(number, item.state, FileMeter(meter, item.size + 1), len(shares))
         if shares:
-            file.meter.read(shares[-1].rows.stop, 1)
-        yield from [_Task(file, share) for share in shares] or [_Task(file)]
+            file.meter.read(shares[-1].rows.stop, share=1)
+            yield from (_Task(file, share) for share in range(len(shares)))
+        else:
+            yield _Task(file)
 
 
 class _Dispatcher:
     """An actor gets work only once it answers, because a cluster may never find room for it."""
 
-    def __init__(self, tasks: Iterator[_Task], factory: ActorFactory, room: int) -> None:
+    def __init__(
+        self, tasks: Iterator[_Task], files: Any, factory: ActorFactory, room: int
+    ) -> None:
         self._waiting = deque(tasks)
+        self._files = files
         self._factory = factory
         self._room = room
         self._starting: dict[Any, Any] = {}  # These are the actors by their first calls.
@@ -115,7 +129,10 @@ class _Dispatcher:
             while self._waiting or self._working:
                 self._ask_for_actors()
                 call = self._next_answer()
-                actor, task = self._working.pop(call, None) or (self._starting.pop(call), None)
+                if call in self._starting:
+                    actor, task = self._starting.pop(call), None
+                else:
+                    actor, task = self._working.pop(call)
                 try:
                     answer = ray.get(call)
                 except ray.exceptions.RayTaskError as error:
@@ -136,7 +153,7 @@ class _Dispatcher:
         working = len(self._working)
         wanted = min(len(self._waiting), max(FIRST_REQUEST, working, self._room - working))
         while len(self._starting) < wanted:
-            actor = self._factory.start()
+            actor = self._factory.start(self._files)
             self._starting[actor.ready.remote()] = actor
         while len(self._starting) > len(self._waiting):
             ray.kill(self._starting.popitem()[1])
@@ -163,16 +180,16 @@ class _Dispatcher:
             ray.kill(actor)  # That gives its cores back to the cluster.
             return
         task = self._waiting.popleft()
-        if task.share:
-            call = actor.score_share.remote(task.file.portable, task.share)
+        if task.share is None:
+            call = actor.score.remote(task.file.number)
         else:
-            call = actor.score.remote(task.file.portable)
+            call = actor.score_share.remote(task.file.number, task.share)
         self._working[call] = actor, task
 
     def _finished(self, task: _Task, answer: Any) -> Iterator[FileResult]:
         file = task.file
-        if not task.share:
-            result = _with_shares(answer._replace(state=file.state), file)
+        if task.share is None:
+            result = _with_shares(FileResult(file.state, *answer), file)
             file.meter.finish(result.counts.rows, result.resumed_rows)
             yield result
             return

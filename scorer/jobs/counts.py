@@ -118,3 +118,24 @@ class Counts(NamedTuple):
             if gate := counts.tripped_gate(member, options, bad_rows):
                 return f"for model {name!r}, {gate}" if name else gate
         return None
+
+    def why_nothing_scored(self, scorer: Scorer, bad_rows: int, source: object) -> str | None:
+        """Return a message if there are rows, and some model could score none of them."""
+        if bad_rows and not self.rows:
+            return f"No row of {source} is well formed; run without --bad-rows to see why."
+        for name, _, counts in self.by_member(scorer):
+            if counts.rows and counts.unscored >= counts.rows:
+                opening = f"For model {name!r}, no" if name else "No"
+                return f"{opening} row of {source} {_what_no_row_has(counts)}."
+        return None
+
+
+def _what_no_row_has(counts: ModelCounts) -> str:
+    if counts.unreadable:
+        return (
+            "is readable, because the built-in model reads only English; name the right "
+            "column with --text, or train a model for this text"
+        )
+    if counts.unmatched:
+        return "has text and a match in the joined file; check --on"
+    return "has any text; name the right column with --text"

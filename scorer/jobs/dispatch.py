@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import Any
 
 from scorer.compute.parallel import ordered_map
 from scorer.compute.progress import has_terminal, progress_bar
@@ -9,8 +10,9 @@ from scorer.errors import ScoreError
 from scorer.jobs.folder import remove_drafts
 from scorer.jobs.meter import FileMeter, Meter
 from scorer.jobs.options import Options
+from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
-from scorer.jobs.worker import FileResult, Worker
+from scorer.jobs.worker import Worker
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
 from scorer.storage.places import Local
@@ -34,12 +36,20 @@ def score_files(
 
             yield from score_on_cluster(pending, scorer, options, is_only_file, meter)
             return
-        model = loaded or Model(scorer, options.device, options.threads)
-        if model.scorer is not scorer:  # The run's options have added to a loaded model.
-            model = Model(scorer, *model.settings)
         is_shown = options.progress and has_terminal()
-        worker = Worker(model, options, is_only_file)
+        worker = Worker(_load(scorer, loaded, options), options, is_only_file)
         yield from _score_here(pending, worker, meter if is_shown else None)
+
+
+def _load(scorer: Scorer, loaded: Model | None, options: Options) -> Model:
+    """Use the model that the caller has loaded, unless the run's options ask for another."""
+    if loaded is None:
+        return Model(scorer, options.device, options.threads)
+    own_device, own_threads = loaded.settings
+    device = own_device if options.device == "auto" else options.device
+    if loaded.scorer is scorer and device in (own_device, loaded.device):
+        return loaded
+    return Model(scorer, device, options.threads or own_threads)
 
 
 def _score_here(
@@ -89,13 +99,13 @@ def _score_in_processes(
     """Most of the work on a small file is Python, which threads could not share."""
     from scorer.compute.forking import WorkerDied, forked_map
 
-    def score(item: Pending) -> tuple[object, ...]:
-        return worker.score(item.state, 1)[1:]  # The parent has the state already.
+    def score(item: Pending) -> tuple[Any, ...]:
+        return worker.score(item.state, 1).without_state()
 
     try:
         with closing(forked_map(score, items, processes, THREADS_PER_PROCESS)) as finished:
             for item, fields in finished:
-                result = FileResult._make([item.state, *fields])
+                result = FileResult(item.state, *fields)
                 if meter:
                     FileMeter(meter, item.size + 1).finish(result.counts.rows, result.resumed_rows)
                 yield result

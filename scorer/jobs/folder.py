@@ -9,19 +9,19 @@ import logging
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress
 
 from scorer.errors import listing
 from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan
+from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
 from scorer.jobs.state import Backlog, OutputState, StateFolder, Unfinished
+from scorer.jobs.success import SUCCESS, withdraw_success
 from scorer.jobs.survey import Survey
-from scorer.jobs.worker import FileResult
 from scorer.storage.places import Place, folders_above, is_below, real_addresses
 
 log = logging.getLogger(__name__)
-
-SUCCESS = "_SUCCESS"
 
 
 class OutputFolder:
@@ -46,18 +46,18 @@ class OutputFolder:
         ]
         self._others = others
         self._options = options
-        for place in [] if options.keep_orphans else others.successors:
-            others.obstacles.setdefault(str(place), "it may have replaced an input that is gone")
         self._backlog = state.backlog()
-        # An input outside the searched folders may only be unmounted, so it is never pruned.
-        roots = [root.address for root in plan.roots] + real_addresses(plan.roots)
-        sources = [state.files.source for state in others.gone]
-        self._prunable = [
-            state
-            for state, real in zip(others.gone, real_addresses(sources), strict=True)
-            if any(is_below(a, root) for a in (state.files.source.address, real) for root in roots)
-        ]
-        self.orphans = self._prunable + [old for old, _ in others.replaced]
+        # Pruning takes outputs off these two lists.
+        self._gone = others.gone
+        self._replaced = others.replaced
+        # An input outside the folders and globs may only be unmounted, so it is never pruned.
+        is_covered = plan.inputs.would_find([state.files.source for state in others.gone])
+        self._prunable = list(compress(others.gone, is_covered))
+        self.orphans = self._orphans()
+        successors = [] if options.keep_orphans else others.successors
+        suspects = dict.fromkeys(map(str, successors), "it may have replaced an input that is gone")
+        # These are the files of other runs that withhold `_SUCCESS`, each with the reason.
+        self.obstacles = sorted((suspects | others.obstacles).items())
 
     def begin(self, settled: list[FileResult], pending: list[Pending]) -> None:
         """Withdraw `_SUCCESS` if it may not hold, and store what is about to happen."""
@@ -67,16 +67,17 @@ class OutputFolder:
             unfinished[item.state.name] = Unfinished(item.state.location, "pending")
         backlog = Backlog(unfinished, self._doubled(pending))
         changes = bool(pending or (self.orphans and self._options.prune))
-        obstacles = self._others.obstacles or self._others.replaced
-        if changes or obstacles or backlog.unfinished or backlog.doubled:
+        if changes or self.obstacles or self._replaced or backlog.unfinished or backlog.doubled:
             withdraw_success([self._state, *self._related])
-        remove_drafts(self._plan.output / name for name in earlier.unfinished)
+        if earlier.unfinished:  # That run may have been killed.
+            remove_drafts(self._plan.output / name for name in earlier.unfinished)
+            self._state.folder.remove_drafts(None)
         self._keep(backlog)
 
     def prune(self, results: list[FileResult]) -> None:
         """Delete each orphan whose rows cannot be waiting in a file that failed."""
         failed = {result.state.name for result in results if result.problem}
-        doomed = [old for old, new in self._others.replaced if new.name not in failed]
+        doomed = [old for old, new in self._replaced if new.name not in failed]
         if not failed:
             doomed += self._prunable
         if doomed:
@@ -88,9 +89,8 @@ class OutputFolder:
         for state in doomed + self._others.leftovers:
             state.forget()
         deleted = {state.real_output for state in doomed}
-        others = self._others
-        others.replaced = [pair for pair in others.replaced if pair[0].real_output not in deleted]
-        others.gone = [state for state in others.gone if state.real_output not in deleted]
+        self._replaced = [pair for pair in self._replaced if pair[0].real_output not in deleted]
+        self._gone = [state for state in self._gone if state.real_output not in deleted]
         self._prunable = [state for state in self._prunable if state.real_output not in deleted]
         folders = {(self._plan.output / name).parent for name in self._state.output_files()}
         for folder in (self._state.folder, *folders):
@@ -100,7 +100,7 @@ class OutputFolder:
         """Store what is still open, and write `_SUCCESS` if nothing is."""
         success = self._plan.output / SUCCESS
         backlog = Backlog(self._open_files(results), self._doubled([]))
-        is_whole = not (backlog.unfinished or self.refusal() or self._others.obstacles)
+        is_whole = not (backlog.unfinished or self.refusal() or self.obstacles)
         if not is_whole:
             withdraw_success([self._state, *self._related])
         elif success.signature() is not None:
@@ -118,14 +118,14 @@ class OutputFolder:
     def refusal(self) -> str | None:
         """Say which outputs may hold rows that another output holds too."""
         folder = self._plan.output
-        if replaced := [_name(old) for old, _ in self._others.replaced]:
+        if replaced := [_name(old) for old, _ in self._replaced]:
             return (
                 f"{folder} holds rows twice, because the inputs of {listing(replaced, 3)} now have "
                 "other outputs; pass --prune to delete the old ones (--keep-orphans keeps only "
                 "outputs whose input is gone)."
             )
         doubled = self._doubled([])
-        if names := [_name(state) for state in self._others.gone if state.name in doubled]:
+        if names := [_name(state) for state in self._gone if state.name in doubled]:
             prunable = doubled <= {state.name for state in self._prunable}
             if doubled & self._others.dropped:
                 return (
@@ -142,13 +142,13 @@ class OutputFolder:
 
     def report(self) -> None:
         """Name the outputs that are left without an input, and what else withholds `_SUCCESS`."""
-        orphans = self._prunable + [old for old, _ in self._others.replaced]
+        orphans = self._orphans()
         if orphans and not self._options.keep_orphans:
             log.warning(
                 "The input of %s is gone, or has another output now; --prune deletes it.",
                 listing(map(_name, orphans), 5),
             )
-        if obstacles := sorted(self._others.obstacles.items()):
+        if obstacles := self.obstacles:
             named = ", ".join(f"{name} ({reason})" for name, reason in obstacles[:5])
             more = f" and {len(obstacles) - 5:,} more" if len(obstacles) > 5 else ""
             log.warning(
@@ -158,6 +158,9 @@ class OutputFolder:
                 named,
                 more,
             )
+
+    def _orphans(self) -> list[OutputState]:
+        return self._prunable + [old for old, _ in self._replaced]
 
     def _open_files(self, results: list[FileResult]) -> dict[str, Unfinished]:
         return self._others.unfinished | {
@@ -174,12 +177,12 @@ class OutputFolder:
             suspects |= {state.name for state in self._prunable}
             suspects |= {
                 state.name
-                for state in self._others.gone
+                for state in self._gone
                 if posixpath.dirname(state.real_output) in folders
             }
         if self._options.keep_orphans:
             suspects = set()
-        return (suspects | self._others.dropped) & {state.name for state in self._others.gone}
+        return (suspects | self._others.dropped) & {state.name for state in self._gone}
 
     def _keep(self, backlog: Backlog) -> None:
         if backlog != self._backlog:
@@ -199,14 +202,6 @@ class OutputFolder:
             folders.update(place for place in above if is_below(place.address, top.address))
         for folder in folders:
             folder.sync()
-
-
-def withdraw_success(folders: Iterable[StateFolder]) -> None:
-    for folder in folders:
-        success = folder.output / SUCCESS
-        if success.signature() is not None:
-            success.delete()
-            folder.output.sync()
 
 
 def remove_drafts(outputs: Iterable[Place]) -> None:

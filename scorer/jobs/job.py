@@ -1,17 +1,16 @@
 """The steps of a run whose files are known: review, score, prune, and close the folder."""
 
-from scorer.errors import ScoreError
 from scorer.jobs.bad_rows import BadRows
 from scorer.jobs.counts import Counts
 from scorer.jobs.dispatch import score_files
-from scorer.jobs.folder import OutputFolder, remove_drafts, withdraw_success
+from scorer.jobs.folder import OutputFolder, remove_drafts
 from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan
 from scorer.jobs.review import review, review_columns
 from scorer.jobs.state import StateFolder
+from scorer.jobs.success import withdraw_success
 from scorer.jobs.summary import Summary
 from scorer.jobs.survey import Survey, survey
-from scorer.jobs.worker import check_something_scored
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
 from scorer.storage.places import place_of
@@ -44,7 +43,7 @@ class Job:
             )
             self._folder = OutputFolder(plan, state, related, self._others, options)
 
-    def carry_out(self, loaded: Model | None) -> list[str]:
+    def carry_out(self, loaded: Model | None) -> str | None:
         """Return what makes the run fail as a whole, apart from the problems of single files."""
         if self._folder:
             self._folder.begin(self._results, self._pending)
@@ -71,7 +70,9 @@ class Job:
             # With --prune, only a file that failed can have left the old outputs standing.
             if not (self._options.prune and any(result.problem for result in results)):
                 refusal = refusal or self._folder.refusal()
-        return [refusal] if refusal else []
+        elif results[0].status == "scored":
+            results[0].state.sync()
+        return refusal
 
     def report(self) -> None:
         if self._folder:
@@ -79,7 +80,7 @@ class Job:
 
     def summary(self, seconds: float) -> Summary:
         orphans = self._folder.orphans if self._folder else []
-        obstacles = sorted(self._others.obstacles.items())
+        obstacles = self._folder.obstacles if self._folder else []
         pending = self._pending if self._options.dry_run else []
         return Summary.of(
             self._results,
@@ -106,11 +107,7 @@ class Job:
             return None
         counts = Counts.total([result.counts for result in self._results])
         bad_rows = sum(result.bad_rows for result in self._results)
-        try:
-            check_something_scored(counts, self._scorer, bad_rows, "the input")
-        except ScoreError as error:
-            return str(error)
-        return None
+        return counts.why_nothing_scored(self._scorer, bad_rows, "the input")
 
     def _gather_bad_rows(self, bad_rows: BadRows) -> None:
         current = [r.state for r in self._results if r.bad_rows and not r.problem]

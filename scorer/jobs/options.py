@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
+from scorer.compute.parallel import check_threads
 from scorer.errors import ScoreError, UsageError
 from scorer.model.decision import Decision
 from scorer.model.labels import label_key
@@ -52,13 +53,18 @@ class Options:
     @classmethod
     def of(cls, **keywords: Any) -> Self:
         """Sort a call's keywords into the decision's, the reader's and the run's own."""
-
-        def take(kind: type) -> Any:
-            names = {item.name for item in fields(kind)} & keywords.keys()
-            return kind(**{name: keywords.pop(name) for name in names})
-
-        decision, reading = take(Decision), take(ReadOptions)
+        decision = Decision(**_take_fields(Decision, keywords))
+        reading = ReadOptions(**_take_fields(ReadOptions, keywords))
         return cls(decision=decision, reading=reading, **keywords)
+
+    @classmethod
+    def split(cls, keywords: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Return the options among a call's keywords, and the keywords that are left."""
+        left = dict(keywords)
+        own: dict[str, Any] = {}
+        for kind in (Decision, ReadOptions, cls):
+            own |= _take_fields(kind, left)
+        return cls.of(**own), left
 
     def __post_init__(self) -> None:
         for name in ("text", "keep"):
@@ -66,6 +72,7 @@ class Options:
                 object.__setattr__(self, name, [getattr(self, name)])
         if self.prune and self.keep_orphans:
             raise UsageError("--prune deletes what --keep-orphans keeps; give only one of them.")
+        check_threads(self.threads)
         for limit in (self.max_unscored, self.max_drift):
             if limit is not None and not 0 <= limit <= 1:
                 raise UsageError(f"--max-unscored and --max-drift go from 0 to 1, not to {limit}.")
@@ -107,6 +114,11 @@ class Options:
             return files[0].signature()
         # The partition keys of a folder's files are columns, so a renamed folder is a change.
         return [[file.name, partition_of(file.address), file.signature()] for file in files]
+
+
+def _take_fields(kind: type, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the keywords that name fields of a dataclass."""
+    return {item.name: keywords.pop(item.name) for item in fields(kind) if item.name in keywords}
 
 
 def _exists(place: Place) -> bool:

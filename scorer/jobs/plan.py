@@ -25,7 +25,6 @@ from scorer.storage.places import (
 )
 from scorer.storage.publish import descriptor_of, is_stream
 from scorer.tables import dataset
-from scorer.tables.dataset import is_many as is_many
 from scorer.tables.extensions import known_name, parse_name
 from scorer.tables.recognition import HEAD_BYTES, kind_of_content
 from scorer.tables.source import Source, partition_folder, partition_of
@@ -70,12 +69,14 @@ def find_inputs(sources: Sequence[str], scratch: Path) -> Inputs:
 
 
 def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
+    if output == "":  # This is what a script's unset variable gives.
+        raise UsageError("The output's name is empty; check -o.")
     extension = form and parse_name(f"output.{form.lstrip('.')}").extension
-    if is_many(inputs):
-        names_file = output and known_name(output) and not _means_folder(output)
+    if dataset.is_many(inputs):
+        names_file = output and known_name(output) and not means_folder(output)
         if output is None or dataset.is_pipe(output) or names_file:
             raise UsageError("Many files need an output folder; name one with -o.")
-    elif output is None or not _means_folder(output):
+    elif output is None or not means_folder(output):
         source = Source.of(inputs.found[0].files[0])
         pair = FilePair(source.place, _single_output(source, output, extension), planned=source)
         return Plan(_checked([pair]), pair.output, False, [], [], inputs)
@@ -138,8 +139,9 @@ def _mirrored(source: Source, folders: list[str], output: Place, extension: str 
     return FilePair(source.place, output / name, planned=planned)
 
 
-def _means_folder(output: str | None) -> bool:
-    if output is None or dataset.is_pipe(output):
+def means_folder(output: str) -> bool:
+    """Say whether -o names a folder, which need not exist yet."""
+    if not output or dataset.is_pipe(output):
         return False
     place = place_of(output)
     return output.endswith(("/", os.sep)) or "." not in place.name or place.is_folder()

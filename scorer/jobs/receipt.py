@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, Self
 import pyarrow as pa
 
 from scorer.jobs.counts import Counts, ModelCounts
+from scorer.storage.places import Signature
 
 MARK_BYTES = 4096
 
@@ -20,7 +21,7 @@ class Receipt:
     source: str  # It is relative to the output's folder, so that the two can move together.
     location: str  # This is the input too, seen from the folder that any link leads to.
     mark: str  # It tells this output from any other file of its name.
-    signature: list[int | str] | None = None
+    signature: Signature | None = None
     model: str = ""
     options: str = ""
     counts: Counts = field(default_factory=Counts)
@@ -29,7 +30,7 @@ class Receipt:
     bad_rows_mark: str = ""
     columns: str = ""  # This hashes a converted file's columns, which its siblings share.
 
-    def change(self, signature: list[int | str] | None, model: str, options: str) -> str | None:
+    def change(self, signature: Signature | None, model: str, options: str) -> str | None:
         """Say why the output is not current, if it is not."""
         if self.signature != signature:
             return "the input changed"

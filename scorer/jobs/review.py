@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
 from scorer.jobs.options import Options
+from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState
-from scorer.jobs.worker import FileResult
 from scorer.model.scorers import Scorer
-from scorer.storage.places import threads_for
+from scorer.storage.places import Signature, threads_for
 
 
 class Pending(NamedTuple):
@@ -52,7 +52,7 @@ def review_columns(results: list[FileResult]) -> tuple[list[FileResult], list[Pe
     return [result for result in results if result.state.name not in names], pending
 
 
-def _size(signature: list[int | str] | None) -> int:
+def _size(signature: Signature | None) -> int:
     return int(signature[0]) if signature else 0
 
 

@@ -16,14 +16,15 @@ import numba  # noqa: F401
 from scorer.errors import GateError, ScoreError, UsageError
 from scorer.jobs.job import Job
 from scorer.jobs.options import Options
-from scorer.jobs.plan import Plan, find_inputs, is_many, make_plan
+from scorer.jobs.plan import Plan, find_inputs, make_plan
 from scorer.jobs.state import StateFolder
+from scorer.jobs.success import no_success_after_failure
 from scorer.jobs.summary import Summary
 from scorer.model.file import Name
-from scorer.model.loaded import Model, ModelSource, ModelSources, open_scorer
+from scorer.model.loaded import Model, ModelSources, open_scorer
 from scorer.model.scorers import Scorer
 from scorer.storage.places import Local, PipedIn, PipedOut, place_of, real_addresses
-from scorer.tables.dataset import list_names, refuse_idle_options
+from scorer.tables.dataset import is_many, list_names, refuse_idle_options
 
 
 def run(
@@ -31,46 +32,63 @@ def run(
     output: Name | None = None,
     *,
     model: ModelSources | None = None,
-    escalate: ModelSource | None = None,
-    below: float | None = None,
-    **options: Any,
+    **keywords: Any,
 ) -> Summary:
-    """Score files, folders or globs. The keywords are those of `score run`: see `Options`.
+    """Score files, folders or globs. The keywords are the options of `score run`.
 
     `model` may be a list of models, or a dict of them by name, to score with all in one pass.
     A failure raises `ScoreError`, with a `summary` if the run got as far as its files.
     """
     started = time.perf_counter()
-    chosen = Options.of(**options)
-    names = list_names(source)
-    refuse_idle_options(names, chosen.reading.given)
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as locks:
-        inputs = find_inputs(names, Path(scratch))
-        if is_many(inputs) and model is None and "SCORE_MODEL" not in os.environ:
-            raise UsageError(
-                "Many files need a named model; give -m (-m sentiment for the built-in one) or "
-                "set SCORE_MODEL."
-            )
-        plan = make_plan(inputs, None if output is None else os.fspath(output), chosen.format)
-        piped = isinstance(plan.output, PipedOut)
-        if chosen.ray and (piped or isinstance(inputs.found[0].root, PipedIn)):
-            raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
-        _spare_inputs(plan, chosen)
-        loaded = model if isinstance(model, Model) else None
-        scorer = open_scorer(model, escalate, below)
-        _check_options(chosen, plan, scorer)
-        state = StateFolder(Local(Path(scratch, "out")) if piped else plan.output, plan.is_folder)
-        related = [] if piped else state.enclosing() + state.nested()
-        if not chosen.dry_run:
+    with (
+        no_success_after_failure(output, keywords.get("dry_run", False)),
+        tempfile.TemporaryDirectory() as scratch,
+        ExitStack() as locks,
+    ):
+        options, model_keywords = Options.split(keywords)
+        plan = _plan(source, output, options, Path(scratch), has_model=model is not None)
+        scorer = open_scorer(model, **model_keywords)
+        _check_options(options, plan, scorer)
+        if isinstance(plan.output, PipedOut):  # Its state lasts only as long as the run.
+            state, related = StateFolder(Local(Path(scratch, "out")), is_folder=False), []
+        else:
+            state = StateFolder(plan.output, plan.is_folder)
+            related = state.enclosing() + state.nested()
+        if not options.dry_run:
             for folder in (state, *related):
                 locks.enter_context(folder.locked())
-        job = Job(plan, state, related, scorer, chosen)
-        refusals = [] if chosen.dry_run else job.carry_out(loaded)
+        job = Job(plan, state, related, scorer, options)
+        loaded = model if isinstance(model, Model) else None
+        refusal = None if options.dry_run else job.carry_out(loaded)
         job.report()
     summary = job.summary(time.perf_counter() - started)
-    if summary.problems or refusals:
-        raise _failure(summary, len(plan.files), refusals)
+    if summary.problems or refusal:
+        raise _failure(summary, len(plan.files), refusal)
     return summary
+
+
+def _plan(
+    source: Name | Sequence[Name],
+    output: Name | None,
+    options: Options,
+    scratch: Path,
+    has_model: bool,
+) -> Plan:
+    """Find the inputs and name their outputs. A pipe's content is kept in `scratch`."""
+    names = list_names(source)
+    refuse_idle_options(names, options.reading.given)
+    inputs = find_inputs(names, scratch)
+    if is_many(inputs) and not has_model and "SCORE_MODEL" not in os.environ:
+        raise UsageError(
+            "Many files need a named model; give -m (-m sentiment for the built-in one) or "
+            "set SCORE_MODEL."
+        )
+    plan = make_plan(inputs, None if output is None else os.fspath(output), options.format)
+    has_pipe = isinstance(plan.output, PipedOut) or isinstance(inputs.found[0].root, PipedIn)
+    if options.ray and has_pipe:
+        raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
+    _spare_joined_files(plan, options)
+    return plan
 
 
 def _check_options(options: Options, plan: Plan, scorer: Scorer) -> None:
@@ -89,7 +107,7 @@ def _check_options(options: Options, plan: Plan, scorer: Scorer) -> None:
             )
 
 
-def _spare_inputs(plan: Plan, options: Options) -> None:
+def _spare_joined_files(plan: Plan, options: Options) -> None:
     if not options.reading.join:
         return
     written = [pair.output for pair in plan.files]
@@ -101,13 +119,15 @@ def _spare_inputs(plan: Plan, options: Options) -> None:
         )
 
 
-def _failure(summary: Summary, files: int, refusals: list[str]) -> ScoreError:
+def _failure(summary: Summary, files: int, refusal: str | None) -> ScoreError:
     problems = [item["problem"] for item in summary.problems]
     if problems and files > 1:
         problems.append(
             f"{len(problems):,} of {files:,} files are not up to date, so there is no _SUCCESS."
         )
     kind = GateError if problems and not summary.files["failed"] else ScoreError
-    error = kind("\n".join(problems + refusals))
+    if refusal:
+        problems.append(refusal)
+    error = kind("\n".join(problems))
     error.summary = summary
     return error

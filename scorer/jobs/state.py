@@ -22,6 +22,10 @@ from scorer.storage.places import Local, Place, folders_above, place_of, real_ad
 STATE_VERSION = 2
 
 
+class OutputLocked(ScoreError):
+    """Another run is writing the same output."""
+
+
 class Unfinished(NamedTuple):
     """A file that a run set out to score, and that is not known to be in order."""
 
@@ -97,6 +101,11 @@ class OutputState:
         """Call this before the rename. Until that happens the old receipt holds, so it stays."""
         receipts = [kept.to_json() for kept in (receipt, self.receipt()) if kept]
         _write(self._part(".json"), {"name": self.name, "receipts": receipts}, inputs)
+
+    def sync(self) -> None:
+        """Make the renames of the receipt and of the output outlast a power cut."""
+        self.folder.sync()
+        self.files.output.parent.sync()
 
     def forget(self) -> None:
         for place in (self.journal, self.bad_rows, self._part(".json")):
@@ -198,7 +207,7 @@ class StateFolder:
         try:
             held = FileLock(lock.path, blocking=False).acquire()
         except Timeout:
-            raise ScoreError(
+            raise OutputLocked(
                 f"Another run is writing {self.output}; wait for it, or choose another -o."
             ) from None
         with held:

@@ -32,7 +32,7 @@ def expected_columns(scorer: Scorer, options: Options) -> list[str]:
 
 
 def score_stream(
-    view: JoinedReader,
+    source: JoinedReader,
     model: Model,
     options: Options,
     journal: Journal,
@@ -41,19 +41,19 @@ def score_stream(
 ) -> Streamed:
     """Write every row with its results."""
     scorer, (file, name) = model.scorer, target
-    batches = BatchScorer(view, model, options, journal, pace)
-    layout, joined = _layout(view, scorer, batches.result_schema, options, name)
+    batches = BatchScorer(source, model, options, journal, pace)
+    schema, joined = _output_schema(source, scorer, batches.result_schema, options, name)
     timer = batches.timer
 
     def encode(batch: Batch, joined_columns: pa.Table, outcomes: list[Outcome]) -> Any:
         columns = [*joined_columns.columns, *scorer.result_columns(outcomes, writer.takes_codes)]
         if joined:
-            return writer.encode(batch, pa.Table.from_arrays(columns, schema=layout.results))
-        return writer.encode(batch, pa.Table.from_arrays(columns, layout.results.names))
+            return writer.encode(batch, pa.Table.from_arrays(columns, schema=schema.results))
+        return writer.encode(batch, pa.Table.from_arrays(columns, schema.results.names))
 
     with closing(Appender(file, pace.threads, partial(timer.timed, "write"))) as appender:
         # A workbook is a zip archive, whose writer goes back over what it wrote.
-        writer = open_writer(file if name.format == "xlsx" else cast(BinaryIO, appender), layout)
+        writer = open_writer(file if name.format == "xlsx" else cast(BinaryIO, appender), schema)
         try:
             with closing(batches.run(list(writer.needs), joined, encode)) as finished:
                 for encoded in finished:
@@ -66,15 +66,15 @@ def score_stream(
         except BaseException:
             writer.abandon()
             raise
-    if not view.reader.source.shares_schema:
-        return batches.outcome()
-    return batches.outcome()._replace(shared_columns=_hash_columns(writer.needs, layout))
+    if not source.reader.source.shares_schema:
+        return batches.totals()
+    return batches.totals()._replace(shared_columns=_hash_columns(writer.needs, schema))
 
 
-def _hash_columns(kept: pa.Schema, layout: OutputSchema) -> str:
+def _hash_columns(kept: pa.Schema, schema: OutputSchema) -> str:
     """Of the formats that need one schema, only Parquet has types."""
-    has_types = layout.output.format == "parquet"
-    keys = layout.reader.source.mirrored_keys
+    has_types = schema.output.format == "parquet"
+    keys = schema.reader.source.mirrored_keys
     # With --keep, each file's output spells a name as that file does.
     columns = [
         (name_key(field.name), str(field.type) if has_types else "")
@@ -84,15 +84,15 @@ def _hash_columns(kept: pa.Schema, layout: OutputSchema) -> str:
     return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
 
 
-def _layout(
-    view: JoinedReader, scorer: Scorer, results: pa.Schema, options: Options, name: FileName
+def _output_schema(
+    source: JoinedReader, scorer: Scorer, results: pa.Schema, options: Options, name: FileName
 ) -> tuple[OutputSchema, list[str]]:
     """Return the output's columns, and the names of those that come from the joined file."""
-    asked = list(dict.fromkeys(view.find(column, "--keep") for column in options.keep or ()))
-    joined = [column for column in asked if view.is_joined(column)]
+    asked = list(dict.fromkeys(source.find(column, "--keep") for column in options.keep or ()))
+    joined = [column for column in asked if source.is_joined(column)]
     keep = None if options.keep is None else [column for column in asked if column not in joined]
-    OutputSchema(view.reader, keep, results, name, {}).check_clash(joined)
-    fields = [view.join.table.field(column) for column in joined] if view.join else []
+    OutputSchema(source.reader, keep, results, name, {}).check_clash(joined)
+    fields = [source.join.table.field(column) for column in joined] if source.join else []
     metadata = {b"score.model": json.dumps(scorer.provenance()).encode()}
-    schema = pa.schema([*fields, *results])
-    return OutputSchema(view.reader, keep, schema, name, metadata, bool(joined)), joined
+    added = pa.schema([*fields, *results])
+    return OutputSchema(source.reader, keep, added, name, metadata, bool(joined)), joined

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from scorer.errors import listing
 from scorer.jobs.counts import Counts, ModelCounts
-from scorer.jobs.worker import FileResult
+from scorer.jobs.result import FileResult
 from scorer.model.scorers import OneModel, Scorer
 from scorer.model.stages import STAGES
 

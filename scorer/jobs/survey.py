@@ -9,10 +9,17 @@ from typing import NamedTuple
 from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, explain_os_error
 from scorer.jobs.receipt import Receipt
-from scorer.jobs.state import OutputState, StateFolder, Unfinished, key_of
+from scorer.jobs.state import Backlog, OutputState, StateFolder, Unfinished, key_of
 from scorer.storage.inputs import Inputs
 from scorer.storage.listing import is_hidden
-from scorer.storage.places import Place, is_below, real_address, real_addresses, threads_for
+from scorer.storage.places import (
+    Place,
+    Signature,
+    is_below,
+    real_address,
+    real_addresses,
+    threads_for,
+)
 from scorer.tables.extensions import known_name
 from scorer.tables.formats import open_file
 from scorer.tables.reader import ReadOptions, Request
@@ -31,11 +38,13 @@ class Other(NamedTuple):
 
     state: OutputState
     receipt: Receipt
-    signature: list[int | str] | None  # This is the input's, as it is now.
+    signature: Signature | None  # This is the input's, as it is now.
 
 
 @dataclass
 class Survey:
+    """What an output folder holds besides the files of this run."""
+
     outputs: list[OutputState] = field(default_factory=list)
     gone: list[OutputState] = field(default_factory=list)  # Their inputs no longer exist.
     # These name the outputs in `gone` whose inputs a Delta table has dropped.
@@ -101,18 +110,29 @@ def survey(
         for name, entry in backlog.unfinished.items():
             state = folder.state_named(name, entry.location)
             source = real_address(state.files.source)
-            settled = source in given or (source in current and entry.status != "gated")
-            settled = settled or inputs.is_dropped(state.files.source)
-            if settled or not is_below(state.real_output, root):
-                continue
-            if state.files.source.signature() is not None:
+            # A gate stops a file even if its output is current.
+            is_settled = source in given or (source in current and entry.status != "gated")
+            if not is_settled and is_below(state.real_output, root) and _is_live(state, inputs):
                 found.obstacles[str(state.files.source)] = UNFINISHED.get(entry.status, "it failed")
                 if folder is own:
                     found.unfinished[name] = entry
-        for name in backlog.doubled if folder is not own else ():
-            if other_run := others.get(folder.state_named(name, "").real_output):
-                found.obstacles[str(other_run.state.files.output)] = "its rows may be there twice"
+        if folder is not own:
+            found.obstacles |= _doubled_outputs(folder, backlog, others)
     return found
+
+
+def _is_live(state: OutputState, inputs: Inputs) -> bool:
+    source = state.files.source
+    return not inputs.is_dropped(source) and source.signature() is not None
+
+
+def _doubled_outputs(
+    folder: StateFolder, backlog: Backlog, others: dict[str, Other]
+) -> dict[str, str]:
+    """Give as obstacles the outputs of a related folder that its own job suspects."""
+    addresses = [folder.state_named(name, "").real_output for name in backlog.doubled]
+    outputs = [others[address].state.files.output for address in addresses if address in others]
+    return dict.fromkeys(map(str, outputs), "its rows may be there twice")
 
 
 def _successors(gone: list[OutputState], own: list[OutputState], known: set[str]) -> list[Place]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError
 from scorer.storage.delta import EXPORT, DeltaFile, DeltaTable
-from scorer.storage.listing import is_hidden
+from scorer.storage.listing import is_hidden, matches
 from scorer.storage.places import (
     Place,
     folders_above,
@@ -46,6 +47,26 @@ class Inputs(NamedTuple):
         """Tell whether a file belongs in the folder of a Delta table that does not list it."""
         table, name = self._locate(file)
         return table is not None and name not in table.live
+
+    def would_find(self, files: Sequence[Place]) -> list[bool]:
+        """Say of each file whether a folder or a glob covers its name. The files need not exist."""
+        searches = [found for found in self.found if found.pattern]
+        real_roots = real_addresses(found.root for found in searches)
+        patterns = defaultdict(set)
+        for found, real_root in zip(searches, real_roots, strict=True):
+            for root in (found.root.address, real_root):
+                patterns[root.rstrip("/")].add(found.pattern or "")
+
+        def is_covered(address: str) -> bool:
+            parts = address.split("/")
+            return any(
+                matches("/".join(parts[depth:]), pattern)
+                for depth in range(1, len(parts))
+                for pattern in patterns.get("/".join(parts[:depth]), ())
+            )
+
+        pairs = zip(files, real_addresses(files), strict=True)
+        return [is_covered(file.address) or is_covered(real) for file, real in pairs]
 
     def _locate(self, file: Place) -> tuple[DeltaTable | None, str]:
         addresses = [file.address, *real_addresses([file])] if self.delta_tables else []

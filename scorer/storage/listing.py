@@ -1,4 +1,4 @@
-"""List the files below a local folder, entering each real folder once whatever links lead to it."""
+"""Match globs, and list the files below a local folder."""
 
 import fnmatch
 import os
@@ -11,14 +11,34 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
+def matches(name: str, pattern: str) -> bool:
+    """Say whether a relative name, or a folder above it, matches a glob."""
+    return _parts_match(name.split("/"), _segments_of(pattern))
+
+
+def _segments_of(pattern: str) -> tuple[str, ...]:
+    return tuple(filter(None, pattern.split("/")))
+
+
+def _parts_match(parts: list[str], segments: tuple[str, ...]) -> bool:
+    if not segments or not parts:
+        return not segments
+    if segments[0] == "**":
+        return _parts_match(parts, segments[1:]) or _parts_match(parts[1:], segments)
+    return fnmatch.fnmatch(parts[0], segments[0]) and _parts_match(parts[1:], segments[1:])
+
+
 def list_files(root: Path, pattern: str, skips_closed: bool = False) -> list[str]:
-    """List the files that match, or that lie in a folder that matches, relative to `root`."""
+    """List the files that match, or that lie in a folder that matches, relative to `root`.
+
+    Each real folder is entered once, whatever links lead to it.
+    """
     found: set[str] = set()
     visited: set[tuple[str, tuple[str, ...]]] = set()
     real_root = os.path.realpath(root)
     # Each entry is a folder's name below the root, its real path, and the segments left to match.
     # Links wait at the back, so that a folder is listed under its own name if it can be.
-    waiting = deque([("", real_root, tuple(filter(None, pattern.split("/"))))])
+    waiting = deque([("", real_root, _segments_of(pattern))])
     while waiting:
         prefix, folder, segments = waiting.popleft()
         segments = segments or ("**",)
@@ -31,8 +51,8 @@ def list_files(root: Path, pattern: str, skips_closed: bool = False) -> list[str
         if skips_closed and not os.access(folder, os.R_OK | os.X_OK):
             continue
         with os.scandir(folder) as entries:
-            matches = [entry for entry in entries if fnmatch.fnmatch(entry.name, first)]
-        for entry in sorted(matches, key=lambda entry: entry.name):
+            matching = [entry for entry in entries if fnmatch.fnmatch(entry.name, first)]
+        for entry in sorted(matching, key=lambda entry: entry.name):
             name = prefix + entry.name
             is_link = entry.is_symlink()
             if not (Path(entry.path).is_dir() if is_link else entry.is_dir()):

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import BinaryIO, Protocol, Self
+from typing import BinaryIO, Protocol, Self, TypeAlias
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -21,6 +21,9 @@ from scorer.storage.publish import URL_AS_PATH, is_stream, published, remove_dra
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://(.*)", re.DOTALL)
 REMOTE_THREADS = 16
+
+# A file's size, and then whatever else changes when the file does.
+Signature: TypeAlias = list[int | str]
 
 
 class Place(Protocol):
@@ -38,8 +41,8 @@ class Place(Protocol):
 
     def is_folder(self) -> bool: ...
 
-    def signature(self) -> list[int | str] | None:
-        """A file's size, then whatever else changes when it does. None if there is no file."""
+    def signature(self) -> Signature | None:
+        """Return None if there is no file."""
 
     def files(self, pattern: str = "**", skips_closed: bool = False) -> list[str]:
         """List the files that match, or that lie in a folder that matches, relative to here.
@@ -147,7 +150,7 @@ class Local:
     def is_folder(self) -> bool:
         return self.path.is_dir()
 
-    def signature(self) -> list[int | str] | None:
+    def signature(self) -> Signature | None:
         with suppress(FileNotFoundError, NotADirectoryError):
             status = self.path.stat()
             return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
@@ -206,6 +209,9 @@ class PipedOut(Local):
 
     def signature(self) -> None:
         return None
+
+    def sync(self) -> None:
+        """A pipe lies in no folder that could be synced."""
 
     def published(self, inputs: Iterable[Place] = ()) -> AbstractContextManager[BinaryIO]:
         return published(self.stream) if self.stream else _to_standard_output()

@@ -1,6 +1,5 @@
 """Places in S3, through pyarrow. It reads the usual AWS_ variables."""
 
-import fnmatch
 import os
 import re
 import tempfile
@@ -13,7 +12,8 @@ from typing import BinaryIO, Self
 import pyarrow as pa
 import pyarrow.fs as fs
 
-from scorer.storage.listing import is_hidden
+from scorer.storage.listing import is_hidden, matches
+from scorer.storage.places import Signature
 
 
 @cache
@@ -69,7 +69,7 @@ class Remote:
     def is_folder(self) -> bool:
         return bool(self._store.get_file_info(self.key).type == fs.FileType.Directory)
 
-    def signature(self) -> list[int | str] | None:
+    def signature(self) -> Signature | None:
         try:
             with self.open() as file:
                 return [file.size(), file.metadata()["ETag"].decode()]
@@ -79,7 +79,7 @@ class Remote:
     def files(self, pattern: str = "**", skips_closed: bool = False) -> list[str]:
         found = self._store.get_file_info(fs.FileSelector(self.key, True, recursive=True))
         names = (item.path[len(self.key) + 1 :] for item in found if item.is_file)
-        return sorted(name for name in names if _matches(name.split("/"), pattern.split("/")))
+        return sorted(name for name in names if matches(name, pattern))
 
     def hidden_folders(self) -> list[str]:
         folders = {name.rpartition("/")[0] for name in self.files()}
@@ -107,12 +107,3 @@ class Remote:
         if kind != fs.FileType.NotFound:
             remove = self._store.delete_file if kind == fs.FileType.File else self._store.delete_dir
             remove(self.key)
-
-
-def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """Match a path, or a folder above it, one segment at a time."""
-    if not pattern or not parts:
-        return not pattern
-    if pattern[0] == "**":
-        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
-    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])

@@ -56,9 +56,9 @@ def test_a_cluster_with_no_cores_is_asked_for_actors_that_fit_any_node(monkeypat
     monkeypatch.setattr(actors, "_nodes", lambda: nodes)
     factory = actors.ActorFactory(sentiment.scorer, Options(device="cuda"), is_only_file=True)
     assert factory.room() == 0
-    factory.start()
+    factory.start(files=None)
     nodes.append({"CPU": 6, "GPU": 2})
-    factory.start()
+    factory.start(files=None)
     asked = [call.kwargs for call in ray.remote.return_value.options.call_args_list]
     assert asked == [{"num_cpus": 1, "num_gpus": 1}, {"num_cpus": 3, "num_gpus": 1}]
     assert factory.room() == 2

@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import scorer
 from scorer.jobs.drift import length_drift
 from scorer.jobs.options import Options
 from scorer.model.labels import Labels
@@ -42,3 +43,18 @@ def test_a_large_file_keeps_nearly_all_of_its_drift():
     assert (mix.drift, mix.beyond_chance) == pytest.approx((0.4, 0.387), abs=0.001)
     length = length_drift(500_000, 10_000, training)
     assert (length.drift, length.beyond_chance) == pytest.approx((0.5, 0.485), abs=0.001)
+
+
+def test_an_empty_output_name_does_not_mean_the_working_folder(tree, score):
+    assert "name is empty" in score("run", "in", "-m", "sentiment", "-o", "", code=2).err
+
+
+def test_a_device_applies_to_a_model_that_is_loaded_already(tree, sentiment):
+    assert scorer.run("in", "out", model=sentiment, device="cpu").device == "cpu"
+    with pytest.raises(scorer.ScoreError, match="abacus"):
+        scorer.run("in", "other", model=sentiment, device="abacus")
+
+
+def test_a_keyword_that_nothing_takes_is_refused(tree, sentiment):
+    with pytest.raises(TypeError, match="'thread'"):
+        scorer.run("in", "out", model=sentiment, thread=2)

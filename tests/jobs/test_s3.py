@@ -2,6 +2,7 @@ import io
 from pathlib import Path
 
 import boto3
+import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -78,3 +79,35 @@ def test_compressed_text_from_s3_to_disk(s3, score):
     score("run", "s3://data/a.csv.zst", "-o", "out.csv")
     assert "great,pos" in Path("out.csv").read_text()
     assert "no file or folder" in score("run", "s3://data/missing.csv", code=1).err
+
+
+def test_only_the_live_rows_of_a_delta_table_in_s3_are_scored(s3, sentiment):
+    def upload():
+        for path in Path("table").rglob("*"):
+            if path.is_file():
+                s3.upload_file(str(path), path.as_posix())
+
+    def run(**options):
+        scorer.run("s3://data/table", "s3://data/out", model=sentiment, **options)
+        tables = [table_at(s3, key) for key in keys(s3) if key != "out/_SUCCESS"]
+        return sorted(number for table in tables for number in table["id"].to_pylist())
+
+    rows = pa.table({"id": [1, 2, 3], "text": ["a great film"] * 3, "day": ["a b", "a b", "c"]})
+    deltalake.write_deltalake("table", rows, partition_by=["day"])
+    upload()
+    assert run() == [1, 2, 3]
+    deltalake.DeltaTable("table").delete("id = 2")
+    upload()
+    with pytest.raises(scorer.ScoreError, match="deleted or rewritten"):
+        run()
+    assert "out/_SUCCESS" not in keys(s3)
+    assert run(prune=True) == [1, 3]
+    assert "out/_SUCCESS" in keys(s3)
+
+
+def test_a_refused_run_withdraws_success_from_a_bucket(s3, sentiment):
+    scorer.run("s3://data/in", "s3://data/out", model=sentiment)
+    assert "out/_SUCCESS" in keys(s3)
+    with pytest.raises(scorer.ScoreError, match="no file or folder"):
+        scorer.run("s3://data/in/dt=3", "s3://data/out", model=sentiment)
+    assert "out/_SUCCESS" not in keys(s3)

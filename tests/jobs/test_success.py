@@ -324,3 +324,50 @@ def test_a_part_renamed_in_another_partition_withholds_success_but_an_expired_on
     Path("in/dt=1/b.csv").unlink()
     run("in/dt=2")
     assert (succeeded(), ids()) == (True, [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ("in -m missing.onnx", 1),
+        ("in", 2),
+        ("in/dt=3 -m sentiment", 1),
+        ("in/dt=3 -m sentiment --delimiter ;", 1),
+        ("in -m sentiment --join missing.csv --on id", 1),
+        ("in -m sentiment --threads 0", 2),
+    ],
+)
+def test_a_run_that_is_refused_withdraws_it_until_one_succeeds(run, score, arguments, code):
+    run()
+    score("run", *arguments.split(), "-o", "out", "--dry-run", code=code)
+    assert succeeded()
+    score("run", *arguments.split(), "-o", "out", code=code)
+    assert (succeeded(), ids()) == (False, [1, 2, 3])
+    assert run().files["skipped"] == 2
+    assert succeeded()
+
+
+def test_a_refused_run_spares_the_marker_of_another_program_or_of_a_running_job(run):
+    Path("in/_SUCCESS").touch()
+    with pytest.raises(scorer.ScoreError, match="overlap"):
+        run("in/dt=1", "in")
+    assert succeeded("in")
+    assert not Path(".in.score").exists()
+
+    run()
+    with StateFolder(place_of("out"), True).locked():
+        for source, message in {"in": "Another run", "missing": "no file"}.items():
+            with pytest.raises(scorer.ScoreError, match=message):
+                run(source)
+    assert succeeded()
+
+
+def test_a_glob_neither_prunes_nor_suspects_outputs_that_it_does_not_match(run):
+    run()
+    shutil.rmtree("in/dt=1")
+    write("in/dt=3/a.csv", 4)
+    assert run("i*/dt=3/*.csv").orphans == []
+    run("in/*=3/*.csv", prune=True)
+    assert (succeeded(), ids()) == (True, [1, 2, 3, 4])
+    run("in/dt=*/a.csv", prune=True)
+    assert (succeeded(), ids()) == (True, [3, 4])
