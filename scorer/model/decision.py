@@ -34,7 +34,9 @@ class Decision:
             raise UsageError(f"--prefix takes a text, not {self.prefix!r}.")
         if not isinstance(self.top, Integral) or self.top < 1:
             raise UsageError(f"--top takes a whole number of 1 or more, not {self.top!r}.")
-        object.__setattr__(self, "top", int(self.top))  # A NumPy integer has no JSON form.
+        # NumPy's integers and booleans have no JSON form.
+        object.__setattr__(self, "top", int(self.top))
+        object.__setattr__(self, "probabilities", bool(self.probabilities))
 
     def flags(self) -> list[str]:
         """Name the options in use that a task may have no meaning for."""

@@ -14,6 +14,7 @@ from scorer.errors import ScoreError, listing, require
 
 Label: TypeAlias = str | int | float | bool
 NO_CLASS = -1
+FEW_CLASSES = 4  # Slicing out so many labels is quicker than a call of `take`.
 MAX_NAMES = 10_000  # An evaluation takes so many labels, with those that the model never saw.
 
 
@@ -75,8 +76,11 @@ class Labels:
 
     def of_classes(self, classes: Array, coded: bool) -> pa.Array:
         """Return each class's label, or null for NO_CLASS."""
-        if len(classes) == 1 and not coded and (number := classes.item()) != NO_CLASS:
-            return self.array.slice(number, 1)
+        if len(classes) <= FEW_CLASSES and not coded:
+            numbers = classes.tolist()
+            if NO_CLASS not in numbers:
+                slices = [self.array.slice(number, 1) for number in numbers] or [self.array[:0]]
+                return slices[0] if len(slices) == 1 else pa.concat_arrays(slices)
         codes = to_arrow(classes, classes != NO_CLASS)
         if coded and self.type == "string":
             return pa.DictionaryArray.from_arrays(codes, self.array, safe=False)

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -105,6 +106,18 @@ def test_top_k_accuracy_counts_the_runners_up(score, trained, data):
     figures = score("eval", "in.parquet", "-m", path, "--top=2", "--json").json
     assert (figures["accuracy"], figures["top_k"], figures["top_k_accuracy"]) == (0.5, 2, 0.8)
     assert "Top-2 accuracy" in score("eval", "in.parquet", "-m", path, "--top=2").out
+
+
+@pytest.mark.parametrize("classes", [[], [1], [2, 0], [1, -1], [2, 1, 0, 1, 2, 0]])
+def test_any_number_of_classes_become_their_labels(classes):
+    found = Labels(list(THREE), "string").of_classes(np.array(classes, np.int16), coded=False)
+    assert found.to_pylist() == [THREE[number] if number >= 0 else None for number in classes]
+    assert found.type == "string"
+
+
+def test_a_decision_holds_plain_values_so_that_a_receipt_can_store_it():
+    decision = Decision(probabilities=np.True_, top=np.int64(2))
+    assert json.dumps([decision.probabilities, decision.top]) == "[true, 2]"
 
 
 def test_two_names_of_one_label_cannot_have_different_thresholds():
