@@ -11,7 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scorer.compute.arrays import Array
-from scorer.compute.kernels import kernel
+from scorer.compute.kernels import inlined, kernel
+
+BLOCK_ROWS = 256  # The cache holds a block's probabilities while its classes take turns.
 
 
 class Curve(NamedTuple):
@@ -52,18 +54,16 @@ class Ranking:
         keys, self._positives = np.unique(truth.astype(np.int64) << 32 | bits, return_counts=True)
         self._thresholds = keys.astype(np.uint32).view(np.float32)
         self._starts = np.searchsorted(keys >> 32, np.arange(classes + 1))
-        self._lowest = np.full(classes, np.inf, np.float32)
-        has_thresholds = np.diff(self._starts) > 0
-        self._lowest[has_thresholds] = self._thresholds[self._starts[:-1][has_thresholds]]
-        # For each threshold, these count the rows that reach no higher one, and that equal it.
+        # For each threshold, these count the rows whose highest it is, and those that equal it.
         self._stopped, self._tied = np.zeros((2, len(keys)), np.int64)
         self._rows = 0
 
     def add(self, probabilities: Array, answered: Array) -> None:
         """Count the answered rows of a batch, positive and negative alike."""
         probabilities = np.ascontiguousarray(probabilities, np.float32)
-        thresholds = self._thresholds, self._starts, self._lowest
-        _count_rows(probabilities, answered, *thresholds, self._stopped, self._tied)
+        thresholds, counts = (self._thresholds, self._starts), (self._stopped, self._tied)
+        room = np.empty(BLOCK_ROWS, np.float32), np.empty(BLOCK_ROWS, np.int32)
+        _count_rows(probabilities, answered, *thresholds, *counts, *room)
         self._rows += int(answered.sum())
 
     def curves(self) -> list[Curve | None]:
@@ -93,30 +93,45 @@ def _count_rows(
     answered: Array,
     thresholds: Array,
     starts: Array,
-    lowest: Array,
     stopped: Array,
     tied: Array,
+    values: Array,
+    places: Array,
 ) -> None:
-    """Find the highest threshold that each probability reaches, by an exponential search.
+    """Find the highest threshold that each probability reaches, for a block of rows at a time.
 
-    Most rows are negatives of a class, and reach few of its thresholds or none.
+    `values` and `places` are room for one class's probabilities in a block, and their thresholds.
     """
-    for row in range(len(answered)):
-        if not answered[row]:
-            continue
-        values = probabilities[row]
-        for label in range(len(lowest)):
-            value = values[np.uintp(label)]
-            if not value >= lowest[np.uintp(label)]:
+    for first in range(0, len(answered), BLOCK_ROWS):
+        for label in range(len(starts) - 1):
+            start, stop = starts[label], starts[label + 1]
+            if start == stop:
                 continue
-            reached, end = starts[label], starts[label + 1]
-            step = 1
-            while reached + step < end and thresholds[np.uintp(reached + step)] <= value:
-                reached += step
-                step *= 2
-            while step > 1:
-                step //= 2
-                further = min(reached + step, end - 1)
-                reached = further if thresholds[np.uintp(further)] <= value else reached
-            stopped[np.uintp(reached)] += 1
-            tied[np.uintp(reached)] += thresholds[np.uintp(reached)] == value
+            lowest, count = thresholds[start], 0
+            for row in range(first, min(first + BLOCK_ROWS, len(answered))):
+                value = probabilities[np.uintp(row), np.uintp(label)]
+                values[np.uintp(count)] = value
+                count += answered[np.uintp(row)] & (value >= lowest)
+            _search(thresholds[start:stop], values[:count], places)
+            for item in range(count):
+                place = np.uintp(start + places[item])
+                stopped[place] += 1
+                tied[place] += thresholds[place] == values[item]
+
+
+@inlined
+def _search(ordered: Array, values: Array, places: Array) -> None:
+    """Find the last item that is at most each value. The first item must be at most all of them.
+
+    These are binary searches without branches, and they advance in step so that they overlap.
+    """
+    for item in range(len(values)):
+        places[item] = 0
+    remaining = len(ordered)
+    while remaining > 1:
+        half = remaining // 2
+        for item in range(len(values)):
+            place = places[np.uintp(item)]
+            is_reached = ordered[np.uintp(place + half)] <= values[np.uintp(item)]
+            places[np.uintp(item)] = place + half * is_reached
+        remaining -= half

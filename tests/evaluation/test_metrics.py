@@ -59,7 +59,12 @@ def test_whole_weights_are_repeated_rows_and_a_correlation_takes_any():
 
 
 @pytest.mark.kernels
-@given(st.integers(0, 2**32), st.integers(1, 60), st.integers(1, 4), st.sampled_from([2, 9, 999]))
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([1, 2, 9, 40, 263, 300]),
+    st.integers(1, 4),
+    st.sampled_from([2, 9, 999]),
+)
 def test_a_curve_counts_the_rows_at_and_above_each_threshold(seed, rows, classes, levels):
     random = np.random.default_rng(seed)
     probabilities = (random.integers(levels + 1, size=(rows, classes)) / levels).astype(np.float32)
@@ -75,9 +80,9 @@ def test_a_curve_counts_the_rows_at_and_above_each_threshold(seed, rows, classes
             assert curve is None
             continue
         thresholds = sorted(set(positives), reverse=True)
-        assert curve.true.tolist() == [sum(positives >= at) for at in thresholds]
-        assert curve.false.tolist() == [sum(negatives >= at) for at in thresholds]
-        assert curve.false_above.tolist() == [sum(negatives > at) for at in thresholds]
+        assert curve.true.tolist() == [(positives >= at).sum() for at in thresholds]
+        assert curve.false.tolist() == [(negatives >= at).sum() for at in thresholds]
+        assert curve.false_above.tolist() == [(negatives > at).sum() for at in thresholds]
 
 
 @pytest.mark.kernels
