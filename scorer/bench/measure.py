@@ -140,7 +140,13 @@ def _cold_start(model: Model) -> float:
     texts = ["a" for _ in model.manifest.columns]
     command = [sys.executable, "-P", "-m", "scorer", "predict", *texts]
     options = model.member.load_keywords() | {"device": model.settings[0], "threads": model.threads}
-    command += [f"--{name}={value}" for name, value in options.items()]
-    started = time.perf_counter()
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - started
+    with tempfile.TemporaryDirectory() as scratch:
+        # A model that was fitted in this process has no file, so the new process is given copies.
+        for option, file in zip(("model", "escalate"), model.scorer.files, strict=False):
+            copy = Path(scratch, f"{option}.onnx")
+            copy.write_bytes(file.content)
+            options[option] = copy
+        command += [f"--{name}={value}" for name, value in options.items()]
+        started = time.perf_counter()
+        subprocess.run(command, check=True, capture_output=True)
+        return time.perf_counter() - started

@@ -54,23 +54,20 @@ def bench(
     plot: Name | None = None,
     baseline: Name | None = None,
     tolerance: float | None = None,
-    **options: Any,
+    device: str = "auto",
+    threads: int | None = None,
+    **file_options: Any,
 ) -> Report:
     """Return the report that `score bench --json` prints. The keywords are that command's.
 
     A regression raises `GateError`, whose `summary` is the report.
     """
-    if not (0 < seconds < math.inf and min(batch_sizes, default=0) > 0):
-        raise UsageError("--seconds and --batch-sizes must be above 0.")
-    if rows is not None and rows < 1:
-        raise UsageError(f"--rows must be 1 or more, not {rows}.")
+    _check_numbers(seconds, batch_sizes, rows, tolerance)
     if tolerance is not None and baseline is None:
         raise UsageError("--tolerance needs a report to compare with; add --baseline.")
-    if tolerance is not None and not 0 <= tolerance <= 1:
-        raise UsageError(f"--tolerance takes a share from 0 to 1, not {tolerance:g}.")
-    _check_source(source, options)
+    _check_source(source, file_options)
     # The prefix keeps the result columns from clashing with those of a file that has been scored.
-    chosen = Options.of(**options, prefix="benchmark_")
+    chosen = Options.of(**file_options, device=device, threads=threads, prefix="benchmark_")
     if source is not None:
         check_reading(chosen.reading, source)
     scorer = open_one(model, escalate, below)
@@ -85,12 +82,7 @@ def bench(
     effort = Effort(sorted(set(batch_sizes)), seconds, rows)
     report = measure(None if source is None else str(source), scorer, chosen, effort)
     if old:
-        report["baseline_differences"] = differences(old, report)
-        for sentence in report["baseline_differences"]:
-            log.warning("%s That may explain any change.", sentence)
-        report["regressions"] = regressions(
-            old, report, TOLERANCE if tolerance is None else tolerance
-        )
+        report |= _compared(old, report, TOLERANCE if tolerance is None else tolerance)
     if output is not None:
         _write(output, json.dumps(report, indent=2) + "\n")
     if plot is not None:
@@ -101,13 +93,33 @@ def bench(
     return report
 
 
-def _check_source(source: Name | None, options: dict[str, Any]) -> None:
-    if source is None:
-        for keyword, flag in FILE_OPTIONS.items():
-            if keyword in options:
-                raise UsageError(f"{flag} describes a file; name one, or leave {flag} out.")
-    elif source == "-" or "*" in str(source) or Path(source).is_dir():
+def _check_numbers(
+    seconds: float, batch_sizes: Sequence[int], rows: int | None, tolerance: float | None
+) -> None:
+    if not (0 < seconds < math.inf and min(batch_sizes, default=0) > 0):
+        raise UsageError("--seconds and --batch-sizes must be above 0.")
+    if rows is not None and rows < 1:
+        raise UsageError(f"--rows must be 1 or more, not {rows}.")
+    if tolerance is not None and not 0 <= tolerance <= 1:
+        raise UsageError(f"--tolerance takes a share from 0 to 1, not {tolerance:g}.")
+
+
+def _check_source(source: Name | None, file_options: dict[str, Any]) -> None:
+    for keyword in file_options:
+        if keyword not in FILE_OPTIONS:
+            raise UsageError(f"{keyword!r} has no meaning for a benchmark; leave it out.")
+        if source is None:
+            flag = FILE_OPTIONS[keyword]
+            raise UsageError(f"{flag} describes a file; name one, or leave {flag} out.")
+    if source is not None and (source == "-" or "*" in str(source) or Path(source).is_dir()):
         raise UsageError(f"{str(source)!r} is not one file; name a typical file of the job.")
+
+
+def _compared(old: Report, new: Report, tolerance: float) -> Report:
+    unlike = differences(old, new)
+    for sentence in unlike:
+        log.warning("%s That may explain any change.", sentence)
+    return {"baseline_differences": unlike, "regressions": regressions(old, new, tolerance)}
 
 
 def _write(path: Name, text: str) -> None:

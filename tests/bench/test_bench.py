@@ -8,6 +8,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
+import scorer
 from scorer.bench import latency
 from scorer.bench.baseline import describe_regression, regressions
 from scorer.bench.generated import write_generated
@@ -160,3 +161,26 @@ def test_an_output_that_cannot_be_written_fails_before_the_measuring(score, opti
 def test_it_says_when_the_model_cannot_read_the_file(score, no_cold_start):
     Path("in.csv").write_text("text\n这家酒店的房间很干净而且服务非常好\nwonderful\n")
     assert "cannot read 1 of the first 2" in score("bench", "in.csv", *QUICK, "--batch-sizes=1").err
+
+
+def test_a_model_that_has_no_file_can_be_measured(data, monkeypatch):
+    monkeypatch.setattr("scorer.bench.measure.ROUNDS", 1)
+    model = scorer.fit(data.invent(100), text="text", label="label", settings={"search": False})
+    report = scorer.benchmark(model=model, seconds=0.01, batch_sizes=[1], device="cpu")
+    assert report["model_sha256"] == model.file.sha256
+    assert report["devices"]["cpu"]["cold_start"]["seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        (None, {"backslash_escapes": True}, "describes a file"),
+        ("in.parquet", {"encoding": "cp1252"}, "describes a text file"),
+        ("in.parquet", {"max_drift": 0.1}, "no meaning for a benchmark"),
+        (None, {"tolerance": float("nan"), "baseline": "old.json"}, "from 0 to 1"),
+    ],
+)
+def test_a_keyword_that_would_do_nothing_is_refused(data, source, options, message):
+    pq.write_table(data.invent(4), "in.parquet")
+    with pytest.raises(scorer.ScoreError, match=message):
+        scorer.benchmark(source, **options)
