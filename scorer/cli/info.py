@@ -38,8 +38,10 @@ def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
 
     if isinstance(value, dict):
         flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
-        for key in value.get("intervals", {}):
-            flat[key] = "{} (95% interval {} to {})".format(*with_interval(value, key))
+        if name == "validation":
+            for key in value.get("intervals", {}):
+                figure, low, high = with_interval(value, key)
+                flat[key] = f"{figure} (95% interval {low} to {high})"
         return [(f"{name}.{key}", item) for key, item in flat.items()]
     if not isinstance(value, list):
         return [(name, f"{value:.10g}" if isinstance(value, float) else value)]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TextIO
+from unicodedata import east_asian_width
 
 from scorer.errors import GateError
 
@@ -57,9 +58,18 @@ def flush_streams() -> None:
 def aligned(rows: Sequence[Sequence[object]]) -> str:
     """Line up columns. Control characters in users' text are shown, not obeyed."""
     cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(_padded, row, widths)).rstrip() for row in cells]
     return "\n".join(lines)
+
+
+def _width(text: str) -> int:
+    """Count the columns that a text takes in a terminal, where a Chinese character takes two."""
+    return len(text) + sum(east_asian_width(character) in ("W", "F") for character in text)
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
 
 
 def _cell(value: object) -> str:

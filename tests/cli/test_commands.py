@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import subprocess
 import sys
 import termios
@@ -8,6 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import scorer
 
 
 def test_run_names_its_model_and_device_and_writes_beside_the_input(score, data):
@@ -107,3 +110,13 @@ def test_eval_joins_and_adds_the_fnc_score(score, trained, data):
         pq.write_table(table, name)
     options = ["--join", "bodies.parquet", "--on", "key", "--metric", "fnc", "--json"]
     assert score("eval", "in.parquet", "-m", trained(pairs=True), *options).json["fnc_score"] == 100
+
+
+def test_info_takes_any_label_and_gives_an_interval_the_figure_s_decimals(score, data):
+    rows = data.invent(60).to_pydict()
+    rows["label"] = [["intervals"] if label == "good" else [] for label in rows["label"]]
+    rows["label"][1::4] = [["other"]] * 15
+    scorer.fit(rows, "tags.onnx", text="text", label="label", settings={"search": False})
+    shown = score("info", "tags.onnx").out
+    assert "thresholds.intervals" in shown
+    assert re.search(r"micro_f1 +\d\.\d{4} \(95% interval \d\.\d{4} to \d\.\d{4}\)", shown)
