@@ -41,9 +41,10 @@ class Embeddings:
 
     def write(self, folder: Path) -> None:
         """Write the Embedding Projector's two files. It wants no header over a single column."""
-        with published(folder / "vecs.tsv") as file:
+        guarded_by = [self.file.name]  # The words come from the model's training texts.
+        with published(folder / "vecs.tsv", guarded_by) as file:
             np.savetxt(file, self.vectors, "%.6g", "\t")
-        with published(folder / "meta.tsv") as file:
+        with published(folder / "meta.tsv", guarded_by) as file:
             file.write("".join(f"{word}\n" for word in self.words).encode())
 
 

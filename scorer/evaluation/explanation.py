@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from scorer.compute.arrays import Array, from_strings
@@ -12,6 +13,8 @@ from scorer.model.scores import Scores
 from scorer.text.characters import LETTER, MARK, SPACE, fold, kind_of
 
 Span = tuple[int, int]
+
+BATCH_CHARACTERS = 2**22
 
 # A text's shape has one of these for each character. Any other character is a symbol, "s".
 SHAPES = {LETTER: "w", MARK: "m", SPACE: " "}
@@ -34,23 +37,26 @@ class Occlusion(NamedTuple):
 
 def occluded(run: RunGraph, file: ModelFile, texts: Sequence[str]) -> Occlusion:
     """Score a row without each of its words in turn. A word's uses are removed together."""
-    words = []
-    variants = [list(texts)]
-    for side, text in enumerate(texts):
-        for spans in _word_spans(text).values():
-            start, stop = spans[0]
-            words.append((text[start:stop], file.manifest.columns[side]))
-            variant = list(texts)
-            variant[side] = _without(text, spans)
-            variants.append(variant)
-    columns = [from_strings(list(column)) for column in zip(*variants, strict=True)]
-    return Occlusion(words, run(file, columns))
+    removals = [
+        (side, spans) for side, text in enumerate(texts) for spans in _word_spans(text).values()
+    ]
+    words = [
+        (texts[side][slice(*spans[0])], file.manifest.columns[side]) for side, spans in removals
+    ]
+    variants = chain([texts], (_without(texts, side, spans) for side, spans in removals))
+    # Each variant is nearly as long as the row, so only a few of a long row's are held at once.
+    batch_rows = 1 + BATCH_CHARACTERS // sum(map(len, texts))
+    parts = []
+    while batch := list(islice(variants, batch_rows)):
+        parts.append(run(file, [from_strings(list(column)) for column in zip(*batch, strict=True)]))
+    return Occlusion(words, Scores.join(parts))
 
 
-def _without(text: str, spans: list[Span]) -> str:
+def _without(texts: Sequence[str], side: int, spans: list[Span]) -> list[str]:
+    variant = list(texts)
     for start, stop in reversed(spans):
-        text = f"{text[:start]} {text[stop:]}"
-    return text
+        variant[side] = f"{variant[side][:start]} {variant[side][stop:]}"
+    return variant
 
 
 def _word_spans(text: str) -> dict[str, list[Span]]:

@@ -106,6 +106,8 @@ def read_labelled(
     unless `verbatim` is set. Of several manifests, the first leads, and the labels of all are kept.
     """
     given = as_data(data)
+    if not isinstance(label, Sequence | None):
+        raise UsageError("--label takes a column's name; put the labels in a column of the data.")
     manifests = [manifest] if isinstance(manifest, Manifest) else manifest or []
     manifest = manifests[0] if manifests else None
     label_names = [label] if isinstance(label, str) else label or _indicator_columns(manifests)

@@ -8,7 +8,7 @@ from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError, UsageError
 from scorer.evaluation.tasks import evaluator_of
 from scorer.model.decision import Decision
-from scorer.model.loaded import Model
+from scorer.model.loaded import Model, ModelSource, load
 
 log = logging.getLogger(__name__)
 
@@ -16,13 +16,14 @@ TEXT_KEYS = ("text", "second_text")
 
 
 def predict(
-    model: Model, texts: str | Sequence[str], *, explain: bool = False, **decision: Any
+    model: ModelSource, texts: str | Sequence[str], *, explain: bool = False, **decision: Any
 ) -> list[dict[str, Any]]:
     """Return the rows that `score predict --json` prints.
 
-    A model of several columns takes that many texts for each row. The other
-    keywords are those of `Model.score`.
+    A model of several columns takes that many texts for each row. The other keywords are those of
+    `Model.score`.
     """
+    model = model if isinstance(model, Model) else load(model)
     texts = [texts] if isinstance(texts, str) else texts
     [chosen] = model.member.decisions(Decision(**decision))
     width = len(model.manifest.columns)

@@ -7,6 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
+import scorer
+from scorer.evaluation.metrics import RowFacts, measure
+from scorer.evaluation.report import charts
+
 NEURAL = "model=sequence cell=none embedding=8 stem=true epochs=25 learning_rate=0.02"
 MARKUP = '</td><script>alert(1)</script><img src=x onerror="a()"> awful & hated'
 
@@ -78,3 +82,34 @@ def test_embeddings_are_the_trained_rows_with_their_words(score, trained):
     assert lines[3].split()[0] in ("aw", "dread", "bore", "terribl", "broken")
     assert "vocabulary" in score("embeddings", model, "--word", "zzqq", code=1).err
     assert "linear model" in score("embeddings", "sentiment", code=1).err
+
+
+def test_embeddings_are_as_private_as_the_model(score, trained):
+    Path("model.onnx").write_bytes(trained(NEURAL).read_bytes())
+    Path("model.onnx").chmod(0o600)
+    score("embeddings", "model.onnx")
+    assert {Path(name).stat().st_mode & 0o777 for name in ("vecs.tsv", "meta.tsv")} == {0o600}
+
+
+def test_an_explanation_is_the_same_in_small_batches(monkeypatch):
+    def effects():
+        [row] = scorer.predict("sentiment", "A warm film, but far too long", explain=True)
+        return {item["word"]: item["effect"] for item in row["explanation"]}
+
+    at_once = effects()
+    monkeypatch.setattr("scorer.evaluation.explanation.BATCH_CHARACTERS", 60)
+    assert len(at_once) == 8
+    assert effects() == pytest.approx(at_once, abs=1e-4)
+
+
+def test_the_curve_of_many_classes_has_the_area_that_is_reported(monkeypatch):
+    random = np.random.default_rng(0)
+    truth = random.integers(9, size=500)
+    probabilities = random.dirichlet(np.ones(9), 500) + 0.1 * np.eye(9)[truth]
+    ranking = RowFacts.of(truth, probabilities).ranking(9)
+    ranking.add(probabilities, np.ones(500, bool))
+    monkeypatch.setattr(charts, "plot", lambda title, axes, series: series[0])
+    drawn = charts.class_curves(list("abcdefghi"), ranking.curves())
+    figures = measure(truth, truth, probabilities, list("abcdefghi"))
+    areas = [np.trapezoid(series.y, series.x) for series in drawn]
+    assert areas == pytest.approx([figures["roc_auc"], figures["pr_auc"]], abs=0.003)
