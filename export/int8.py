@@ -29,10 +29,12 @@ HEADROOM = 1.2  # A fixed scale has room for values this many times the largest 
 TINY = np.float32(1e-12)
 
 
-def to_int8(model: onnx.ModelProto, feeds: Sequence[dict[str, Array]]) -> onnx.ModelProto:
+def to_int8(
+    model: onnx.ModelProto, feeds: Sequence[dict[str, Array]], threads: int
+) -> onnx.ModelProto:
     """`feeds` are inputs on which to measure how large the values in each column are."""
     products = _products(model.graph)
-    rewriter = _Rewriter(model.graph, products, _column_peaks(model, products, feeds))
+    rewriter = _Rewriter(model.graph, products, _column_peaks(model, products, feeds, threads))
     for node in model.graph.node:
         rewriter.take(node)
     used = {name for node in rewriter.nodes for name in node.input}
@@ -64,14 +66,19 @@ def _products(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
 
 
 def _column_peaks(
-    model: onnx.ModelProto, products: list[onnx.NodeProto], feeds: Sequence[dict[str, Array]]
+    model: onnx.ModelProto,
+    products: list[onnx.NodeProto],
+    feeds: Sequence[dict[str, Array]],
+    threads: int,
 ) -> dict[str, Array]:
     """Return the largest absolute value in each column of the products' inputs."""
     names = list(dict.fromkeys(node.input[0] for node in products))
     outputs = len(model.graph.output)
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(
-        model.SerializeToString(), providers=["CPUExecutionProvider"]
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
     del model.graph.output[outputs:]
     peaks: dict[str, Array] = {}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 
 from scorer.errors import GateError
 from scorer.export.int8 import to_int8
@@ -19,7 +20,8 @@ log = logging.getLogger(__name__)
 def in_precision(model: onnx.ModelProto, precision: str, examples: Inputs) -> onnx.ModelProto:
     if precision == "fp16":
         return _to_fp16(model)
-    return to_int8(model, [examples.feed(np.array([row])) for row in range(len(examples))])
+    feeds = [examples.feed(np.array([row])) for row in range(len(examples))]
+    return to_int8(model, feeds, torch.get_num_threads())
 
 
 def check_agreement(

@@ -26,7 +26,7 @@ class ExportOptions(FileOptions, Precision):
     labels: Sequence[str] = ()
 
 
-class Loaded(NamedTuple):
+class Exportable(NamedTuple):
     checkpoint: "Checkpoint"
     sample: list[pa.Array] | None
     # This gives the outputs of an imported model as `transformers` computes them.
@@ -58,7 +58,7 @@ class ExportSource:
         if not options.sample and options.reading != ReadOptions():
             raise UsageError("The reading options describe a --sample; add one, or leave them out.")
 
-    def load(self) -> Loaded:
+    def load(self) -> Exportable:
         options = self.options
         if self.checkpoint_file:
             from scorer.train.checkpoint import load_checkpoint
@@ -70,9 +70,9 @@ class ExportSource:
             checkpoint, original = import_classifier(self.name, options.text, options.labels)
         if options.sample:
             sample = read_sample(options.sample, options.reading, options.text, checkpoint.manifest)
-            return Loaded(checkpoint, sample, original)
+            return Exportable(checkpoint, sample, original)
         if options.text and list(options.text) != checkpoint.manifest.columns:
             raise UsageError(
                 "A checkpoint keeps its training columns; --text is only for a --sample."
             )
-        return Loaded(checkpoint, None, original)
+        return Exportable(checkpoint, None, original)

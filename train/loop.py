@@ -62,7 +62,8 @@ def fit(
     is_weighted = bool(validation and np.ptp(validation.weights) > 1e-3)
     history: History = []
     for epoch in range(1, recipe.epochs + 1):
-        batches, losses = _shuffled(training.inputs, recipe.batch_size, random), []
+        batches = _shuffled(training.inputs, recipe.batch_size, random)
+        losses = []
         with progress_bar(f"Epoch {epoch}") as show:
             for rows in batches:
                 losses.append(steps.take(rows))
@@ -87,7 +88,7 @@ class _Steps:
 
     def __init__(self, network: Network, training: Examples, data: Dataset, recipe: Recipe) -> None:
         self.network, self.inputs, self.recipe = network, training.inputs, recipe
-        self.whole = network.prepare(training)
+        self.whole = network.prepare(training)  # The batch of all rows, once it has been built.
         self.parameters = [values for values in network.parameters() if values.requires_grad]
         self.optimizer = _optimizer(self.parameters, recipe)
         self.loss = data.task.loss(recipe.loss, training.targets, recipe.class_weights)
@@ -114,13 +115,17 @@ class _Steps:
         self.taken += 1
         self.rows_seen += len(rows)
         if self.recipe.averaging:
-            span = self.recipe.averaging * len(self.targets) / len(rows)
-            rate = min(1, max(1 / span, 3 / self.taken))  # The first steps are soon forgotten.
-            pairs = self.result.state_dict().values(), self.network.state_dict().values()
-            for average, latest in zip(*pairs, strict=True):
-                if average.is_floating_point():
-                    average.lerp_(latest, rate)
+            self._update_average(len(rows))
         return loss
+
+    def _update_average(self, batch_size: int) -> None:
+        """Move the exponential moving average of the weights toward the latest ones."""
+        span = self.recipe.averaging * len(self.targets) / batch_size
+        rate = min(1, max(1 / span, 3 / self.taken))  # The first steps are soon forgotten.
+        averages, weights = self.result.state_dict(), self.network.state_dict()
+        for name, average in averages.items():
+            if average.is_floating_point():
+                average.lerp_(weights[name], rate)
 
     def have_had_a_chance(self) -> bool:
         """A network can idle for a few hundred steps before it starts to learn."""
@@ -152,7 +157,8 @@ def _shuffled(inputs: Inputs, size: int, random: np.random.Generator) -> list[Ar
     """Deal rows into batches of similar lengths, which need little padding."""
     if not size:
         return [np.arange(len(inputs))]
-    rows, batches = random.permutation(len(inputs)), []
+    rows = random.permutation(len(inputs))
+    batches = []
     for run in np.array_split(rows, math.ceil(len(rows) / (size * SORTED_BATCHES))):
         batches += np.array_split(inputs.by_length(run), math.ceil(len(run) / size))
     return [batches[at] for at in random.permutation(len(batches))]

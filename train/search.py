@@ -89,14 +89,16 @@ def run_trial(
 ) -> Trial:
     fits = [fit_members(stage, data, device, epochs, log_level) for stage in stages]
     held = [stage.validation for stage in stages if stage.validation]
-    classifiers = [Classifier(f.members, type(data.task)) for f in fits]
-    scores = [c.scores(rows.inputs) for c, rows in zip(classifiers, held, strict=True)]
-    best = np.median([[best_epoch(history) for history in f.histories] for f in fits], axis=0)
+    scores = [
+        Classifier(fitted.members, type(data.task)).scores(rows.inputs)
+        for fitted, rows in zip(fits, held, strict=True)
+    ]
+    best_epochs = [list(map(best_epoch, fitted.histories)) for fitted in fits]
     unknown = sum(rows.inputs.unknown.sum() for rows in held)
     words = sum(rows.inputs.words.sum() for rows in held)
     return Trial(
         first=fits[0],
-        epochs=np.ceil(best).astype(int).tolist(),
+        epochs=np.ceil(np.median(best_epochs, axis=0)).astype(int).tolist(),
         scores=torch.cat(scores),
         targets=np.concatenate([rows.targets for rows in held]),
         weights=np.concatenate([rows.weights for rows in held]),

@@ -141,8 +141,13 @@ def _judged(
 
     stored = task.task_settings(outputs, targets, np.ones(len(targets), np.int64))
     scoring = TASKS[task.name](dataset.labels, msgspec.convert(stored, TaskSettings))
-    none = np.zeros(rows, bool)
-    scores = Scores(all_outputs, ~is_judged, none, none, none, none, none, is_judged)
+    zeros = np.zeros(rows, bool)
+    scores = Scores(
+        probabilities=all_outputs,
+        blank=~is_judged,
+        answered=is_judged,
+        **dict.fromkeys(["cut", "words", "unknown", "escalated", "unreadable"], zeros),
+    )
     suggestions = scoring.columns(scoring.decide(scores, USUAL_DECISION), coded=False)
     return np.argsort(-suspicion, kind="stable"), [*suggestions, to_arrow(suspicion, is_judged)]
 

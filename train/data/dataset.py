@@ -79,30 +79,36 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     recipe = replace(recipe, task=data.task)
     task = recipe.task_type.settle(data, usable, recipe.check_labels)
     everything = _rows(data, usable, task, str(sources.data))
-    is_rebalanced = False
     if path := sources.validation:
         held, held_usable, _ = _read(path, sources, recipe, {})
         splits = [Split(everything, _rows(held, held_usable, task, str(path)))]
+        is_rebalanced = False
     else:
         group = data.extras["group"].take(to_arrow(usable)) if sources.group else None
-        strata = task.strata(everything.targets)
-        sides = _sides(strata, _links(everything, group), recipe)
-        splits = [Split(everything.take(kept), everything.take(aside)) for kept, aside in sides]
-        training, validation = splits[0]
-        if not len(validation):
+        splits, is_rebalanced = _split(everything, group, task, recipe)
+        if not len(splits[0].validation):
             raise ScoreError(
                 f"{sources.data} has too few different {'groups' if sources.group else 'texts'} "
                 "for each label to set any aside; add rows, or train with --validation."
             )
-        if unused := len(everything) - len(training) - len(validation):
-            log.info(
-                "%s rows have a text on each side of the split, and join neither.", f"{unused:,}"
-            )
-            validation = _rebalanced(validation, strata[sides[0][1]], strata)
-            splits, is_rebalanced = [Split(training, validation)], True
     return Dataset(
         data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out, usable
     )
+
+
+def _split(
+    rows: Rows, group: pa.Array | None, task: TrainingTask, recipe: Recipe
+) -> tuple[list[Split], bool]:
+    """Return the splits, and whether the validation rows had to be weighted."""
+    strata = task.strata(rows.targets)
+    sides = _sides(strata, _links(rows, group), recipe)
+    kept, aside = sides[0]
+    unused = len(rows) - len(kept) - len(aside)
+    if not unused:
+        return [Split(rows.take(kept), rows.take(aside)) for kept, aside in sides], False
+    log.info("%s rows have a text on each side of the split, and join neither.", f"{unused:,}")
+    validation = _rebalanced(rows.take(aside), strata[aside], strata)
+    return [Split(rows.take(kept), validation)], True
 
 
 def taught_dataset(

@@ -19,13 +19,13 @@ def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Ar
     case, up to three of the commonest strata are ignored in finding the components, and a row of
     theirs that has a link on each side joins neither.
     """
-    loose = np.zeros(len(strata), bool)
+    loose = np.zeros(len(strata), bool)  # These rows are ignored in finding the components.
     best = np.arange(len(strata)), np.arange(0)
     for commonest in [*np.argsort(-np.bincount(strata))[:3], None]:
         components = _components(links[~loose], int(links.max()) + 1)[links]
         held = _hold_out(strata[~loose], components[~loose, 0], share, seed)
         sides = np.isin(components, components[~loose][held])
-        best = max(best, _sides(strata, sides), key=lambda rows: len(rows[1]))
+        best = max(best, _sides(strata, sides), key=_validation_rows)
         if links.shape[1] == 1 or held.mean() >= share / 2 or commonest is None:
             break
         loose |= strata == commonest
@@ -35,8 +35,12 @@ def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Ar
     # validation row if all of its links were drawn.
     if links.shape[1] > 1 and len(best[1]) < share**2 * len(strata) / 2:
         chosen = np.random.default_rng(seed).random(links.max() + 1) < share ** (1 / links.shape[1])
-        best = max(best, _sides(strata, chosen[links]), key=lambda rows: len(rows[1]))
+        best = max(best, _sides(strata, chosen[links]), key=_validation_rows)
     return best
+
+
+def _validation_rows(sides: tuple[Array, Array]) -> int:
+    return len(sides[1])
 
 
 def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple[Array, Array]]:
@@ -57,9 +61,9 @@ def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple
     return folds
 
 
-def deal_folds(strata: Array, labels: Array, seed: int) -> Array:
-    """Return each row's fold. Each stratum is spread evenly, and equal `labels` stay together."""
-    groups, sizes, group_strata = _groups(strata, labels)
+def deal_folds(strata: Array, keys: Array, seed: int) -> Array:
+    """Return each row's fold. Each stratum is spread evenly, and equal `keys` stay together."""
+    groups, sizes, group_strata = _groups(strata, keys)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     fold_of_group = np.empty(len(sizes), np.int64)
     by_stratum = shuffled[group_strata[shuffled].argsort(kind="stable")]
@@ -90,9 +94,9 @@ def _components(links: Array, count: int) -> Array:
     return labels
 
 
-def _groups(strata: Array, labels: Array) -> tuple[Array, Array, Array]:
-    """Group the rows by `labels`. Return each row's group, and each group's size and stratum."""
-    _, groups, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+def _groups(strata: Array, keys: Array) -> tuple[Array, Array, Array]:
+    """Group the rows by `keys`. Return each row's group, and each group's size and stratum."""
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     frequency = np.bincount(strata)
     # A group belongs with its rarest stratum, which is the one that is hardest to spread.
     group_strata = np.empty(len(sizes), np.int64)
@@ -101,12 +105,12 @@ def _groups(strata: Array, labels: Array) -> tuple[Array, Array, Array]:
     return groups, sizes, group_strata
 
 
-def _hold_out(strata: Array, labels: Array, share: float, seed: int) -> Array:
+def _hold_out(strata: Array, keys: Array, share: float, seed: int) -> Array:
     """Mark about `share` of each stratum for validation.
 
-    Rows with equal `labels` stay together, and every stratum keeps some training rows.
+    Rows with equal `keys` stay together, and every stratum keeps some training rows.
     """
-    groups, sizes, group_strata = _groups(strata, labels)
+    groups, sizes, group_strata = _groups(strata, keys)
     held = np.zeros(len(sizes), bool)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     for stratum in np.unique(group_strata):
@@ -116,7 +120,8 @@ def _hold_out(strata: Array, labels: Array, share: float, seed: int) -> Array:
         members = np.delete(members, sizes[members].argmax())
         fitting = members[sizes[members] <= 2 * wanted]
         count = np.searchsorted(np.cumsum(sizes[fitting]) - sizes[fitting] / 2, wanted)
-        held[fitting[:count] if count else members[np.argsort(sizes[members])[:1]]] = True
+        smallest = members[np.argsort(sizes[members])[:1]]
+        held[fitting[:count] if count else smallest] = True
     return _keeping_every_stratum(strata, groups, held[groups])
 
 

@@ -35,7 +35,7 @@ class Classifier(nn.Module):
         intercept: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.networks: list[Any] = list(members)
+        self.networks: list[Any] = list(members)  # A `ModuleList` would hide their type.
         self.members = nn.ModuleList(members)
         self.task = task
         self.inverse_temperature, self.intercept = inverse_temperature, intercept

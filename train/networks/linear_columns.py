@@ -74,7 +74,8 @@ class LinearColumns(Network):
 
     def penalty(self) -> Tensor:
         terms = [
-            side.penalty() * n for side, n in zip(self.linears, self.penalty_weights, strict=True)
+            linear.penalty() * weight
+            for linear, weight in zip(self.linears, self.penalty_weights, strict=True)
         ]
         if self.joined.comparison:
             terms += [values.square().sum() for values in self.joined.comparison.parameters()]

@@ -112,10 +112,9 @@ class Sequence(nn.Module):
         if self.recurrent:
             states = self.recurrent(states, extent)
         views = [attend(states, extent) for attend in self.attentions]
-        each = len(self.poolings) // len(views)
-        return torch.cat(
-            [pool(views[k // each], extent) for k, pool in enumerate(self.poolings)], 1
-        )
+        per_view = len(self.poolings) // len(views)  # Each attention has poolings of its own.
+        vectors = [pool(views[at // per_view], extent) for at, pool in enumerate(self.poolings)]
+        return torch.cat(vectors, 1)
 
 
 Reader = type[MultiHot | Sequence]
@@ -139,9 +138,9 @@ class Neural(Network):
         super().__init__()
         sides = [Side(stream.encoder.size, recipe, reader) for stream in tokenizer.streams]
         self.sides = nn.ModuleList(sides)
-        self.output = nn.Linear(
-            sides[0].width * (1 if len(sides) == 1 else len(sides) + 2), classes
-        )
+        # Two compared texts also give the product and the absolute difference of their vectors.
+        vectors = 1 if len(sides) == 1 else len(sides) + 2
+        self.output = nn.Linear(sides[0].width * vectors, classes)
         self.comparison = Comparison(0, classes) if tokenizer.overlap else None
         self.prefers_gpu = reader.prefers_gpu
         self.batch_ids = reader.batch_ids(recipe, is_pair=len(sides) > 1)
@@ -156,10 +155,11 @@ class Neural(Network):
         if len(self.sides) == 1:
             vector = self.sides[0](*inputs)
         else:
-            vectors = [
-                side(inputs[3 * k], inputs[3 * k + 1]).index_select(0, inputs[3 * k + 2])
-                for k, side in enumerate(self.sides)
-            ]
+            vectors = []
+            for at, side in enumerate(self.sides):
+                # A side reads each distinct text once, and `rows` says which one each row has.
+                ids, lengths, rows = inputs[3 * at : 3 * at + 3]
+                vectors.append(side(ids, lengths).index_select(0, rows))
             first, second = (vectors[k] for k in self.compared)
             vector = torch.cat([*vectors, first * second, (first - second).abs()], 1)
         scores: Tensor = self.output(vector)

@@ -83,9 +83,14 @@ class Recurrent(nn.Module):
         return outputs.permute(2, 0, 1, 3).flatten(2)
 
     def arrange_for_export(self) -> None:
+        """Stack the directions' weights, with their gates in ONNX's order."""
+
+        def reordered(weights: Tensor) -> Tensor:
+            gates = torch.split(weights.detach(), self.hidden)
+            return torch.cat([gates[at] for at in CELLS[self.name].gates])
+
         def stacked(name: str) -> Tensor:
-            gates = [getattr(layer, name).detach().split(self.hidden) for layer in self.directions]
-            return torch.stack([torch.cat([g[at] for at in CELLS[self.name].gates]) for g in gates])
+            return torch.stack([reordered(getattr(layer, name)) for layer in self.directions])
 
         self.onnx_ih = nn.Buffer(stacked("weight_ih_l0"))
         self.onnx_hh = nn.Buffer(stacked("weight_hh_l0"))

@@ -79,7 +79,9 @@ class Regression(TrainingTask):
         return pearson(targets[:, 0], outputs[:, 0], weights) or 0.0
 
     def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        truth, predicted = (self.scale * v[:, 0].astype(np.float64) for v in (targets, outputs))
+        # No figure depends on the offset, so it is left out.
+        truth = self.scale * targets[:, 0].astype(np.float64)
+        predicted = self.scale * outputs[:, 0].astype(np.float64)
 
         def measured(rows: Array) -> dict[str, float | None]:
             rows = rows.repeat(repeats[rows])

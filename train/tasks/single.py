@@ -52,9 +52,8 @@ class SingleLabel(TrainingTask):
                 "for numbers add --task regression."
             )
         task = cls(classes.settled_labels(spellings, data.type))
-        classes.warn_of_lonely(
-            task.labels, task._class_rows(task.targets(data, usable, "")[usable])
-        )
+        targets = task.targets(data, usable, "")[usable]
+        classes.warn_of_lonely(task.labels, task._class_rows(targets))
         return task
 
     def targets(self, data: Labelled, usable: Array, source: str) -> Array:
