@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 from scorer.errors import ScoreError, UsageError
 from scorer.jobs.plan import FilePair, Plan
@@ -46,13 +47,14 @@ class BadRows:
         inputs = inputs + [state.bad_rows for state in states]
         inputs += [state.files.source for state in states]
         self._place.parent.remove_drafts([self._place.name])
-        with self._place.published(inputs) as file:
+        with ExitStack() as publishing:
+            file = publishing.enter_context(self._place.published(inputs))
             for state in sorted(states, key=lambda state: state.name):
                 with state.bad_rows.open() as rows:
                     shutil.copyfileobj(rows, file)
             if own := self._state:
                 receipt = Receipt(source=own.source, location=own.location, mark=mark_of(file))
-                own.record(receipt, inputs)
+                own.record(receipt, inputs, publishing)
         if self._state:
             self._state.sync()
 

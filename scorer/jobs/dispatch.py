@@ -4,8 +4,11 @@ from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from scorer.compute.parallel import ordered_map
 from scorer.compute.progress import has_terminal, progress_bar
+from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError
 from scorer.jobs.folder import remove_drafts
 from scorer.jobs.meter import FileMeter, Meter
@@ -19,7 +22,7 @@ from scorer.storage.places import Local
 
 SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the cores whole.
 FILES_PER_PROCESS = 32  # For fewer, starting the process would take longer than it saves.
-THREADS_PER_PROCESS = 2  # One works while the other waits for the disk.
+GROUP_FILES = 32  # At most about this many files wait for the disk together.
 
 
 def score_files(
@@ -99,16 +102,19 @@ def _score_in_processes(
     """Most of the work on a small file is Python, which threads could not share."""
     from scorer.compute.forking import WorkerDied, forked_map
 
-    def score(item: Pending) -> tuple[Any, ...]:
-        return worker.score(item.state, 1).without_state()
+    def score(group: list[Pending]) -> list[tuple[Any, ...]]:
+        results = worker.score_group([item.state for item in group])
+        return [result.without_state() for result in results]
 
     try:
-        with closing(forked_map(score, items, processes, THREADS_PER_PROCESS)) as finished:
-            for item, fields in finished:
-                result = FileResult(item.state, *fields)
-                if meter:
-                    FileMeter(meter, item.size + 1).finish(result.counts.rows, result.resumed_rows)
-                yield result
+        with closing(forked_map(score, _groups(items), processes, threads=1)) as finished:
+            for group, results in finished:
+                for item, fields in zip(group, results, strict=True):
+                    result = FileResult(item.state, *fields)
+                    if meter:
+                        own = FileMeter(meter, item.size + 1)
+                        own.finish(result.counts.rows, result.resumed_rows)
+                    yield result
     except BaseException as error:
         remove_drafts(item.state.files.output for item in items)
         items[0].state.folder.remove_drafts(None)
@@ -118,3 +124,9 @@ def _score_in_processes(
                 "resume, with fewer --threads if it recurs."
             ) from None
         raise
+
+
+def _groups(items: list[Pending]) -> list[list[Pending]]:
+    """A group has about `SMALL_FILE` bytes at most, so that a crash loses little work."""
+    weights = np.array([item.size + SMALL_FILE // GROUP_FILES for item in items], np.int64)
+    return [items[start:stop] for start, stop in even_runs(weights, SMALL_FILE)]

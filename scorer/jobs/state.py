@@ -9,10 +9,10 @@ import os
 import posixpath
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from scorer.errors import ScoreError
 from scorer.jobs.plan import FilePair
@@ -97,10 +97,14 @@ class OutputState:
         with self.bad_rows.open() as file:
             return receipt.bad_rows_mark in ("", mark_of(file))
 
-    def record(self, receipt: Receipt, inputs: Iterable[Place]) -> None:
-        """Call this before the rename. Until that happens the old receipt holds, so it stays."""
+    def record(self, receipt: Receipt, inputs: Iterable[Place], publishing: ExitStack) -> None:
+        """Draft a receipt on the stack that holds the output's draft, so that it is renamed first.
+
+        The old receipt holds until the output is renamed too, so it is kept beside the new one.
+        """
         receipts = [kept.to_json() for kept in (receipt, self.receipt()) if kept]
-        _write(self._part(".json"), {"name": self.name, "receipts": receipts}, inputs)
+        file = publishing.enter_context(_published(self._part(".json"), inputs))
+        file.write(_encode({"name": self.name, "receipts": receipts}))
 
     def sync(self) -> None:
         """Make the renames of the receipt and of the output outlast a power cut."""
@@ -163,7 +167,8 @@ class StateFolder:
     def keep_backlog(self, backlog: Backlog, inputs: Iterable[Place]) -> None:
         if backlog.unfinished or backlog.doubled:
             stored = {"unfinished": backlog.unfinished, "doubled": sorted(backlog.doubled)}
-            _write(self.folder / "backlog", stored, inputs)
+            with _published(self.folder / "backlog", inputs) as file:
+                file.write(_encode(stored))
         else:
             (self.folder / "backlog").delete()
         self.folder.sync()
@@ -248,11 +253,14 @@ def _has_room_beside(folder: Place) -> bool:
     return not folder.path.parent.exists() or os.access(folder.path.parent, os.W_OK)
 
 
-def _write(place: Place, content: dict[str, Any], inputs: Iterable[Place]) -> None:
-    if isinstance(place, Local) and place.is_folder():
+def _published(place: Place, inputs: Iterable[Place]) -> AbstractContextManager[BinaryIO]:
+    if isinstance(place, Local) and place.is_folder():  # A folder of this name is damaged state.
         place.delete()
-    with place.published(inputs) as file:
-        file.write(json.dumps({"version": STATE_VERSION, **content}).encode())
+    return place.published(inputs)
+
+
+def _encode(content: dict[str, Any]) -> bytes:
+    return json.dumps({"version": STATE_VERSION, **content}).encode()
 
 
 def _read(place: Place) -> dict[str, Any] | None:

@@ -3,7 +3,10 @@
 import hashlib
 import json
 import logging
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from scorer import __version__
 from scorer.errors import ScoreError, UsageError, listing
@@ -26,6 +29,17 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+SYNC_THREADS = 16  # A disk serves many syncs at once almost as fast as one.
+
+
+class _Draft(NamedTuple):
+    """A scored file that is written, but has not yet taken its name."""
+
+    result: FileResult
+    # Closing this syncs and renames the receipt, and then the output.
+    publishing: ExitStack
+    journal: Journal
+
 
 class Worker:
     def __init__(self, model: Model, options: Options, is_only_file: bool) -> None:
@@ -43,16 +57,13 @@ class Worker:
         self._stopped = True
 
     def score(self, state: OutputState, threads: int, meter: FileMeter | None = None) -> FileResult:
-        try:
-            return self._score(state, Pace(threads, meter))
-        except _Gated as gated:
-            return gated.result
-        except UsageError:
-            raise
-        except BrokenPipeError:
-            raise  # Whoever read the rows has gone, which is no fault of this file.
-        except Exception as error:
-            return FileResult.of_error(state, error)
+        return _publish(self._draft_or_problem(state, Pace(threads, meter)))
+
+    def score_group(self, states: Sequence[OutputState]) -> list[FileResult]:
+        """Score small files in turn, and then wait for the disk for all of them at once."""
+        drafts = [self._draft_or_problem(state, Pace(threads=1)) for state in states]
+        with ThreadPoolExecutor(SYNC_THREADS) as threads:
+            return list(threads.map(_publish, drafts))
 
     def score_share(self, state: OutputState, share: "Share", threads: int) -> Streamed:
         """Put some row groups' results in the file's journal, where `score` will find them."""
@@ -74,22 +85,32 @@ class Worker:
         key = hashlib.sha256(json.dumps([__version__, *facts]).encode()).hexdigest()[:32]
         return Journal(folder, key, self.options.inputs_of(source))
 
-    def _score(self, state: OutputState, pace: Pace) -> FileResult:
+    def _draft_or_problem(self, state: OutputState, pace: Pace) -> _Draft | FileResult:
+        try:
+            return self._draft(state, pace)
+        except _Gated as gated:
+            return gated.result
+        except UsageError:
+            raise
+        except Exception as error:
+            return FileResult.of_error(state, error)
+
+    def _draft(self, state: OutputState, pace: Pace) -> _Draft:
         source, output = state.files
         options = self.options
+        inputs = options.inputs_of(source)
         signature = source.signature()
         is_piped = isinstance(source, PipedIn) or isinstance(output, PipedOut)
         malformed: dict[int, bytes] | None = {} if options.bad_rows else None
-        with (
-            self._journal(None if is_piped else state.journal, source, signature) as journal,
-            open_reader(
-                state.files.to_read(), options.reading, self._expected, malformed
-            ) as reader,
-            output.published(options.inputs_of(source)) as draft,
-        ):
-            target = draft, parse_name(output.name)
-            joined = JoinedReader(reader, self._join)
-            streamed = score_stream(joined, self.model, options, journal, target, pace)
+        with ExitStack() as publishing:
+            journal = self._journal(None if is_piped else state.journal, source, signature)
+            publishing.enter_context(journal)
+            planned = state.files.to_read()
+            with open_reader(planned, options.reading, self._expected, malformed) as reader:
+                file = publishing.enter_context(output.published(inputs))
+                joined = JoinedReader(reader, self._join)
+                target = file, parse_name(output.name)
+                streamed = score_stream(joined, self.model, options, journal, target, pace)
             if self._stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
@@ -107,9 +128,13 @@ class Worker:
                 columns=streamed.shared_columns,
             )
             self._check_gates(result)
-            self._record(result, draft, None if is_piped else signature, malformed)
-        journal.delete()
-        return result
+            bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
+            if not isinstance(output, PipedOut):
+                receipt = self._receipt(
+                    result, file, None if is_piped else signature, bad_rows_mark
+                )
+                state.record(receipt, inputs, publishing)
+            return _Draft(result, publishing.pop_all(), journal)
 
     def _check_gates(self, result: FileResult) -> None:
         """Raise an error, and so drop the draft, if the file must not be published."""
@@ -122,23 +147,13 @@ class Worker:
         ):
             raise ScoreError(why)
 
-    def _record(
-        self,
-        result: FileResult,
-        draft: BinaryIO,
-        signature: Signature | None,
-        malformed: dict[int, bytes] | None,
-    ) -> None:
-        """Store the malformed rows and the receipt of a draft that is about to be renamed."""
-        state = result.state
-        inputs = self.options.inputs_of(state.files.source)
-        bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
-        if isinstance(state.files.output, PipedOut):
-            return
-        receipt = Receipt(
-            source=state.source,
-            location=state.location,
-            mark=mark_of(draft),
+    def _receipt(
+        self, result: FileResult, file: BinaryIO, signature: Signature | None, bad_rows_mark: str
+    ) -> Receipt:
+        return Receipt(
+            source=result.state.source,
+            location=result.state.location,
+            mark=mark_of(file),
             signature=signature,
             model=self.model.scorer.identity,
             options=self._fingerprint,
@@ -148,7 +163,20 @@ class Worker:
             bad_rows_mark=bad_rows_mark,
             columns=result.columns,
         )
-        state.record(receipt, inputs)
+
+
+def _publish(draft: _Draft | FileResult) -> FileResult:
+    """Give a draft its name. A file that has a problem already has no draft, and passes through."""
+    if isinstance(draft, FileResult):
+        return draft
+    try:
+        draft.publishing.close()
+        draft.journal.delete()
+    except BrokenPipeError:
+        raise  # Whoever read the rows has gone, which is no fault of this file.
+    except Exception as error:
+        return FileResult.of_error(draft.result.state, error)
+    return draft.result
 
 
 class _Gated(Exception):

@@ -16,7 +16,7 @@ import scorer
 from scorer.jobs import journal
 from scorer.jobs.options import Options
 from scorer.jobs.plan import FilePair
-from scorer.jobs.state import OutputState, StateFolder
+from scorer.jobs.state import StateFolder
 from scorer.jobs.worker import Worker
 from scorer.model.scorers import Scorer
 from scorer.storage.places import place_of
@@ -157,14 +157,15 @@ class TestOneFile:
 
     def test_a_crash_between_receipt_and_rename_leaves_the_old_output_ours(self, monkeypatch):
         scorer.run("in.parquet", "out.parquet")
-        real = OutputState.record
+        real = os.replace
 
-        def record_and_crash(state, receipt, inputs):
-            real(state, receipt, inputs)
-            raise KeyboardInterrupt
+        def rename_or_crash(draft, name):
+            if Path(name).name == "out.parquet":
+                raise KeyboardInterrupt
+            real(draft, name)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(OutputState, "record", record_and_crash)
+            patch.setattr(os, "replace", rename_or_crash)
             scorer.run("in.parquet", "out.parquet", probabilities=True)
         assert scorer.run("in.parquet", "out.parquet", dry_run=True).files["skipped"] == 1
         assert resumed_rows(probabilities=True) == 6000

@@ -1,6 +1,7 @@
 """Many small files are scored by copies of the process, so these run the real program."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
+from scorer.jobs.options import Options
+from scorer.jobs.plan import FilePair
+from scorer.jobs.state import StateFolder, key_of
+from scorer.jobs.worker import Worker
+from scorer.storage.places import place_of
 
 FILES = 70
 # Runs `score`, and sends SIGKILL to a worker or its parent as that worker is about to publish.
@@ -63,3 +69,33 @@ def test_no_process_outlives_a_killed_one_and_a_rerun_completes(victim, code):
     assert 0 < summary.files["skipped"] < FILES
     scorer.run("in", "alone", model="sentiment", threads=1)
     assert contents("out") == contents("alone")
+
+
+def test_each_file_of_a_group_is_synced_before_its_rename_and_fails_alone(sentiment, monkeypatch):
+    synced, renamed = set(), []
+    fsync, replace = os.fsync, os.replace
+
+    def sync_or_fail(descriptor):
+        draft = Path(f"/proc/self/fd/{descriptor}").readlink()
+        if draft.name.startswith(".01.parquet"):
+            raise OSError(28, "No space left on device")
+        fsync(descriptor)
+        synced.add(draft.name)
+
+    def rename(draft, name):
+        renamed.append((Path(name).name, Path(draft).name in synced))
+        replace(draft, name)
+
+    monkeypatch.setattr(os, "fsync", sync_or_fail)
+    monkeypatch.setattr(os, "replace", rename)
+    folder = StateFolder(place_of("out"), is_folder=True)
+    names = ["00.parquet", "01.parquet", "02.parquet"]
+    states = [folder.state_of(FilePair(place_of(f"in/{n}"), place_of(f"out/{n}"))) for n in names]
+    results = Worker(sentiment, Options(), is_only_file=False).score_group(states)
+
+    assert [result.status for result in results] == ["scored", "failed", "scored"]
+    assert "No space left" in results[1].problem
+    assert sorted(contents("out")) == ["00.parquet", "02.parquet"]
+    for state in states[::2]:
+        receipt = f"{key_of(state.name)}.json"
+        assert renamed.index((receipt, True)) < renamed.index((state.name, True))
