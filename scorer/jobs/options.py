@@ -72,6 +72,15 @@ class Options:
                 object.__setattr__(self, name, [getattr(self, name)])
         if self.prune and self.keep_orphans:
             raise UsageError("--prune deletes what --keep-orphans keeps; give only one of them.")
+        named = {
+            "--format": self.format,
+            "--join": self.reading.join,
+            "--bad-rows": self.bad_rows,
+            "--ray": self.ray,
+        }
+        for flag, value in named.items():
+            if value == "":  # This is what a script's unset variable gives.
+                raise UsageError(f"{flag} is empty; give it a value, or leave it out.")
         check_threads(self.threads)
         for limit in (self.max_unscored, self.max_drift):
             if limit is not None and not 0 <= limit <= 1:

@@ -69,7 +69,7 @@ def find_inputs(sources: Sequence[str], scratch: Path) -> Inputs:
 
 
 def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
-    if output == "":  # This is what a script's unset variable gives.
+    if output == "":
         raise UsageError("The output's name is empty; check -o.")
     extension = form and parse_name(f"output.{form.lstrip('.')}").extension
     if dataset.is_many(inputs):
@@ -81,7 +81,9 @@ def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
         pair = FilePair(source.place, _single_output(source, output, extension), planned=source)
         return Plan(_checked([pair]), pair.output, False, [], [], inputs)
 
-    folder = place_of(output or "")
+    folder = place_of(output)
+    if not folder.is_folder() and folder.signature() is not None:
+        raise UsageError(f"{folder} is a file, and the outputs need a folder; change -o.")
     chosen = _outside(inputs, folder)
     sources = dataset.describe([root / name for root, name in chosen], inputs)
     files = [

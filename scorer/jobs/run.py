@@ -26,6 +26,8 @@ from scorer.model.scorers import Scorer
 from scorer.storage.places import Local, PipedIn, PipedOut, place_of, real_addresses
 from scorer.tables.dataset import is_many, list_names, refuse_idle_options
 
+SHOWN_PROBLEMS = 20
+
 
 def run(
     source: Name | Sequence[Name],
@@ -120,10 +122,13 @@ def _spare_joined_files(plan: Plan, options: Options) -> None:
 
 
 def _failure(summary: Summary, files: int, refusal: str | None) -> ScoreError:
-    problems = [item["problem"] for item in summary.problems]
+    count = len(summary.problems)
+    problems = [item["problem"] for item in summary.problems[:SHOWN_PROBLEMS]]
+    if count > SHOWN_PROBLEMS:
+        problems.append(f"The JSON summary lists {count - SHOWN_PROBLEMS:,} more under 'problems'.")
     if problems and files > 1:
         problems.append(
-            f"{len(problems):,} of {files:,} files are not up to date, so there is no _SUCCESS."
+            f"{count:,} of {files:,} files are not up to date, so there is no _SUCCESS."
         )
     kind = GateError if problems and not summary.files["failed"] else ScoreError
     if refusal:

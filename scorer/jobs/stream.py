@@ -32,7 +32,7 @@ def expected_columns(scorer: Scorer, options: Options) -> list[str]:
 
 
 def score_stream(
-    source: JoinedReader,
+    reader: JoinedReader,
     model: Model,
     options: Options,
     journal: Journal,
@@ -41,8 +41,8 @@ def score_stream(
 ) -> Streamed:
     """Write every row with its results."""
     scorer, (file, name) = model.scorer, target
-    batches = BatchScorer(source, model, options, journal, pace)
-    schema, joined = _output_schema(source, scorer, batches.result_schema, options, name)
+    batches = BatchScorer(reader, model, options, journal, pace)
+    schema, joined = _output_schema(reader, scorer, batches.result_schema, options, name)
     timer = batches.timer
 
     def encode(batch: Batch, joined_columns: pa.Table, outcomes: list[Outcome]) -> Any:
@@ -66,7 +66,7 @@ def score_stream(
         except BaseException:
             writer.abandon()
             raise
-    if not source.reader.source.shares_schema:
+    if not reader.reader.source.shares_schema:
         return batches.totals()
     return batches.totals()._replace(shared_columns=_hash_columns(writer.needs, schema))
 
@@ -85,14 +85,14 @@ def _hash_columns(kept: pa.Schema, schema: OutputSchema) -> str:
 
 
 def _output_schema(
-    source: JoinedReader, scorer: Scorer, results: pa.Schema, options: Options, name: FileName
+    reader: JoinedReader, scorer: Scorer, results: pa.Schema, options: Options, name: FileName
 ) -> tuple[OutputSchema, list[str]]:
     """Return the output's columns, and the names of those that come from the joined file."""
-    asked = list(dict.fromkeys(source.find(column, "--keep") for column in options.keep or ()))
-    joined = [column for column in asked if source.is_joined(column)]
+    asked = list(dict.fromkeys(reader.find(column, "--keep") for column in options.keep or ()))
+    joined = [column for column in asked if reader.is_joined(column)]
     keep = None if options.keep is None else [column for column in asked if column not in joined]
-    OutputSchema(source.reader, keep, results, name, {}).check_clash(joined)
-    fields = [source.join.table.field(column) for column in joined] if source.join else []
+    OutputSchema(reader.reader, keep, results, name, {}).check_clash(joined)
+    fields = [reader.join.table.field(column) for column in joined] if reader.join else []
     metadata = {b"score.model": json.dumps(scorer.provenance()).encode()}
     added = pa.schema([*fields, *results])
-    return OutputSchema(source.reader, keep, added, name, metadata, bool(joined)), joined
+    return OutputSchema(reader.reader, keep, added, name, metadata, bool(joined)), joined

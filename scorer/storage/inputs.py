@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
-from scorer.errors import ScoreError
+from scorer.errors import ScoreError, UsageError
 from scorer.storage.delta import EXPORT, DeltaFile, DeltaTable
 from scorer.storage.listing import is_hidden, matches
 from scorer.storage.places import (
@@ -124,6 +124,8 @@ def _without_repeats(inputs: list[Found], real: list[str]) -> list[Found]:
 
 
 def _expand(source: str, choose_data: ChooseData) -> Found:
+    if not source:  # A script's unset variable must not stand for the working folder.
+        raise UsageError("An input's name is empty; name a file or a folder.")
     place = place_of(source)
     if place.is_folder():
         return _search(place, "**", choose_data)

@@ -74,7 +74,7 @@ class Place(Protocol):
 def place_of(name: str | os.PathLike[str]) -> Place:
     url = URL.fullmatch(os.fspath(name))
     if not (url or URL_AS_PATH.match(os.fspath(name))):
-        return Local(Path(name))
+        return Local(Path(os.path.expanduser(name)))  # noqa: PTH111 (it leaves ~$book.xlsx alone)
     scheme, rest = (url[1].lower(), url[2]) if url else ("", "")
     if scheme in ("s3", "s3a"):
         from scorer.storage.s3 import Remote

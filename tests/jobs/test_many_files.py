@@ -62,6 +62,7 @@ def test_formats_can_be_mixed_or_converted_and_strangers_are_named(nightly):
         ("in -o out", "named model"),
         ("in -m sentiment", "output folder"),
         ("in -m sentiment -o all.parquet", "output folder"),
+        ("in/dt=1 -m sentiment -o in/_SUCCESS", "is a file"),
         ("in -m sentiment -o in/scored", "outside the input tree"),
         ("in/dt=1 -m sentiment -o in", "outside the input tree"),
         ("x/a.parquet y/a.parquet -m sentiment -o out", "would both be written"),
@@ -248,3 +249,12 @@ def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
     for thread in list(workers):
         thread.join()
     assert list(Path("out").glob("*")) == []
+
+
+def test_a_mistake_that_fails_every_file_is_shown_only_for_the_first(nightly):
+    for number in range(22):
+        Path(f"in/{number}.csv").write_text("text\nfine\n")
+    done = nightly("--text=body", code=1)
+    assert done.err.count("has no column") == 20
+    assert "lists 5 more" in done.err
+    assert len(done.json["problems"]) == 25

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -45,8 +47,20 @@ def test_a_large_file_keeps_nearly_all_of_its_drift():
     assert (length.drift, length.beyond_chance) == pytest.approx((0.5, 0.485), abs=0.001)
 
 
-def test_an_empty_output_name_does_not_mean_the_working_folder(tree, score):
-    assert "name is empty" in score("run", "in", "-m", "sentiment", "-o", "", code=2).err
+@pytest.mark.parametrize("flag", ["-o", "--format", "--bad-rows", "--ray"])
+def test_an_unset_variable_is_refused_as_an_options_value(tree, score, flag):
+    assert "is empty" in score("run", "in/dt=2/a.parquet", flag, "", code=2).err
+
+
+def test_an_unset_variable_as_the_input_does_not_mean_the_working_folder(tree, score):
+    assert "is empty" in score("run", "", "-m", "sentiment", "-o", "../out", code=2).err
+
+
+def test_a_tilde_means_the_home_folder(tree, sentiment, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("in").absolute()))
+    assert scorer.run("~/dt=1/?.parquet", "~/out", model=sentiment).rows == 21
+    assert Path("in/out/_SUCCESS").exists()
+    assert not Path("~").exists()
 
 
 def test_a_device_applies_to_a_model_that_is_loaded_already(tree, sentiment):

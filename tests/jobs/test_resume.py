@@ -93,6 +93,14 @@ class TestOneFile:
         monkeypatch.setattr(scorer.model.loaded, "BATCH_BYTES", batch_bytes)
         assert resumed_rows(threads=3) == sum(len(range(*rows_of(path))) for path in segments)
 
+    def test_lists_of_labels_are_resumed_whatever_their_lengths(self, monkeypatch, trained):
+        model = trained("--task=multilabel", labels=("good", "bad", "meh"))
+        options = {"model": model, "thresholds": {"good": 0.01, "bad": 0.01, "meh": 0.01}}
+        interrupted(monkeypatch, **options)
+        monkeypatch.setattr(scorer.model.loaded, "BATCH_BYTES", 2**11)
+        assert 1000 < resumed_rows(**options) < 6000
+        assert pd.read_parquet("out.parquet").prediction.map(len).nunique() > 1
+
     def test_blank_and_malformed_lines_do_not_shift_resumed_rows(self, monkeypatch):
         lines = [json.dumps(row) for row in pq.read_table("in.parquet").to_pylist()]
         for at in range(5000, 0, -700):
