@@ -33,6 +33,7 @@ from scorer.text.folding import decoded
 log = logging.getLogger(__name__)
 
 LATENCY_ROWS = 20_000
+SMALL_FILE_BYTES = 2**18  # A sample of LATENCY_ROWS is larger, unless each is about one word.
 CHECKED_ROWS = 16  # Few enough that a transformer scores them at once.
 
 
@@ -51,6 +52,8 @@ def measure(source: str | None, scorer: OneModel, options: Options, effort: Effo
         if not source:
             write_generated(scorer.manifest, Path(path))
         sample = read_sample(path, options.reading, options.text, scorer.manifest, LATENCY_ROWS)
+        if source:
+            _warn_of_small_file(source, sample, scorer)
         for device in devices_for(scorer, options.device):
             try:
                 model = Model(scorer, device, options.threads)
@@ -83,6 +86,16 @@ def devices_for(scorer: OneModel, asked: str) -> list[str]:
     if scorer.manifest.cpu_only or not count_gpus():
         return ["cpu"]
     return ["cpu", "cuda"]
+
+
+def _warn_of_small_file(source: str, sample: list[pa.Array], scorer: OneModel) -> None:
+    is_quick = not any(file.manifest.heavy for file in scorer.files)
+    if is_quick and sum(column.nbytes for column in sample) < SMALL_FILE_BYTES:
+        log.warning(
+            "%s is so small that opening and closing it takes much of the time, so large files "
+            "will be faster than these figures say; give a file with a few MB of text.",
+            source,
+        )
 
 
 def _warn_of_unreadable_rows(model: Model, sample: list[pa.Array]) -> None:

@@ -158,9 +158,11 @@ def test_an_output_that_cannot_be_written_fails_before_the_measuring(score, opti
     assert "Measuring" not in said
 
 
-def test_it_says_when_the_model_cannot_read_the_file(score, no_cold_start):
+def test_it_says_when_the_model_cannot_read_the_file_or_it_is_too_small(score, no_cold_start):
     Path("in.csv").write_text("text\n这家酒店的房间很干净而且服务非常好\nwonderful\n")
-    assert "cannot read 1 of the first 2" in score("bench", "in.csv", *QUICK, "--batch-sizes=1").err
+    said = score("bench", "in.csv", *QUICK, "--batch-sizes=1").err
+    assert "cannot read 1 of the first 2" in said
+    assert "in.csv is so small" in said
 
 
 def test_a_model_that_has_no_file_can_be_measured(data, monkeypatch):
