@@ -73,10 +73,10 @@ def source_of(name: str, work: Path) -> Path:
 def model_of(name: str, precision: str, work: Path) -> Path:
     source = source_of(name, work)
     path = work / f"{source.stem}{'' if precision == 'fp32' else '-fp16'}.onnx"
-    if not path.exists():  # an untrained model's labels are toss-ups, so there is no floor
-        output_of(
-            [*SCORE, "export", source, f"--precision={precision}", "--min-agreement=0", "-o", path]
-        )
+    if not path.exists():
+        # An untrained model's labels are toss-ups, so a lower precision need not agree with them.
+        lowered = [] if precision == "fp32" else [f"--precision={precision}", "--min-agreement=0"]
+        output_of([*SCORE, "export", source, *lowered, "-o", path])
     return path
 
 
