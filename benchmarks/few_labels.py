@@ -150,13 +150,13 @@ PARTS: dict[str, Callable[[Namespace], None]] = {
 
 def main() -> None:
     args = arguments(__doc__, list(PARTS))
-    load, encoders = sentence_base.load_sentence_encoder, []
+    load, embedders = sentence_base.load_sentence_encoder, []
 
     def sharing(*given: Any) -> Any:
         base, recipe = load(*given)
-        if not encoders:
-            encoders.append(base.encoder)
-        return base._replace(encoder=encoders[0]), recipe
+        if not embedders:
+            embedders.append(base.embedder)
+        return base._replace(embedder=embedders[0]), recipe
 
     if args.only != ["speed"]:
         header("Data", "Labels and model", "Accuracy", "Draws")

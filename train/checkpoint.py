@@ -59,6 +59,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
         classifier = Classifier(
             members, recipe.task_type, stored["sharpness"], stored.get("intercept")
         )
+        classifier.finalize()
         classifier.load_state_dict(_renamed(stored["weights"], CODE_NAMES))
     except (zipfile.BadZipFile, pickle.PickleError, ValueError, LookupError, RuntimeError) as error:
         with path.open("rb") as file:

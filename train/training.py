@@ -117,7 +117,9 @@ def finish(
         },
         validation=validated.figures,
     )
-    return Checkpoint(manifest, Classifier(members, type(task), *validated.calibration).cpu())
+    classifier = Classifier(members, type(task), *validated.calibration)
+    classifier.finalize()
+    return Checkpoint(manifest, classifier.cpu())
 
 
 def _as_agreement(figures: dict[str, Any], data: Dataset) -> dict[str, Any]:

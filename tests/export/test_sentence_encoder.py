@@ -18,7 +18,7 @@ from scorer.train import training
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import Preparation
 from scorer.train.networks.sentence_base import load_sentence_encoder
-from scorer.train.networks.sentences import SentenceEncoder
+from scorer.train.networks.sentences import Embedder, SentenceEncoder
 from scorer.train.recipes.recipe import make_recipe
 from scorer.train.teaching import teachers
 
@@ -130,7 +130,10 @@ def test_a_base_is_pooled_and_prompted_as_its_files_say(pretrained):
     def found(**settings):
         loaded, _ = load_sentence_encoder(1, make_recipe(settings_of(folder, **settings)))
         inputs = Inputs(loaded.tokenizer.of_embedded, [pa.array(texts)])
-        return loaded.encoder.embed(inputs, np.arange(2))[0]
+        exact = Embedder(loaded.embedder.encoder, is_exact=True).embed(inputs, np.arange(2), CPU)[0]
+        quick = loaded.embedder.embed(inputs, np.arange(2), CPU)[0]
+        torch.testing.assert_close(quick, exact, atol=0.02, rtol=0)
+        return exact
 
     torch.testing.assert_close(found(), expected("this story ", lambda states: states[0]))
     for name, pool in (("mean", lambda s: s.mean(0)), ("max", lambda s: s.amax(0))):

@@ -39,12 +39,12 @@ class Examples(NamedTuple):
 
 
 class Base(NamedTuple):
-    """A pretrained model: weights to fine-tune, or a frozen `SentenceEncoder`."""
+    """A pretrained model: weights to fine-tune, or the `Embedder` of a frozen encoder."""
 
     tokenizer: Tokenizer
     architecture: Mapping[str, Any]
     weights: Mapping[str, Any]
-    encoder: Any = None
+    embedder: Any = None
 
 
 class Stage(NamedTuple):
@@ -66,9 +66,9 @@ class Preparation:
     ) -> None:
         self.data, self._vectors = data, vectors
         settings = {**settings, **data.task.fixed_settings, "task": data.task.name}
-        recipe, self._base = make_recipe(settings), None
+        recipe, self.base = make_recipe(settings), None
         if recipe.family.base:
-            self._base, decided = resolve(recipe.family.base)(data, recipe)
+            self.base, decided = resolve(recipe.family.base)(data, recipe)
             settings |= {k: v for k, v in vars(decided).items() if v != getattr(recipe, k)}
             recipe = decided
         self.candidates = [Candidate("", recipe)]
@@ -143,7 +143,7 @@ class Preparation:
         return _with_vectors(stages, self._vectors) if self._vectors else stages
 
     def _stage(self, recipe: Recipe, corpora: Corpora, held: Rows | None) -> Stage:
-        rows, base = corpora.rows, self._base
+        rows, base = corpora.rows, self.base
         if base and not recipe.family.streams:
             tokenizer = base.tokenizer
         else:

@@ -47,6 +47,10 @@ class Classifier(nn.Module):
         """Return the outputs that the exported graph should give for these rows."""
         return self._outputs(self.scores(inputs))
 
+    def finalize(self) -> None:
+        for network in self.networks:
+            network.finalize()
+
     def exportable(self) -> nn.Module:
         members = [network.exportable() for network in self.networks]
         return Classifier(members, self.task, self.inverse_temperature, self.intercept).eval()

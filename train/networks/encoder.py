@@ -13,7 +13,7 @@ from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Examples, Stage
 from scorer.train.networks.linear_columns import build_linear
 from scorer.train.networks.network import Network
-from scorer.train.networks.sentences import SentenceEncoder
+from scorer.train.networks.sentences import Embedder, SentenceEncoder
 from scorer.train.networks.transformer import PretrainedNetwork
 from scorer.train.recipes.recipe import Recipe
 
@@ -32,7 +32,7 @@ class EncoderAndNgrams(Network):
 
     batch_ids = PretrainedNetwork.batch_ids
     prefers_gpu = True
-    encoder: SentenceEncoder
+    embedder: Embedder
     centers: Tensor
     components: Tensor
     preconditioner: Tensor
@@ -52,12 +52,18 @@ class EncoderAndNgrams(Network):
         self.register_buffer("centers", torch.zeros(blocks, width))
         self.register_buffer("components", torch.zeros(blocks, width, width))
         self.register_buffer("preconditioner", torch.ones(blocks, width, 1))
-        # Training shares its base's encoder among many fits, so only a checkpoint needs a new one.
-        self.register_load_state_dict_pre_hook(_add_missing_encoder)  # type: ignore[no-untyped-call]
 
     def start_from(self, stage: Stage) -> None:
         assert stage.base
-        self.encoder = stage.base.encoder
+        self.embedder = stage.base.embedder
+
+    def finalize(self) -> None:
+        """Make the encoder a part of the network, and embed as its exported graph will."""
+        if hasattr(self, "embedder"):
+            self.encoder = self.embedder.encoder
+        else:  # The weights will come from a checkpoint.
+            self.encoder = SentenceEncoder(self.architecture, self.recipe.encoder_pooling)
+        self.embedder = Embedder(self.encoder, is_exact=True)
 
     def prepare(self, training: Examples) -> list[Any]:
         inputs, rows = training.inputs, np.arange(len(training.targets))
@@ -82,7 +88,7 @@ class EncoderAndNgrams(Network):
 
     def _features(self, inputs: Inputs, rows: Array) -> Tensor:
         assert inputs.embedded is not None
-        return _blocks(self.encoder.embed(inputs.embedded, rows)).to(self.device)
+        return _blocks(self.embedder.embed(inputs.embedded, rows, self.device)).to(self.device)
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         return [self._features(inputs, rows), *self.ngrams.batch(inputs, rows)]
@@ -112,11 +118,6 @@ class EncoderAndNgrams(Network):
     @torch.no_grad()
     def exportable(self) -> nn.Module:
         return _Graph(self.ngrams.exportable(), self.encoder, self.columns, *self._head())
-
-
-def _add_missing_encoder(network: EncoderAndNgrams, *_: Any) -> None:
-    if not hasattr(network, "encoder"):
-        network.encoder = SentenceEncoder(network.architecture, network.recipe.encoder_pooling)
 
 
 def _blocks(embeddings: Sequence[Tensor]) -> Tensor:

@@ -44,6 +44,9 @@ class Network(nn.Module):
         """Return the sum of squared weights, which the `l2` setting penalizes."""
         return torch.stack([p.square().sum() for p in self.parameters() if p.dim() > 1]).sum()
 
+    def finalize(self) -> None:
+        """Take the form that a checkpoint stores, without what only training needs."""
+
     def exportable(self) -> nn.Module:
         """Return a module with the same scores that takes the graph's inputs."""
         return self

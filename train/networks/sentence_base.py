@@ -14,7 +14,7 @@ from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Base
 from scorer.train.networks.pretrained import USUAL_POSITIONS, Pretrained
-from scorer.train.networks.sentences import SentenceEncoder
+from scorer.train.networks.sentences import Embedder, SentenceEncoder
 from scorer.train.recipes.recipe import Recipe
 
 POOLING_FLAGS = {"cls_token": "cls", "mean_tokens": "mean", "max_tokens": "max"}
@@ -46,7 +46,8 @@ def load_sentence_encoder(columns: int, recipe: Recipe) -> tuple[Base, Recipe]:
     transformer = encoder.transformer
     transformer.load_state_dict(transformer.state_dict() | source.load_encoder())
     recorded = replace(recipe, base=source.public_name, encoder_pooling=pooling, prefix=prefix)
-    return Base(Tokenizer([], embedded=stream), source.architecture, {}, encoder), recorded
+    base = Base(Tokenizer([], embedded=stream), source.architecture, {}, Embedder(encoder))
+    return base, recorded
 
 
 def _stored(source: Pretrained, name: str) -> Any:

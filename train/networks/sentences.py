@@ -1,6 +1,7 @@
 """A frozen sentence encoder: a transformer whose token states are pooled into one unit vector."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -11,28 +12,38 @@ from scorer.compute.arrays import Array
 from scorer.compute.progress import row_progress
 from scorer.text.encoded import Encoded
 from scorer.text.inputs import Inputs
-from scorer.train.networks.transformer import network_for, pooled
+from scorer.train.networks.transformer import bfloat16, network_for, pooled
 
 CPU_BATCH_IDS, GPU_BATCH_IDS = 2**10, 2**15
 
 
 class SentenceEncoder(nn.Module):
-    """It remembers each text's embedding, so that all the fits of a training run share the work."""
-
     def __init__(self, architecture: Mapping[str, Any], pooling: str) -> None:
         super().__init__()
-        self.width, self.pooling = int(architecture["width"]), pooling
+        self.pooling = pooling
         self.transformer = network_for(architecture, classes=2).requires_grad_(False)
-        self._known: dict[bytes, Array] = {}
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self  # Its weights never change, and a copy would embed every text again.
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
         return pooled(self.transformer.token_states(ids, lengths), lengths, self.pooling)
 
-    def embed(self, inputs: Inputs, rows: Array) -> list[Tensor]:
-        """Return the embeddings of some rows, as a matrix for each column."""
+
+class Embedder:
+    """Remembers each text's embedding, so that all the fits of a training run share the work.
+
+    Unless it is exact, it works in bfloat16, which is several times as fast and is near enough
+    to learn from.
+    """
+
+    def __init__(self, encoder: SentenceEncoder, is_exact: bool = False) -> None:
+        self.encoder, self.is_exact = encoder, is_exact
+        self._known: dict[bytes, Array] = {}
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # The weights never change, and a copy would embed every text again.
+
+    def embed(self, inputs: Inputs, rows: Array, device: torch.device) -> list[Tensor]:
+        """Return the embeddings of some rows on the CPU, as a matrix for each column."""
+        self.encoder.to(device).eval()
         columns = []
         for k, stream in enumerate(inputs.streams):
             texts, places = inputs.texts_of(k, rows)
@@ -50,16 +61,16 @@ class SentenceEncoder(nn.Module):
 
     def _embed_new(self, encoded: Encoded, texts: dict[bytes, int], pad_id: int) -> None:
         """Embed the longest texts first, in batches of about one length."""
-        self.eval()
-        device = self.transformer.device
+        device = self.encoder.transformer.device
+        precision = nullcontext() if self.is_exact else bfloat16(device)
         budget = CPU_BATCH_IDS if device.type == "cpu" else GPU_BATCH_IDS
         keys, lengths = sorted(texts, key=len, reverse=True), encoded.lengths
         done = 0
-        with row_progress("Embedding", len(keys)) as advance, torch.no_grad():
+        with row_progress("Embedding", len(keys)) as advance, torch.no_grad(), precision:
             while done < len(keys):
                 batch = keys[done : done + max(1, budget // lengths[texts[keys[done]]])]
                 padded = encoded.padded(np.array([texts[key] for key in batch]), pad_id)
-                vectors = self(*(torch.from_numpy(array).to(device) for array in padded))
-                self._known.update(zip(batch, vectors.cpu().numpy(), strict=True))
+                vectors = self.encoder(*(torch.from_numpy(array).to(device) for array in padded))
+                self._known.update(zip(batch, vectors.float().cpu().numpy(), strict=True))
                 done += len(batch)
                 advance(len(batch))

@@ -1,6 +1,7 @@
 """What all pretrained transformers have in common. `pretrained.py` supplies their weights."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -32,10 +33,8 @@ class PretrainedNetwork(Network):
         """Return the last layer's state of each token. Those of the padding mean nothing."""
         raise NotImplementedError
 
-    def mixed_precision(self) -> torch.autocast:
-        """Train in bfloat16 where the hardware has it."""
-        enabled = self.training and _has_bf16(self.device)
-        return torch.autocast(self.device.type, torch.bfloat16, enabled)
+    def mixed_precision(self) -> AbstractContextManager[Any]:
+        return bfloat16(self.device) if self.training else nullcontext()
 
 
 class MeanPooled(PretrainedNetwork):
@@ -97,6 +96,11 @@ def network_for(
         raise
     except Exception as error:  # Each family checks its own settings, and raises what it likes.
         raise ValueError(first_sentence(error)) from error
+
+
+def bfloat16(device: torch.device) -> torch.autocast:
+    """Multiply in bfloat16 within this block, where the hardware has it."""
+    return torch.autocast(device.type, torch.bfloat16, _has_bf16(device))
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -67,11 +67,11 @@ def by_class_names(
     from scorer.train.networks.sentence_base import load_sentence_encoder
 
     base, recipe = load_sentence_encoder(1, make_recipe(settings))
-    encoder, tokenizer = base.encoder.to(device), base.tokenizer.of_embedded
+    tokenizer = base.tokenizer.of_embedded
     assert tokenizer
 
     def embedded(column: pa.Array) -> Array:
-        [vectors] = encoder.embed(Inputs(tokenizer, [column]), np.arange(len(column)))
+        [vectors] = base.embedder.embed(Inputs(tokenizer, [column]), np.arange(len(column)), device)
         return np.asarray(vectors)
 
     shortest_first = sorted(texts, key=lambda column: column.nbytes)
