@@ -50,11 +50,17 @@ class SubwordEncoder:
         return library.compile().encode_batch if is_new else library.encode_batch_fast
 
     @cached_property
+    def entries(self) -> list[str]:
+        """The entries of the vocabulary, without their word-start marks."""
+        stored = json.loads(self.definition)["model"]["vocab"]
+        return [(e if isinstance(e, str) else e[0]).lstrip("\u0120\u2581") for e in stored]
+
+    @property
     def words(self) -> list[str]:
-        """The entries of the vocabulary that are plain words, without their word-start marks."""
-        entries = json.loads(self.definition)["model"]["vocab"]
-        bare = ((e if isinstance(e, str) else e[0]).lstrip("\u0120\u2581") for e in entries)
-        return [word for word in bare if len(word) > 1 and word.isascii() and word.isalpha()]
+        """The entries that are plain words."""
+        return [
+            word for word in self.entries if len(word) > 1 and word.isascii() and word.isalpha()
+        ]
 
     @property
     def has_types(self) -> bool:

@@ -13,13 +13,15 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of
 from scorer.text.inputs import Inputs
+from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokenizer import Tokenizer
 from scorer.text.words import WordEncoder
 from scorer.train.data.corpus import Corpora
 from scorer.train.data.dataset import Dataset
+from scorer.train.data.lexicon import Lexicon
 from scorer.train.data.rows import Rows, Split
 from scorer.train.data.vectors import embedding_table, read_vectors
-from scorer.train.data.vocabulary import build_tokenizer
+from scorer.train.data.vocabulary import build_tokenizer, most_ids
 from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.candidates import Candidate
 from scorer.train.recipes.recipe import Recipe, make_recipe
@@ -54,7 +56,7 @@ class Stage(NamedTuple):
     tokenizer: Tokenizer
     examples: Examples
     validation: Examples | None = None
-    vectors: Sequence[Array] = ()  # A table of pretrained word vectors for each stream.
+    vectors: Sequence[Array] = ()  # A table of pretrained word vectors for the first streams.
     base: Base | None = None
 
 
@@ -62,9 +64,14 @@ class Preparation:
     """Makes the stages of one training run, each when it is asked for."""
 
     def __init__(
-        self, data: Dataset, settings: Mapping[str, Any], vectors: Sequence[str] = ()
+        self,
+        data: Dataset,
+        settings: Mapping[str, Any],
+        vectors: Sequence[str] = (),
+        lexicon: Lexicon | None = None,
     ) -> None:
-        self.data, self._vectors = data, vectors
+        """`vectors` names files for a neural model, and a `lexicon` is for a linear one."""
+        self.data, self._vectors, self._lexicon = data, vectors, lexicon
         settings = {**settings, **data.task.fixed_settings, "task": data.task.name}
         recipe, self.base = make_recipe(settings), None
         if recipe.family.base:
@@ -149,6 +156,7 @@ class Preparation:
         else:
             tokenizer = build_tokenizer(corpora, len(self.data.labels), recipe)
             tokenizer = replace(tokenizer, embedded=base.tokenizer.embedded if base else None)
+        tokenizer, vectors = self._with_lexicon(tokenizer, recipe)
         if not any(corpora is searched for searched, _ in self._searched):
             corpora.forget()
         weights = rows.weights
@@ -156,10 +164,20 @@ class Preparation:
             weights = _evened(rows, self.data.task.strata(rows.targets))
         examples = Examples(Inputs(tokenizer, rows.texts), rows.targets, weights, rows.is_category)
         if held is None:
-            return Stage(recipe, tokenizer, examples, base=base)
+            return Stage(recipe, tokenizer, examples, None, vectors, base)
         weights = (held.weights / held.weights.mean()).astype(np.float32)
         validation = Examples(Inputs(tokenizer, held.texts), held.targets, weights)
-        return Stage(recipe, tokenizer, examples, validation, base=base)
+        return Stage(recipe, tokenizer, examples, validation, vectors, base)
+
+    def _with_lexicon(self, tokenizer: Tokenizer, recipe: Recipe) -> tuple[Tokenizer, list[Array]]:
+        """Extend the stream that reads the whole row, and return the vectors of its words."""
+        if self._lexicon is None or tokenizer.separate_columns:
+            return tokenizer, []
+        first, *others = tokenizer.streams
+        assert isinstance(first.encoder, NgramEncoder)
+        encoder = self._lexicon.extended(first.encoder, most_ids(recipe, len(self.data.labels)))
+        streams = [replace(first, encoder=encoder), *others]
+        return replace(tokenizer, streams=streams), [self._lexicon.table(encoder)]
 
 
 def _with_corpora(splits: Sequence[Split]) -> list[tuple[Corpora, Rows]]:

@@ -51,7 +51,7 @@ def _shared_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stre
 
     A column that is most of the text needs none, since the shared weights are already its own.
     """
-    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // classes))
+    size = most_ids(recipe, classes)
     order = _shortest_first(corpora)  # A subject then comes before its body, and is the lead.
     max_length = max(of_column(recipe.max_length, column) for column in order)
     streams = [Stream(order, build_ngrams(corpora.together(order), recipe, size), max_length)]
@@ -65,7 +65,7 @@ def _shared_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stre
 
 def _separate_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
     """Return a stream for each column, and then one for the lead of each long one."""
-    size = max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // (classes * len(corpora.columns))))
+    size = most_ids(recipe, classes * len(corpora.columns))
     streams, leads = [], []
     for column in corpora.columns:
         corpus = corpora.separate(column)
@@ -76,6 +76,10 @@ def _separate_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[St
             encoder = build_ngrams(corpus, settings, size // 4, recipe.lead)
             leads.append(Stream([column], encoder, max_length))
     return streams + leads
+
+
+def most_ids(recipe: Recipe, weights_per_id: int) -> int:
+    return max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // weights_per_id))
 
 
 def _shortest_first(corpora: Corpora) -> list[int]:

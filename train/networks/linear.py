@@ -16,9 +16,10 @@ from scorer.compute.arrays import Array
 from scorer.text.encoded import Encoded, Encoder
 from scorer.text.inputs import Inputs
 from scorer.text.ngrams import NgramEncoder, piece_keys
-from scorer.train.data.preparation import Examples
+from scorer.train.data.preparation import Examples, Stage
 from scorer.train.networks.linear_graph import TINY, LinearGraph, normalized_scores, quantized
 from scorer.train.networks.network import Network
+from scorer.train.networks.shared_weights import SharedWeights
 from scorer.train.networks.sparse import Bags
 from scorer.train.recipes.recipe import Recipe
 
@@ -61,6 +62,7 @@ class Linear(Network):
         if self.task.has_label_scales and recipe.concentration:
             label_scales = torch.ones(encoder.size, outputs, dtype=torch.float16)
         self.register_buffer("label_scales", label_scales)
+        self.shared: SharedWeights | None = None
 
         words = np.arange(len(encoder.words))
         keys, offsets = piece_keys(encoder.word_tokens, words, encoder.max_piece)
@@ -70,6 +72,17 @@ class Linear(Network):
             torch.from_numpy(ids[ids > 0]), torch.from_numpy(counts), encoder.size
         )
         self._first_piece = encoder.size - len(encoder.pieces)
+
+    def start_from(self, stage: Stage) -> None:
+        if stage.vectors:
+            vectors = torch.from_numpy(stage.vectors[0])
+            self.shared = SharedWeights(vectors, self.coordinates.shape[1])
+
+    @torch.no_grad()
+    def finalize(self) -> None:
+        """Add the shared weights to the words' own, which leaves an ordinary linear model."""
+        self.coordinates[:] = self._all_coordinates()
+        self.shared = None
 
     def _pieces(self) -> tuple[Bags, Tensor]:
         """Return each word's pieces, and the square of the weight that each has in it."""
@@ -138,6 +151,10 @@ class Linear(Network):
         curvature[0] = weights.sum()
         hessian_diagonal = 1 + curvature * self.task.curvature(self.classes)
         self.preconditioner[:] = (len(weights) / hessian_diagonal).sqrt()
+        if self.shared:
+            vectors = self.gain * self.scale * self._for_all_ids(self.shared.vectors)
+            features = (bags @ vectors) / (squares + TINY).sqrt()
+            self.shared.set_preconditioner(features, weights * self.task.curvature(self.classes))
 
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         return self.batch_of(inputs.encoded[0], rows)
@@ -168,12 +185,21 @@ class Linear(Network):
         words = torch.arange(len(shares), device=self.device)
         return table.index_add(0, words, shares**power * (pieces @ table))
 
+    def _for_all_ids(self, of_words: Tensor) -> Tensor:
+        """Add rows of zeros for the phrases and the pieces."""
+        return nn.functional.pad(of_words, (0, 0, 0, len(self.scale) - len(of_words)))
+
+    def _all_coordinates(self) -> Tensor:
+        if not self.shared:
+            return self.coordinates
+        return self.coordinates.addcdiv(self._for_all_ids(self.shared()), self.preconditioner)
+
     def _table(self) -> Tensor:
         """Return what one use of each id adds to the sums."""
         factors = self.gain * self.scale * self.preconditioner
         if self.label_scales is not None:
             factors = factors * self.label_scales
-        return self._with_pieces(self.coordinates * factors, 0.5)
+        return self._with_pieces(self._all_coordinates() * factors, 0.5)
 
     def _squares(self) -> Tensor:
         return self._with_pieces(self.scale**2, 1)
@@ -188,7 +214,8 @@ class Linear(Network):
         return normalized_scores(bags @ table, step, squares, self._bias(), self.is_binary)
 
     def penalty(self) -> Tensor:
-        return (self.coordinates * self.preconditioner).square().sum()
+        own = (self.coordinates * self.preconditioner).square().sum()
+        return own + self.shared.penalty() if self.shared else own
 
     @torch.no_grad()
     def exportable(self) -> LinearGraph:

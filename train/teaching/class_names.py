@@ -10,16 +10,16 @@ from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.model.labels import Labels, label_key
 from scorer.train.tasks.classes import MAX_CLASSES
+from scorer.train.teaching.neighbours import NeighbourGraph
 
 ROUNDS = 8
 LOWEST_LOGIT = -30  # Arithmetic on far smaller shares would meet slow, subnormal numbers.
-INVERSE_TEMPERATURE = 80.0  # Cosines times this are the logits of the classes.
-# A name weighs this over the root of the number of classes, and at most 1. The more classes there
-# are, the narrower each is, and the better the mean of its texts describes it.
+INVERSE_TEMPERATURE = 40.0  # Cosines times this are the logits of the classes.
+# A name weighs this over the root of the number of classes. The more classes there are, the
+# narrower each is, and the better the mean of its texts describes it.
 NAME_WEIGHT = 2.0
-NEIGHBOURS, NEIGHBOUR_WEIGHT = 10, 0.5
-NEIGHBOUR_POOL = 20_000  # Neighbours come from so many texts, so that the time stays linear.
-ROWS_AT_ONCE = 500
+# A class's prior is its size to this power. At 1, large classes swallow their small neighbours.
+PRIOR_POWER = 0.5
 
 
 class ClassNames(NamedTuple):
@@ -70,32 +70,23 @@ def _phrase(label: str, description: str) -> str:
 def class_probabilities(texts: Array, names: Array) -> Array:
     """Cluster the texts' embeddings by soft spherical k-means, with a centre tied to each name.
 
+    In each round the classes are also spread among neighbours, so that alike texts get one class.
     The texts are not centered, because that would break up a class that has most of them.
     """
-    texts = _smoothed(texts)
-    name_weight = min(1.0, NAME_WEIGHT / len(names) ** 0.5)
-    centers = names = _unit(names - names.mean(0))
+    graph = NeighbourGraph(texts, len(names))
+    name_weight = NAME_WEIGHT / len(names) ** 0.5
+    names = _unit(names - names.mean(0))
+    shares = graph.spread(_shares(texts, names, np.ones(len(names), np.float32)))
     for _ in range(ROUNDS):
-        shares = _shares(texts, centers)
-        means = shares.T @ texts / (shares.sum(0)[:, None] + 1)
-        centers = _unit(means + name_weight * names)
-    return _shares(texts, centers)
+        sizes = shares.sum(0) + 1
+        centers = _unit(shares.T @ texts / sizes[:, None] + name_weight * names)
+        shares = graph.spread(_shares(texts, centers, sizes))
+    return shares
 
 
-def _smoothed(texts: Array) -> Array:
-    """Move each text toward its nearest neighbours, so that alike texts get one class."""
-    pool = texts[:NEIGHBOUR_POOL]
-    count = min(NEIGHBOURS, len(pool))
-    parts = []
-    for start in range(0, len(texts), ROWS_AT_ONCE):
-        part = texts[start : start + ROWS_AT_ONCE]
-        nearest = np.argpartition(part @ pool.T, -count, axis=1)[:, -count:]
-        parts.append(part + NEIGHBOUR_WEIGHT * pool[nearest].mean(1))
-    return _unit(np.concatenate(parts))
-
-
-def _shares(texts: Array, centers: Array) -> Array:
-    logits = INVERSE_TEMPERATURE * texts @ centers.T
+def _shares(texts: Array, centers: Array, sizes: Array) -> Array:
+    """Return each text's posterior over the classes, whose `sizes` give the prior."""
+    logits = INVERSE_TEMPERATURE * texts @ centers.T + PRIOR_POWER * np.log(sizes)
     odds = np.exp((logits - logits.max(1, keepdims=True)).clip(LOWEST_LOGIT))
     shares: Array = odds / odds.sum(1, keepdims=True)
     return shares

@@ -65,7 +65,7 @@ class Student:
             return self._with_labels(data, model, device), data
         data, lesson = self._from_model(model) if model else self._from_class_names(device)
         log.info("No row has a true label, so the figures only tell agreement with the teacher.")
-        preparation = self._prepared(data)
+        preparation = self._prepared(data, lesson, device)
         validated = training.validate(preparation, device)
         rows = data.splits[0].training if validated.fitted else data.everything
         record = lesson.record | {"model_labelled_rows": len(rows)}
@@ -87,10 +87,10 @@ class Student:
             lesson = teachers.by_encoder(data, texts, self.teacher_settings, device)
 
         log.info("Now the labelled rows alone, to compare with.")
-        alone = self._prepared(data)
+        alone = Preparation(data, self.settings, self.sources.vectors)
         untaught = training.validate(alone, device)
         log.info("Now the student, with %s model-labelled rows.", f"{len(lesson.targets):,}")
-        together = self._prepared(_with_lesson(data, lesson), self._pinned(data))
+        together = self._prepared(_with_lesson(data, lesson), lesson, device, **self._pinned(data))
         taught = training.validate(together, device)
 
         headline = data.task.headline
@@ -161,8 +161,14 @@ class Student:
         is_noisy = self.recipe.family.candidates and rows < MIN_VALIDATION_ROWS
         return {"max_piece": self.recipe.max_piece} if is_noisy else {}
 
-    def _prepared(self, data: Dataset, pinned: Mapping[str, Any] | None = None) -> Preparation:
-        return Preparation(data, {**(pinned or {}), **self.settings}, self.sources.vectors)
+    def _prepared(
+        self, data: Dataset, lesson: Lesson, device: torch.device, **pinned: Any
+    ) -> Preparation:
+        """A linear student also learns from an encoder which words are alike."""
+        lexicon = None
+        if lesson.base and self.recipe.model == "linear":
+            lexicon = teachers.lexicon_of(lesson.base, data.everything, device)
+        return Preparation(data, pinned | self.settings, self.sources.vectors, lexicon)
 
 
 def _with_lesson(data: Dataset, lesson: Lesson) -> Dataset:

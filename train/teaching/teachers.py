@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +15,20 @@ from scorer.errors import ScoreError, UsageError, listing
 from scorer.model.loaded import Model
 from scorer.text.columns import joined
 from scorer.text.inputs import Inputs
+from scorer.text.subwords import SubwordEncoder
+from scorer.text.tokenizer import Tokenizer
 from scorer.train import training
+from scorer.train.data.corpus import Corpora
 from scorer.train.data.dataset import Dataset
-from scorer.train.data.preparation import Preparation, Stage
+from scorer.train.data.lexicon import Lexicon, build_lexicon
+from scorer.train.data.preparation import Base, Preparation, Stage
+from scorer.train.data.rows import Rows
 from scorer.train.networks.classifier import Classifier
 from scorer.train.recipes.recipe import make_recipe
 from scorer.train.search import fit_members
 from scorer.train.tasks.task import TrainingTask
 from scorer.train.teaching.class_names import ClassNames, class_probabilities
+from scorer.train.teaching.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +42,7 @@ class Lesson(NamedTuple):
     # A teacher that learns from the labels has other targets for each split, from a fit that
     # has not seen the split's validation rows.
     split_targets: list[Array] | None = None
+    base: Base | None = None  # The sentence encoder, if one teaches.
 
 
 def by_encoder(
@@ -44,20 +52,31 @@ def by_encoder(
     log.info("First the teacher, a sentence encoder with n-grams.")
     preparation = Preparation(data, settings)
     teacher = training.validate(preparation, device)
+    assert preparation.base
+    pool = Pool(texts, data, partial(_embedded, preparation.base, device=device))
 
-    def targets_from(stage: Stage) -> Array:
+    def outputs_from(stage: Stage) -> Array:
         members = fit_members(stage, data, device, teacher.epochs, logging.DEBUG).members
         classifier = Classifier(members, type(data.task), *teacher.calibration)
-        targets: Array = classifier.probabilities(Inputs(stage.tokenizer, texts)).numpy()
-        return targets
+        outputs: Array = classifier.probabilities(Inputs(stage.tokenizer, pool.texts)).numpy()
+        return outputs
 
-    split_targets = list(map(targets_from, preparation.whole_stages(teacher.recipe)))
-    targets = split_targets[0]
+    by_split = list(map(outputs_from, preparation.whole_stages(teacher.recipe)))
+    final = by_split[0]
     if len(data.everything) > len(data.splits[0].training):  # Not so with --validation.
-        targets = targets_from(preparation.final_stage(teacher.recipe))
-    headline = data.task.headline
-    record = {"teacher": teacher.recipe.base, f"teacher_{headline}": teacher.figures[headline]}
-    return Lesson(texts, targets, record, split_targets)
+        final = outputs_from(preparation.final_stage(teacher.recipe))
+    spread = list(map(pool.graph.spread, by_split))
+    if pool.headline(spread) >= pool.headline(by_split):
+        log.info("The teacher's labels are spread among similar texts, which validates no worse.")
+        by_split, final = spread, pool.graph.spread(final)
+    figure = {f"teacher_{data.task.headline}": pool.headline(by_split)}
+    return Lesson(
+        texts=texts,
+        targets=pool.of_plain(final),
+        record={"teacher": teacher.recipe.base, **figure},
+        split_targets=list(map(pool.of_plain, by_split)),
+        base=preparation.base,
+    )
 
 
 def by_class_names(
@@ -67,21 +86,30 @@ def by_class_names(
     from scorer.train.networks.sentence_base import load_sentence_encoder
 
     base, recipe = load_sentence_encoder(1, make_recipe(settings))
-    tokenizer = base.tokenizer.of_embedded
-    assert tokenizer
-
-    def embedded(column: pa.Array) -> Array:
-        [vectors] = base.embedder.embed(Inputs(tokenizer, [column]), np.arange(len(column)), device)
-        return np.asarray(vectors)
-
     shortest_first = sorted(texts, key=lambda column: column.nbytes)
     targets = class_probabilities(
-        embedded(joined(shortest_first)), embedded(from_strings(classes.phrases))
+        _embedded(base, joined(shortest_first), device),
+        _embedded(base, from_strings(classes.phrases), device),
     )
     if unused := sorted(set(range(len(classes.labels))) - set(targets.argmax(1).tolist())):
         names = listing([classes.labels.names[number] for number in unused])
         log.warning("No text is nearest to the classes %s; describe them after a tab.", names)
-    return Lesson(texts, targets, {"teacher": f"class names, by {recipe.base}"})
+    return Lesson(texts, targets, {"teacher": f"class names, by {recipe.base}"}, base=base)
+
+
+def lexicon_of(base: Base, rows: Rows, device: torch.device) -> Lexicon | None:
+    """Have the encoder that teaches embed the words of some rows, and those that it knows."""
+    corpora, stream = Corpora(rows), base.tokenizer.embedded
+    assert stream and isinstance(stream.encoder, SubwordEncoder)
+    embed = partial(_embedded, base, device=device)
+    return build_lexicon(corpora.together(corpora.columns), stream.encoder.entries, embed)
+
+
+def _embedded(base: Base, texts: pa.Array, device: torch.device) -> Array:
+    assert base.tokenizer.of_embedded
+    inputs = Inputs(Tokenizer(base.tokenizer.of_embedded.streams[:1]), [texts])
+    [vectors] = base.embedder.embed(inputs, np.arange(len(texts)), device)
+    return np.asarray(vectors)
 
 
 def check_model(model: Model, task: TrainingTask | None, columns: int) -> None:
