@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
+from scorer.compute.parallel import check_threads
 from scorer.errors import UsageError, listing
 from scorer.evaluation.frames import Data, as_data
 from scorer.model.sessions import check_device_name
@@ -79,8 +80,7 @@ class LearningOptions(FileOptions):
     threads: int | None = None
 
     def __post_init__(self) -> None:
-        if self.threads is not None and self.threads < 1:
-            raise UsageError(f"--threads must be 1 or more, not {self.threads}.")
+        check_threads(self.threads)
         if self.task is not None and self.task not in TASKS:
             raise UsageError(f"--task takes {listing(TASKS)}, not {self.task!r}.")
 

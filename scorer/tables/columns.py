@@ -131,9 +131,9 @@ def as_text(column: pa.Array | pa.ChunkedArray, name: str) -> pa.Array:
         column = pc.if_else(column.is_nan(), pa.nulls(len(column), column.type), column)
     try:
         return column.cast(pa.large_binary() if is_string(column.type) else pa.large_string())
-    except pa.ArrowNotImplementedError:
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         raise ScoreError(
-            f"The column {name!r} holds {column.type}, not text; name another with --text, or a "
+            f"The column {name!r} holds {column.type}, not text; name another column, or a "
             "field inside a struct, as in review.body."
         ) from None
 

@@ -136,6 +136,7 @@ def test_a_column_may_be_named_as_pandas_names_it(sentiment):
         (None, "give a list of texts"),
         (Path("reviews.csv"), "`scorer.run` for a file"),
         (pl.LazyFrame({"text": ["good"]}), "collect its rows"),
+        (pa.array([b"\xff" * 8], pa.binary(8)), "not text"),
     ],
 )
 def test_data_that_has_no_rows_to_read_is_refused(sentiment, odd, said):
