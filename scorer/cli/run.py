@@ -20,7 +20,7 @@ EXAMPLES = """
     score run reviews.csv
     score run tickets.parquet -m triage.onnx --keep id --probabilities -o scored.csv
     score run tickets/ -m triage.onnx -o scored/ --prune --max-unscored 5%
-    score run tickets.csv -m triage.onnx -m mood=sentiment --top 2
+    score run tickets.csv -m triage.onnx -m mood=sentiment --text body --top 2
 """
 
 
