@@ -26,7 +26,8 @@ def main(name: str, path: str, *names: str) -> None:
     model.score(table[:2], names)
     columns = [table[name].to_pylist() for name in names]
     listed = columns[0] if len(names) == 1 else list(zip(*columns, strict=True))
-    print(*(seconds(model, data, list(names)) for data in (listed, table.to_pandas(), table)))
+    tables = (seconds(model, data, list(names)) for data in (table.to_pandas(), table))
+    print(seconds(model, listed, []), *tables)
 
 
 if __name__ == "__main__":

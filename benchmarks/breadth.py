@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import containers
 import odd_inputs
 import pyarrow as pa
 import pyarrow.csv
@@ -16,6 +17,7 @@ from models import FAMILIES, family_model, trained
 from timing import SCORE, arguments, header, once, output_of, row, side_by_side
 
 FORMATS = (".parquet", ".csv", ".jsonl")
+READER_ROWS = 1_000_000
 API = [sys.executable, Path(__file__).with_name("api_call.py")]
 
 
@@ -28,7 +30,13 @@ def stored(name: str, make: Callable[[], pa.Table], args: Namespace) -> Path:
 
 def run(source: Path, model: Path, args: Namespace, *options: str) -> tuple[float, float]:
     """Return the seconds and peak MiB of `score run`, into the input's format."""
-    output = args.work / "out" / f"out{source.suffix}"
+    return run_into(f"out{source.suffix}", source, model, args, *options)
+
+
+def run_into(
+    name: str, source: Path, model: Path, args: Namespace, *options: str
+) -> tuple[float, float]:
+    output = args.work / "out" / name
     command = [*SCORE, "run", source, "-m", model, "--device=cpu", "-o", output, *options]
     timing = side_by_side({"": command}, args.runs, args.work / "out")[""]
     return timing.seconds, timing.peak_mib
@@ -36,7 +44,7 @@ def run(source: Path, model: Path, args: Namespace, *options: str) -> tuple[floa
 
 def grid(args: Namespace) -> None:
     header("Seconds", "Rows", "Parquet", "CSV", "JSON Lines", "list", "pandas", "Arrow")
-    for family, (_, most, columns) in FAMILIES.items():
+    for family, (_, _, most, columns) in FAMILIES.items():
         model = family_model(family, args)
         for rows in (1, 1000, most):
             source = made(
@@ -46,6 +54,21 @@ def grid(args: Namespace) -> None:
             files = [run(converted(source, kind), model, args, *options)[0] for kind in FORMATS]
             calls = map(float, output_of([*API, model, source, *columns]).split())
             row(family, f"{rows:,}", *(f"{s:.2f}" for s in files), *(f"{s:.2g}" for s in calls))
+
+
+def readers(args: Namespace) -> None:
+    table = pq.read_table(made("headlines", READER_ROWS, args.data, args.work))
+    model, folder = family_model("linear", args), args.work / "containers"
+    folder.mkdir(exist_ok=True)
+    header(f"{READER_ROWS:,} headlines, into Parquet", "Seconds", "Peak MiB")
+    for title, (name, write, text) in containers.CONTAINERS.items():
+        source = folder / name
+        if not source.exists():
+            write(table, source)
+        options = [f"--text={text}", *(["--format=parquet"] if source.is_dir() else [])]
+        output = "scored" if source.is_dir() else "out.parquet"
+        seconds, peak = run_into(output, source, model, args, *options)
+        row(title, f"{seconds:.2f}", f"{peak:.0f}")
 
 
 def scripts(args: Namespace) -> None:
@@ -97,33 +120,33 @@ def files(args: Namespace) -> None:
 
 
 def commands(args: Namespace) -> None:
-    imdb = pq.read_table(args.data / "imdb" / "train.parquet"), "text", "label"
-    clinc = pyarrow.csv.read_csv(args.data / "clinc150" / "train.csv"), "text", "label"
-    sarcasm = (
-        pyarrow.json.read_json(args.data / "sarcasm" / "train.jsonl"),
-        "headline",
-        "is_sarcastic",
-    )
     cases = {
-        "imdb": (imdb, "default"),
-        "clinc150": (clinc, "default"),
-        "sarcasm": (sarcasm, "sarcasm-mlp"),
+        "imdb": (pq.read_table, "train.parquet", "text", "label"),
+        "clinc150": (pyarrow.csv.read_csv, "train.csv", "text", "label"),
+        "sarcasm": (pyarrow.json.read_json, "train.jsonl", "headline", "is_sarcastic"),
+        "goemotions": (pq.read_table, "train.parquet", "text", "labels"),
+        "emobank": (pyarrow.csv.read_csv, "train.csv", "text", "valence"),
     }
-    header("Ten times the rows: seconds (peak MiB)", "Rows", "train", "export", "eval --html")
-    for name, (table, recipe) in cases.items():
-        source = stored(f"{name}-tenfold", partial(odd_inputs.tenfold, *table), args)
-        model, page = args.work / "tenfold.onnx", args.work / "tenfold.html"
+    titles = ["`train`", "`export`", "`eval --html`", "`eval --baseline`", "`audit`"]
+    header("Seconds (peak MiB)", "Rows", *titles)
+    for name, (read, file, text, label) in cases.items():
+        table = read(args.data / name / file)
+        source = stored(f"{name}-tenfold", partial(odd_inputs.tenfold, table, text, label), args)
+        model, again = args.work / f"{name}-tenfold.onnx", args.work / "exported.onnx"
+        columns, out = ["--text=text", "--label=label"], args.work / "out"
         steps = [
-            ["train", source, "--text=text", "--label=label", f"--recipe={recipe}", "-o", model],
-            ["export", model.with_suffix(".pt"), "--sample", source, "-o", model],
-            ["eval", source, "-m", model, "--html", page],
+            ["train", source, *columns, "-o", model],
+            ["export", model.with_suffix(".pt"), "--sample", source, "-o", again],
+            ["eval", source, "-m", model, "--html", out / "page.html"],
+            ["eval", source, "-m", model, "--baseline", again],
+            ["audit", source, *columns, "-o", out / "suspects.parquet"],
         ]
-        found = ["{:.1f} ({:.0f})".format(*once([*SCORE, *step])) for step in steps]
-        row(f"{name}, {recipe}", f"{10 * len(table[0]):,}", *found)
+        found = ["{:.1f} ({:.0f})".format(*once([*SCORE, *step], out)) for step in steps]
+        row(name, f"{10 * len(table):,}", *found)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (grid, scripts, shapes, files, commands)}
+    parts = {part.__name__: part for part in (grid, readers, scripts, shapes, files, commands)}
     args = arguments(__doc__, list(parts))
     for name in args.only:
         parts[name](args)

@@ -6,6 +6,7 @@ The part `speed` needs the models that the parts `clinc150` and `all-labels` lea
 """
 
 import functools
+import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from accuracy import mean_and_range
-from timing import arguments, header, row
+from timing import SCORE, arguments, header, once, row
 
 import scorer
 from scorer import fitting
@@ -28,6 +29,7 @@ SETS = {
     "reviews": ("reviews/{}.csv", "text", "sentiment"),
     "sarcasm": ("sarcasm/{}.jsonl", "headline", "is_sarcastic"),
 }
+SETFIT = Path(__file__).with_name("setfit_peer.py")
 STUDENT_ROWS, TEACHER_ROWS = 1_000_000, 2000
 
 
@@ -111,6 +113,32 @@ def transformer(args: Namespace) -> None:
     report(args, title, "clinc150", "transformer", args.runs, options)
 
 
+def setfit(args: Namespace) -> None:
+    """Train SetFit and the student on the first draw, each in a process of its own."""
+    from setfit import SetFitModel
+
+    labelled, rest = draw(args, "clinc150", 0, per_class=10)
+    test = read(args, "clinc150", "test")
+    folder, path = args.work / "setfit", args.work / "few-timed.onnx"
+    options = ["--text=text", "--label=label", "--unlabelled", rest, "-o", path]
+    header("One draw of 10 a class", "Accuracy", "Seconds to train", "Rows scored a second")
+
+    def report_timed(title: str, seconds: float, predict: Callable[[list[str]], Any]) -> None:
+        texts = test["text"].tolist()
+        predict(texts[:10])
+        started = time.perf_counter()
+        predicted = predict(texts)
+        rate = len(texts) / (time.perf_counter() - started)
+        accuracy = 100 * np.mean(test["label"] == np.asarray(predicted))
+        row(title, f"{accuracy:.1f}", f"{seconds:.0f}", f"{rate:,.0f}")
+
+    seconds, _ = once([*SCORE, "train", labelled, *options])
+    student = scorer.load(path)
+    report_timed("The student", seconds, lambda texts: student.score(texts)["prediction"])
+    seconds, _ = once([sys.executable, SETFIT, labelled, folder])
+    report_timed("SetFit", seconds, SetFitModel.from_pretrained(str(folder)).predict)
+
+
 def speed(args: Namespace) -> None:
     """Time `scorer.run` from Parquet to Parquet, on test rows that are numbered so as to differ."""
     texts = read(args, "clinc150", "test")["text"].sample(
@@ -145,6 +173,7 @@ PARTS: dict[str, Callable[[Namespace], None]] = {
     "all-labels": all_labels,
     "transformer": transformer,
     "speed": speed,
+    "setfit": setfit,
 }
 
 
@@ -158,7 +187,7 @@ def main() -> None:
             embedders.append(base.embedder)
         return base._replace(embedder=embedders[0]), recipe
 
-    if args.only != ["speed"]:
+    if set(args.only) - {"speed", "setfit"}:
         header("Data", "Labels and model", "Accuracy", "Draws")
     with patch.object(sentence_base, "load_sentence_encoder", sharing):
         for part in args.only:

@@ -42,12 +42,15 @@ def source_texts(kind: str, data: Path) -> list[str]:
     return [json.loads(line)["headline"] for line in lines]
 
 
+def halves(text: str) -> tuple[str, str]:
+    cut = max(text.rfind(" ", 0, len(text) // 2), 0)
+    return text[:cut], text[cut:]
+
+
 def recombined(texts: list[str], seed: int = 0) -> Iterator[str]:
     """Join the first half of one text to the second half of another, never twice alike."""
     chance, seen = random.Random(seed), set()
-    cuts = [max(text.rfind(" ", 0, len(text) // 2), 0) for text in texts]
-    heads = [text[:cut] for text, cut in zip(texts, cuts, strict=True)]
-    tails = [text[cut:] for text, cut in zip(texts, cuts, strict=True)]
+    heads, tails = zip(*map(halves, texts), strict=True)
     while True:
         text = chance.choice(heads) + chance.choice(tails)
         if hash(text) not in seen:

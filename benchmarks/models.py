@@ -3,6 +3,7 @@
 import random
 from argparse import Namespace
 from pathlib import Path
+from typing import NamedTuple
 
 from pretrained_peers import SST2
 from timing import SCORE, output_of
@@ -50,16 +51,37 @@ VARIANTS = {
 CASCADE = {"cascade-fast": ("sarcasm", ""), "minilm": ("sarcasm", "--recipe transformer")}
 MODELS = DEFAULTS | RECIPES | ATTENTION | VARIANTS | CASCADE
 
-# A model of each family, the most rows that it is timed on, and the columns that it reads.
+TASK_SETS = {
+    "goemotions": "goemotions/{}.parquet --text text --label labels",
+    "emobank": "emobank/{}.csv --text text --label valence",
+}
+
+
+class Family(NamedTuple):
+    """A model that is only timed, so that one pass over short texts is training enough."""
+
+    data: str
+    options: str
+    most_rows: int
+    columns: tuple[str, ...] = ("text",)
+
+
+ONE_EPOCH, PAIR = "--set epochs=1", ("text", "second")
 FAMILIES = {
-    "linear": ("default-imdb", 2_000_000, ["text"]),
-    "multihot": ("sarcasm-mlp", 2_000_000, ["text"]),
-    "LSTM": ("imdb-lstm", 1_000_000, ["text"]),
-    "GRU with attention": ("imdb-attention", 200_000, ["text"]),
-    "linear pair": ("pair", 1_000_000, ["text", "second"]),
-    "BiLSTM pair": ("fnc-bilstm", 100_000, ["text", "second"]),
-    "transformer": ("minilm", 5000, ["text"]),
-    "transformer int8": ("minilm-int8", 5000, ["text"]),
+    "linear": Family("imdb", "", 2_000_000),
+    "linear, multi-label": Family("goemotions", "", 2_000_000),
+    "linear, regression": Family("emobank", "", 2_000_000),
+    "linear pair": Family("fnc1", "--recipe pair", 1_000_000, PAIR),
+    "multihot": Family("sarcasm", f"--recipe sarcasm-mlp {ONE_EPOCH}", 2_000_000),
+    "LSTM": Family("sarcasm", f"--recipe imdb-lstm {ONE_EPOCH}", 1_000_000),
+    "GRU with attention": Family("sarcasm", f"--recipe imdb-attention {ONE_EPOCH}", 200_000),
+    "BiLSTM pair": Family("fnc1", f"--recipe fnc-bilstm {ONE_EPOCH}", 100_000, PAIR),
+    "encoder": Family("reviews", "--recipe encoder", 10_000),
+    "encoder, int8": Family("reviews", "--recipe encoder --precision int8", 10_000),
+    "transformer": Family("reviews", f"--recipe transformer {ONE_EPOCH}", 10_000),
+    "transformer, int8": Family(
+        "reviews", f"--recipe transformer {ONE_EPOCH} --precision int8", 10_000
+    ),
 }
 
 
@@ -92,9 +114,13 @@ def exported(name: str, precision: str, args: Namespace) -> Path:
     return path
 
 
-def family_model(family: str, args: Namespace) -> Path:
-    name = FAMILIES[family][0]
-    return exported("minilm", "int8", args) if name == "minilm-int8" else trained(name, args)
+def family_model(name: str, args: Namespace) -> Path:
+    family = FAMILIES[name]
+    path = args.work / f"family-{'-'.join(name.replace(',', '').split())}.onnx"
+    if not path.exists():
+        rows = (SETS | TASK_SETS)[family.data].format("train")
+        output_of([*SCORE, "train", *located(f"{rows} {family.options}", args.data), "-o", path])
+    return path
 
 
 def _split_sarcasm(args: Namespace) -> list[str | Path]:

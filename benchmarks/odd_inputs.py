@@ -2,6 +2,7 @@
 
 import random
 import string
+from collections import defaultdict
 from itertools import islice
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from inputs import recombined, source_texts
+from inputs import halves, recombined, source_texts
 
 # English, letter for letter in another script: two bytes, three bytes, and three that fold to two.
 ALPHABETS = {
@@ -33,8 +34,8 @@ def in_script(script: str, data: Path) -> pa.Table:
     if script == "Chinese":
         texts = pyarrow.csv.read_csv(data / "hotels-zh" / "test.csv")["text"].to_pylist()
         chance = random.Random(0)
-        halves = ((chance.choice(texts), chance.choice(texts)) for _ in range(550_000))
-        return pa.table({"text": [a[: len(a) // 2] + b[len(b) // 2 :] for a, b in halves]})
+        pairs = ((chance.choice(texts), chance.choice(texts)) for _ in range(550_000))
+        return pa.table({"text": [a[: len(a) // 2] + b[len(b) // 2 :] for a, b in pairs]})
     texts = source_texts("reviews", data)
     texts = texts if script == "English" else transliterated(texts, script)
     mean = sum(len(text.encode()) for text in texts) / len(texts)
@@ -66,12 +67,14 @@ def queries(data: Path) -> pa.Table:
 
 
 def tenfold(table: pa.Table, text: str, label: str) -> pa.Table:
-    """Ten times the rows, each recombined from two of its own class."""
-    classes: dict[object, list[str]] = {}
-    for name, value in zip(table[label].to_pylist(), table[text].to_pylist(), strict=True):
-        classes.setdefault(name, []).append(value)
-    rows = [(t, name) for name, texts in classes.items() for t in mixed(texts, 10 * len(texts))]
-    return pa.table(list(zip(*rows, strict=True)), ["text", "label"])
+    """Ten times the rows, each of them the halves of two texts that have the same label."""
+    chance, labels = random.Random(0), table[label].to_pylist()
+    texts, alike = [value or "" for value in table[text].to_pylist()], defaultdict(list)
+    for value, name in zip(texts, labels, strict=True):
+        alike[str(name)].append(halves(value)[1])
+    rows = zip(10 * texts, 10 * labels, strict=True)
+    texts = [halves(value)[0] + chance.choice(alike[str(name)]) for value, name in rows]
+    return pa.table({"text": texts, "label": 10 * labels})
 
 
 def scattered(folder: Path, data: Path, files: int = 3000, rows: int = 200) -> Path:
