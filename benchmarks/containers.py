@@ -44,6 +44,10 @@ def _workbook(table: pa.Table, path: Path) -> None:
     table.to_pandas().to_excel(path, index=False)
 
 
+def _small_groups(table: pa.Table, path: Path) -> None:
+    pq.write_table(table, path, row_group_size=1000)
+
+
 def _partitioned(table: pa.Table, path: Path) -> None:
     parts = table.append_column("part", pc.bit_wise_and(table["id"], 31))
     pq.write_to_dataset(parts, path, partition_cols=["part"])
@@ -58,6 +62,7 @@ def _delta(table: pa.Table, path: Path) -> None:
 
 CONTAINERS = {
     "Parquet": Container("rows.parquet", pq.write_table),
+    "Parquet, in row groups of 1,000": Container("groups.parquet", _small_groups),
     "Parquet, a nested field": Container("nested.parquet", _nested, "review.text"),
     "Parquet, 32 partitions": Container("partitioned", _partitioned),
     "A Delta table": Container("delta", _delta),

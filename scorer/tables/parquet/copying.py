@@ -88,7 +88,12 @@ class CopyingWriter(Writer):
         return results
 
     def write(self, encoded: pa.Table) -> None:
-        """Take the next results. A reader's batch never spans two row groups."""
+        while len(encoded):
+            count = min(len(encoded), self._waiting[0].rows - self._rows)
+            self._add_to_group(encoded.slice(0, count))
+            encoded = encoded.slice(count)
+
+    def _add_to_group(self, encoded: pa.Table) -> None:
         source = self._waiting[0]
         if self._kept is None:  # The copy runs while the group's other rows are scored.
             chunks = [source.chunks[leaf] for leaf in self._new_leaves]

@@ -20,6 +20,7 @@ from scorer.tables.parquet.spec import (
     KeyValue,
     Metadata,
     Repetition,
+    SizeStatistics,
     Sorting,
 )
 from scorer.tables.parquet.thrift import BINARY, I32, I64, STRUCT, Struct, Value, get, items
@@ -39,6 +40,7 @@ class ColumnChunk(NamedTuple):
     start: int
     size: int
     raw_size: int  # Its size once it is decompressed.
+    string_bytes: int | None  # The size of its strings once they are decoded, if the footer says.
     values: int
     type: int
     codec: int
@@ -187,10 +189,13 @@ def _column_chunk(chunk: Struct, encoded: bytes) -> ColumnChunk:
     dictionary_start = get(metadata, Metadata.DICTIONARY_OFFSET, I64, 0)
     if 0 < dictionary_start < start:  # Some writers put 0 for a page that is absent.
         start = dictionary_start
+    sizes = get(metadata, Metadata.SIZE_STATISTICS, STRUCT, {})
+    string_bytes = get(sizes, SizeStatistics.STRING_BYTES, I64, -1)
     return ColumnChunk(
         start=start,
         size=get(metadata, Metadata.SIZE, I64),
         raw_size=get(metadata, Metadata.RAW_SIZE, I64),
+        string_bytes=string_bytes if string_bytes >= 0 else None,
         values=get(metadata, Metadata.VALUES, I64),
         type=get(metadata, Metadata.TYPE, I32),
         codec=get(metadata, Metadata.CODEC, I32),

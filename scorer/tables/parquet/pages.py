@@ -61,6 +61,7 @@ class PageReader:
                 missing -= page.values
             # Small pages are read many at a time, since each read may be a request to S3.
             ahead = BLOCK_BYTES if page.stop - page.start < SMALL_PAGE_BYTES else read_ahead
+            ahead = min(ahead, max(HEADER_BYTES, self._chunk.start + self._chunk.size - at))
         if missing:
             raise Damaged("a column has more values than the footer says")
 

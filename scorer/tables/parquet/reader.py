@@ -14,6 +14,7 @@ from scorer.errors import ScoreError, listing
 from scorer.tables.columns import as_text, is_string
 from scorer.tables.kinds import NULL, Survey
 from scorer.tables.parquet import int96, sizing
+from scorer.tables.parquet.bundles import bundles
 from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
 from scorer.tables.parquet.runs import RunDecoder
 from scorer.tables.parquet.shares import Share
@@ -62,7 +63,7 @@ class ParquetReader(Reader):
     def chunks(
         self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
     ) -> Iterator[Chunk]:
-        """No batch spans two row groups."""
+        """A batch is a part of one row group, or else several whole ones."""
         names = set(wanted.names)
         positions = [at for at, name in enumerate(self.names) if name in names]
         self._check_precision(positions)
@@ -73,10 +74,17 @@ class ParquetReader(Reader):
         done = 0
         with explained(self.path):
             decoders = self._run_decoders(positions, size)
-            for number, group in enumerate(self.footer.groups):
-                is_wanted = not isinstance(self.source, Share) or number in self.source.groups
-                if not (group.rows and is_wanted):
+            # Each row group has its own categories, which one batch could not hold.
+            has_categories = any(pa.types.is_dictionary(field.type) for field in schema)
+            bundle_rows = 0 if has_categories else rows
+            for numbers in bundles(self.footer, self._wanted_groups(), columns, size, bundle_rows):
+                if len(numbers) > 1:
+                    done += self._rows_in(numbers)
+                    progress = done / self.footer.rows
+                    yield partial(self._decode_groups, numbers, leaves, progress)
                     continue
+                [number] = numbers
+                group = self.footer.groups[number]
                 pages = self._pages(group, leaves, size)
                 chunks = list(pages.values())
                 cuts = sizing.page_cuts(chunks, size, rows) if decoders and pages else []
@@ -88,6 +96,14 @@ class ParquetReader(Reader):
                     for batch in self._stream(number, leaves, pages, size, rows):
                         done += len(batch)
                         yield partial(self._expand, batch, schema, done / self.footer.rows)
+
+    def _wanted_groups(self) -> list[int]:
+        groups = self.footer.groups
+        numbers = self.source.groups if isinstance(self.source, Share) else range(len(groups))
+        return [number for number in numbers if groups[number].rows]
+
+    def _rows_in(self, numbers: list[int]) -> int:
+        return sum(self.footer.groups[number].rows for number in numbers)
 
     def _check_self_contained(self) -> None:
         for path in {chunk.file_path for group in self.footer.groups for chunk in group.chunks}:
@@ -160,6 +176,15 @@ class ParquetReader(Reader):
                 column = decoder.decode(self.file, pages.chunk, pages.dictionary, run)
                 columns.append(column.slice(skipped, len(rows)))
             return Batch(pa.Table.from_arrays(columns, schema=schema), progress)
+
+    def _decode_groups(self, numbers: list[int], leaves: list[int], progress: float) -> Batch:
+        """Decode whole row groups on a worker's thread, which needs a reader of its own."""
+        with explained(self.path):
+            file = pq.ParquetFile(self.file, metadata=self._parquet.metadata, **self._settings)
+            table = file.reader.read_row_groups(numbers, leaves, use_threads=False)
+            if len(table) != (promised := self._rows_in(numbers)):
+                raise Damaged(f"some row groups promise {promised} rows and hold {len(table)}")
+            return Batch(table.replace_schema_metadata(), progress)
 
     def _stream(
         self,

@@ -36,6 +36,10 @@ class Metadata:
     BLOOM_OFFSET, BLOOM_SIZE, SIZE_STATISTICS, GEOSPATIAL_STATISTICS = range(14, 18)
 
 
+class SizeStatistics:
+    STRING_BYTES = 1
+
+
 class EncodingStats:
     PAGE_TYPE = 1
 
