@@ -40,12 +40,10 @@ def _decoded_bytes(group: RowGroup, columns: list[Column]) -> float:
         chunk = group.chunks[column.leaves.start]
         if chunk.values != group.rows:
             return math.inf
-        if chunk.type == Type.BYTE_ARRAY and chunk.string_bytes is None:
-            # At worst, the chunk is a dictionary of one entry that every value repeats.
-            values_size = chunk.raw_size * chunk.values
+        values_size = 0
+        if chunk.type == Type.BYTE_ARRAY:
+            values_size = chunk.string_bytes or chunk.largest_decoded_size
         elif chunk.type == Type.FIXED_LEN_BYTE_ARRAY:
             values_size = get(column.elements[0], Element.LENGTH, I32, 0) * chunk.values
-        else:
-            values_size = chunk.string_bytes or 0
         total += max(chunk.raw_size, values_size + VALUE_BYTES * chunk.values)
     return total

@@ -40,13 +40,18 @@ class ColumnChunk(NamedTuple):
     start: int
     size: int
     raw_size: int  # Its size once it is decompressed.
-    string_bytes: int | None  # The size of its strings once they are decoded, if the footer says.
+    string_bytes: int  # The size of its strings once they are decoded, or 0 if that is not given.
     values: int
     type: int
     codec: int
     file_path: bytes  # It is empty unless the chunk lies in another file.
     is_allowed: bool
     encoded: bytes  # All that the footer says of it.
+
+    @property
+    def largest_decoded_size(self) -> int:
+        """At worst, a chunk is a dictionary of one entry that every value repeats."""
+        return self.raw_size * self.values
 
 
 class RowGroup(NamedTuple):
@@ -190,12 +195,11 @@ def _column_chunk(chunk: Struct, encoded: bytes) -> ColumnChunk:
     if 0 < dictionary_start < start:  # Some writers put 0 for a page that is absent.
         start = dictionary_start
     sizes = get(metadata, Metadata.SIZE_STATISTICS, STRUCT, {})
-    string_bytes = get(sizes, SizeStatistics.STRING_BYTES, I64, -1)
     return ColumnChunk(
         start=start,
         size=get(metadata, Metadata.SIZE, I64),
         raw_size=get(metadata, Metadata.RAW_SIZE, I64),
-        string_bytes=string_bytes if string_bytes >= 0 else None,
+        string_bytes=max(0, get(sizes, SizeStatistics.STRING_BYTES, I64, 0)),
         values=get(metadata, Metadata.VALUES, I64),
         type=get(metadata, Metadata.TYPE, I32),
         codec=get(metadata, Metadata.CODEC, I32),

@@ -98,9 +98,10 @@ class ParquetReader(Reader):
                         yield partial(self._expand, batch, schema, done / self.footer.rows)
 
     def _wanted_groups(self) -> list[int]:
-        groups = self.footer.groups
-        numbers = self.source.groups if isinstance(self.source, Share) else range(len(groups))
-        return [number for number in numbers if groups[number].rows]
+        numbers = [number for number, group in enumerate(self.footer.groups) if group.rows]
+        if isinstance(self.source, Share):
+            return [number for number in numbers if number in self.source.groups]
+        return numbers
 
     def _rows_in(self, numbers: list[int]) -> int:
         return sum(self.footer.groups[number].rows for number in numbers)
@@ -125,8 +126,7 @@ class ParquetReader(Reader):
         """Read the page headers, unless the group is too small for them to matter."""
         chunks = {leaf: group.chunks[leaf] for leaf in leaves}
         stored = sum(chunk.raw_size for chunk in chunks.values())
-        # At worst, a chunk is a dictionary of one entry that every value repeats.
-        at_worst = sum(chunk.raw_size * chunk.values for chunk in chunks.values())
+        at_worst = sum(chunk.largest_decoded_size for chunk in chunks.values())
         if stored <= size and at_worst <= sizing.MAX_DECODED:
             return {}
         limit = self.footer.start
