@@ -41,7 +41,7 @@ def _lines(table: pa.Table, path: Path) -> None:
 
 
 def _workbook(table: pa.Table, path: Path) -> None:
-    table.to_pandas().to_excel(path, index=False)
+    table.to_pandas().to_excel(path, index=False, engine="xlsxwriter")
 
 
 def _small_groups(table: pa.Table, path: Path) -> None:
