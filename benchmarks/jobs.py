@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -205,10 +206,14 @@ def several_models(args: Namespace) -> None:
     timings = side_by_side(commands, args.runs, out)
     for model in models:  # The last command's output is still there.
         output_of(commands[model.stem])
-        for name in ("prediction", "confidence"):
-            alone = pq.read_table(out / f"{model.stem}.parquet", columns=[name])
-            beside = pq.read_table(out / "together.parquet", columns=[f"{model.stem}_{name}"])
-            assert alone[0].equals(beside[0])
+        names = ["prediction", "confidence"]
+        alone = pq.read_table(out / f"{model.stem}.parquet", columns=names)
+        beside = pq.read_table(
+            out / "together.parquet", columns=[f"{model.stem}_{n}" for n in names]
+        )
+        assert alone[0].equals(beside[0])
+        # One pass has other batches, so its sums are rounded differently.
+        np.testing.assert_allclose(alone[1], beside[1], atol=1e-6)
     together = timings.pop("together")
     apart = sum(timing.seconds for timing in timings.values())
     header("Three runs, s", "One pass, s", "Ratio")
