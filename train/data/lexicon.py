@@ -12,7 +12,7 @@ from scorer.text.characters import current_characters
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokens import split
 from scorer.train.data.corpus import Corpus
-from scorer.train.data.vocabulary import MAX_SPELLED, commonest
+from scorer.train.data.vocabulary import commonest_words
 
 MOST_WORDS = 20_000  # This many come from the texts, and as many from the encoder's vocabulary.
 MIN_USES = 2
@@ -41,9 +41,7 @@ def build_lexicon(
     corpus: Corpus, entries: list[str], embed: Callable[[pa.Array], Array]
 ) -> Lexicon | None:
     """Embed a corpus's commonest words, and the words among an encoder's vocabulary `entries`."""
-    tokens, examples, counts = corpus.word_counts
-    spelled = map(tokens.spell, examples[commonest(counts, MIN_USES, MOST_WORDS)])
-    used = [word for word in spelled if len(word) <= MAX_SPELLED]
+    used = commonest_words(corpus.word_counts, MIN_USES, MOST_WORDS)
     if not used:
         return None
     public = list(islice(_words_among(entries, set("".join(used))), MOST_WORDS))

@@ -17,7 +17,7 @@ from scorer.text.sentences import Windows
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import Tokens, split
 from scorer.text.words import DROPPED, Rules, WordEncoder
-from scorer.train.data.corpus import Corpora, Corpus, count_words
+from scorer.train.data.corpus import Corpora, Corpus, WordCounts, count_words
 from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.recipe import Recipe, of_column
 
@@ -107,6 +107,12 @@ def commonest(counts: Array, min_count: int, most: int) -> Array:
     return enough[np.argsort(-counts[enough], kind="stable")[:most]]
 
 
+def commonest_words(word_counts: WordCounts, min_count: int, most: int) -> list[str]:
+    tokens, examples, counts = word_counts
+    spelled = map(tokens.spell, examples[commonest(counts, min_count, most)])
+    return [word for word in spelled if len(word) <= MAX_SPELLED]
+
+
 def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> NgramEncoder:
     """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
     tokens, examples, counts = corpus.word_counts
@@ -116,8 +122,7 @@ def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> Ng
         counts = np.zeros_like(counts)
         counts[tokens.keys[examples].searchsorted(keys)] = uses
         recipe = replace(recipe, max_piece=1)
-    spelled = map(tokens.spell, examples[commonest(counts, recipe.min_count, size // 2)])
-    words = [word for word in spelled if len(word) <= MAX_SPELLED]
+    words = commonest_words(WordCounts(tokens, examples, counts), recipe.min_count, size // 2)
 
     keys, offsets = piece_keys(tokens, examples, recipe.max_piece)
     pieces, places = np.unique(keys, return_inverse=True)

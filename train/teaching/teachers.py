@@ -66,10 +66,11 @@ def by_encoder(
     if len(data.everything) > len(data.splits[0].training):  # Not so with --validation.
         final = outputs_from(preparation.final_stage(teacher.recipe))
     spread = list(map(pool.graph.spread, by_split))
-    if pool.headline(spread) >= pool.headline(by_split):
+    plain_figure, spread_figure = pool.headline(by_split), pool.headline(spread)
+    if spread_figure >= plain_figure:
         log.info("The teacher's labels are spread among similar texts, which validates no worse.")
         by_split, final = spread, pool.graph.spread(final)
-    figure = {f"teacher_{data.task.headline}": pool.headline(by_split)}
+    figure = {f"teacher_{data.task.headline}": max(plain_figure, spread_figure)}
     return Lesson(
         texts=texts,
         targets=pool.of_plain(final),
