@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from scorer.model.loaded import Model, load
     from scorer.train.audit.suspects import audit
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Model",
     "ScoreError",

@@ -1,14 +1,14 @@
 """Write what users store, with the release that is installed: `python make_fixtures.py NAME`.
 
-Run it once for each new format version. `format1.tar.xz` came from commit 3341fbd. The files go in
-one archive because each holds the same Unicode tables, which then take room only once.
+Run it once for each new format version. `format1.tar.xz` came from commit 3341fbd (0.1.0), which
+had fewer tasks and families, and `format2.tar.xz` from 532ea31 (0.2.0). The files go in one archive
+because each holds the same Unicode tables, which then take room only once.
 """
 
 import json
 import os
 import random
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -20,35 +20,52 @@ import torch
 import transformers
 
 import scorer
+from scorer.cli import main
 
 CUES = {"good": "great lovely superb", "bad": "awful dreadful boring", "meh": "plain fair middling"}
 FILLER = "the a film was and it café isn't running"
 NEURAL = "--set epochs=3 --set embedding=4 --set learning_rate=0.05"
 RECURRENT = f"{NEURAL} --set hidden=3 --set attention_size=4"
+FAMILIES = {
+    "linear": "",
+    "multihot": f"--recipe sarcasm-mlp {NEURAL}",
+    "sequence": f"--recipe imdb-attention {RECURRENT}",
+    "transformer": "--recipe transformer --set base=base",
+    "encoder": "--recipe encoder --set base=base",
+}
+LABEL_COLUMNS = {"single": "label", "multilabel": "tags", "regression": "stars"}
 PAIR = "--text text --text second --label label"
 TRAINED = {
-    "linear": "--text text --label liked",
-    "linear-classes": "--text text --label label",
-    "linear-pair": f"{PAIR} --set lead=2",
-    "multihot": f"--text text --label label --recipe sarcasm-mlp {NEURAL}",
-    "sequence": f"--text text --label label --recipe imdb-attention {RECURRENT}",
+    f"{family}-{task}": f"--text text --label {column} {options}"
+    for family, options in FAMILIES.items()
+    for task, column in LABEL_COLUMNS.items()
+} | {
+    "linear-binary": "--text text --label liked",
+    "linear-pair": PAIR,
+    "linear-separate-pair": f"{PAIR} --set columns=separate",
     "sequence-pair": f"{PAIR} --recipe fnc-bilstm {RECURRENT} --set dense=4",
-    "transformer": "--text text --label label --recipe transformer --set base=base",
+    "encoder-pair": f"{PAIR} --recipe encoder --set base=base",
+    "student": "--text text --label label --unlabelled plain.parquet --set base=base",
+    "student-of-names": "--text text --classes classes.txt --set base=base",
 }
 EXPORTED = {
     "imported": "base",
     "imported-int8": "base --precision int8 --min-agreement 0",
 }
+JOBS = {
+    "job": "run job/in -m linear-single.onnx -o job/out --bad-rows job/bad.txt",
+    "converted": "run converted/in -m linear-multilabel.onnx -m linear-regression.onnx "
+    "-o converted/out --format parquet",
+}
 TEXTS = ["A lovely film.", "Awful and boring!", "plain", "It isn't superb, zzqq", "", "Café " * 50]
 
 
 def score(arguments: str) -> None:
-    program = "import torch; from scorer.__main__ import start; start()"
-    subprocess.run([sys.executable, "-c", program, *arguments.split()], check=True)
+    assert main(arguments.split()) == 0
 
 
-def training_rows() -> pa.Table:
-    chance = random.Random(0)
+def training_rows(seed: int) -> pa.Table:
+    chance = random.Random(seed)
 
     def sentence(label: str) -> str:
         words = chance.choices(FILLER.split(), k=4) + chance.choices(CUES[label].split(), k=2)
@@ -56,12 +73,16 @@ def training_rows() -> pa.Table:
         return " ".join(words).capitalize() + "."
 
     labels = list(CUES) * 50
+    tags = {"good": ["good", "strong"], "bad": ["bad", "strong"], "meh": []}
+    stars = {"good": 4.5, "bad": 1.5, "meh": 3.0}
     return pa.table(
         {
             "text": [sentence(label) for label in labels],
             "second": [sentence(label) for label in labels],
             "label": labels,
             "liked": [int(label == "good") for label in labels],
+            "tags": [tags[label] for label in labels],
+            "stars": [stars[label] for label in labels],
         }
     )
 
@@ -84,7 +105,9 @@ def save_base() -> None:
 
 
 def make_models(folder: Path) -> None:
-    pq.write_table(training_rows(), "train.parquet")
+    pq.write_table(training_rows(seed=0), "train.parquet")
+    pq.write_table(training_rows(seed=1).select(["text"]), "plain.parquet")
+    Path("classes.txt").write_text("".join(f"{name}\t{cues}\n" for name, cues in CUES.items()))
     save_base()
     for name, options in TRAINED.items():
         score(f"train train.parquet {options} -o {name}.onnx")
@@ -95,21 +118,25 @@ def make_models(folder: Path) -> None:
     for name in [*TRAINED, *EXPORTED]:
         shutil.copy(f"{name}.onnx", folder)
         rows = list(zip(TEXTS, TEXTS[::-1], strict=True)) if name.endswith("pair") else TEXTS
-        results = scorer.load(f"{name}.onnx").score(rows, probabilities=True)
+        has_classes = not name.endswith("regression")
+        results = scorer.load(f"{name}.onnx").score(rows, probabilities=has_classes)
         expected[name] = {"rows": rows, "results": results.to_pydict()}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
-def make_job(folder: Path) -> None:
+def make_jobs(folder: Path) -> None:
     os.chdir(folder)
     rows = pa.table({"id": range(len(TEXTS)), "text": TEXTS})
-    for partition in ("job/in/dt=1", "job/in/dt=2"):
+    for partition in ("job/in/dt=1", "job/in/dt=2", "converted/in"):
         Path(partition).mkdir(parents=True)
     pq.write_table(rows, "job/in/dt=1/a.parquet")
     pyarrow.csv.write_csv(rows, "job/in/dt=2/b.csv")
     with Path("job/in/dt=2/b.csv").open("a") as file:
         file.write("6,one cell,too many\n")
-    score("run job/in -m linear-classes.onnx -o job/out --bad-rows job/bad.txt")
+    Path("converted/in/a.jsonl").write_text('{"id": 1, "text": "A lovely film."}\n')
+    Path("converted/in/b.jsonl").write_text('{"id": 2, "text": "Awful!", "late": true}\n')
+    for command in JOBS.values():
+        score(command)
 
 
 if __name__ == "__main__":
@@ -117,5 +144,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as stored:
         os.chdir(scratch)
         make_models(Path(stored))
-        make_job(Path(stored))
+        make_jobs(Path(stored))
         shutil.make_archive(archive, "xztar", stored)

@@ -9,65 +9,84 @@ import pytest
 
 import scorer
 
-ARCHIVE = Path(__file__).with_name("format1.tar.xz")
-TRAINED = [
-    "linear",
-    "linear-classes",
-    "linear-pair",
-    "multihot",
-    "sequence",
-    "sequence-pair",
-    "transformer",
-]
-JOB = ("run", "job/in", "-m", "linear-classes.onnx", "-o", "job/out", "--bad-rows", "job/bad.txt")
+ARCHIVES = ("format1", "format2")
+JOBS = {
+    ("format1", "job"): "-m linear-classes.onnx --bad-rows job/bad.txt",
+    ("format2", "job"): "-m linear-single.onnx --bad-rows job/bad.txt",
+    ("format2", "converted"): "-m linear-multilabel.onnx -m linear-regression.onnx "
+    "--format parquet",
+}
+
+
+def open_archive(archive):
+    return tarfile.open(Path(__file__).with_name(f"{archive}.tar.xz"))
+
+
+def stored_files(suffix):
+    """Pair each archive with the stem of each of its files that has the suffix."""
+    pairs = []
+    for archive in ARCHIVES:
+        with open_archive(archive) as files:
+            paths = sorted(map(Path, files.getnames()))
+        pairs += [(archive, path.stem) for path in paths if path.suffix == suffix]
+    return pairs
 
 
 @pytest.fixture(autouse=True)
-def unpacked(in_scratch_folder):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(filter="data")
+def unpacked(in_scratch_folder, archive):
+    with open_archive(archive) as files:
+        files.extractall(filter="data")
 
 
-def assert_released_results(path, name, tolerance=1e-5):
+def assert_released_results(path, name):
     expected = json.loads(Path("expected.json").read_text())[name]
-    found = scorer.load(path, "cpu").score(expected["rows"], probabilities=True).to_pydict()
+    has_probabilities = any(column.startswith("prob_") for column in expected["results"])
+    model = scorer.load(path, "cpu")
+    found = model.score(expected["rows"], probabilities=has_probabilities).to_pydict()
+    # Each kind of CPU rounds int8 products in its own way.
+    tolerance = 0.01 if name.endswith("int8") else 1e-5
     assert list(found) == list(expected["results"])
     for column, values in expected["results"].items():
-        assert found[column] == pytest.approx(values, abs=tolerance), column
+        for value, released in zip(found[column], values, strict=True):
+            assert value == pytest.approx(released, abs=tolerance), column
 
 
-@pytest.mark.parametrize("name", [*TRAINED, "imported"])
+@pytest.mark.parametrize(("archive", "name"), stored_files(".onnx"))
 def test_a_model_file_gives_the_same_results(name, score):
     assert_released_results(f"{name}.onnx", name)
     assert f"{name}.onnx" in score("info", f"{name}.onnx").out
 
 
-def test_an_int8_model_file_gives_the_same_results_on_any_kind_of_cpu():
-    assert_released_results("imported-int8.onnx", "imported-int8", tolerance=0.01)
-
-
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize(("archive", "name"), stored_files(".pt"))
 def test_a_checkpoint_exports_to_the_same_results(name, score):
     score("export", f"{name}.pt", "-o", "again.onnx")
     assert_released_results("again.onnx", name)
 
 
-def test_receipts_show_that_the_outputs_are_current(score):
+def run_again(score, archive, job):
+    options = JOBS[archive, job].split()
+    return score("run", f"{job}/in", "-o", f"{job}/out", *options, "--json").json["files"]
+
+
+@pytest.mark.parametrize(("archive", "job"), JOBS)
+def test_receipts_show_that_the_outputs_are_current(score, archive, job):
     # Unpacking gave the inputs new times, which is the one thing that an archive cannot keep.
-    for path in Path("job/.out.score").glob("*.json"):
+    for path in Path(job, ".out.score").glob("*.json"):
         stored = json.loads(path.read_text())
-        status = Path("job/in", stored["name"]).stat()
-        stored["receipts"][0]["signature"][1:] = [status.st_mtime_ns, status.st_ctime_ns]
+        receipt = stored["receipts"][0]
+        status = (Path(job, "out", stored["name"]).parent / receipt["source"]).stat()
+        receipt["signature"][1:] = [status.st_mtime_ns, status.st_ctime_ns]
         path.write_text(json.dumps(stored))
-    files = score(*JOB, "--json").json["files"]
+    files = run_again(score, archive, job)
     assert (files["skipped"], files["scored"]) == (2, 0)
     assert Path("job/bad.txt").read_text() == "6,one cell,too many\n"
-    assert Path("job/out/_SUCCESS").exists()
+    assert Path(job, "out/_SUCCESS").exists()
 
 
-def test_receipts_let_changed_inputs_be_scored_again_without_overwrite(score):
+@pytest.mark.parametrize("archive", ARCHIVES)
+def test_receipts_let_changed_inputs_be_scored_again_without_overwrite(score, archive):
     before = pq.ParquetFile("job/out/dt=1/a.parquet").read()
-    assert score(*JOB, "--json").json["files"]["scored"] == 2
+    assert run_again(score, archive, "job")["scored"] == 2
     after = pq.ParquetFile("job/out/dt=1/a.parquet").read()
     assert after.drop_columns("confidence") == before.drop_columns("confidence")
     assert after["confidence"].to_pylist() == pytest.approx(before["confidence"].to_pylist())
