@@ -14,10 +14,10 @@ import pyarrow as pa
 
 from scorer.compute.parallel import usable_cores
 from scorer.errors import UsageError
-from scorer.evaluation.frames import check_reading, file_names
 from scorer.export.destination import Destination
 from scorer.export.fitted import FittedModel
 from scorer.export.sources import ExportOptions, ExportSource
+from scorer.labelled.frames import check_reading, file_names
 from scorer.model.file import parse_model
 from scorer.model.manifest import Manifest
 from scorer.tables.dataset import Names, guarding_files

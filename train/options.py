@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias
 
 from scorer.compute.parallel import check_threads
 from scorer.errors import UsageError, listing
-from scorer.evaluation.frames import Data, as_data
+from scorer.labelled.frames import Data, as_data
 from scorer.model.sessions import check_device_name
 from scorer.tables.reader import ReadOptions
 from scorer.train.data.dataset import Sources

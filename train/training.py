@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from scorer.errors import ScoreError
-from scorer.evaluation.fingerprint import fingerprint
+from scorer.labelled.fingerprint import fingerprint
 from scorer.model.manifest import Manifest
 from scorer.model.sessions import check_device_name
 from scorer.train.calibration import Calibration

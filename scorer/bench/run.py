@@ -17,9 +17,9 @@ from scorer.bench.baseline import (
 from scorer.bench.measure import Effort, devices_for, measure
 from scorer.bench.throughput import draw_plot
 from scorer.errors import GateError, UsageError
-from scorer.evaluation.frames import check_reading
 from scorer.evaluation.report.destination import check_writable
 from scorer.jobs.options import Options
+from scorer.labelled.frames import check_reading
 from scorer.model.file import Name
 from scorer.model.loaded import ModelSource, open_one
 from scorer.storage.publish import published
@@ -38,6 +38,7 @@ FILE_OPTIONS = {
     "header": "--no-header",
     "quotes": "--quotes",
     "backslash_escapes": "--backslash-escapes",
+    "sheet": "--sheet",
 }
 
 

@@ -169,6 +169,7 @@ precision = together(
 _reading = together(
     file_option("--join", section=INPUT, help="Take further columns from this file."),
     option("--on", metavar="KEY", section=INPUT, help="The column that both files have."),
+    option("--sheet", metavar="NAME", section=INPUT, help="The sheet to read in a workbook."),
     option(
         "--encoding",
         metavar="NAME",

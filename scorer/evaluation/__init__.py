@@ -1,1 +1,1 @@
-"""Labelled rows, metrics and reports."""
+"""Metrics, reports and explanations of a model."""

@@ -15,14 +15,14 @@ from scorer.compute.progress import row_progress
 from scorer.errors import GateError, ScoreError, UsageError, listing
 from scorer.evaluation.comparison import Side, compare, gate_failure
 from scorer.evaluation.evaluator import Evaluator, Measured, Request, Targets
-from scorer.evaluation.fingerprint import training_overlap
-from scorer.evaluation.frames import Data, as_data, check_reading, file_names
-from scorer.evaluation.labelled import Labelled, read_labelled
 from scorer.evaluation.report import page
 from scorer.evaluation.report.baseline import row_sections, summary_section
 from scorer.evaluation.report.destination import check_writable
 from scorer.evaluation.report.sentences import overlap_warnings
 from scorer.evaluation.tasks import evaluator_of
+from scorer.labelled.fingerprint import training_overlap
+from scorer.labelled.frames import Data, as_data, check_reading, file_names
+from scorer.labelled.rows import Labelled, read_labelled
 from scorer.model.decision import Decision
 from scorer.model.labels import Label
 from scorer.model.loaded import Model, ModelSource, load

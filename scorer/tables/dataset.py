@@ -31,6 +31,7 @@ OPTION_FORMATS = {
     "delimiter": ("--delimiter", {"csv"}),
     "quotes": ("--quotes or --no-quotes", {"csv"}),
     "backslash_escapes": ("--backslash-escapes", {"csv"}),
+    "sheet": ("--sheet", {"xlsx"}),
 }
 
 
@@ -136,7 +137,7 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
     for option in given:
         flags, described = OPTION_FORMATS[option]
         if not formats & described:
-            kind = "a text file" if option == "encoding" else "a CSV file"
+            kind = {"encoding": "a text file", "sheet": "a workbook"}.get(option, "a CSV file")
             raise UsageError(f"{flags} describes {kind}, and no input is one; leave it out.")
 
 

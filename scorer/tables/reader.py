@@ -33,6 +33,7 @@ class ReadOptions:
     delimiter: str | None = None
     quotes: bool | None = None
     backslash_escapes: bool = False
+    sheet: str | None = None
 
     @property
     def given(self) -> dict[str, object]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from scorer.evaluation.labelled import read_labelled
+from scorer.labelled.rows import read_labelled
 from scorer.tables.reader import ReadOptions
 
 GOOD = "A great film, I loved it"

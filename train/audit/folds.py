@@ -10,7 +10,7 @@ import torch
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
-from scorer.evaluation.fingerprint import row_hashes
+from scorer.labelled.fingerprint import row_hashes
 from scorer.text.characters import current_characters
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Preparation

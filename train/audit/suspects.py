@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError, UsageError
-from scorer.evaluation.frames import Frame, as_data, check_reading, file_names
+from scorer.labelled.frames import Frame, as_data, check_reading, file_names
 from scorer.model.decision import USUAL_DECISION
 from scorer.model.schema import TaskSettings
 from scorer.model.scores import Scores

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
 from scorer.errors import ScoreError
-from scorer.evaluation.frames import Data
-from scorer.evaluation.labelled import Labelled, read_labelled
+from scorer.labelled.frames import Data
+from scorer.labelled.rows import Labelled, read_labelled
 from scorer.model.labels import Labels
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters

@@ -8,8 +8,8 @@ import numpy as np
 
 from scorer.compute.arrays import Array, codes_of
 from scorer.errors import ScoreError, listing
-from scorer.evaluation.label_forms import MISSING_WORDS, NUMBER, tags_of
-from scorer.evaluation.labelled import Labelled
+from scorer.labelled.label_forms import MISSING_WORDS, NUMBER, tags_of
+from scorer.labelled.rows import Labelled
 from scorer.model.labels import label_key
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, listing
 from scorer.evaluation.intervals import jackknife_intervals
-from scorer.evaluation.labelled import Labelled
 from scorer.evaluation.metrics import f1_scores
+from scorer.labelled.rows import Labelled
 from scorer.model.labels import Labels
 from scorer.train.data.label_checks import check_tags
 from scorer.train.networks.catalog import resolve

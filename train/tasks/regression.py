@@ -7,9 +7,9 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
 from scorer.evaluation.intervals import jackknife_intervals
-from scorer.evaluation.labelled import Labelled
 from scorer.evaluation.metrics import pearson, regression_figures
 from scorer.evaluation.regression import BOUNDS
+from scorer.labelled.rows import Labelled
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
 from scorer.train.tasks.task import TrainingTask

@@ -7,8 +7,8 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, listing
 from scorer.evaluation.intervals import jackknife_intervals, wilson_interval
-from scorer.evaluation.labelled import Labelled
 from scorer.evaluation.metrics import measure
+from scorer.labelled.rows import Labelled
 from scorer.model.labels import NO_CLASS
 from scorer.train.data.label_checks import check_labels
 from scorer.train.tasks import classes

@@ -12,7 +12,7 @@ import numpy as np
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.evaluation.labelled import Labelled
+from scorer.labelled.rows import Labelled
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS

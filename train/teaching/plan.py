@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from scorer.errors import UsageError
-from scorer.evaluation.frames import Data
+from scorer.labelled.frames import Data
 from scorer.train.data.dataset import Sources
 from scorer.train.families import FAMILIES
 from scorer.train.recipes.recipe import Recipe, load_settings, make_recipe

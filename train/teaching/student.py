@@ -11,7 +11,7 @@ import torch
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError
-from scorer.evaluation.frames import Data
+from scorer.labelled.frames import Data
 from scorer.model.loaded import Model, load
 from scorer.train import training
 from scorer.train.checkpoint import Checkpoint

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError
-from scorer.evaluation.frames import Data, Frame
+from scorer.labelled.frames import Data, Frame
 from scorer.model.sample import batches_of, text_batches
 from scorer.tables.columns import TextColumns
 from scorer.tables.dataset import list_names

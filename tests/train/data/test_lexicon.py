@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 import torch
 
-from scorer.evaluation.frames import Frame
+from scorer.labelled.frames import Frame
 from scorer.text.inputs import Inputs
 from scorer.train import training
 from scorer.train.checkpoint import load_checkpoint, save_checkpoint

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer.evaluation.frames import Frame
+from scorer.labelled.frames import Frame
 from scorer.model.file import open_model
 from scorer.train.data.dataset import Sources
 from scorer.train.teaching.plan import Teaching

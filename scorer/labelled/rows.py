@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.evaluation.frames import Data, Frame, as_data
-from scorer.evaluation.label_column import LabelColumn, has_class_labels
-from scorer.evaluation.label_forms import FORMS, Column, joined_indicators, tags_of, task_of, tidied
+from scorer.labelled.frames import Data, Frame, as_data
+from scorer.labelled.label_column import LabelColumn, has_class_labels
+from scorer.labelled.label_forms import FORMS, Column, joined_indicators, tags_of, task_of, tidied
 from scorer.model.labels import label_key
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS

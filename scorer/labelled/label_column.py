@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, codes_of
 from scorer.errors import ScoreError
-from scorer.evaluation.label_forms import EMPTY, MAX_NUMBER, Column
+from scorer.labelled.label_forms import EMPTY, MAX_NUMBER, Column
 from scorer.model.labels import label_key
 from scorer.tables.cells import json_values
 from scorer.tables.columns import as_text
