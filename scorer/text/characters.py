@@ -33,12 +33,20 @@ LOOKALIKES = {
     **dict.fromkeys(APOSTROPHES, "'"),
     **dict.fromkeys(QUOTES, '"'),
     **dict.fromkeys(DASHES, "-"),
-    "\u0130": "i",  # Turkish dotted capital I, which would otherwise keep its dot as a mark
+    "\u0131": "i",  # Turkish dotless i, whose capital is the ordinary I
+    "\u0671": "\u0627",  # Arabic alef wasla, which is usually typed as a plain alef
     "\u200b": " ",  # zero-width space
     "\ufffd": " ",  # what decoders leave for invalid bytes
 }
 # Variation selectors, the grapheme joiner and the Arabic tatweel change only how text looks.
 DECORATIONS = ((0x034F, 0x034F), (0x0640, 0x0640), (0xFE00, 0xFE0F), (0xE0100, 0xE01EF))
+# One word is written both with and without these marks.
+OPTIONAL_MARKS = (
+    (0x0307, 0x0307),  # The dot above, which lower-casing a Turkish dotted I leaves on the i
+    (0x0591, 0x05C7),  # Hebrew vowel points and cantillation
+    (0x0610, 0x06ED),  # Arabic vowel marks, shadda, hamza and Quranic signs
+    (0x08CA, 0x08FF),  # Further Arabic vowel marks and Quranic signs
+)
 # Scripts written without spaces, where each character is a token.
 UNSPACED = (
     (0x0E00, 0x0EFF),  # Thai, Lao
@@ -57,10 +65,13 @@ def _within(character: str, ranges: tuple[tuple[int, int], ...]) -> bool:
 
 
 def fold(character: str) -> str:
-    """Return a character's case-folded compatibility decomposition: empty if it is invisible."""
+    """Return a character's case-folded NFKD form. An invisible or optional one gives nothing."""
     if character in LOOKALIKES:
         return LOOKALIKES[character]
-    if unicodedata.category(character) == "Cf" or _within(character, DECORATIONS):
+    category = unicodedata.category(character)
+    if category == "Cf" or _within(character, DECORATIONS):
+        return ""
+    if category == "Mn" and _within(character, OPTIONAL_MARKS):
         return ""
     folded = unicodedata.normalize("NFKD", character).casefold()
     return folded if folded == character else "".join(map(fold, folded))

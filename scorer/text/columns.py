@@ -11,7 +11,7 @@ from scorer.compute.slicing import ROW_BYTES, even_runs, slices, text_sizes
 from scorer.text.characters import Characters
 from scorer.text.tokens import split
 
-SLICE_BYTES = 2**19  # So much text is tokenized at once, to keep the working memory in the cache.
+SLICE_BYTES = 2**19  # The text that is tokenized at once. Its working memory fits the CPU's cache.
 
 
 class Distinct(NamedTuple):
@@ -79,7 +79,7 @@ def divide(columns: Sequence[pa.Array], size: int, deduplicate: bool) -> Parts:
 
 
 def divide_sides(sides: Sequence[Distinct], size: int) -> Parts:
-    """Group rows by the text of their longest column, charging for each of those texts once."""
+    """Group rows by their text in the longest column, whose size then counts only once."""
     sizes = np.stack([text_sizes(side.texts)[side.rows] for side in sides])
     longest = int(sizes.sum(1).argmax())
     order = sides[longest].rows.argsort(kind="stable")
@@ -100,5 +100,5 @@ def _consecutive_parts(columns: Sequence[pa.Array], size: int) -> list[list[pa.A
 
 
 def _taken(side: Distinct, rows: Array) -> pa.Array:
-    """Return some rows of a side, without repeating their texts."""
+    """Return some rows of a column, dictionary-encoded so that no text is repeated."""
     return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)

@@ -1,4 +1,4 @@
-"""Reduce a text's ids to the distinct ones, with or without a value for how often each is used."""
+"""Reduce a text's ids to the distinct ones, with or without their term frequencies."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -13,8 +13,9 @@ MAX_USES = 255
 MAX_VALUE = 127
 UNIT = 8  # The value of a single use, which leaves steps of an eighth for sublinear counts.
 
-Tally = tuple[Array, int, int]  # The value for each number of uses, `lead_words` and `lead_uses`.
-NO_COUNTING: Tally = np.zeros(0, np.uint8), 0, 0
+# `Counting` as a kernel takes it: the value for each number of uses, `lead_words` and `lead_uses`.
+CountRule = tuple[Array, int, int]
+NO_COUNTING: CountRule = np.zeros(0, np.uint8), 0, 0
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Counting:
     """How the uses of an id in a text become its value in the graph's `counts_k`."""
 
     values: list[int]  # The value for one use, for two, and so on. The last also stands for more.
-    lead_words: int  # Each of a text's first so many tokens counts as `lead_uses` uses.
+    lead_words: int  # Each of the first `lead_words` tokens of a text counts as `lead_uses` uses.
     lead_uses: int
 
     @classmethod
@@ -32,7 +33,7 @@ class Counting:
         return cls(values[: values.argmax() + 1].astype(int).tolist(), lead_words, lead_uses)
 
     @property
-    def tally(self) -> Tally:
+    def rule(self) -> CountRule:
         table = np.full(MAX_USES + 1, self.values[-1], np.uint8)
         table[1 : len(self.values) + 1] = self.values
         return table, self.lead_words, self.lead_uses
@@ -78,18 +79,18 @@ def merge_counted(
     found: Array,
     bounds: Array,
     max_length: int,
-    tally: Tally,
+    rule: CountRule,
     uses: Array,
     ids: Array,
     counts: Array,
     offsets: Array,
     cut: Array,
 ) -> None:
-    """Do as `merge_distinct` does, and give each id its value in `counts`.
+    """Append each text's distinct ids as `merge_distinct` does, and their values to `counts`.
 
     The first run holds the texts' tokens. `uses` has a byte for each id, and starts as zeros.
     """
-    values, lead_words, lead_uses = tally
+    values, lead_words, lead_uses = rule
     uses[0] = 1  # An unknown key then looks like a repeat.
     used = offsets[0]
     for row in range(len(cut)):

@@ -17,7 +17,7 @@ from scorer.text.characters import (
 )
 
 BLANK = ord(" ")
-MAX_BYTES = 2**20  # So much of one text is read. Tokenizing takes 20 times that in memory.
+MAX_BYTES = 2**20  # The most that is read of one text. Tokenizing takes 20 times that in memory.
 MAX_REORDER = 30  # Unicode's stream-safe limit on a run of marks keeps the time linear.
 
 

@@ -13,8 +13,8 @@ from scorer.compute.arrays import Array
 from scorer.compute.kernels import inlined, kernel
 from scorer.compute.packing import pack, unpack
 
-SAMPLED_WORDS = 16  # So many of a text's known words stand for them all.
-GLANCE = 16  # Most texts have a space within so many bytes.
+SAMPLED_WORDS = 16  # The mean evidence is taken over this many of a text's known words.
+SPACE_WINDOW = 16  # Most texts have a space in their first 16 bytes.
 SPACE, ZERO, NINE, SLASH, AT, UNDERSCORE, STOP, W = b" 09/@_.w"
 
 
@@ -35,14 +35,14 @@ class Language:
 
 @inlined
 def _is_identifier(data: Array, start: int, stop: int) -> bool:
-    """Whether a text is one run without spaces, of the kind of a link, an address or a code."""
+    """Whether a text has no spaces, and looks like a link, an address or a code."""
     while start < stop and data[np.uintp(start)] <= SPACE:
         start += 1
     while start < stop and data[np.uintp(stop - 1)] <= SPACE:
         stop -= 1
-    if stop - start >= GLANCE:  # A loop of fixed length has no branch to mispredict.
+    if stop - start >= SPACE_WINDOW:  # A loop of fixed length has no branch to mispredict.
         spaces = 0
-        for step in range(GLANCE):
+        for step in range(SPACE_WINDOW):
             spaces |= data[np.uintp(start + step)] <= SPACE
         if spaces:
             return False
@@ -81,7 +81,7 @@ def mark_unreadable(
     unknown: Array,
     unreadable: Array,
 ) -> None:
-    """Mark the texts that are not in the language. Each text's ids open with those of its words."""
+    """Mark the texts that are not in the language. A text's ids start with its word ids."""
     last_word = np.uintp(len(evidence) - 1)
     for row in range(len(unreadable)):
         total = sampled = 0
@@ -95,7 +95,7 @@ def mark_unreadable(
         support = total * (words[row] - unknown[row])
         penalty = -np.int64(evidence[0]) * sampled
         foreign = support <= penalty * unknown[row]
-        if foreign:  # Emoji belong to no language, so they are forgiven.
+        if foreign:  # Emoji belong to no language, so they do not count as unknown.
             pictographs = _count_pictographs(data, starts[row], stops[row])
             foreign = support <= penalty * max(0, unknown[row] - pictographs)
         unreadable[row] = words[row] > 0 and (

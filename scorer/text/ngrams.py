@@ -1,8 +1,9 @@
-"""A text as the set of its known words, phrases and word pieces.
+"""A text as the set of its known words, word n-grams and character n-grams.
 
-A phrase is two or more tokens in a row; the start and the end of the text count as tokens. A
-piece is a few characters in a row, from a word with a space on each side. Only unknown words give
-pieces: export adds the weights of a known word's pieces to its own.
+The model file and the settings call a word n-gram a `phrase`, and a character n-gram a `piece`.
+The start and the end of a text count as tokens in a word n-gram, and those of a word count as
+characters in a character n-gram. Only unknown words give character n-grams, because export adds
+the weights of a known word's character n-grams to the word's own.
 """
 
 from dataclasses import dataclass
@@ -17,21 +18,21 @@ from scorer.compute.kernels import BLOCK, kernel
 from scorer.compute.packing import pack, unpack_keys, unpack_words
 from scorer.errors import require
 from scorer.text.characters import MAX_GROWTH, Characters, Lookup
-from scorer.text.counting import NO_COUNTING, Counting, Tally, merge_counted, merge_distinct
+from scorer.text.counting import NO_COUNTING, Counting, CountRule, merge_counted, merge_distinct
 from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index, find_ids
 from scorer.text.language import Language, mark_unreadable
-from scorer.text.runs import MAX_WORD, hash_phrases, hash_pieces
+from scorer.text.ngram_hashes import MAX_WORD, hash_character_ngrams, hash_word_ngrams
 from scorer.text.tokens import TokenArrays, Tokens, copy_tokens, marked, split, tokenize
 
-BLOCK_CHARACTERS = 2**16  # So many characters are encoded at a time, which fit the cache.
+BLOCK_CHARACTERS = 2**16  # The characters that are encoded at a time. They fit the CPU's cache.
 MAX_CHARACTERS = MAX_GROWTH * MAX_BYTES + 64  # A block of this size holds any text.
 
 # The kernel's arguments travel in these groups, which are plain tuples as `TokenArrays` is.
 Folding = tuple[Lookup, Array]  # `Characters.lookup`, and the characters to delete.
 Vocabulary = tuple[Array, Array]  # The pilots and the slots of the `Index`.
-Tables = tuple[Folding, Vocabulary, Tally]
+Tables = tuple[Folding, Vocabulary, CountRule]
 Limits = tuple[int, int, int, int]  # `max_phrase`, `max_piece`, `lead` and `max_length`.
 Results = tuple[Array, Array, Array, Array]  # The ids, counts, totals and flags of `Encoded`.
 Workspace = tuple[Array, Array, Array, Array, Array]  # See `NgramEncoder._workspace`.
@@ -43,13 +44,13 @@ class NgramEncoder:
 
     characters: Characters
     words: list[str]
-    phrases: Array  # These are 64-bit hashes, as the pieces are.
-    pieces: Array
-    max_phrase: int  # The most tokens in a phrase.
-    max_piece: int  # The most characters in a piece.
-    lead: int = 0  # If it is not 0, only so many tokens are read, and they give no pieces.
-    language: Language | None = None  # With one, texts outside it are marked as unreadable.
-    counting: Counting | None = None  # With one, each id comes with a value for its uses.
+    phrases: Array  # The 64-bit hashes of the known word n-grams.
+    pieces: Array  # The 64-bit hashes of the known character n-grams.
+    max_phrase: int  # The most tokens in a word n-gram.
+    max_piece: int  # The most characters in a character n-gram.
+    lead: int = 0  # If not 0, only this many tokens are read, with no character n-grams.
+    language: Language | None = None  # If given, a text in another language is unreadable.
+    counting: Counting | None = None  # If given, each id comes with its term frequency.
     slice_bytes: ClassVar[int] = 2**22  # The index then stays in the cache for long.
 
     @property
@@ -67,7 +68,7 @@ class NgramEncoder:
         return Index(np.concatenate([keys, self.phrases, self.pieces]))
 
     def encode(self, texts: pa.Array, max_length: int, tokens: Tokens | None = None) -> Encoded:
-        """Give each text's distinct ids: words, then pieces, then phrases.
+        """Give each text's distinct ids: words, then character n-grams, then word n-grams.
 
         Given the texts' `tokens`, it does not split them again.
         """
@@ -114,8 +115,8 @@ class NgramEncoder:
     @cached_property
     def _tables(self) -> Tables:
         folding = self.characters.lookup, marked("")
-        tally = self.counting.tally if self.counting else NO_COUNTING
-        return folding, (self.index.pilots, self.index.slots), tally
+        rule = self.counting.rule if self.counting else NO_COUNTING
+        return folding, (self.index.pilots, self.index.slots), rule
 
     @cached_property
     def _idle_workspaces(self) -> list[Workspace]:
@@ -164,19 +165,19 @@ class NgramEncoder:
 
 
 def phrase_keys(tokens: Tokens, longest: int) -> tuple[Array, Array]:
-    """Return the keys of all phrases, and where each text's begin."""
+    """Return the hashes of all word n-grams, and the offset of each text's first."""
     keys = np.empty((len(tokens.keys) + len(tokens.offsets)) * (longest - 1), np.uint64)
     offsets = np.zeros(len(tokens.offsets), np.int64)
-    hash_phrases(tokens.keys, tokens.offsets, longest, keys, offsets)
+    hash_word_ngrams(tokens.keys, tokens.offsets, longest, keys, offsets)
     return keys[: offsets[-1]], offsets
 
 
 def piece_keys(tokens: Tokens, chosen: Array, longest: int) -> tuple[Array, Array]:
-    """Return the keys of the chosen tokens' pieces, and where each token's begin."""
+    """Return the hashes of the chosen tokens' character n-grams, and each token's offset."""
     keys = np.empty((len(tokens.characters) + len(chosen)) * (longest - 1), np.uint64)
     offsets = np.zeros(len(chosen) + 1, np.int64)
     word = np.empty(MAX_WORD, np.uint64)
-    hash_pieces(tokens.characters, tokens.ends, chosen, longest, keys, offsets, word)
+    hash_character_ngrams(tokens.characters, tokens.ends, chosen, longest, keys, offsets, word)
     return keys[: offsets[-1]], offsets
 
 
@@ -203,7 +204,7 @@ def _encode(
     and cut.
     """
     data, starts, stops = texts
-    (lookup, deleted), (pilots, slots), tally = tables
+    (lookup, deleted), (pilots, slots), rule = tables
     max_phrase, max_piece, lead, max_length = limits
     ids, counts, totals, flags = results
     seen, characters, places, keys, found = workspace
@@ -232,18 +233,20 @@ def _encode(
             totals[2, done + row] = missing - pieces[row]
             flags[0, done + row] = words[row + 1] == words[row]
         pieces[rows], piece_bounds[0] = missing, tokens
-        hash_pieces(folded, ends, unknown[:missing], max_piece, keys, piece_bounds, scratch)
+        hash_character_ngrams(
+            folded, ends, unknown[:missing], max_piece, keys, piece_bounds, scratch
+        )
         for row in range(rows + 1):
             pieces[row] = piece_bounds[pieces[row]]
         phrases[0] = pieces[rows]
-        hash_phrases(keys, words[: rows + 1], max_phrase, keys, phrases)
+        hash_word_ngrams(keys, words[: rows + 1], max_phrase, keys, phrases)
         wanted_ids = totals[0, done] + phrases[rows] + 1
         if wanted_ids > len(ids):
             return done, wanted_ids
         find_ids(keys[tokens : phrases[rows]], pilots, slots, found[tokens:], scratch)
         offsets = totals[0][done:]
         if len(counts):
-            merge_counted(found, runs, max_length, tally, seen, ids, counts, offsets, cut[:rows])
+            merge_counted(found, runs, max_length, rule, seen, ids, counts, offsets, cut[:rows])
         else:
             merge_distinct(found, runs, max_length, seen, ids, offsets, cut[:rows])
         done += rows

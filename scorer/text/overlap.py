@@ -17,12 +17,12 @@ from scorer.compute.packing import pack, unpack, unpack_keys
 from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.index import Index
-from scorer.text.runs import PHRASE_FACTOR, PIECE_FACTOR
-from scorer.text.tokens import GOLDEN, Tokens, scramble, split, token_start
+from scorer.text.ngram_hashes import CHARACTER_FACTOR, WORD_FACTOR
+from scorer.text.tokens import GOLDEN, Tokens, character_hash, split, token_start
 
-STEM = 5  # So many of a word's first characters stand in for its stem, in any language.
+STEM = 5  # A word's first five characters serve as its stem, in any language.
 KINDS = 3  # The kinds of term are stems, words, and pairs of stems.
-LEADS = (20, 75, 300)  # A match within so many of a text's first tokens says more.
+LEADS = (20, 75, 300)  # Matches are also counted within these numbers of a text's first tokens.
 PER_KIND = 2 * (len(LEADS) + 1) + 3
 COSINE, SHARED_WEIGHT, HEAVIEST = range(PER_KIND - 3, PER_KIND)  # These end a kind's features.
 FEATURES = KINDS * PER_KIND + 4
@@ -44,7 +44,7 @@ def term_keys(tokens: Tokens) -> list[Array]:
     _stem_keys(tokens.characters, tokens.ends, stems)
     before = np.roll(stems, 1)
     before[tokens.offsets[:-1][~tokens.blank]] = 1
-    return [stems, tokens.keys, before * PHRASE_FACTOR + stems]
+    return [stems, tokens.keys, before * WORD_FACTOR + stems]
 
 
 def distinct_terms(keys: Array, bounds: Array) -> tuple[Array, Terms]:
@@ -69,7 +69,7 @@ class Overlap:
         return Index(self.keys)
 
     def features(self, sides: Sequence[tuple[pa.Array, Array]]) -> Array:
-        """Compare pairs. A side is distinct texts, and each row's text."""
+        """Compare two columns, each given as its distinct texts and each row's place among them."""
         texts, rows = zip(*sides, strict=True)
         tokens = split(
             pa.concat_arrays([t.cast(pa.large_binary()) for t in texts]), self.characters
@@ -114,7 +114,7 @@ def _stem_keys(characters: Array, ends: Array, keys: Array) -> None:
     for token in range(len(ends)):
         start, key = token_start(characters, ends, token), np.uint64(1)
         for at in range(start, min(start + STEM, int(np.int64(ends[token])))):
-            key = key * PIECE_FACTOR + scramble(characters[at])
+            key = key * CHARACTER_FACTOR + character_hash(characters[at])
         keys[token] = key
 
 

@@ -64,7 +64,7 @@ class Windows:
 
     @cached_property
     def _punkt(self) -> Any:
-        """Punkt, spared its slow test of a stop after an ordinary word, which always ends one."""
+        """Punkt with a shortcut: a full stop after an ordinary word always ends a sentence."""
         from nltk.tokenize.punkt import PunktSentenceTokenizer
 
         punkt = PunktSentenceTokenizer(self.parameters)
@@ -79,7 +79,7 @@ class Windows:
         return punkt
 
     def sentences(self, texts: pa.Array) -> tuple[pa.Array, Array, Array]:
-        """Return the kept sentences, where each text's begin, and which texts have more."""
+        """Return the kept sentences, the offset of each text's first, and which texts had more."""
         sentences, counts = [], []
         for text in _strings(texts):
             spans = list(islice(self._punkt.span_tokenize(text), self.count + 1))

@@ -23,7 +23,7 @@ from scorer.text.folding import MAX_BYTES, fold_texts
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # It counts as a letter between two letters.
-SHARED_BYTES = 2**23  # The tokens of so much text are kept for other models.
+SHARED_BYTES = 2**23  # The most text whose tokens are kept for other models.
 
 # The fields of `Tokens`. Numba takes several times as long to recognise a named tuple as a plain
 # one, and that shows in the time for a single row.
@@ -103,8 +103,8 @@ def ranks(values: Array, limits: Array) -> Array:
 
 
 @inlined
-def scramble(entry: int) -> np.uint64:
-    """Return the number that stands for a character in every hash: (point + 2^21) * GOLDEN."""
+def character_hash(entry: int) -> np.uint64:
+    """Return (code point + 2^21) * GOLDEN for an entry of the character table."""
     return np.uint64(entry & (POINT_MASK | SYMBOL << KIND_SHIFT)) * GOLDEN
 
 
@@ -150,7 +150,7 @@ def tokenize(
 
 @kernel
 def copy_tokens(source: TokenArrays, first: int, target: TokenArrays) -> int:
-    """Do as `tokenize` does for texts that are split already, from the row `first`."""
+    """Copy as many texts' tokens as fit `target`, from the row `first`, and return how many."""
     all_folded, all_ends, all_keys, all_offsets, all_cut = source
     folded, ends, keys, offsets, cut = target
     first_token = all_offsets[first]
@@ -190,7 +190,7 @@ def _delete(deleted: Array, folded: Array, bounds: Array) -> None:
 def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int:
     """Write each token's end and key, and return the number of tokens.
 
-    A key is the XOR of its scrambled characters, each rotated left by its distance from the end.
+    A key is the XOR of its characters' hashes, each rotated left by its distance from the end.
     So it follows from one running XOR, and no loop has to branch on where a word ends, which
     cannot be predicted. The first inner loop vectorizes; the second only accumulates.
     """
@@ -201,7 +201,7 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
         for at in range(len(block) - 3):
             this = _kind(block[at], block[at + 1], block[at + 2])
             following = _kind(block[at + 1], block[at + 2], block[at + 3])
-            terms[at] = _rotate(scramble(block[at + 1]), -start - at)
+            terms[at] = _rotate(character_hash(block[at + 1]), -start - at)
             # A token goes on if both characters continue a word, or if the next is a mark.
             goes_on = (this & following) >> 1 | following >> 2
             endings[at] = this & ~goes_on & 1

@@ -36,7 +36,7 @@ class Rules:
 
     remove_urls: bool
     deleted: str  # These characters are taken out before the text is split: isn't becomes isnt.
-    dropped: str  # These characters are no word by themselves.
+    dropped: str  # A token that is just one of these characters is left out.
     letters_only: bool
     stem: bool
     keep_unknown: bool
@@ -56,7 +56,7 @@ class Rules:
         return str(_stemmer().stem(token)) if stems else token
 
     def tokens(self, texts: pa.Array, characters: Characters) -> tuple[Tokens, Array, Array]:
-        """Tokenize each sentence. Also return where each text's begin, and which have more."""
+        """Return each sentence's tokens, each text's first sentence, and which texts were cut."""
         if self.remove_urls:
             texts = without_urls(texts)
         bounds, cut = np.arange(len(texts) + 1), np.zeros(len(texts), bool)
@@ -72,7 +72,7 @@ class WordEncoder:
     characters: Characters
     rules: Rules
     words: list[str]
-    forms: list[str]  # These tokens need no rule applied, such as every known form of a stem.
+    forms: list[str]  # The tokens whose ids are stored, such as every known form of a stem.
     form_ids: Array
     _resolved: dict[int, int] = field(default_factory=dict, init=False, repr=False)
     slice_bytes: ClassVar[int] = 2**19
@@ -92,7 +92,7 @@ class WordEncoder:
         return {None: DROPPED} | {word: at for at, word in enumerate(self.words, 1)}
 
     def encode(self, texts: pa.Array, max_length: int) -> Encoded:
-        """A text with no word to give has one padding id, so that no model meets an empty one."""
+        """A text with no words gets one padding id, so that no sequence is empty."""
         rules = self.rules
         tokens, bounds, cut = rules.tokens(texts, self.characters)
         found, rows = self._ids(tokens), len(texts)

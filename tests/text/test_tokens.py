@@ -105,6 +105,21 @@ def test_scripts_and_spellings(text, expected):
     assert unicodedata.normalize("NFC", " ".join(words)) == expected
 
 
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        ["arıza iade", "ARIZA İADE", "ARIZA IADE", "ARIZA İADE".lower(), "Arıza I\u0307ade"],
+        ["كتاب مدرسة", "كِتَابٌ مَدْرَسَة", "كتـــاب مدرّسة"],
+        ["احمد الان", "أحمد الآن", "ا\u0654حمد ٱلان"],
+        ["שלום עולם", "שָׁלוֹם עוֹלָם"],
+    ],
+)
+def test_capitals_and_optional_marks_do_not_change_a_word(spellings):
+    plain, *others = words_of(pa.array(spellings))
+    assert len(plain) == 2
+    assert others == [plain] * len(others)
+
+
 def test_a_deleted_character_takes_its_marks_with_it():
     tokens = split(pa.array(["x \u2260 y", "e\u0301=a"]), current_characters(), "=")
     assert [tokens.spell(at) for at in range(len(tokens.keys))] == ["x", "y", "e\u0301a"]

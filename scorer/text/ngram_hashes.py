@@ -1,19 +1,19 @@
-"""Hash runs of tokens, which are phrases, and runs of a word's characters, which are pieces."""
+"""Polynomial hashes of the word n-grams of a text, and of the character n-grams of a word."""
 
 import numpy as np
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import inlined, kernel
-from scorer.text.tokens import scramble, token_start
+from scorer.text.tokens import character_hash, token_start
 
 EDGE = np.uint64(0xD6E8FEB86659FD93)  # It stands for the start and the end of a text or a word.
-PHRASE_FACTOR = np.uint64(0xFF51AFD7ED558CCD)
-PIECE_FACTOR = np.uint64(0xC4CEB9FE1A85EC53)
-MAX_WORD = 40  # A longer token is a link, a code or noise, and gives no pieces.
+WORD_FACTOR = np.uint64(0xFF51AFD7ED558CCD)
+CHARACTER_FACTOR = np.uint64(0xC4CEB9FE1A85EC53)
+MAX_WORD = 40  # A longer token is a link, a code or noise, and has no character n-grams.
 
 
 @inlined
-def _write_runs(
+def _write_ngrams(
     items: Array,
     start: int,
     count: int,
@@ -22,7 +22,11 @@ def _write_runs(
     out: Array,
     used: int,
 ) -> int:
-    """Hash every run of 2 to `longest` items, with EDGE before and after them all."""
+    """Write the hash of every n-gram of 2 to `longest` items, and return the new size of `out`.
+
+    EDGE counts as an item before the first and after the last. Each n-gram's hash is made from
+    that of the n-gram which is one item shorter.
+    """
     out[used] = EDGE * factor + items[start]
     for at in range(1, count):
         out[np.uintp(used + at)] = (
@@ -42,18 +46,20 @@ def _write_runs(
 
 
 @kernel
-def hash_phrases(words: Array, bounds: Array, longest: int, keys: Array, offsets: Array) -> None:
-    """Write each text's phrases from `offsets[0]` on, and in `offsets` where each text's end."""
+def hash_word_ngrams(
+    words: Array, bounds: Array, longest: int, keys: Array, offsets: Array
+) -> None:
+    """Write each text's hashes to `keys`, from `offsets[0]` on, and their end to `offsets`."""
     used = offsets[0]
     for row in range(len(bounds) - 1):
         start, count = bounds[row], bounds[row + 1] - bounds[row]
         if count and longest > 1:
-            used = _write_runs(words, start, count, PHRASE_FACTOR, longest, keys, used)
+            used = _write_ngrams(words, start, count, WORD_FACTOR, longest, keys, used)
         offsets[row + 1] = used
 
 
 @kernel
-def hash_pieces(
+def hash_character_ngrams(
     characters: Array,
     ends: Array,
     chosen: Array,
@@ -62,13 +68,16 @@ def hash_pieces(
     offsets: Array,
     word: Array,
 ) -> None:
-    """Do as `hash_phrases` does, for the pieces of the chosen tokens. `word` is working memory."""
+    """Write each chosen token's hashes to `keys`, and their end to `offsets`.
+
+    `word` is working memory for the hashes of one token's characters.
+    """
     used = offsets[0]
     for at in range(len(chosen)):
         start = token_start(characters, ends, chosen[at])
         count = int(np.int64(ends[chosen[at]])) - start
         if 1 < count <= MAX_WORD and longest > 1:
             for step in range(count):
-                word[step] = scramble(characters[start + step])
-            used = _write_runs(word, 0, count, PIECE_FACTOR, longest, keys, used)
+                word[step] = character_hash(characters[start + step])
+            used = _write_ngrams(word, 0, count, CHARACTER_FACTOR, longest, keys, used)
         offsets[at + 1] = used
