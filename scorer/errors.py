@@ -28,6 +28,7 @@ FLAG = (
     r"(?: (?:(?P<number>\d+(?:\.\d+)?)|(?P<word>cpu|fp16|fp32|int8|fnc|parquet|sentiment)))?"
     r"(?=[.,;:)]*(?:\s|$))"
 )
+UNEXPECTED_KEYWORD = re.compile(r"got an unexpected keyword argument '(?P<name>[^']*)'")
 
 
 class ScoreError(Exception):
@@ -80,6 +81,7 @@ def naming_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments
     """Make a function of the Python API name keywords in its errors.
 
     Messages are written once, with the command line's flags. The commands call the plain function.
+    A keyword that the function does not take is a `UsageError`, as an unknown flag is.
     """
 
     @wraps(function)
@@ -89,6 +91,12 @@ def naming_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments
         except ScoreError as error:
             error.args = (with_keywords(str(error), _strings_in([arguments, keywords])),)
             raise
+        except TypeError as error:
+            # Keywords are handed down to the dataclasses of options, so any of them may object.
+            unknown = UNEXPECTED_KEYWORD.search(str(error))
+            if not unknown or unknown["name"] not in keywords:
+                raise
+            raise UsageError(f"There is no keyword `{unknown['name']}`; check its name.") from None
 
     return public
 

@@ -34,6 +34,27 @@ def test_only_the_api_names_keywords_and_it_spares_paths(score):
     assert f"{said}--text." in done.err
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda **keywords: scorer.run("in.csv", **keywords),
+        lambda **keywords: scorer.load(**keywords),
+        lambda **keywords: scorer.load().score(["good"], **keywords),
+        lambda **keywords: scorer.predict("sentiment", ["good"], **keywords),
+        lambda **keywords: scorer.describe(**keywords),
+        lambda **keywords: scorer.benchmark("in.csv", **keywords),
+        lambda **keywords: scorer.evaluate("sentiment", "in.csv", **keywords),
+        lambda **keywords: scorer.fit("in.csv", **keywords),
+        lambda **keywords: scorer.audit("in.csv", **keywords),
+        lambda **keywords: scorer.export_model("in.pt", "out.onnx", **keywords),
+    ],
+)
+def test_a_misspelt_keyword_is_named(call):
+    Path("in.csv").write_text("text,label\nwonderful,pos\nawful,neg\n")
+    with pytest.raises(scorer.ScoreError, match="treads"):
+        call(treads=1)
+
+
 def test_public_functions_work_and_can_be_sent_to_another_process(sentiment):
     for name in scorer.__all__:
         assert pickle.loads(pickle.dumps(getattr(scorer, name))) is getattr(scorer, name)

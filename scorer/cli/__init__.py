@@ -119,7 +119,7 @@ def _run_and_explain(words: list[str]) -> int:
 
 
 def _run(words: list[str]) -> int:
-    """Do without `program.main`, which turns Ctrl-C and any EOFError into a bare `Abort`."""
+    """Invoke the command directly, as Click's `main` turns Ctrl-C and any EOFError into `Abort`."""
     if instruction := os.environ.get(COMPLETION_VARIABLE):
         from click.shell_completion import shell_complete
 

@@ -88,7 +88,7 @@ def codes_of(column: pa.DictionaryArray) -> Array:
 
 
 def renumbered(codes: Array) -> tuple[Array, Array]:
-    """Return the different codes in order, and each one's place among them. Codes start at -1."""
+    """Do `np.unique(codes, return_inverse=True)` without sorting, for codes of -1 or more."""
     size = codes.max(initial=0) + 2
     if size > 16 * len(codes) + 1024:
         return np.unique(codes, return_inverse=True)

@@ -7,9 +7,13 @@ from typing import Any, TypeVar, cast
 import numba
 
 from scorer.compute.kernel_cache import KernelCache
+from scorer.errors import ScoreError
+
+if numba.config.DISABLE_JIT:  # Kernels rely on integers that wrap around, which Python's do not.
+    raise ScoreError("NUMBA_DISABLE_JIT is set, and score needs Numba's compiler; unset it.")
 
 F = TypeVar("F", bound=Callable[..., Any])
-BLOCK = 1024  # The working values of so many items fit the first-level cache.
+BLOCK = 1024  # Kernels work on this many items at a time, which fit the first-level cache.
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -27,7 +31,7 @@ def kernel(function: F, **options: Any) -> F:
 
 
 def brief_kernel(function: F) -> F:
-    """Compile a kernel that keeps the GIL, since it ends sooner than another thread would wake."""
+    """Compile a kernel that keeps the GIL, because releasing it would take longer than the work."""
     return kernel(function, nogil=False)
 
 

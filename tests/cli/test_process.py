@@ -107,3 +107,9 @@ def test_a_reader_that_leaves_gets_no_message():
 def test_a_terminal_that_lacks_a_character_gets_its_escape(program):
     done = program("predict", "a lovely café", env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert done.stdout.endswith(b"a lovely caf\\xe9\n")
+
+
+def test_a_switched_off_compiler_is_named(program):
+    done = program("predict", "good", code=1, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    [message] = done.stderr.decode().splitlines()
+    assert "NUMBA_DISABLE_JIT" in message
