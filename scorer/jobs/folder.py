@@ -7,7 +7,6 @@ once its replacement is on the disk, and `_SUCCESS` comes back last.
 
 import logging
 import posixpath
-from collections import defaultdict
 from collections.abc import Iterable
 from itertools import compress
 
@@ -19,7 +18,8 @@ from scorer.jobs.review import Pending
 from scorer.jobs.state import Backlog, OutputState, StateFolder, Unfinished
 from scorer.jobs.success import SUCCESS, withdraw_success
 from scorer.jobs.survey import Survey
-from scorer.storage.places import Place, folders_above, is_below, real_addresses
+from scorer.storage.places import folders_above, is_below, real_addresses
+from scorer.storage.places import remove_drafts as remove_drafts  # TEMPORARY
 
 log = logging.getLogger(__name__)
 
@@ -202,14 +202,6 @@ class OutputFolder:
             folders.update(place for place in above if is_below(place.address, top.address))
         for folder in folders:
             folder.sync()
-
-
-def remove_drafts(outputs: Iterable[Place]) -> None:
-    names = defaultdict(list)
-    for output in outputs:
-        names[output.parent].append(output.name)
-    for folder, inside in names.items():
-        folder.remove_drafts(inside)
 
 
 def _name(state: OutputState) -> str:

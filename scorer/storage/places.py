@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
 from scorer.storage.listing import list_files, list_hidden_folders
-from scorer.storage.publish import URL_AS_PATH, is_stream, published, remove_drafts, sync_folder
+from scorer.storage.publish import URL_AS_PATH, is_stream, published, remove_drafts_in, sync_folder
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://(.*)", re.DOTALL)
 REMOTE_THREADS = 16
@@ -120,6 +121,15 @@ def lies_in(place: Place, folder: Place) -> bool:
     return is_below(*real_addresses([place, folder]))
 
 
+def remove_drafts(outputs: Iterable[Place]) -> None:
+    """Remove the drafts of these files that a killed process left. Each folder is listed once."""
+    names = defaultdict(list)
+    for output in outputs:
+        names[output.parent].append(output.name)
+    for folder, inside in names.items():
+        folder.remove_drafts(inside)
+
+
 def threads_for(places: Iterable[Place]) -> int:
     """Choose how many places to ask about at once: S3 answers slowly, but side by side."""
     return 1 if all(isinstance(place, Local) for place in places) else REMOTE_THREADS
@@ -172,7 +182,7 @@ class Local:
         return published(self.path, [place.path for place in inputs if type(place) is Local])
 
     def remove_drafts(self, names: Iterable[str] | None) -> None:
-        remove_drafts(self.path, names)
+        remove_drafts_in(self.path, names)
 
     def sync(self) -> None:
         sync_folder(self.path)

@@ -92,7 +92,7 @@ def _renamed(
         output.parent.resolve().mkdir(parents=True, exist_ok=True)
     draft = output.with_name(f"{_draft_prefix(output.name)}-{os.urandom(6).hex()}.tmp")
     try:
-        with _Draft(create(draft, inputs, replaced)) as file:
+        with _DraftFile(create(draft, inputs, replaced)) as file:
             yield file
             file.sync()
         draft.replace(output)
@@ -108,7 +108,7 @@ def write_at(file: BinaryIO, data: Any, offset: int) -> None:
         size = os.pwrite(file.fileno(), remaining, offset)
         remaining = remaining[size:]
         offset += size
-        if isinstance(file, _Draft):
+        if isinstance(file, _DraftFile):
             file.count(size)
 
 
@@ -127,7 +127,7 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def remove_drafts(folder: Path, names: Iterable[str] | None) -> None:
+def remove_drafts_in(folder: Path, names: Iterable[str] | None) -> None:
     """Remove what killed writers left of some files, or of all. No writer may be at work."""
     prefixes = None if names is None else set(map(_draft_prefix, names))
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
@@ -141,7 +141,7 @@ def _draft_prefix(name: str) -> str:
     return f".{name[:40]}.{zlib.crc32(os.fsencode(name)):08x}"
 
 
-class _Draft(io.BufferedRandom):
+class _DraftFile(io.BufferedRandom):
     """Sends a large file to the disk while the work goes on, so that little is left to wait for."""
 
     def __init__(self, descriptor: int) -> None:

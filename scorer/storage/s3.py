@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -25,8 +26,8 @@ def _connect(bucket: str, endpoint: str | None, region: str | None) -> fs.S3File
     try:
         store.get_file_info(bucket)
     except OSError as error:
-        # S3 names the bucket's region even when it denies access. Any other failure either does
-        # not concern the keys that are used, or comes again with them.
+        # S3 names the bucket's region even when it denies access. Other failures are ignored:
+        # a user may be allowed to use some objects without being allowed to see the bucket.
         if elsewhere := re.search(r"bucket is located in '([\w-]+)'", str(error)):
             return connect(region=elsewhere[1])
     return store
@@ -41,12 +42,19 @@ class Remote:
     key: str  # It starts with the bucket.
 
     @property
+    def endpoint(self) -> str | None:
+        """The URL of the server, if it is not AWS itself."""
+        return _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+
+    @property
+    def region(self) -> str:
+        """The region that the bucket is in, which need not be the configured one."""
+        return str(self._store.region)
+
+    @property
     def _store(self) -> fs.S3FileSystem:
-        return _connect(
-            self.key.partition("/")[0],
-            _setting("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
-            _setting("AWS_REGION", "AWS_DEFAULT_REGION"),
-        )
+        bucket = self.key.partition("/")[0]
+        return _connect(bucket, self.endpoint, _setting("AWS_REGION", "AWS_DEFAULT_REGION"))
 
     def __str__(self) -> str:
         return self.address
@@ -91,13 +99,15 @@ class Remote:
     @contextmanager
     def published(self, inputs: Iterable[object] = ()) -> Iterator[BinaryIO]:
         """Upload from a whole local file: pyarrow would complete an upload that was cut short."""
-        with tempfile.NamedTemporaryFile() as file:
-            yield file  # type: ignore[misc]
-            file.flush()
-            fs.copy_files(file.name, self.key, fs.LocalFileSystem(), self._store)
+        with tempfile.TemporaryDirectory() as folder:
+            draft = Path(folder, "draft")
+            with draft.open("w+b") as file:
+                yield file
+            # The draft is closed first, because Windows may refuse to open a file twice.
+            fs.copy_files(str(draft), self.key, fs.LocalFileSystem(), self._store)
 
     def remove_drafts(self, names: Iterable[str] | None) -> None:
-        """An object appears whole, so there are none."""
+        """An upload leaves no draft in the bucket."""
 
     def sync(self) -> None:
         """An object is durable once its upload has ended."""

@@ -30,6 +30,6 @@ def test_a_bucket_outside_the_configured_region_is_reached(monkeypatch):
         try:
             place = place_of("s3://paris/a.csv")
             assert place.signature() == [7, "tag"]
-            assert place._store.region == "eu-west-3"
+            assert place.region == "eu-west-3"
         finally:
             server.shutdown()
