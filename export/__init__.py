@@ -1,1 +1,4 @@
-"""From a checkpoint to a verified ONNX file."""
+"""From a checkpoint or another tool's model to a checked ONNX file.
+
+Only `tracing.py` and `imported.py` import PyTorch.
+"""

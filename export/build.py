@@ -1,113 +1,170 @@
-"""Make a model file, check it against its original, and return its bytes."""
+"""Make a model file from an ONNX graph and a manifest, whichever library the model came from.
 
+The graph is compared with a reference function, lowered in precision if that was asked for, and
+sealed: the manifest and a checksum go into its metadata.
+"""
+
+import json
 import logging
+import random
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
 import pyarrow as pa
-import torch
 
-from scorer.compute.arrays import Array, from_strings
+from scorer import __version__
+from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError
-from scorer.export.graph import embedding_names, seal, trace
 from scorer.export.precision import check_agreement, in_precision
-from scorer.export.samples import CHECK_LENGTHS, PROBE_LENGTHS, chosen_rows, invented
 from scorer.model.engine import AGREEMENT, differences
-from scorer.model.file import parse_model
+from scorer.model.file import CHECKSUM_KEY, MANIFEST_KEY, ModelFile, checksum, parse_model
 from scorer.model.loaded import Model
 from scorer.model.manifest import Manifest
+from scorer.model.sessions import GraphError, Session
 from scorer.text.inputs import Inputs
-from scorer.train.checkpoint import Checkpoint
-from scorer.train.families import FAMILIES
 from scorer.train.options import Precision
 
 log = logging.getLogger(__name__)
 
 Columns = list[pa.Array]
-CHECK_BATCHES = 32  # PyTorch is slow, so only this many batches of the sample go through it.
-GENERATED_LENGTHS = [1 + row % 40 for row in range(400)]
+# Gives the `probabilities` that the graph must reproduce for some rows of text.
+Reference = Callable[[Columns], Array]
+
+FIXED_TEXTS = [
+    "It wasn\u2019t bad: the CAF\u00c9 staff were kind, and we\u00a0would go again!",
+    "\u623f\u95f4\u5f88\u5e72\u51c0\uff0c\u30b5\u30fc\u30d3\u30b9\u3082\u826f\u3044 \U0001f44d",
+    "\u041e\u0447\u0435\u043d\u044c \u043f\u043b\u043e\u0445\u043e, Stra\u00dfe 42",
+    "zqxjk",
+]
+SPECIAL_TOKENS_TEXT = "a [SEP] b [MASK] c <s>d</s> e <mask>"
+# The numbers of words in the random texts that follow the fixed ones.
+PROBE_LENGTHS = [3, 12]
+CHECK_LENGTHS = [1, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144, 377, 987, 2584]
+AGREEMENT_LENGTHS = [1 + row % 40 for row in range(400)]
+SAMPLE_ROWS = 1000
+CHECK_BATCHES = 32  # A reference is slow, so it gets only this many batches of the sample.
 
 
-def build_model(
-    checkpoint: Checkpoint,
+def build_file(
+    graph: onnx.ModelProto,
+    manifest: Manifest,
+    reference: Reference,
+    *,
     name: str,
     sample: Columns | None,
     target: Precision,
-    original: Callable[[Columns], Array] | None = None,
-) -> tuple[bytes, Manifest]:
-    """`original` gives the outputs to match, if they are not the checkpoint's own."""
-    family = checkpoint.manifest.recipe["model"]
-    FAMILIES[family].check_precision(family, target.precision)
-    graph, manifest = _traced(checkpoint)
-
-    def own(columns: Columns) -> Array:
-        return checkpoint.classifier.probabilities(Inputs(manifest.tokenizer, columns)).numpy()
-
-    model = _loaded(name, graph, manifest, "cpu")
-    sample = chosen_rows(sample) if sample else None
-    _check(model, original or own, sample)
+    threads: int,
+) -> ModelFile:
+    """Check an fp32 graph on generated rows and on `sample`, and return its file, unwritten."""
+    manifest = _with_probes(graph, manifest)
+    full = Model(parse_model(name, seal(graph, manifest)), "cpu", threads)
+    sample = _random_rows(sample) if sample else None
+    _check(full, reference, sample)
     if target.precision == "fp32":
-        return model.file.content, manifest
+        return full.file
 
-    rows = sample or _generated(manifest, GENERATED_LENGTHS, len(manifest.columns))
-    expected = model.scores(rows, model.threads)
-    examples = _generated(manifest, CHECK_LENGTHS, len(manifest.columns))
-    graph = in_precision(graph, target.precision, Inputs(manifest.tokenizer, examples))
+    width = len(manifest.columns)
+    rows = sample or _generated(manifest, AGREEMENT_LENGTHS, width)
+    expected = full.scores(rows, threads)
+    del full
+    examples = Inputs(manifest.tokenizer, _generated(manifest, CHECK_LENGTHS, width))
+    graph = in_precision(graph, target.precision, examples, threads)
     manifest = replace(manifest, precision=target.precision, prefers_gpu=target.precision == "fp16")
-    model = _loaded(name, graph, manifest, "auto")
-    found = model.scores(rows, model.threads)
+    lowered = Model(parse_model(name, seal(graph, manifest)), "auto", threads)
+    found = lowered.scores(rows, threads)
     agreement = check_agreement(target, manifest.scoring_task, expected, found, not sample)
-    manifest = replace(manifest, agreement=agreement | {"device": model.device})
-    return seal(graph, manifest), manifest
+    manifest = replace(manifest, agreement=agreement | {"device": lowered.device})
+    return parse_model(name, seal(graph, manifest))
 
 
-def _loaded(name: str, graph: onnx.ModelProto, manifest: Manifest, device: str) -> Model:
-    return Model(parse_model(name, seal(graph, manifest)), device, torch.get_num_threads())
+def seal(graph: onnx.ModelProto, manifest: Manifest) -> bytes:
+    """Store the manifest and the checksum in the graph's metadata, and return the file's bytes."""
+    text = json.dumps(manifest.to_json(), ensure_ascii=False, separators=(",", ":"))
+    digest = checksum(graph.graph.SerializeToString(), text.encode())
+    graph.producer_name, graph.producer_version = "score", __version__
+    onnx.helper.set_model_props(graph, {MANIFEST_KEY: text, CHECKSUM_KEY: digest})
+    content: bytes = graph.SerializeToString()
+    return content
 
 
-def _traced(checkpoint: Checkpoint) -> tuple[onnx.ModelProto, Manifest]:
-    manifest, classifier = checkpoint
-    texts = invented(manifest, PROBE_LENGTHS, max(manifest.widths))
-    inputs = Inputs(manifest.tokenizer, [from_strings(column) for column in texts])
-    example = inputs.feed(np.arange(len(inputs)))
+def example_feed(manifest: Manifest) -> dict[str, Array]:
+    """Return the graph's inputs for the probes, which are a few rows of different lengths."""
+    inputs = Inputs(manifest.tokenizer, _probe_texts(manifest))
+    return inputs.feed(np.arange(len(inputs)))
+
+
+def _probe_texts(manifest: Manifest) -> Columns:
+    """The probes go into the file, so they are generated, and are never a user's texts."""
+    return _generated(manifest, PROBE_LENGTHS, max(manifest.widths))
+
+
+def _with_probes(graph: onnx.ModelProto, manifest: Manifest) -> Manifest:
+    """Record the graph's results for a few texts, which it must give again whenever it loads."""
+    feed = example_feed(manifest)
+    try:
+        probabilities = Session(graph.SerializeToString(), "cpu").run(feed)
+    except GraphError as error:
+        raise ScoreError(
+            f"ONNX Runtime cannot run this network ({error}); choose a model of another family."
+        ) from error
     probes = {
-        "texts": texts,
-        "inputs": {name: array.tolist() for name, array in example.items()},
-        "probabilities": classifier.probabilities(inputs).tolist(),
+        "texts": [column.to_pylist() for column in _probe_texts(manifest)],
+        "inputs": {name: array.tolist() for name, array in feed.items()},
+        "probabilities": probabilities.tolist(),
     }
-    graph = trace(classifier, example)
-    embeddings = embedding_names(graph) if FAMILIES[manifest.recipe["model"]].word_vectors else []
-    return graph, replace(manifest, probes=probes, embeddings=embeddings)
+    return replace(manifest, probes=probes)
 
 
 def _generated(manifest: Manifest, lengths: list[int], width: int) -> Columns:
-    return [from_strings(column) for column in invented(manifest, lengths, width)]
+    """Return `width` columns: the fixed texts, and a text of random known words for each length."""
+    chance = random.Random(0)
+    words = manifest.tokenizer.streams[0].encoder.words[:2000] or ["a"]
+    columns = []
+    for column in range(width):
+        texts = FIXED_TEXTS + [" ".join(chance.choices(words, k=length)) for length in lengths]
+        columns.append(from_strings(texts[column:] + texts[:column]))
+    return columns
 
 
-def _check(model: Model, original: Callable[[Columns], Array], sample: Columns | None) -> None:
-    manifest, checks = model.manifest, []
+def _random_rows(columns: Columns) -> Columns:
+    rows = to_arrow(np.random.default_rng(0).permutation(len(columns[0]))[:SAMPLE_ROWS])
+    return [column.take(rows) for column in columns]
+
+
+def _check(model: Model, reference: Reference, sample: Columns | None) -> None:
+    """Compare the model with its reference on padded batches, a single row and the sample."""
+    manifest = model.manifest
+    batches = []
     for width in manifest.widths:
-        generated = _generated(manifest, CHECK_LENGTHS, width)
-        checks += [generated, [column[:1] for column in generated]]
+        batches.append(_generated(manifest, CHECK_LENGTHS, width))
+        batches.append([from_strings([SPECIAL_TOKENS_TEXT])] * width)
     if sample:
         ids = np.cumsum(Inputs(manifest.tokenizer, sample).lengths[0])
         rows = 1 + ids.searchsorted(CHECK_BATCHES * manifest.batch_ids)
-        checks.append([column[:rows] for column in sample])
+        batches.append([column[:rows] for column in sample])
 
     def difference(columns: Columns) -> float:
         found = model.scores(columns, model.threads)
-        of_rows = differences(found.probabilities, original(columns))
+        of_rows = differences(found.probabilities, reference(columns))
         return float(of_rows[~found.blank].max(initial=0))
 
-    largest = np.max([difference(columns) for columns in checks])
+    largest = np.max([difference(columns) for columns in batches])
     if not largest <= AGREEMENT:
         remedy = "export it with the versions in constraints.txt"
         if "config" in manifest.architecture:
             remedy = "in some families padding changes a row's result, so choose another"
         raise ScoreError(
-            f"The graph differs from PyTorch by {largest:.1e}, over the limit of {AGREEMENT}, "
-            f"so it was not written; {remedy}."
+            f"The graph differs from the original model by {largest:.1e}, over the limit of "
+            f"{AGREEMENT}, so it was not written; {remedy}."
         )
-    log.info("ONNX and PyTorch agree to %.1e.", largest)
+    log.info("The graph and the original model agree to %.1e.", largest)
+
+
+def build_model(*arguments: Any) -> tuple[bytes, Manifest]:  # TEMPORARY
+    from scorer.export.tracing import export_checkpoint
+
+    file = export_checkpoint(*arguments)
+    return file.content, file.manifest

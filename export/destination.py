@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from scorer.errors import ScoreError, UsageError
+from scorer.errors import ScoreError, UsageError, naming_keywords
+from scorer.model.file import ModelFile, Name
+from scorer.model.loaded import Model
 from scorer.storage.publish import published
 
 log = logging.getLogger(__name__)
@@ -93,6 +96,26 @@ class Destination:
                     self.pending.chmod(self.pending.stat().st_mode & checkpoint.stat().st_mode)
                 checkpoint.unlink()
         self.pending.replace(checkpoint)
+
+
+class FittedModel(Model):
+    """A model that has just been trained, and may have no file yet."""
+
+    def __init__(
+        self, file: ModelFile, inputs: Sequence[Path], device: str, threads: int | None
+    ) -> None:
+        super().__init__(file, device, threads)
+        self._inputs = [path.absolute() for path in inputs]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FittedModel, (self.file, self._inputs, *self.settings)
+
+    @naming_keywords
+    def save(self, output: Name, overwrite: bool = False) -> None:
+        """Write the model file. Only `overwrite` lets it replace a file that is not a model."""
+        destination = Destination(Path(output), overwrite, self._inputs)
+        destination.check(with_checkpoint=False)
+        destination.publish(self.file.content, source=None)
 
 
 def _is_own_model(path: Path) -> bool:

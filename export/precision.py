@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import torch
 
 from scorer.errors import GateError
 from scorer.export.int8 import to_int8
@@ -17,17 +16,20 @@ from scorer.train.options import Precision
 log = logging.getLogger(__name__)
 
 
-def in_precision(model: onnx.ModelProto, precision: str, examples: Inputs) -> onnx.ModelProto:
+def in_precision(
+    model: onnx.ModelProto, precision: str, examples: Inputs, threads: int
+) -> onnx.ModelProto:
+    """Convert an fp32 graph to fp16 or int8. `examples` calibrate int8's scales."""
     if precision == "fp16":
         return _to_fp16(model)
     feeds = [examples.feed(np.array([row])) for row in range(len(examples))]
-    return to_int8(model, feeds, torch.get_num_threads())
+    return to_int8(model, feeds, threads)
 
 
 def check_agreement(
     target: Precision, task: Task, full: Scores, lowered: Scores, generated: bool
 ) -> dict[str, Any]:
-    """Compare with fp32's results, say so, and fail below the floor."""
+    """Log and return the agreement with fp32. Raise a GateError if it is below the floor."""
     expected, found = (scores.probabilities[~full.blank] for scores in (full, lowered))
     if generated:  # Many such rows are toss-ups, so only the clearer half is compared.
         clarity = task.clarity(expected)
@@ -42,15 +44,15 @@ def check_agreement(
         "max_difference": float(differences.max()),
     }
     kind = "generated rows" if generated else "rows"
-    told = (
+    summary = (
         f"{target.precision} agrees with fp32 on {same:.2%} of the {task.agreed} of "
         f"{len(expected):,} {kind} (floor {target.agreement_floor:.2%})"
     )
     if same < target.agreement_floor or not np.isfinite(differences).all():
-        raise GateError(f"{told}, so it was not written; use fp32, or lower --min-agreement.")
+        raise GateError(f"{summary}, so it was not written; use fp32, or lower --min-agreement.")
     log.info(
         "%s. The outputs differ by %.4f on average, and by %.4f at most.%s",
-        told,
+        summary,
         differences.mean(),
         differences.max(),
         " Give --sample to measure on your own rows." if generated else "",

@@ -17,6 +17,7 @@ from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 2  # This is the newest format that can be read.
+USUAL_HEAD_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,17 @@ class Manifest:
         return self.prefers_gpu or self.cpu_only
 
     @property
+    def attention_heads(self) -> int:
+        """How many matrices of length x length the graph holds for a row at once, at most."""
+        if not self.architecture:
+            return 3 if self.recipe.get("attention") in ("self", "both") else 0
+        sizes = self.architecture.get("config", self.architecture)
+        for name in ("heads", "num_attention_heads", "n_heads"):
+            if isinstance(sizes.get(name), int) and sizes[name] > 0:
+                return int(sizes[name])
+        return max(1, int(self.architecture["width"]) // USUAL_HEAD_WIDTH)
+
+    @property
     def format_version(self) -> int:
         """The oldest format that holds this model's meaning, so that older releases can use it."""
         network = 2 if self.architecture.keys() & {"config", "pooling"} else 1
@@ -102,7 +114,9 @@ class Manifest:
         stored["labels"] = asdict(self.labels)
         stored["tokenizer"] = self.tokenizer.to_json()
         if self.task == USUAL_TASK:
-            del stored["task"], stored["task_settings"]
+            del stored["task"]
+            if not self.task_settings:
+                del stored["task_settings"]
         return {"format_version": self.format_version, **stored}
 
     @classmethod

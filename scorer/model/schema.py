@@ -201,6 +201,8 @@ class TaskSettings(Struct, frozen=True):
     # A regression's prediction is the graph's output times the scale, plus the offset.
     offset: Annotated[float, Meta(ge=-1e200, le=1e200)] = 0.0
     scale: Annotated[float, Meta(gt=0, le=1e200)] = 1.0
+    # The mean standard score that a regression predicted for the validation rows.
+    mean_score: Annotated[float, Meta(ge=-1e30, le=1e30)] | None = None
 
 
 class Probes(Struct):

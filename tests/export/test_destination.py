@@ -9,7 +9,7 @@ import pytest
 
 from scorer import fitting
 from scorer.errors import ScoreError
-from scorer.export import build
+from scorer.export import tracing
 from scorer.export.destination import Destination
 
 COLUMNS = {"text": "text", "label": "label"}
@@ -48,7 +48,7 @@ def test_a_failed_export_keeps_the_old_pair_and_the_new_training(old_pair, data,
 
     pq.write_table(data.invent(60, ("good", "meh")), "in.parquet")
     with monkeypatch.context() as patched, pytest.raises(ScoreError, match="no graph"):
-        patched.setattr(build, "trace", fail)
+        patched.setattr(tracing, "trace", fail)
         fitting.train("in.parquet", "m.onnx", **COLUMNS)
     assert pair() == old_pair
 

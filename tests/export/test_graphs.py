@@ -8,7 +8,7 @@ import pytest
 
 import scorer
 from scorer.cli import main
-from scorer.export import build
+from scorer.export import tracing
 from scorer.text.inputs import Inputs
 from scorer.train.checkpoint import load_checkpoint
 from scorer.train.recipes.recipe import shipped_recipes
@@ -100,15 +100,15 @@ def test_a_checkpoint_exports_the_same_model_again(trained, score, data, name):
 
 
 def test_export_fails_on_a_mismatch(trained, score, monkeypatch):
-    checkpoint, real = trained().with_suffix(".pt"), build.trace
+    checkpoint, real = trained().with_suffix(".pt"), tracing.trace
 
     def wrong(classifier, example):
         graph = real(classifier, example)
         classifier.inverse_temperature /= 2
         return graph
 
-    monkeypatch.setattr(build, "trace", wrong)
-    assert "differs from PyTorch" in score("export", checkpoint, "-o", "a.onnx", code=1).err
+    monkeypatch.setattr(tracing, "trace", wrong)
+    assert "differs from the original" in score("export", checkpoint, "-o", "a.onnx", code=1).err
     assert not Path("a.onnx").exists()
 
 

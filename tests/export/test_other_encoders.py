@@ -16,7 +16,7 @@ import transformers
 
 import scorer
 from scorer.cli import main
-from scorer.export.graph import seal
+from scorer.export.build import seal
 from scorer.export.precision import in_precision
 from scorer.model.file import open_model
 from scorer.text.inputs import Inputs
@@ -64,7 +64,7 @@ def lowered(imported, texts):
         full = imported(family)
         manifest = open_model(full).manifest
         examples = Inputs(manifest.tokenizer, [pa.array(texts)])
-        graph = in_precision(onnx.load(full), precision, examples)
+        graph = in_precision(onnx.load(full), precision, examples, threads=1)
         path = full.with_name(f"{precision}.onnx")
         path.write_bytes(seal(graph, replace(manifest, precision=precision)))
         return full, path

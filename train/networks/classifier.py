@@ -1,6 +1,6 @@
 """A trained model: the networks that a recipe describes, and the calibration of their scores."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,19 +9,29 @@ from torch import Tensor, nn
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.calibration import Calibration
-from scorer.train.networks.catalog import resolve
+from scorer.train.networks.encoder import EncoderAndNgrams
+from scorer.train.networks.linear_columns import build_linear
 from scorer.train.networks.network import Network
+from scorer.train.networks.neural import build_multihot, build_sequence
+from scorer.train.networks.transformer import build_transformer
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.single import SingleLabel
 from scorer.train.tasks.task import TrainingTask
+
+# The function that builds each family's untrained network.
+NETWORKS: dict[str, Callable[[Tokenizer, int, Recipe, Mapping[str, Any]], Network]] = {
+    "linear": build_linear,
+    "multihot": build_multihot,
+    "sequence": build_sequence,
+    "encoder": EncoderAndNgrams,
+    "transformer": build_transformer,
+}
 
 
 def build_network(
     tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
 ) -> Network:
-    build = resolve(recipe.family.network)
-    network: Network = build(tokenizer, classes, recipe, architecture)
-    return network
+    return NETWORKS[recipe.model](tokenizer, classes, recipe, architecture)
 
 
 class Classifier(nn.Module):
