@@ -12,13 +12,12 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
 from scorer.errors import ScoreError
 from scorer.labelled.frames import Data
-from scorer.labelled.rows import Labelled, read_labelled
+from scorer.labelled.reading import Labelled, read_labelled
+from scorer.labelled.splitting import Rows, Split, cross_validation_folds, deduplicated, split_rows
 from scorer.model.labels import Labels
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct
-from scorer.train.data.rows import Rows, Split, deduplicated
-from scorer.train.data.splitting import cross_validation_folds, split_rows
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.task import TrainingTask
 

@@ -4,10 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from scorer.train.data.corpus import Corpora
+from scorer.labelled.splitting import Rows
 from scorer.train.data.redaction import redacted
-from scorer.train.data.rows import Rows
-from scorer.train.data.vocabulary import build_tokenizer
+from scorer.train.data.vocabulary import Corpora, build_tokenizer
 from scorer.train.recipes.recipe import load_settings, make_recipe
 
 SECRETS = [
