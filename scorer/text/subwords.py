@@ -9,32 +9,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta
 
 from scorer.compute.arrays import Array, offsets_of
 from scorer.compute.kernels import kernel
 from scorer.compute.slicing import slices
+from scorer.compute.stored import Id, Size, read_record
 from scorer.errors import first_sentence, require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.folding import decoded
 from scorer.text.tokens import ranks, split
 
-# A template is a list of [id, type]. These ids stand for the first and the second text.
+# A template lists the (id, token type) of a row's special tokens and texts, in order. These two ids
+# stand for the first and the second text.
 FIRST, SECOND = -1, -2
+Template = list[tuple[Annotated[int, Meta(ge=SECOND, lt=2**31)], Id]]
 
 
 @dataclass(frozen=True, eq=False)
 class SubwordEncoder:
-    characters: Characters  # With these, every kind of model agrees on words and on blank texts.
-    definition: str  # This is tokenizer.json, without padding or truncation.
-    size: int
-    unknown_id: int | None
-    templates: list[list[list[int]]]  # There is one for a single text, and one for a pair.
-    keep_end: bool
+    characters: Characters  # For counting words and finding blank texts as other encoders do.
+    definition: str  # The content of tokenizer.json, without padding or truncation.
+    size: Size
+    unknown_id: Id | None
+    templates: tuple[Template, Template]  # For a single text, and for a pair.
+    keep_end: bool  # Whether a long text loses its start instead of its end.
+    prefix: str = ""  # A prompt, which is joined to a row's first text before that is split.
     slice_bytes: ClassVar[int] = 2**18
 
     @cached_property
@@ -63,6 +68,10 @@ class SubwordEncoder:
         ]
 
     @property
+    def format_version(self) -> int:
+        return 3 if self.prefix else 1
+
+    @property
     def has_types(self) -> bool:
         return any(kind for _, kind in self.templates[1])
 
@@ -72,18 +81,28 @@ class SubwordEncoder:
     def encode_joined(
         self, sides: Sequence[tuple[pa.Array, Array]], max_length: int
     ) -> tuple[Encoded, Array]:
-        """Return each row's ids, and their types. A side is distinct texts, and each row's text."""
-        parts = (part for texts, _ in sides for part in slices(texts, self.slice_bytes))
-        texts = Encoded.join([self._whole(part) for part in parts])
+        """Return each row's ids, and their token types.
+
+        There is one side for single texts, and two for pairs. A side holds its distinct texts, and
+        the position of each row's text among them.
+        """
+        texts = Encoded.join(
+            [
+                self._encode_uncut(part, prefix)
+                for (side, _), prefix in zip(sides, (self.prefix, ""), strict=False)
+                for part in slices(side, self.slice_bytes)
+            ]
+        )
         firsts = offsets_of(np.array([len(texts) for texts, _ in sides]))
         rows = np.stack([rows + first for (_, rows), first in zip(sides, firsts, strict=False)])
         template = np.array(self.templates[len(sides) - 1])
-        marks, lengths = len(template) - len(sides), texts.lengths[rows]
-        kept = _longest_first(lengths, max_length - marks)
+        special = len(template) - len(sides)
+        lengths = texts.lengths[rows]
+        kept = _longest_first(lengths, max_length - special)
         starts = texts.offsets[rows]
         if self.keep_end:
             starts += lengths - kept
-        offsets = offsets_of(kept.sum(0) + marks)
+        offsets = offsets_of(kept.sum(0) + special)
         ids, types = np.empty((2, offsets[-1]), np.int32)
         _fill(template, texts.ids, starts, kept, ids, types)
         cut = (texts.cut[rows] | (kept < lengths)).any(0)
@@ -91,8 +110,11 @@ class SubwordEncoder:
         blank, unreadable = texts.blank[rows].all(0), texts.unreadable[rows].all(0)
         return Encoded(ids, offsets, blank, cut, *counts, unreadable), types
 
-    def _whole(self, texts: pa.Array) -> Encoded:
-        found = self._split(decoded(texts, self.keep_end), add_special_tokens=False)
+    def _encode_uncut(self, texts: pa.Array, prefix: str) -> Encoded:
+        strings = decoded(texts, self.keep_end)
+        if prefix:
+            strings = [prefix + text for text in strings]
+        found = self._split(strings, add_special_tokens=False)
         offsets = offsets_of(np.fromiter(map(len, found), np.int64, len(found)))
         ids = np.fromiter(chain.from_iterable(text.ids for text in found), np.int32, offsets[-1])
         unknown = np.diff(ranks((ids == self.unknown_id).nonzero()[0], offsets))
@@ -102,22 +124,26 @@ class SubwordEncoder:
 
     def to_json(self) -> dict[str, Any]:
         stored = {item.name: getattr(self, item.name) for item in fields(self)}
+        if not self.prefix:
+            del stored["prefix"]
         return {"type": "subwords", **stored, "characters": self.characters.to_json()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        values = {item.name: stored[item.name] for item in fields(cls)}
-        values["characters"] = Characters.from_json(stored["characters"])
-        for template, slots in zip(values["templates"], ([FIRST], [SECOND, FIRST]), strict=True):
+        encoder = read_record(cls, stored, characters=Characters.from_json)
+        for template, slots in zip(encoder.templates, ([FIRST], [SECOND, FIRST]), strict=True):
             ids = sorted(entry for entry, _ in template)
             found = [entry for entry in ids if entry < 0]
             require(found == slots, "templates must have one place for each text")
-            require(ids[-1] < values["size"], "templates has an id outside the vocabulary")
-        return cls(**values)
+            require(ids[-1] < encoder.size, "templates has an id outside the vocabulary")
+        return encoder
 
 
 def _longest_first(lengths: Array, room: int) -> Array:
-    """Shorten the longer text until both fit. An odd id stays with the longer, or the second."""
+    """Return how many ids each text keeps, as `transformers` truncates with "longest_first".
+
+    If `room` is odd, the extra id goes to the longer text, or in a tie to the second.
+    """
     if len(lengths) == 1:
         return np.minimum(lengths, room)
     first_is_longer = lengths[0] > lengths[1]
@@ -130,6 +156,7 @@ def _longest_first(lengths: Array, room: int) -> Array:
 def _fill(
     template: Array, found: Array, starts: Array, counts: Array, ids: Array, types: Array
 ) -> None:
+    """Write the template once for each row, with `counts` ids from `found` for each text."""
     used = 0
     for row in range(starts.shape[1]):
         for slot in range(len(template)):

@@ -19,7 +19,7 @@ from torch import Tensor
 from scorer.errors import ScoreError, UsageError, first_sentence, listing
 from scorer.model.file import could_be_hub_id
 from scorer.text.characters import current_characters
-from scorer.text.subwords import FIRST, SubwordEncoder
+from scorer.text.subwords import FIRST, SubwordEncoder, Template
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Base
@@ -178,7 +178,7 @@ class Pretrained:
             json.dumps(definition, ensure_ascii=False, separators=(",", ":")),
             self.architecture["vocabulary"],
             original.unk_token_id,
-            [self._template(original(*texts)) for texts in (["a"], ["a", "a"])],
+            (self._template(original("a")), self._template(original("a", "a"))),
             original.truncation_side == "left",
         )
         skipped = self.architecture.get("skipped_id")
@@ -189,12 +189,12 @@ class Pretrained:
         stream = Stream(list(range(columns)), encoder, limit, original.pad_token_id or 0)
         return original, Tokenizer([stream])
 
-    def _template(self, example: Any) -> list[list[int]]:
+    def _template(self, example: Any) -> Template:
         ids, texts = example["input_ids"], example.sequence_ids()
         typed = self.architecture["types"] > 1 and "token_type_ids" in example
         types = example["token_type_ids"] if typed else [0] * len(ids)
         return [
-            [ids[at] if text is None else FIRST - text, types[at]]
+            (ids[at] if text is None else FIRST - text, types[at])
             for at, text in enumerate(texts)
             if text is None or text not in texts[:at]
         ]

@@ -91,7 +91,7 @@ def _with_prefix(stream: Stream, ids: list[int]) -> Stream:
     assert isinstance(encoder, SubwordEncoder)
     single, pair = encoder.templates
     at = [entry for entry, _ in single].index(FIRST)
-    single = [*single[:at], *([entry, 0] for entry in ids), *single[at:]]
+    single = [*single[:at], *((entry, 0) for entry in ids), *single[at:]]
     if len(single) > stream.max_length:
         raise UsageError("The prefix leaves no room for a text; shorten it, or raise max_length.")
-    return replace(stream, encoder=replace(encoder, templates=[single, pair]))
+    return replace(stream, encoder=replace(encoder, templates=(single, pair)))
