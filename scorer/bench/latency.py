@@ -1,5 +1,6 @@
 """The time from a list of texts to a table of results."""
 
+import statistics
 import time
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
@@ -7,8 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from scorer.bench.noise import ROUNDS, noise_of
 from scorer.model.loaded import Model
+
+ROUNDS = 3  # Each time is measured in a few rounds, whose spread says how far to trust it.
+
+
+def noise_of(rounds: list[float]) -> float:
+    """Return half the range of some measurements, as a share of their median."""
+    return (max(rounds) - min(rounds)) / 2 / statistics.median(rounds)
 
 
 def slowest_call(seconds: float) -> float:

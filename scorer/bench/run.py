@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from scorer.bench.baseline import (
+from scorer.bench.measure import devices_for, measure
+from scorer.bench.report import (
     Report,
     describe_regression,
     differences,
+    draw_plot,
     read_baseline,
     regressions,
 )
-from scorer.bench.measure import Effort, devices_for, measure
-from scorer.bench.throughput import draw_plot
 from scorer.errors import GateError, UsageError
 from scorer.evaluation.report.destination import check_writable
 from scorer.jobs.options import Options
@@ -80,8 +80,12 @@ def bench(
     if baseline is not None:
         old = read_baseline(Path(baseline), devices_for(scorer, chosen.device), batch_sizes)
 
-    effort = Effort(sorted(set(batch_sizes)), seconds, rows)
-    report = measure(None if source is None else str(source), scorer, chosen, effort)
+    sizes = sorted(set(batch_sizes))
+    report = measure(None if source is None else str(source), scorer, chosen, sizes, seconds)
+    if rows:
+        for figures in report["devices"].values():
+            projected = figures["cold_start"]["seconds"] + rows / figures["job"]["rows_per_second"]
+            figures["projection"] = {"rows": rows, "seconds": projected}
     if old:
         report |= _compared(old, report, TOLERANCE if tolerance is None else tolerance)
     if output is not None:

@@ -1,13 +1,16 @@
-"""A progress bar on a terminal, and nothing in a log."""
+"""How far some work has come, shown as a bar on a terminal, and where its time goes."""
 
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+Result = TypeVar("Result")
 Advance: TypeAlias = Callable[[float], None]  # It is told how many more rows are done.
+
+STAGES = ("read", "tokenize", "model", "write")
 
 
 class Show(Protocol):
@@ -59,3 +62,88 @@ def row_progress(title: str, rows: int, passes: int = 1) -> Iterator[Advance]:
                 show(done / max(1, rows), f"{done:,.0f} of {rows:,} rows")
 
         yield advance
+
+
+class Meter:
+    """The progress of a run over many files, each of which counts in proportion to its size."""
+
+    def __init__(self, show: Show, total_size: int) -> None:
+        self._show = show
+        self._total_size = total_size
+        self._lock = threading.Lock()
+        self._rows = self._size = self._resumed_size = 0.0
+
+    def add(self, rows: float, size: float, resumed_size: float = 0) -> None:
+        with self._lock:
+            self._rows += rows
+            self._size += size
+            self._resumed_size += resumed_size
+            total = self._total_size
+            self._show(self._size / total, f"{self._rows:,.0f} rows", self._resumed_size / total)
+
+
+class FileMeter:
+    """The progress in one file. Its rows are not counted in advance, so their size is estimated."""
+
+    def __init__(self, meter: Meter, size: int) -> None:
+        self._meter = meter
+        self._size = size
+        self._lock = threading.Lock()
+        self._rows_read = 0
+        self._share_read = 0.0
+        self._rows = self._size_done = self._resumed_rows = self._resumed_size = 0.0
+
+    def read(self, rows: int, share: float) -> None:
+        """Note that more rows have been read, which end at this share of the file's bytes."""
+        with self._lock:
+            self._rows_read += rows
+            self._share_read = max(self._share_read, share)
+
+    def advance(self, rows: float, is_resumed: bool = False) -> None:
+        with self._lock:
+            row_size = self._size * self._share_read / max(1, self._rows_read)
+            resumed_rows = self._resumed_rows + (rows if is_resumed else 0)
+            self._move_to(self._rows + rows, resumed_rows, row_size)
+
+    @contextmanager
+    def scoring(self, rows: int, graphs: int) -> Iterator[Advance]:
+        """Follow some rows through several graphs, each of which may score any of them."""
+        steps: list[float] = []
+
+        def advance(more: float) -> None:
+            steps.append(more / graphs)
+            self.advance(more / graphs)
+
+        yield advance
+        self.advance(rows - sum(steps))
+
+    def finish(self, rows: int, resumed_rows: int) -> None:
+        with self._lock:
+            if rows:
+                self._move_to(rows, resumed_rows, self._size / rows)
+            else:
+                self._meter.add(-self._rows, self._size - self._size_done)
+
+    def _move_to(self, rows: float, resumed_rows: float, row_size: float) -> None:
+        size, resumed_size = rows * row_size, resumed_rows * row_size
+        self._meter.add(
+            rows - self._rows, size - self._size_done, resumed_size - self._resumed_size
+        )
+        self._rows, self._resumed_rows = rows, resumed_rows
+        self._size_done, self._resumed_size = size, resumed_size
+
+
+class StageTimer:
+    """Adds up the seconds that any number of threads spend in each stage."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(STAGES, 0.0)
+        self._lock = threading.Lock()
+
+    def timed(self, stage: str, work: Callable[..., Result], *arguments: Any) -> Result:
+        started = time.perf_counter()
+        result = work(*arguments)
+        taken = time.perf_counter() - started
+        with self._lock:
+            self.seconds[stage] += taken
+        return result

@@ -11,28 +11,38 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import ray
 
+from scorer.compute.progress import FileMeter, Meter
 from scorer.errors import ScoreError, UsageError, first_sentence
-from scorer.jobs.actors import ActorFactory, ClusterFile
-from scorer.jobs.batches import Streamed
-from scorer.jobs.meter import FileMeter, Meter
 from scorer.jobs.options import Options
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
 from scorer.jobs.state import OutputState
+from scorer.jobs.worker import Worker
+from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
-from scorer.tables.parquet.shares import divide
+from scorer.storage.places import place_of
+from scorer.tables.parquet.shares import Share, divide
 
 log = logging.getLogger(__name__)
 
+ACTOR_THREADS = 4
 ATTEMPTS = 3  # A file fails once this many workers have died on one part of it.
 FIRST_REQUEST = 4  # An empty cluster is asked for this many actors.
 SHARES_PER_ACTOR = 4  # With several each, the actors finish at about the same time.
 SHARE_BYTES = 2**28  # A share is at most about this large, so that new nodes find work.
 WARNING_SECONDS, PATIENCE_SECONDS = 15, 900
+
+
+class ClusterFile(NamedTuple):
+    """A pending file, named in full for a process that has another working folder."""
+
+    state: OutputState
+    shares: list[Share]  # There are none if one actor scores the whole file.
 
 
 @dataclass
@@ -42,8 +52,10 @@ class _File:
     number: int  # This is its position in the list that every actor has.
     state: OutputState
     meter: FileMeter
+    shares: list[Share]
     open_shares: int
-    done_shares: list[Streamed] = field(default_factory=list)
+    new_rows: int = 0  # The rows that this run scored in the file's shares.
+    share_seconds: Counter[str] = field(default_factory=Counter)
     has_failed: bool = False
 
 
@@ -58,6 +70,12 @@ def score_on_cluster(
 ) -> Iterator[FileResult]:
     if options.ray == "local":
         raise UsageError("--ray takes the address of a running cluster; score never starts one.")
+    if options.device.startswith("cuda:") and options.device != "cuda:0":
+        raise UsageError(
+            f"--device {options.device} cannot be used with --ray, which gives each worker one GPU "
+            "of its own choice; use --device cuda, and start the node with CUDA_VISIBLE_DEVICES "
+            "set to limit its GPUs."
+        )
     connected = ray.is_initialized()
     try:
         if not connected:
@@ -67,7 +85,7 @@ def score_on_cluster(
         largest_first = sorted(pending, key=lambda item: -item.size)
         files = _divided(largest_first, actors=max(2, room) if room else FIRST_REQUEST)
         tasks = _tasks(largest_first, files, meter)
-        yield from _Dispatcher(tasks, ray.put(files), factory, room).run()
+        yield from _Scheduler(tasks, ray.put(files), factory, room).run()
     finally:
         if not connected:
             ray.shutdown()
@@ -102,7 +120,7 @@ def _divided(pending: list[Pending], actors: int) -> list[ClusterFile]:
 
 def _tasks(pending: list[Pending], files: list[ClusterFile], meter: Meter) -> Iterator[_Task]:
     for number, (item, (_, shares)) in enumerate(zip(pending, files, strict=True)):
-        file = _File(number, item.state, FileMeter(meter, item.size + 1), len(shares))
+        file = _File(number, item.state, FileMeter(meter, item.size + 1), shares, len(shares))
         if shares:
             file.meter.read(shares[-1].rows.stop, share=1)
             yield from (_Task(file, share) for share in range(len(shares)))
@@ -110,17 +128,20 @@ def _tasks(pending: list[Pending], files: list[ClusterFile], meter: Meter) -> It
             yield _Task(file)
 
 
-class _Dispatcher:
-    """An actor gets work only once it answers, because a cluster may never find room for it."""
+class _Scheduler:
+    """Starts actors and hands them tasks.
+
+    An actor gets work only once it answers, because a cluster may never find room for it.
+    """
 
     def __init__(
-        self, tasks: Iterator[_Task], files: Any, factory: ActorFactory, room: int
+        self, tasks: Iterator[_Task], files: Any, factory: "ActorFactory", room: int
     ) -> None:
         self._waiting = deque(tasks)
         self._files = files
         self._factory = factory
         self._room = room
-        self._starting: dict[Any, Any] = {}  # These are the actors by their first calls.
+        self._starting: dict[Any, Any] = {}  # The actors, by their pending `ready` calls.
         self._working: dict[Any, tuple[Any, _Task]] = {}
         self._failed_starts = 0
 
@@ -143,7 +164,7 @@ class _Dispatcher:
                     continue
                 if task:
                     yield from self._finished(task, answer)
-                self._employ(actor)
+                self._give_work(actor)
         finally:
             for actor in [*self._starting.values(), *(pair[0] for pair in self._working.values())]:
                 ray.kill(actor)
@@ -175,7 +196,7 @@ class _Dispatcher:
                 has_warned = True
         return ready[0]
 
-    def _employ(self, actor: Any) -> None:
+    def _give_work(self, actor: Any) -> None:
         if not self._waiting:
             ray.kill(actor)  # That gives its cores back to the cluster.
             return
@@ -194,9 +215,12 @@ class _Dispatcher:
             yield result
             return
         if answer:
-            file.done_shares.append(answer)
-            file.meter.advance(answer.resumed_rows, is_resumed=True)
-            file.meter.advance(answer.new_rows)
+            done = FileResult(file.state, *answer)
+            new_rows = len(file.shares[task.share].rows) - done.resumed_rows
+            file.new_rows += new_rows
+            file.share_seconds.update(done.stage_seconds)
+            file.meter.advance(done.resumed_rows, is_resumed=True)
+            file.meter.advance(new_rows)
         file.open_shares -= 1
         if not file.open_shares:
             self._waiting.appendleft(_Task(file))
@@ -224,7 +248,92 @@ def _with_shares(result: FileResult, file: _File) -> FileResult:
     if not result.stage_seconds:
         return result
     seconds = Counter(result.stage_seconds)
-    for done in file.done_shares:
-        seconds.update(done.stage_seconds)
-    resumed = result.resumed_rows - sum(done.new_rows for done in file.done_shares)
+    seconds.update(file.share_seconds)
+    resumed = result.resumed_rows - file.new_rows
     return result._replace(resumed_rows=max(0, resumed), stage_seconds=dict(seconds))
+
+
+class Actor:
+    """Holds one model. An actor that replaces a dead one resumes from the file's journal.
+
+    Each file knows all the others of its data set. So an actor gets the whole list once, and its
+    work is named by positions in that list.
+    """
+
+    def __init__(
+        self, scorer: Scorer, options: Options, is_only_file: bool, files: list[ClusterFile]
+    ) -> None:
+        self._scorer = scorer
+        self._options = options
+        self._is_only_file = is_only_file
+        self._files = files
+
+    def ready(self) -> None:
+        """Answer as soon as the cluster has found room for this actor."""
+
+    def score(self, number: int) -> tuple[Any, ...]:
+        worker = self._worker
+        return worker.score(self._files[number].state, worker.model.threads).without_state()
+
+    def score_share(self, number: int, share: int) -> tuple[Any, ...] | None:
+        """Return None after a failure: `score` will try these rows again, and report it."""
+        worker, file = self._worker, self._files[number]
+        try:
+            result = worker.score_share(file.state, file.shares[share], worker.model.threads)
+        except Exception:
+            return None
+        return result.without_state()
+
+    @cached_property
+    def _worker(self) -> Worker:
+        """Load the model in the first call, where an error reaches the user with its message."""
+        model = Model(self._scorer, self._options.device, self._options.threads)
+        return Worker(model, self._options, self._is_only_file)
+
+
+class ActorFactory:
+    """Plans an actor for each GPU if GPUs are wanted, and otherwise for each few cores."""
+
+    def __init__(self, scorer: Scorer, options: Options, is_only_file: bool) -> None:
+        prefers_gpu = options.device == "auto" and any(f.manifest.prefers_gpu for f in scorer.files)
+        has_gpu = any(node.get("GPU") for node in _nodes())
+        self._gpus = int(options.device.startswith("cuda") or (prefers_gpu and has_gpu))
+        join = options.reading.join and place_of(options.reading.join).address
+        self._options = replace(options, reading=replace(options.reading, join=join))
+        self._scorer = ray.put(scorer)
+        self._is_only_file = is_only_file
+        self._actor_class = ray.remote(Actor)
+        self._known_threads = options.threads
+
+    @property
+    def needs(self) -> str:
+        return f"{self._threads()} core(s){' and a GPU' if self._gpus else ''}"
+
+    def room(self) -> int:
+        """Count the actors that the current nodes can hold."""
+        threads = self._threads()
+        return sum(
+            int(min(node.get("CPU", 0) // threads, node.get("GPU", 0) if self._gpus else math.inf))
+            for node in _nodes()
+        )
+
+    def start(self, files: Any) -> Any:
+        """`files` refers to the list of `ClusterFile`s in the cluster's object store."""
+        threads = self._threads()
+        actor_class = self._actor_class.options(num_cpus=threads, num_gpus=self._gpus)
+        options = replace(self._options, threads=threads)
+        return actor_class.remote(self._scorer, options, self._is_only_file, files)
+
+    def _threads(self) -> int:
+        """While the cluster has no node, ask for one core, which any new node will have."""
+        if not self._known_threads:
+            cores = [
+                int(node.get("CPU", 0) // (node.get("GPU", math.inf) if self._gpus else 1))
+                for node in _nodes()
+            ]
+            self._known_threads = min(min(filter(None, cores), default=0), ACTOR_THREADS)
+        return self._known_threads or 1
+
+
+def _nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from scorer.compute.parallel import ordered_map
-from scorer.compute.progress import has_terminal, progress_bar
+from scorer.compute.progress import FileMeter, Meter, has_terminal, progress_bar
 from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError
 from scorer.jobs.folder import remove_drafts
-from scorer.jobs.meter import FileMeter, Meter
 from scorer.jobs.options import Options
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
@@ -50,7 +49,7 @@ def _load(scorer: Scorer, loaded: Model | None, options: Options) -> Model:
         return Model(scorer, options.device, options.threads)
     own_device, own_threads = loaded.settings
     device = own_device if options.device == "auto" else options.device
-    if loaded.scorer is scorer and device in (own_device, loaded.device):
+    if loaded.scorer.members == scorer.members and device in (own_device, loaded.device):
         return loaded
     return Model(scorer, device, options.threads or own_threads)
 

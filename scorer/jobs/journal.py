@@ -1,4 +1,4 @@
-"""The model's work on an unfinished file, kept so that a rerun need not do it again.
+"""The predictions for an unfinished file, saved so that a rerun need not make them again.
 
 A journal is a folder of segments that never change. Each holds the outcome of a range of rows,
 about a second's work, and is named for that range. So it does not matter how a rerun cuts the file
@@ -23,10 +23,12 @@ from scorer.model.tasks.task import Outcome
 from scorer.storage.places import Place
 
 SEGMENT_SECONDS = 1.0
-HELD_SEGMENTS = 2
+CACHED_SEGMENTS = 2  # Threads work on neighbouring batches, which seldom span more segments.
 
 
 class ScoredRows(NamedTuple):
+    """The predictions for some consecutive rows."""
+
     outcomes: list[Outcome]  # There is one for each of the scorer's members.
     counts: Counts
 
@@ -63,8 +65,8 @@ class Journal:
         self._is_on_disk = bool(folder and folder.is_folder())
         self._segments = _segments_in(folder.files(), key) if folder and self._is_on_disk else []
         self._loading = threading.Lock()
-        self._held: dict[range, ScoredRows] = {}
-        self._is_sound: dict[range, bool] = {}
+        self._cached: dict[range, ScoredRows] = {}
+        self._is_intact: dict[range, bool] = {}
         self._pending: list[ScoredRows] = []
         self._pending_rows = range(0)
         self._flushed = time.monotonic()
@@ -86,7 +88,7 @@ class Journal:
         return bool(self._segments)
 
     def find(self, rows: range) -> Iterator[tuple[int, ScoredRows | None]]:
-        """Cut some rows into parts, and give each one's size and, if it is known, its outcome."""
+        """Cut some rows into runs. Yield each one's length, and its saved predictions or None."""
         at = rows.start
         first = bisect_right(self._segments, at, key=lambda segment: segment.stop)
         for segment in self._segments[first:]:
@@ -104,7 +106,7 @@ class Journal:
             yield rows.stop - at, None
 
     def add(self, start: int, scored: ScoredRows) -> None:
-        """Take the outcome of the rows from `start`. One thread adds them, in order."""
+        """Add the predictions for the rows from `start`. One thread adds them, in order."""
         if start != self._pending_rows.stop:
             self._flush()
         first = self._pending_rows.start if self._pending else start
@@ -134,7 +136,7 @@ class Journal:
         parts = self._pending
         self._pending = []
         self._flushed = time.monotonic()
-        # A segment waits for the disk, so it is written beside the run and not in its way.
+        # Another thread writes the segment, so that scoring does not wait for the disk.
         self._writer = self._writer or ThreadPoolExecutor(1)
         self._writing = self._writer.submit(self._write, self._pending_rows, parts)
 
@@ -150,7 +152,7 @@ class Journal:
         for member, outcome in enumerate(scored.outcomes):
             arrays |= {f"{member}-{key}": values for key, values in outcome.items()}
         if self._folder.signature() and not self._folder.is_folder():
-            self._folder.delete()  # A file of this name is damaged state.
+            self._folder.delete()  # A file has taken the name of the journal's folder.
         self._is_on_disk = True
         with self._place_of(rows).published(self._inputs) as file:
             np.savez(file, **arrays)
@@ -158,19 +160,19 @@ class Journal:
     def _load(self, segment: range) -> ScoredRows | None:
         """Return None for a damaged segment. A run uses all of a segment's rows, or none."""
         with self._loading:
-            if segment in self._held or self._is_sound.get(segment) is False:
-                return self._held.get(segment)
+            if segment in self._cached or self._is_intact.get(segment) is False:
+                return self._cached.get(segment)
             try:
                 scored = _read(self._place_of(segment), len(segment))
             except Exception:  # Whatever the damage, scoring these rows again repairs it.
-                if self._is_sound.setdefault(segment, False):
+                if self._is_intact.setdefault(segment, False):
                     raise
                 self._place_of(segment).delete()
                 return None
-            self._is_sound[segment] = True
-            if len(self._held) == HELD_SEGMENTS:
-                del self._held[next(iter(self._held))]
-            self._held[segment] = scored
+            self._is_intact[segment] = True
+            if len(self._cached) == CACHED_SEGMENTS:
+                del self._cached[next(iter(self._cached))]
+            self._cached[segment] = scored
             return scored
 
 

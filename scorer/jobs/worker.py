@@ -1,4 +1,7 @@
-"""Score one file and publish it. A local run and a Ray actor both do it through this."""
+"""Score one file into a hidden draft, check it against the gates, and publish it.
+
+A local run and a Ray actor both do so through a `Worker`.
+"""
 
 import hashlib
 import json
@@ -9,15 +12,14 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from scorer import __version__
+from scorer.compute.progress import FileMeter
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.jobs.batches import BatchScorer, Pace, Streamed
 from scorer.jobs.journal import Journal
-from scorer.jobs.meter import FileMeter
 from scorer.jobs.options import Options
+from scorer.jobs.pipeline import Pipeline, expected_columns
 from scorer.jobs.receipt import Receipt, mark_of
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState
-from scorer.jobs.stream import expected_columns, score_stream
 from scorer.model.loaded import Model
 from scorer.storage.places import PipedIn, PipedOut, Place, Signature
 from scorer.tables.extensions import parse_name
@@ -36,8 +38,7 @@ class _Draft(NamedTuple):
     """A scored file that is written, but has not yet taken its name."""
 
     result: FileResult
-    # Closing this syncs and renames the receipt, and then the output.
-    publishing: ExitStack
+    publishing: ExitStack  # Closing this syncs and renames the receipt, and then the output.
     journal: Journal
 
 
@@ -57,37 +58,32 @@ class Worker:
         self._stopped = True
 
     def score(self, state: OutputState, threads: int, meter: FileMeter | None = None) -> FileResult:
-        return _publish(self._draft_or_problem(state, Pace(threads, meter)))
+        return _publish(self._try_draft(state, threads, meter))
 
     def score_group(self, states: Sequence[OutputState]) -> list[FileResult]:
         """Score small files in turn, and then wait for the disk for all of them at once."""
-        drafts = [self._draft_or_problem(state, Pace(threads=1)) for state in states]
+        drafts = [self._try_draft(state, threads=1) for state in states]
         with ThreadPoolExecutor(SYNC_THREADS) as threads:
             return list(threads.map(_publish, drafts))
 
-    def score_share(self, state: OutputState, share: "Share", threads: int) -> Streamed:
+    def score_share(self, state: OutputState, share: "Share", threads: int) -> FileResult:
         """Put some row groups' results in the file's journal, where `score` will find them."""
-        options = self.options
         with (
             self._journal(state.journal, share.place, share.signature) as journal,
-            open_reader(share, options.reading, self._expected) as reader,
+            open_reader(share, self.options.reading, self._expected) as reader,
         ):
             joined = JoinedReader(reader, self._join)
-            batches = BatchScorer(joined, self.model, options, journal, Pace(threads))
-            for _ in batches.run(first_row=share.rows.start):
-                pass
+            pipeline = Pipeline(joined, self.model, self.options, journal, threads)
+            pipeline.run(sinks=[], first_row=share.rows.start)
             journal.save()
-        return batches.totals()
+        return self._result(state, pipeline)
 
-    def _journal(self, folder: Place | None, source: Place, signature: Signature | None) -> Journal:
-        """A journal holds for the same input, model and options as a receipt, in one release."""
-        facts = [source.name, signature, self.model.scorer.identity, self._fingerprint]
-        key = hashlib.sha256(json.dumps([__version__, *facts]).encode()).hexdigest()[:32]
-        return Journal(folder, key, self.options.inputs_of(source))
-
-    def _draft_or_problem(self, state: OutputState, pace: Pace) -> _Draft | FileResult:
+    def _try_draft(
+        self, state: OutputState, threads: int, meter: FileMeter | None = None
+    ) -> _Draft | FileResult:
+        """Turn an error in one file into its result, so that it does not stop the other files."""
         try:
-            return self._draft(state, pace)
+            return self._draft(state, threads, meter)
         except _Gated as gated:
             return gated.result
         except UsageError:
@@ -95,7 +91,7 @@ class Worker:
         except Exception as error:
             return FileResult.of_error(state, error)
 
-    def _draft(self, state: OutputState, pace: Pace) -> _Draft:
+    def _draft(self, state: OutputState, threads: int, meter: FileMeter | None) -> _Draft:
         source, output = state.files
         options = self.options
         inputs = options.inputs_of(source)
@@ -109,25 +105,20 @@ class Worker:
             with open_reader(planned, options.reading, self._expected, malformed) as reader:
                 file = publishing.enter_context(output.published(inputs))
                 joined = JoinedReader(reader, self._join)
-                target = file, parse_name(output.name)
-                streamed = score_stream(joined, self.model, options, journal, target, pace)
+                pipeline = Pipeline(joined, self.model, options, journal, threads, meter)
+                with pipeline.sink(file, parse_name(output.name)) as sink:
+                    pipeline.run([sink])
+                columns = sink.columns_hash()
+
             if self._stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
                 journal.delete()
                 raise ScoreError(f"{source} changed while it was read; run this again.")
-            result = FileResult(
-                state,
-                "scored",
-                counts=streamed.counts,
-                bad_rows=len(malformed or ()),
-                resumed_rows=streamed.resumed_rows,
-                device=self.model.device,
-                text_columns=streamed.text_columns,
-                stage_seconds=streamed.stage_seconds,
-                columns=streamed.shared_columns,
-            )
+            result = self._result(state, pipeline)
+            result = result._replace(bad_rows=len(malformed or ()), columns=columns)
             self._check_gates(result)
+
             bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
             if not isinstance(output, PipedOut):
                 receipt = self._receipt(
@@ -135,6 +126,23 @@ class Worker:
                 )
                 state.record(receipt, inputs, publishing)
             return _Draft(result, publishing.pop_all(), journal)
+
+    def _journal(self, folder: Place | None, source: Place, signature: Signature | None) -> Journal:
+        """A journal is reused only for the same input, model, options and release."""
+        facts = [source.name, signature, self.model.scorer.identity, self._fingerprint]
+        key = hashlib.sha256(json.dumps([__version__, *facts]).encode()).hexdigest()[:32]
+        return Journal(folder, key, self.options.inputs_of(source))
+
+    def _result(self, state: OutputState, pipeline: Pipeline) -> FileResult:
+        return FileResult(
+            state,
+            "scored",
+            counts=pipeline.counts,
+            resumed_rows=pipeline.resumed_rows,
+            device=self.model.device,
+            text_columns=pipeline.text_columns,
+            stage_seconds=pipeline.timer.seconds,
+        )
 
     def _check_gates(self, result: FileResult) -> None:
         """Raise an error, and so drop the draft, if the file must not be published."""
@@ -166,14 +174,14 @@ class Worker:
 
 
 def _publish(draft: _Draft | FileResult) -> FileResult:
-    """Give a draft its name. A file that has a problem already has no draft, and passes through."""
+    """Give a draft its name. A file that failed has no draft, and its result passes through."""
     if isinstance(draft, FileResult):
         return draft
     try:
         draft.publishing.close()
         draft.journal.delete()
     except BrokenPipeError:
-        raise  # Whoever read the rows has gone, which is no fault of this file.
+        raise  # The program that was reading the output has exited, which ends the run.
     except Exception as error:
         return FileResult.of_error(draft.result.state, error)
     return draft.result

@@ -1,6 +1,7 @@
-"""One model's graph on its devices: tokenize some rows, batch them, and run them."""
+"""Run one model file's graph: split the rows among threads, tokenize, pad, and call a session."""
 
 import math
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -10,11 +11,13 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, from_strings
 from scorer.compute.kernels import brief_kernel
 from scorer.compute.parallel import ordered_map
-from scorer.compute.progress import Advance
+from scorer.compute.progress import Advance, StageTimer
+from scorer.compute.slicing import ROW_BYTES
 from scorer.errors import ScoreError, first_sentence
 from scorer.model.file import ModelFile, invalid_model
 from scorer.model.scores import Scores
 from scorer.model.sessions import GraphError, Session, WrongResults, open_sessions
+from scorer.text.columns import divide
 from scorer.text.inputs import Inputs
 from scorer.text.tokens import SharedTokens
 
@@ -23,6 +26,7 @@ FP16_AGREEMENT, MOST_FP16_ERROR = 0.02, 0.1
 GPU_BATCH_FACTOR = 32
 LARGEST_FLOAT = np.finfo(np.float32).max
 CALLS_PER_GPU = 2  # Each call takes memory of its own. One can copy while the other computes.
+PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
 
 
 class Engine:
@@ -43,21 +47,59 @@ class Engine:
             raise self._changed() from error
         self.device = ", ".join(session.device for session in sessions)
         self.scale = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
-        # One turn for each call that may be under way. The device that is free first gets the work.
-        self._turns: SimpleQueue[Session] = SimpleQueue()
+        # A session is queued once for each call that it may have under way, so the device that is
+        # free first gets the next batch.
+        self._free_sessions: SimpleQueue[Session] = SimpleQueue()
         calls = math.ceil(threads / len(sessions))
         if self.device != "cpu":
             calls = min(calls, CALLS_PER_GPU)
         for session in sessions * calls:
-            self._turns.put(session)
-        self._callers = self._turns.qsize()
+            self._free_sessions.put(session)
+        self._most_calls = self._free_sessions.qsize()
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
+
+    def score(
+        self,
+        columns: list[pa.Array],
+        threads: int,
+        advance: Advance | None = None,
+        timer: StageTimer | None = None,
+        shared: SharedTokens | None = None,
+    ) -> Scores:
+        """Score rows on some threads.
+
+        `advance` is told of the rows as they are done, and `timer` of the time taken. `shared`
+        holds the tokens of texts that another model reads too.
+        """
+        if len(columns[0]) == 1:
+            return self._score_part(advance, timer, shared, columns)
+        # For a light model of one column, finding a repeated text takes longer than scoring it.
+        deduplicate = self.manifest.heavy or self.manifest.tokenizer.separate_columns
+        parts, positions = divide(columns, _part_bytes(columns, threads), deduplicate)
+        if advance and positions is not None:
+            repeats = len(positions) / max(1, sum(len(part[0]) for part in parts))
+            advance = partial(_advance_by_multiple, advance, repeats)
+        score_part = partial(self._score_part, advance, timer, shared)
+        scores = Scores.join(list(ordered_map(score_part, parts, min(threads, len(parts)))))
+        return scores if positions is None else scores.take(positions)
+
+    def _score_part(
+        self,
+        advance: Advance | None,
+        timer: StageTimer | None,
+        shared: SharedTokens | None,
+        columns: list[pa.Array],
+    ) -> Scores:
+        if timer is None:
+            return self._infer(self.encode(columns, shared), advance)
+        inputs = timer.timed("tokenize", self.encode, columns, shared)
+        return timer.timed("model", self._infer, inputs, advance)
 
     def encode(self, columns: list[pa.Array], shared: SharedTokens | None = None) -> Inputs:
         return Inputs(self.manifest.tokenizer, columns, shared)
 
-    def infer(self, inputs: Inputs, advance: Advance | None = None) -> Scores:
+    def _infer(self, inputs: Inputs, advance: Advance | None) -> Scores:
         manifest = self.manifest
         probabilities = np.empty((len(inputs), len(manifest.labels)), np.float32)
         grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
@@ -74,7 +116,7 @@ class Engine:
 
         # With a heavy model, even a small file takes long enough to be worth every core.
         if len(batches) > 1 and manifest.heavy:
-            list(ordered_map(work, batches, min(self._callers, len(batches))))
+            list(ordered_map(work, batches, min(self._most_calls, len(batches))))
         else:
             for rows in batches:
                 work(rows)
@@ -86,7 +128,7 @@ class Engine:
 
     def _fill_batch(self, inputs: Inputs, rows: Array, probabilities: Array) -> None:
         """Run the graph on some rows when a device is free, and write their probabilities."""
-        session = self._turns.get()
+        session = self._free_sessions.get()
         try:
             found = _run_in_halves(session, inputs, rows)
         except GraphError as error:
@@ -95,7 +137,7 @@ class Engine:
                 "try --device cpu, or make the file again with `score export`."
             ) from error
         finally:
-            self._turns.put(session)
+            self._free_sessions.put(session)
         if found.shape != (len(rows), probabilities.shape[1]):
             raise invalid_model(self.file.name, "its results have the wrong shape")
         if not _scatter(found, rows, probabilities):
@@ -148,6 +190,17 @@ class Engine:
         )
 
 
+def _part_bytes(columns: list[pa.Array], threads: int) -> int:
+    if len(columns) > 1:
+        return PART_BYTES // 2
+    share: int = (columns[0].nbytes + ROW_BYTES * len(columns[0])) // threads
+    return min(PART_BYTES, max(MIN_PART_BYTES, share))
+
+
+def _advance_by_multiple(advance: Advance, multiple: float, rows: float) -> None:
+    advance(multiple * rows)
+
+
 def _difference(found: Array, stored: list[Any]) -> float:
     """Return the largest difference, which is infinite if the shapes differ."""
     expected = np.array(stored, np.float64)
@@ -161,6 +214,7 @@ def differences(found: Array, expected: Array) -> Array:
 
 
 def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
+    """Run a batch. If the device runs out of memory, run each half of it in the same way."""
     try:
         return session.run(inputs.feed(rows))
     except MemoryError:

@@ -1,4 +1,4 @@
-"""A scorer whose graphs are loaded: text in, results out."""
+"""Open and load models, and score texts that are held in memory."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -8,18 +8,16 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from scorer.compute.parallel import check_threads, usable_cores
-from scorer.compute.progress import Advance
+from scorer.compute.progress import Advance, StageTimer
 from scorer.errors import UsageError, naming_keywords
 from scorer.model.decision import USUAL_DECISION, Decision
 from scorer.model.engine import Engine
 from scorer.model.file import ModelFile, Name, open_model
 from scorer.model.inmemory import ColumnNames, text_columns, with_index_of
-from scorer.model.runner import Runner
 from scorer.model.scorers import OneModel, RunGraph, Scorer, Texts
 from scorer.model.scores import Scores
-from scorer.model.several import SeveralModels
-from scorer.model.stages import StageTimer
 from scorer.tables.reader import BATCH_BYTES
+from scorer.text.tokens import SharedTokens
 
 BYTES_PER_BATCH_ID = 512  # A batch of a file takes this much for each id in a call of the graph.
 
@@ -28,10 +26,15 @@ class Model:
     """A model file, ready to score. It can be pickled, and shared between threads."""
 
     def __init__(
-        self, source: ModelFile | Scorer, device: str = "auto", threads: int | None = None
+        self,
+        source: ModelFile | OneModel | Scorer,
+        device: str = "auto",
+        threads: int | None = None,
     ) -> None:
         check_threads(threads)
-        self.scorer = source if isinstance(source, Scorer) else OneModel(source)
+        if isinstance(source, ModelFile):
+            source = OneModel(source)
+        self.scorer = source if isinstance(source, Scorer) else Scorer({"": source})
         self.settings = device, threads
         self.threads = threads or usable_cores()
         self._engines: dict[str, Engine] = {}
@@ -43,7 +46,7 @@ class Model:
         self.member = next(iter(self.scorer.members.values()))
         self.file, self.manifest = self.member.file, self.member.manifest
         self.engine = self._engines[self.file.sha256]
-        self._advance: Advance | None = None
+        self._advance: Advance | None = None  # TEMPORARY
         self._run_on_every_thread = self.runner(self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,7 +63,7 @@ class Model:
     def _batch_bytes_of(self, file: ModelFile) -> int:
         manifest = file.manifest
         if len(manifest.tokenizer.streams) > 1 and not manifest.tokenizer.embedded:
-            return BATCH_BYTES  # More of a large batch is repeats.
+            return BATCH_BYTES  # The larger a batch of pairs is, the more of its texts repeat.
         share = manifest.batch_ids * self._engines[file.sha256].scale * BYTES_PER_BATCH_ID
         return min(BATCH_BYTES, share // manifest.ensemble)
 
@@ -82,17 +85,28 @@ class Model:
         results = member.table(member.scores(self._run_on_every_thread, columns), chosen)
         return results if type(data) is list else with_index_of(data, results)
 
-    def scores(self, columns: Texts, threads: int = 1) -> Scores:
+    def scores(self, columns: Texts, threads: int = 1, advance: Advance | None = None) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns."""
-        return self.member.scores(self.runner(threads), columns)
+        return self.member.scores(self.runner(threads, advance), columns)
 
-    def runner(self, threads: int, timer: StageTimer | None = None) -> RunGraph:
-        """Return a function that runs any of the scorer's graphs."""
-        return Runner(self._engines, threads, timer, self._advance)
+    def runner(
+        self,
+        threads: int,
+        advance: Advance | None = None,
+        timer: StageTimer | None = None,
+        shared: SharedTokens | None = None,
+    ) -> RunGraph:
+        """Return a function that runs any of the loaded graphs. See `Engine.score`."""
+        engines = self._engines
+        advance = advance or self._advance  # TEMPORARY
 
-    def reporting(self, advance: Advance) -> "Model":
-        """Return a view of this model whose `scores` and runners report the rows that are done."""
-        view = object.__new__(Model)  # `copy.copy` would load the graphs again.
+        def run(file: ModelFile, columns: Texts) -> Scores:
+            return engines[file.sha256].score(columns, threads, advance, timer, shared)
+
+        return run
+
+    def reporting(self, advance: Advance) -> "Model":  # TEMPORARY
+        view = object.__new__(Model)
         vars(view).update(vars(self), _advance=advance)
         return view
 
@@ -132,7 +146,7 @@ def open_scorer(
 ) -> Scorer:
     """Open one model, or several from a list or from a dict by their names, and load no graph."""
     if models is None:
-        return open_one(None, escalate, below)
+        return Scorer({"": open_one(None, escalate, below)})
     named: list[tuple[str | None, ModelSource]]
     if isinstance(models, Mapping):
         named = list(models.items())
@@ -143,7 +157,7 @@ def open_scorer(
     if not named:
         raise UsageError("The list of models is empty; give -m at least one.")
     if len(named) == 1 and named[0][0] is None:
-        return open_one(named[0][1], escalate, below)
+        return Scorer({"": open_one(named[0][1], escalate, below)})
     if len(named) > 1 and (escalate is not None or below is not None):
         raise UsageError("--escalate and --below go with one model; run the cascade on its own.")
     members: dict[str, OneModel] = {}
@@ -156,11 +170,11 @@ def open_scorer(
         if name.casefold() in map(str.casefold, members):
             raise UsageError(f"Two models are called {name!r}; give -m one of them as NAME=FILE.")
         members[name] = member
-    return SeveralModels(members)
+    return Scorer(members)
 
 
 def _split_name(model: ModelSource) -> tuple[str | None, ModelSource]:
-    """Read `NAME=FILE`. A file that is there keeps an equals sign, as in `dt=1/model.onnx`."""
+    """Read `NAME=FILE`. An existing file's name is not split, as with `dt=1/model.onnx`."""
     if not isinstance(model, str) or Path(model).is_file():
         return None, model
     name, equals, path = model.partition("=")

@@ -1,16 +1,18 @@
-"""What scores a batch: a model, by itself or with a second one for the rows it is unsure of.
+"""The models of a run: one model, a cascade of two, or several side by side.
 
-A scorer holds model files but loads no graph. So it is cheap to send to a cluster, and a rerun
-can compare identities without it. Whoever has loaded the graphs lends it a `RunGraph`.
+These classes hold model files but load no graph. So they are cheap to send to a cluster, and a
+rerun can compare their hashes without loading anything. `Model` loads the graphs, and passes in a
+function that runs them.
 """
 
 import hashlib
 import json
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,108 +21,49 @@ from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.model.decision import USUAL_DECISION, Decision, check_probability
 from scorer.model.file import ModelFile
+from scorer.model.labels import Label
 from scorer.model.scores import Scores
 from scorer.model.tasks.task import Outcome
 from scorer.tables.columns import TextColumns
 
 Texts: TypeAlias = list[pa.Array]  # There is an array for each of a model's text columns.
+RunGraph: TypeAlias = Callable[[ModelFile, Texts], Scores]
 
 BELOW = 0.9
-# A cascade's batch may be this many of its second model's, because few rows go on to that.
+# Few rows reach a cascade's second model, so a batch may be this many times that model's size.
 ESCALATED_BATCHES = 4
 
 
-class RunGraph(Protocol):
-    def __call__(self, file: ModelFile, columns: Texts) -> Scores:
-        """Score some rows with a file's graph."""
-
-    def sharing_tokens(self) -> "RunGraph":
-        """Return a runner for one batch, which splits a text once however many files read it."""
-
-
 class Answer(NamedTuple):
-    """What one member made of a batch."""
+    """One model's scores for a batch, and the predictions that were decided from them."""
 
     scores: Scores
     outcome: Outcome
 
 
-class Scorer(ABC):
-    """Its members each add a prediction to a row. Texts and answers come in their order."""
+class OneModel:
+    """Turns texts into scores, scores into predictions, and predictions into columns."""
 
-    name: str
-    identity: str  # This is a hash of all that decides the results, besides the options.
-    files: list[ModelFile]
-
-    @property
-    @abstractmethod
-    def members(self) -> Mapping[str, "OneModel"]:
-        """Return the members by the names that start their columns. A lone one has no name."""
-
-    @abstractmethod
-    def decisions(self, decision: Decision) -> list[Decision]:
-        """Check a decision, and say what it means for each member."""
-
-    @abstractmethod
-    def provenance(self) -> dict[str, Any]:
-        """Return what an output's metadata says of the models that made it."""
-
-    @abstractmethod
-    def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
-        """Return how much of an input to take at once."""
-
-    @abstractmethod
-    def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
-        """Return each member's text columns, as `find` names them in some data."""
-
-    def schema(self, decisions: Sequence[Decision]) -> pa.Schema:
-        fields: list[tuple[str, pa.DataType]] = []
-        for member, decision in zip(self.members.values(), decisions, strict=True):
-            fields += member.types(decision).items()
-        return pa.schema(fields)
-
-    def score_batch(
-        self, run: RunGraph, texts: Sequence[Texts], decisions: Sequence[Decision]
-    ) -> list[Answer]:
-        answers = []
-        for member, columns, decision in zip(self.members.values(), texts, decisions, strict=True):
-            scores = member.scores(run, columns)
-            answers.append(Answer(scores, member.decide(scores, decision)))
-        return answers
-
-    def result_columns(self, outcomes: Sequence[Outcome], coded: bool) -> list[pa.Array]:
-        """Return the columns of `schema`. With `coded`, strings may come dictionary-encoded."""
-        columns = []
-        for member, outcome in zip(self.members.values(), outcomes, strict=True):
-            columns += member.columns(outcome, coded)
-        return columns
-
-
-class OneModel(Scorer):
     def __init__(self, file: ModelFile) -> None:
         self.file, self.manifest = file, file.manifest
-        self.name, self.identity, self.files = file.name, file.sha256, [file]
+        self.name = file.name
+        self.identity = file.sha256  # A hash of all that decides the results, besides the options.
+        self.files = [file]
         self.task = file.manifest.scoring_task
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OneModel, (self.file,)
-
-    @property
-    def members(self) -> Mapping[str, "OneModel"]:
-        return {"": self}
 
     def decisions(self, decision: Decision) -> list[Decision]:
         self.task.check(decision)
         return [decision]
 
     def provenance(self) -> dict[str, Any]:
+        """Return what an output's metadata says of this model."""
         return {"name": Path(self.name).name, "sha256": self.file.sha256}
 
     def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
         return of_file(self.file)
-
-    def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
-        return [find(self.manifest.text_columns)]
 
     def load_keywords(self) -> dict[str, Any]:
         """Return the keywords of `load`, or the options of a command, that open it again."""
@@ -161,12 +104,12 @@ class OneModel(Scorer):
 
     @cached_property
     def _usual_names(self) -> list[str]:
-        """These are kept because working them out shows in the time for a single row."""
+        """Cached, because naming the columns is a measurable part of scoring a single row."""
         return list(self.types(USUAL_DECISION))
 
 
 class Cascade(OneModel):
-    """A second model answers for the rows of which the first is less sure than `below`."""
+    """A second model answers the rows on which the first one's confidence is under `below`."""
 
     def __init__(self, file: ModelFile, second: OneModel, below: float) -> None:
         super().__init__(file)
@@ -176,7 +119,7 @@ class Cascade(OneModel):
         names = [file.name, second.name]
         short_names = [Path(name).name for name in names]
         self._answerers = short_names if len(set(short_names)) == len(names) else names
-        self.identity = identity_of([file.sha256, second.identity, self.below, self._answerers])
+        self.identity = _hash([file.sha256, second.identity, self.below, self._answerers])
         self.files = [file, *second.files]
         positions = {key: number for number, key in enumerate(second.manifest.labels.keys)}
         self._order = [positions[key] for key in self.manifest.labels.keys]
@@ -260,5 +203,126 @@ class Cascade(OneModel):
         return [*super().columns(outcome, coded), names.take(to_arrow(answerer, answerer >= 0))]
 
 
-def identity_of(facts: list[Any]) -> str:
+class Scorer:
+    """The models that each add their columns to a row, by the names that start those columns.
+
+    An ordinary run has one member, whose name is empty. Lists of texts, decisions and answers
+    have an item for each member, in order.
+    """
+
+    def __init__(self, members: Mapping[str, OneModel]) -> None:
+        self.members = members
+        self.name = ", ".join(member.name for member in members.values())
+        self.files = [file for member in members.values() for file in member.files]
+        self._unnamed = members.get("")
+        identities = [[name, member.identity] for name, member in members.items()]
+        self.identity = self._unnamed.identity if self._unnamed else _hash(identities)
+
+    def provenance(self) -> dict[str, Any]:
+        """Return what an output's metadata says of the models that made it."""
+        if self._unnamed:
+            return self._unnamed.provenance()
+        return {"models": {name: member.provenance() for name, member in self.members.items()}}
+
+    def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
+        """Return how much of an input to take at once."""
+        smallest = min(member.batch_bytes(of_file) for member in self.members.values())
+        if len(self.members) == 1 or any(file.manifest.heavy for file in self.files):
+            return smallest
+        # Light models evict each other's weights from the CPU's cache, so they switch less often.
+        return 2 * smallest
+
+    def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
+        """Return each member's text columns, as `find` names them in some data."""
+        columns = []
+        for name, member in self.members.items():
+            with _naming_in_errors(name):
+                columns.append(find(member.manifest.text_columns))
+        return columns
+
+    def schema(self, decisions: Sequence[Decision]) -> pa.Schema:
+        fields: list[tuple[str, pa.DataType]] = []
+        for member, decision in zip(self.members.values(), decisions, strict=True):
+            fields += member.types(decision).items()
+        return pa.schema(fields)
+
+    def score_batch(
+        self, run: RunGraph, texts: Sequence[Texts], decisions: Sequence[Decision]
+    ) -> list[Answer]:
+        answers = []
+        for member, columns, decision in zip(self.members.values(), texts, decisions, strict=True):
+            scores = member.scores(run, columns)
+            answers.append(Answer(scores, member.decide(scores, decision)))
+        return answers
+
+    def result_columns(self, outcomes: Sequence[Outcome], coded: bool) -> list[pa.Array]:
+        """Return the columns of `schema`. With `coded`, strings may come dictionary-encoded."""
+        columns = []
+        for member, outcome in zip(self.members.values(), outcomes, strict=True):
+            columns += member.columns(outcome, coded)
+        return columns
+
+    def decisions(self, decision: Decision) -> list[Decision]:
+        """Check a run's thresholds and other options, and return those of each member."""
+        if self._unnamed:
+            return self._unnamed.decisions(decision)
+        thresholds: dict[str, dict[Label, float]] = {name: {} for name in self.members}
+        for typed, threshold in decision.thresholds.items():
+            name, label = self._owner_of(typed)
+            if thresholds[name].setdefault(label, threshold) != threshold:
+                raise UsageError(f"--threshold gives {label!r} two different values; keep one.")
+        decisions = []
+        for name, member in self.members.items():
+            own = replace(decision, thresholds=thresholds[name], prefix=f"{decision.prefix}{name}_")
+            if self._is_for_others("--probabilities", member):
+                own = replace(own, probabilities=False)
+            if self._is_for_others("--top", member):
+                own = replace(own, top=1)
+            with _naming_in_errors(name):
+                decisions += member.decisions(own)
+        names = self.schema(decisions).names
+        if len(set(names)) < len(names):
+            raise UsageError("Two models' columns would have the same name; rename one with NAME=.")
+        return decisions
+
+    def _is_for_others(self, flag: str, member: OneModel) -> bool:
+        """Whether an option applies to some of the models, but not to this one."""
+        has_a_meaning = any(flag in other.task.flags for other in self.members.values())
+        return has_a_meaning and flag not in member.task.flags
+
+    def _owner_of(self, typed: Label) -> tuple[str, Label]:
+        """Read `NAME:LABEL`, or a label that only one of the models has."""
+        for name in self.members:
+            if isinstance(typed, str) and typed.startswith(f"{name}:"):
+                return name, typed.removeprefix(f"{name}:")
+        owners = [
+            name
+            for name, member in self.members.items()
+            if member.manifest.labels.match([typed]) != [None]
+        ]
+        if not owners:
+            raise ScoreError(
+                f"--threshold names the label {typed!r}, which no model has; see each model's "
+                "labels with `score info`."
+            )
+        if len(owners) > 1:
+            example = f"{owners[0]}:{typed}"
+            raise UsageError(
+                f"The models {listing(owners)} each have the label {typed!r}; tell --threshold "
+                f"which one you mean, as in {example!r}."
+            )
+        return owners[0], typed
+
+
+@contextmanager
+def _naming_in_errors(member: str) -> Iterator[None]:
+    try:
+        yield
+    except ScoreError as error:
+        if not member:
+            raise
+        raise type(error)(f"Model {member!r}: {error}") from None
+
+
+def _hash(facts: list[Any]) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()

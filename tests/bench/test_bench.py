@@ -10,8 +10,8 @@ import pytest
 
 import scorer
 from scorer.bench import latency
-from scorer.bench.baseline import describe_regression, regressions
-from scorer.bench.generated import write_generated
+from scorer.bench.measure import write_generated
+from scorer.bench.report import describe_regression, regressions
 from scorer.model.file import open_model
 
 QUICK = "--seconds=0.01", "--device=cpu"

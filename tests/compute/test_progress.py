@@ -20,7 +20,6 @@ def test_the_time_left_leaves_out_what_was_resumed(monkeypatch):
 def test_a_model_reports_its_rows_in_several_steps(sentiment, data):
     texts = pa.array(data.invent(300)["text"].to_pylist() * 100)
     steps = []
-    sentiment.reporting(steps.append).scores([texts])
-    sentiment.scores([texts])
+    sentiment.scores([texts], advance=steps.append)
     assert len(steps) > 1
     assert sum(steps) == pytest.approx(len(texts))

@@ -49,12 +49,12 @@ def test_two_workers_share_a_file_and_give_the_local_result_though_one_dies(tree
 
 
 def test_a_cluster_with_no_cores_is_asked_for_actors_that_fit_any_node(monkeypatch, sentiment):
-    from scorer.jobs import actors
+    from scorer.jobs import cluster
 
     nodes, ray = [{"memory": 1}], MagicMock()
-    monkeypatch.setattr(actors, "ray", ray)
-    monkeypatch.setattr(actors, "_nodes", lambda: nodes)
-    factory = actors.ActorFactory(sentiment.scorer, Options(device="cuda"), is_only_file=True)
+    monkeypatch.setattr(cluster, "ray", ray)
+    monkeypatch.setattr(cluster, "_nodes", lambda: nodes)
+    factory = cluster.ActorFactory(sentiment.scorer, Options(device="cuda"), is_only_file=True)
     assert factory.room() == 0
     factory.start(files=None)
     nodes.append({"CPU": 6, "GPU": 2})
@@ -66,3 +66,9 @@ def test_a_cluster_with_no_cores_is_asked_for_actors_that_fit_any_node(monkeypat
 
 def test_score_never_starts_a_cluster(tree, nightly):
     assert "never starts one" in nightly("--ray", "local", code=2).err
+
+
+def test_a_numbered_gpu_is_refused_before_connecting(tree, nightly, monkeypatch):
+    monkeypatch.setattr("scorer.jobs.cluster.ray", None)
+    said = nightly("--ray=127.0.0.1:6399", "--device=cuda:1", code=2).err
+    assert "use --device cuda," in said

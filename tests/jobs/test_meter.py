@@ -5,8 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
+from scorer.compute.progress import FileMeter, Meter
 from scorer.jobs import dispatch
-from scorer.jobs.meter import FileMeter, Meter
 
 
 def test_files_weigh_by_their_sizes_and_resumed_rows_are_told_apart():

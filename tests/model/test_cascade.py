@@ -55,14 +55,14 @@ def test_a_cascade_resumes_with_its_answers(models, monkeypatch):
     model = scorer.load("fast.onnx", threads=1, escalate="big.onnx", below=0.95)
     monkeypatch.setattr(scorer.Model, "batch_bytes", 1000)
     scorer.run("in.parquet", "whole.csv", model=pickle.loads(pickle.dumps(model)))
-    calls, real = iter(range(8)), model.scorer.scores
+    calls, real = iter(range(8)), model.member.scores
 
     def failing(*arguments):
         if next(calls) == 7:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(model.scorer, "scores", failing)
+    monkeypatch.setattr(model.member, "scores", failing)
     with pytest.raises(KeyboardInterrupt):
         scorer.run("in.parquet", "out.csv", model=model)
     summary = scorer.run(
@@ -84,7 +84,7 @@ def test_labels_match_by_name_and_not_by_position(score, data):
         pq.write_table(table.set_column(2, "label", pa.array(labels * 100)), "train.parquet")
         score("train", "train.parquet", "--text=text", "--label=label", "-o", f"{name}.onnx")
     model = scorer.load("fast.onnx", escalate="big.onnx", below=1)
-    assert (model.labels, model.scorer.second.manifest.labels.values) == (["B", "a"], ["A", "b"])
+    assert (model.labels, model.member.second.manifest.labels.values) == (["B", "a"], ["A", "b"])
     [row] = model.score(["great and superb"]).to_pylist()
     assert (row["prediction"], row["answered_by"]) == ("a", "big.onnx")
 

@@ -7,8 +7,7 @@ import pytest
 import scorer
 from scorer.model.decision import Decision
 from scorer.model.labels import Labels
-from scorer.model.scorers import OneModel
-from scorer.model.several import SeveralModels
+from scorer.model.scorers import OneModel, Scorer
 from scorer.text import tokens
 
 
@@ -19,7 +18,7 @@ def regression(sentiment):
 
 
 def test_an_option_that_adds_columns_goes_to_the_models_that_have_them(sentiment, regression):
-    models = SeveralModels({"stars": regression, "mood": sentiment.member})
+    models = Scorer({"stars": regression, "mood": sentiment.member})
     decisions = models.decisions(Decision(probabilities=True, top=2))
     added = ["prediction", "confidence", "prediction_2", "confidence_2", "prob_neg", "prob_pos"]
     assert models.schema(decisions).names == ["stars_prediction", *(f"mood_{n}" for n in added)]
@@ -28,7 +27,7 @@ def test_an_option_that_adds_columns_goes_to_the_models_that_have_them(sentiment
 
 
 def test_an_option_that_suits_no_model_is_refused(regression):
-    models = SeveralModels({"stars": regression, "price": regression})
+    models = Scorer({"stars": regression, "price": regression})
     with pytest.raises(scorer.ScoreError, match="--probabilities has no meaning"):
         models.decisions(Decision(probabilities=True))
 

@@ -1,13 +1,15 @@
-"""Compare a report with an earlier one, and tell a regression from noise."""
+"""What is done with the measurements: comparing them with a baseline, and plotting them."""
 
 import json
 import logging
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from scorer.bench.latency import slowest_call
 from scorer.errors import ScoreError
+from scorer.evaluation.report.svg import Range, Series, drawing
 
 log = logging.getLogger(__name__)
 
@@ -106,3 +108,23 @@ def _costs(report: Report) -> dict[str, Cost]:
         if job["peak_memory_mib"]:
             costs[f"{device} peak memory"] = Cost(job["peak_memory_mib"], 0)
     return costs
+
+
+def draw_plot(report: Report) -> str:
+    """Return an SVG image of throughput against latency for each batch size, on log axes."""
+    series = []
+    for device, figures in report["devices"].items():
+        points = figures["latency"]
+        rates = [math.log10(point["rows_per_second"]) for point in points]
+        sizes = [f"{point['batch_size']:,}" for point in points]
+        for percentile, labels in (("p50", sizes), ("p99", [])):
+            times = [math.log10(point[f"{percentile}_ms"]) for point in points]
+            series.append(Series(f"{device} {percentile}", times, rates, "dots", labels))
+    x_range = _whole_decades([x for item in series for x in item.x])
+    y_range = _whole_decades([y for item in series for y in item.y])
+    axes = "latency, ms (points are batch sizes)", "rows per second"
+    return drawing("Latency and throughput", axes, series, [x_range, y_range], "log", key=True)
+
+
+def _whole_decades(logarithms: list[float]) -> Range:
+    return math.floor(min(logarithms) - 0.1), math.ceil(max(logarithms) + 0.1)

@@ -1,0 +1,256 @@
+"""The path of a file's rows, from its reader to its output. `Pipeline.run` lists the stages."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
+from itertools import combinations
+from typing import Any, BinaryIO, NamedTuple, TypeAlias, cast
+
+import pyarrow as pa
+
+from scorer.compute.parallel import RunningTotal, ordered_map
+from scorer.compute.progress import FileMeter, StageTimer
+from scorer.jobs.counts import Counts
+from scorer.jobs.journal import Journal, ScoredRows
+from scorer.jobs.options import Options
+from scorer.model.loaded import Model
+from scorer.model.scorers import Scorer, Texts
+from scorer.model.tasks.task import Outcome
+from scorer.storage.appending import Appender
+from scorer.tables.columns import as_text, name_key
+from scorer.tables.extensions import FileName
+from scorer.tables.formats import open_writer
+from scorer.tables.joined import JoinedReader, Rows
+from scorer.tables.reader import Batch, Chunk
+from scorer.tables.writer import OutputSchema, Writer
+from scorer.text.tokens import SharedTokens
+
+BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
+BATCH_PROBABILITIES = 2**20  # So many stay in the CPU's cache between the graph and the decision.
+
+# Calling it parses a batch, and also gives the number of the batch's first row.
+NumberedChunk: TypeAlias = Callable[[], tuple[Batch, int]]
+
+
+class _Part(NamedTuple):
+    """Consecutive rows of a batch, which either all come from the journal or are all new."""
+
+    size: int
+    scored: ScoredRows
+    is_new: bool
+
+
+class _ScoredBatch(NamedTuple):
+    parts: list[_Part]
+    encoded: list[Any]  # What each sink has made of the batch, ready to be written.
+
+
+class Sink:
+    """One output file. Any thread may call `encode`, and one thread calls `write`, in order."""
+
+    def __init__(self, writer: Writer, schema: OutputSchema, scorer: Scorer) -> None:
+        self.needs = writer.needs  # The input columns that the file keeps.
+        self.write = writer.write
+        self._writer = writer
+        self._schema = schema
+        self._scorer = scorer
+
+    def encode(self, batch: Batch, joined: pa.Table, outcomes: list[Outcome]) -> Any:
+        writer, added = self._writer, self._schema.results
+        columns = [*joined.columns, *self._scorer.result_columns(outcomes, writer.takes_codes)]
+        if joined.num_columns:
+            return writer.encode(batch, pa.Table.from_arrays(columns, schema=added))
+        return writer.encode(batch, pa.Table.from_arrays(columns, added.names))
+
+    def columns_hash(self) -> str:
+        """Hash the kept columns, if the other outputs of the data set must have the same ones."""
+        source = self._schema.reader.source
+        if not source.shares_schema:
+            return ""
+        # Of the formats that need one schema, only Parquet has types. Names are normalized,
+        # because with --keep each output spells a name as its input does.
+        has_types = self._schema.output.format == "parquet"
+        columns = [
+            (name_key(field.name), str(field.type) if has_types else "")
+            for field in self.needs
+            if field.name not in source.mirrored_keys
+        ]
+        return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
+
+
+class Pipeline:
+    """Scores the rows of one open file, once. Its public attributes then hold the totals."""
+
+    def __init__(
+        self,
+        reader: JoinedReader,
+        model: Model,
+        options: Options,
+        journal: Journal,
+        threads: int,
+        meter: FileMeter | None = None,
+    ) -> None:
+        self._reader = reader
+        self._model = model
+        self._journal = journal
+        self._threads = threads
+        self._meter = meter
+
+        scorer = model.scorer
+        self._decisions = scorer.decisions(options.decision)
+        self._result_schema = scorer.schema(self._decisions)
+        self._members_columns = scorer.input_columns(partial(reader.find_texts, options.text))
+        self._kept, self._kept_joined = _kept_columns(reader, options.keep)
+
+        names = (name for columns in self._members_columns for name in columns)
+        self.text_columns = list(dict.fromkeys(names))
+        self.counts = Counts()
+        self.resumed_rows = 0  # The rows whose predictions came from the journal.
+        self.timer = StageTimer()
+
+    def run(self, sinks: Sequence[Sink], first_row: int = 0) -> None:
+        """Score every row. With no sinks, the predictions go only to the journal."""
+        chunks = self._read(sinks)
+        numbered = self._number(chunks, first_row)
+        scored = ordered_map(partial(self._process, sinks), numbered, self._threads)
+        with closing(scored):
+            for batch in self._record(scored, first_row):
+                for sink, encoded in zip(sinks, batch.encoded, strict=True):
+                    self.timer.timed("write", sink.write, encoded)
+
+    def _read(self, sinks: Sequence[Sink]) -> Iterator[Chunk]:
+        """Cut the file into batches, which are not yet parsed. One thread at a time does this."""
+        most_labels = max(len(file.manifest.labels) for file in self._model.scorer.files)
+        most_rows = min(
+            BATCH_RESULTS // (len(self._kept_joined) + len(self._result_schema)),
+            BATCH_PROBABILITIES // max(1, most_labels),
+        )
+        needs = {field.name: field for sink in sinks for field in sink.needs}
+        wanted = self._reader.wanted(list(needs.values()), self.text_columns)
+        chunks = self._reader.chunks(wanted, self._model.batch_bytes, most_rows)
+        while (chunk := self.timer.timed("read", next, chunks, None)) is not None:
+            yield partial(self.timer.timed, "read", chunk)
+
+    def _number(self, chunks: Iterable[Chunk], first_row: int) -> Iterator[NumberedChunk]:
+        """Find the row at which each batch starts, so that it can be looked up in the journal.
+
+        A text file's rows are counted only as they are parsed, so each batch has to wait for the
+        parsing of those before it. With an empty journal, that wait is skipped.
+        """
+        row_numbers = RunningTotal(first_row) if self._journal.has_rows else None
+        for chunk in chunks:
+            if row_numbers:
+                yield row_numbers.place(chunk, lambda batch: len(batch.table))
+            else:
+                yield partial(_unnumbered, chunk)
+
+    def _process(self, sinks: Sequence[Sink], chunk: NumberedChunk) -> _ScoredBatch:
+        """Parse, score and encode one batch. Many threads do this side by side."""
+        batch, first_row = chunk()
+        rows = self._reader.rows(batch.table, self.text_columns, self._kept_joined)
+        if self._meter:
+            self._meter.read(len(batch.table), batch.progress)
+        parts = list(self._look_up_or_score(rows, first_row))
+        outcomes = ScoredRows.join([part.scored for part in parts]).outcomes
+        encoded = [
+            self.timer.timed("write", sink.encode, batch, rows.joined, outcomes) for sink in sinks
+        ]
+        return _ScoredBatch(parts, encoded)
+
+    def _look_up_or_score(self, rows: Rows, first_row: int) -> Iterator[_Part]:
+        """Take from the journal the rows that an interrupted run finished, and score the rest."""
+        count = len(rows.unmatched)
+        if not count:  # Every line of the batch was blank or malformed.
+            yield _Part(0, self._score(rows, 0, 0), is_new=True)
+            return
+        start = 0
+        for size, saved in self._journal.find(range(first_row, first_row + count)):
+            if saved and self._meter:
+                self._meter.advance(size, is_resumed=True)
+            yield _Part(size, saved or self._score(rows, start, size), is_new=saved is None)
+            start += size
+
+    def _score(self, rows: Rows, start: int, size: int) -> ScoredRows:
+        """Run the models on some rows of a batch, and decide their predictions."""
+        scorer = self._model.scorer
+        columns = [column.slice(start, size) for column in rows.texts]
+        by_name = dict(zip(self.text_columns, columns, strict=True))
+        texts = [_texts_named(names, by_name) for names in self._members_columns]
+        has_common_texts = any(first == second for first, second in combinations(texts, 2))
+        shared = SharedTokens() if has_common_texts else None
+
+        progress = self._meter.scoring(size, len(scorer.files)) if self._meter else nullcontext()
+        with progress as advance:
+            run_graph = self._model.runner(1, advance, self.timer, shared)
+            answers = scorer.score_batch(run_graph, texts, self._decisions)
+        counts = Counts.of(scorer, answers, rows.unmatched[start : start + size])
+        return ScoredRows([answer.outcome for answer in answers], counts)
+
+    def _record(self, batches: Iterable[_ScoredBatch], row: int) -> Iterator[_ScoredBatch]:
+        """Add each batch's new predictions to the journal, and its counts to the totals."""
+        for batch in batches:
+            for part in batch.parts:
+                if not part.is_new:
+                    self.resumed_rows += part.size
+                elif part.size:
+                    self._journal.add(row, part.scored)
+                row += part.size
+                self.counts = Counts.total([self.counts, part.scored.counts])
+            yield batch
+
+    @contextmanager
+    def sink(self, file: BinaryIO, name: FileName) -> Iterator[Sink]:
+        """Open a sink that writes the format of `name`. The file is complete after the block."""
+        schema = self._output_schema(name)
+        timed = partial(self.timer.timed, "write")
+        with closing(Appender(file, self._threads, timed)) as appender:
+            # A workbook is a zip archive, whose writer goes back over what it wrote.
+            target = file if name.format == "xlsx" else cast(BinaryIO, appender)
+            writer = open_writer(target, schema)
+            try:
+                yield Sink(writer, schema, self._model.scorer)
+                timed(writer.finish)
+                appender.finish()
+            except BaseException:
+                writer.abandon()
+                raise
+
+    def _output_schema(self, name: FileName) -> OutputSchema:
+        """The output has the kept columns of the input, those of a joined file, and the results."""
+        reader, join, joined = self._reader.reader, self._reader.join, self._kept_joined
+        OutputSchema(reader, self._kept, self._result_schema, name, {}).check_clash(joined)
+        joined_fields = [join.table.field(column) for column in joined] if join else []
+        added = pa.schema([*joined_fields, *self._result_schema])
+        metadata = {b"score.model": json.dumps(self._model.scorer.provenance()).encode()}
+        return OutputSchema(reader, self._kept, added, name, metadata, bool(joined))
+
+
+def expected_columns(scorer: Scorer, options: Options) -> list[str]:
+    """Name the columns that a run will ask for, by which a reader can recognize the header."""
+    own = [name for member in scorer.members.values() for name in member.manifest.columns]
+    key = [options.reading.on] if options.reading.on else []
+    return [*(options.text or dict.fromkeys(own)), *(options.keep or ()), *key]
+
+
+def _kept_columns(
+    reader: JoinedReader, keep: Sequence[str] | None
+) -> tuple[list[str] | None, list[str]]:
+    """Split --keep into the input's columns, where None means all, and the joined file's."""
+    if keep is None:
+        return None, []
+    names = dict.fromkeys(reader.find(column, "--keep") for column in keep)
+    joined = [name for name in names if reader.is_joined(name)]
+    return [name for name in names if name not in joined], joined
+
+
+def _unnumbered(chunk: Chunk) -> tuple[Batch, int]:
+    return chunk(), 0
+
+
+def _texts_named(names: list[str], columns: dict[str, pa.Array]) -> Texts:
+    """A joined column is dictionary-encoded, which only a model of several columns can read."""
+    if len(names) == 1:
+        return [as_text(columns[names[0]], names[0])]
+    return [columns[name] for name in names]
