@@ -1,4 +1,9 @@
-"""Map over copies of this process, for work that is mostly Python and so holds the GIL."""
+"""Map over copies of this process, for work that is mostly Python and so holds the GIL.
+
+`concurrent.futures.ProcessPoolExecutor` would not do. Its queues need semaphores in /dev/shm, which
+some containers make read-only or leave out, and it cannot stop workers that are busy. This pool
+uses only pipes.
+"""
 
 import ctypes
 import gc
@@ -9,19 +14,16 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Sequence
 from multiprocessing.connection import Connection, wait
-from typing import TYPE_CHECKING, Any, TypeVar
-
-if TYPE_CHECKING:
-    from multiprocessing.sharedctypes import Synchronized
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG = 1  # With this option of prctl, Linux signals a process when its parent dies.
 
 
 class WorkerDied(Exception):
-    """A process ended with work in hand, as when the system runs out of memory."""
+    """A process ended before it finished its item, as when the system runs out of memory."""
 
 
 def can_fork() -> bool:
@@ -31,87 +33,66 @@ def can_fork() -> bool:
 
 
 def forked_map(
-    work: Callable[[T], R], items: Sequence[T], processes: int, threads: int
+    work: Callable[[T], R], items: Sequence[T], processes: int
 ) -> Generator[tuple[T, R], None, None]:
     """Yield each item with its result, in no set order. Only the results are pickled.
 
-    Each process has `threads` threads. None outlives this generator, or this process.
+    No process outlives this generator, or its parent.
     """
     context = multiprocessing.get_context("fork")
-    taken = context.Value("q", 0)
+    waiting = iter(range(len(items)))
     children, pipes = [], []
+    working: dict[Any, int] = {}  # The position of the item that each pipe's process has.
+
+    def give_work(pipe: Connection) -> None:
+        if (position := next(waiting, None)) is not None:
+            working[pipe] = position
+            pipe.send(position)
+
     try:
         for _ in range(processes):
-            receiver, sender = context.Pipe(duplex=False)
-            arguments = work, items, taken, sender, threads, os.getpid()
-            child = context.Process(target=_serve, args=arguments, daemon=True)
-            child.start()
-            sender.close()
+            pipe, childs_end = context.Pipe()
+            pipes.append(pipe)
+            with childs_end:
+                arguments = work, items, childs_end, os.getpid()
+                child = context.Process(target=_serve, args=arguments, daemon=True)
+                child.start()
             children.append(child)
-            pipes.append(receiver)
-        running = dict(zip(pipes, children, strict=True))
-        missing = len(items)
-        while running:
-            for pipe in wait(list(running)):
-                assert isinstance(pipe, Connection)
-                try:
-                    position, result, error = pipe.recv()
-                except (EOFError, OSError):
-                    child = running.pop(pipe)
-                    child.join()
-                    if child.exitcode:
-                        raise WorkerDied from None
-                    continue
-                if error:
-                    raise error
-                missing -= 1
-                yield items[position], result
-        if missing:  # A program that ignores SIGCHLD, or reaps its children, has no exit codes.
-            raise WorkerDied
+            give_work(pipe)
+        while working:
+            ready = wait(list(working))[0]
+            assert isinstance(ready, Connection)
+            item = items[working.pop(ready)]
+            try:
+                result, error = ready.recv()
+                if error is None:
+                    give_work(ready)
+            except (EOFError, OSError):
+                raise WorkerDied from None
+            if error is not None:
+                raise error
+            yield item, result
     finally:
         for child in children:
             child.kill()
-        for child, pipe in zip(children, pipes, strict=False):
+        for child in children:
             child.join()
+        for pipe in pipes:
             pipe.close()
 
 
-def _serve(
-    work: Callable[[Any], Any],
-    items: Sequence[Any],
-    taken: "Synchronized[int]",
-    results: Connection,
-    threads: int,
-    parent: int,
-) -> None:
+def _serve(work: Callable[[T], Any], items: Sequence[T], pipe: Connection, parent: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:  # It died before that took effect.
+    if os.getppid() != parent:  # The parent died before that took effect.
         return
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent gets Ctrl-C too, and ends this one.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # A collection would copy every page of the parent's objects.
-    sending = threading.Lock()
-
-    def take_items() -> None:
-        while True:
-            with taken.get_lock():
-                position = taken.value
-                taken.value += 1
-            if position >= len(items):
-                return
-            message: tuple[int, Any, BaseException | None]
-            try:
-                message = position, work(items[position]), None
-            except BaseException as error:
-                message = position, None, error
-            try:
-                with sending:
-                    results.send(message)
-            except BaseException:
-                os._exit(1)  # The parent must not take a lost result for the end of the work.
-
-    workers = [threading.Thread(target=take_items) for _ in range(threads)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
+    while True:
+        item = items[pipe.recv()]
+        message: tuple[Any, BaseException | None]
+        try:
+            message = work(item), None
+        except BaseException as error:
+            message = None, error
+        pipe.send(message)

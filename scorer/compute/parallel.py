@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +16,8 @@ from scorer.errors import UsageError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+USUAL_DESCRIPTORS = 8192  # This is the most files that Windows' C library can have open.
 
 
 def check_threads(threads: int | None) -> None:
@@ -32,8 +35,22 @@ def usable_cores() -> int:
     return cores or 1
 
 
+def spare_descriptors() -> int:
+    """Count the further files that this process may open."""
+    if sys.platform == "win32":
+        return USUAL_DESCRIPTORS
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if limit == resource.RLIM_INFINITY:
+        limit = USUAL_DESCRIPTORS
+    with suppress(OSError):  # A container may have no /dev/fd.
+        return limit - len(list(Path("/dev/fd").iterdir()))
+    return limit
+
+
 class RunningTotal:
-    """Lays things end to end in the order of asking, though any thread finds each one's size."""
+    """A prefix sum over sizes that several threads find, such as the offsets of a file's parts."""
 
     def __init__(self, start: int = 0) -> None:
         self._end: Future[int] = Future()
@@ -96,7 +113,7 @@ def ordered_map(
             if not finished:
                 return
             yield finished[0]
-    finally:  # After a failure or Ctrl-C, the work in hand finishes by itself and is dropped.
+    finally:  # After a failure or Ctrl-C, running work finishes by itself and is dropped.
         workers.shutdown(wait=False, cancel_futures=True)
         with drawing:
             source.close()

@@ -59,7 +59,7 @@ class _File:
     has_failed: bool = False
 
 
-class _Task(NamedTuple):
+class _Assignment(NamedTuple):
     file: _File
     share: int | None = None  # With none, the task is to write and publish the file.
     deaths: int = 0
@@ -118,14 +118,14 @@ def _divided(pending: list[Pending], actors: int) -> list[ClusterFile]:
     return files
 
 
-def _tasks(pending: list[Pending], files: list[ClusterFile], meter: Meter) -> Iterator[_Task]:
+def _tasks(pending: list[Pending], files: list[ClusterFile], meter: Meter) -> Iterator[_Assignment]:
     for number, (item, (_, shares)) in enumerate(zip(pending, files, strict=True)):
         file = _File(number, item.state, FileMeter(meter, item.size + 1), shares, len(shares))
         if shares:
             file.meter.read(shares[-1].rows.stop, share=1)
-            yield from (_Task(file, share) for share in range(len(shares)))
+            yield from (_Assignment(file, share) for share in range(len(shares)))
         else:
-            yield _Task(file)
+            yield _Assignment(file)
 
 
 class _Scheduler:
@@ -135,14 +135,14 @@ class _Scheduler:
     """
 
     def __init__(
-        self, tasks: Iterator[_Task], files: Any, factory: "ActorFactory", room: int
+        self, tasks: Iterator[_Assignment], files: Any, factory: "ActorFactory", room: int
     ) -> None:
         self._waiting = deque(tasks)
         self._files = files
         self._factory = factory
         self._room = room
         self._starting: dict[Any, Any] = {}  # The actors, by their pending `ready` calls.
-        self._working: dict[Any, tuple[Any, _Task]] = {}
+        self._working: dict[Any, tuple[Any, _Assignment]] = {}
         self._failed_starts = 0
 
     def run(self) -> Iterator[FileResult]:
@@ -207,7 +207,7 @@ class _Scheduler:
             call = actor.score_share.remote(task.file.number, task.share)
         self._working[call] = actor, task
 
-    def _finished(self, task: _Task, answer: Any) -> Iterator[FileResult]:
+    def _finished(self, task: _Assignment, answer: Any) -> Iterator[FileResult]:
         file = task.file
         if task.share is None:
             result = _with_shares(FileResult(file.state, *answer), file)
@@ -223,9 +223,9 @@ class _Scheduler:
             file.meter.advance(new_rows)
         file.open_shares -= 1
         if not file.open_shares:
-            self._waiting.appendleft(_Task(file))
+            self._waiting.appendleft(_Assignment(file))
 
-    def _died(self, task: _Task | None, error: Exception) -> Iterator[FileResult]:
+    def _died(self, task: _Assignment | None, error: Exception) -> Iterator[FileResult]:
         if task is None:
             self._failed_starts += 1
             if self._failed_starts >= ATTEMPTS * max(FIRST_REQUEST, self._room):

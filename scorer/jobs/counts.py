@@ -1,5 +1,6 @@
-"""What was seen in some rows, and the quality gates that judge it."""
+"""Counts of the rows that were scored, blank or cut, and the quality gates that check them."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -45,6 +46,18 @@ class ModelCounts(NamedTuple):
         columns = dict(zip(ModelCounts._fields, zip(*parts, strict=True), strict=True))
         tally = [sum(numbers) for numbers in zip(*columns.pop("tally"), strict=True)]
         return ModelCounts(tally=tally, **{name: sum(values) for name, values in columns.items()})
+
+    def is_well_formed(self) -> bool:
+        """Say whether counts that were read from a receipt are numbers of the right kinds."""
+        for name, value in self._asdict().items():
+            if name.endswith("tally"):
+                if not all(
+                    type(number) in (int, float) and abs(number) < math.inf for number in value
+                ):
+                    return False
+            elif type(value) is not int or value < 0:
+                return False
+        return True
 
     @property
     def unscored(self) -> int:

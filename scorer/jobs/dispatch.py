@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from scorer.compute.parallel import ordered_map
+from scorer.compute.parallel import ordered_map, spare_descriptors
 from scorer.compute.progress import FileMeter, Meter, has_terminal, progress_bar
 from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError
@@ -22,6 +22,9 @@ from scorer.storage.places import Local
 SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the cores whole.
 FILES_PER_PROCESS = 32  # For fewer, starting the process would take longer than it saves.
 GROUP_FILES = 32  # At most about this many files wait for the disk together.
+# A file that is being scored has its input, its output and its receipt open, and sometimes a
+# journal segment. Twice that many descriptors leaves room for the pipes of the processes.
+DESCRIPTORS_PER_FILE = 8
 
 
 def score_files(
@@ -57,6 +60,7 @@ def _load(scorer: Scorer, loaded: Model | None, options: Options) -> Model:
 def _score_here(
     pending: list[Pending], worker: Worker, meter: Meter | None
 ) -> Iterator[FileResult]:
+    """Give each core whole small files, and then let all the cores share each large file."""
     threads = worker.options.threads or worker.model.threads
 
     def score(item: Pending, threads: int = 1) -> FileResult:
@@ -69,15 +73,18 @@ def _score_here(
     has_many = len(pending) >= 2 * threads
     small = [item for item in pending if has_many and item.size < SMALL_FILE]
     large = [item for item in pending if not has_many or item.size >= SMALL_FILE]
-    processes = min(threads, len(small) // FILES_PER_PROCESS)
+    open_files = max(1, spare_descriptors() // DESCRIPTORS_PER_FILE)
+    workers = min(threads, open_files)
+    processes = min(workers, len(small) // FILES_PER_PROCESS)
     if processes > 1:
-        # The first file loads the code and surveys the data set, once for all the processes.
+        # The first file imports the readers and loads the kernels, once for all the processes.
         yield score(small.pop(0))
     if processes > 1 and _suits_processes(small, worker):
-        yield from _score_in_processes(small, worker, processes, meter)
+        groups = _groups(small, min(GROUP_FILES, open_files))
+        yield from _score_in_processes(groups, worker, processes, meter)
     elif small:
         try:
-            yield from ordered_map(score, small, threads)
+            yield from ordered_map(score, small, workers)
         except BaseException:
             worker.stop()
             raise
@@ -96,7 +103,7 @@ def _suits_processes(items: list[Pending], worker: Worker) -> bool:
 
 
 def _score_in_processes(
-    items: list[Pending], worker: Worker, processes: int, meter: Meter | None
+    groups: list[list[Pending]], worker: Worker, processes: int, meter: Meter | None
 ) -> Generator[FileResult, None, None]:
     """Most of the work on a small file is Python, which threads could not share."""
     from scorer.compute.forking import WorkerDied, forked_map
@@ -106,7 +113,7 @@ def _score_in_processes(
         return [result.without_state() for result in results]
 
     try:
-        with closing(forked_map(score, _groups(items), processes, threads=1)) as finished:
+        with closing(forked_map(score, groups, processes)) as finished:
             for group, results in finished:
                 for item, fields in zip(group, results, strict=True):
                     result = FileResult(item.state, *fields)
@@ -115,8 +122,10 @@ def _score_in_processes(
                         own.finish(result.counts.rows, result.resumed_rows)
                     yield result
     except BaseException as error:
-        remove_drafts(item.state.files.output for item in items)
-        items[0].state.folder.remove_drafts(None)
+        states = [item.state for group in groups for item in group]
+        remove_drafts(state.files.output for state in states)
+        for folder in {state.folder for state in states}:
+            folder.remove_drafts(None)
         if isinstance(error, WorkerDied):
             raise ScoreError(
                 "A worker process was killed, perhaps for lack of memory; run this again to "
@@ -125,7 +134,7 @@ def _score_in_processes(
         raise
 
 
-def _groups(items: list[Pending]) -> list[list[Pending]]:
+def _groups(items: list[Pending], most_files: int) -> list[list[Pending]]:
     """A group has about `SMALL_FILE` bytes at most, so that a crash loses little work."""
-    weights = np.array([item.size + SMALL_FILE // GROUP_FILES for item in items], np.int64)
+    weights = np.array([item.size + SMALL_FILE // most_files for item in items], np.int64)
     return [items[start:stop] for start, stop in even_runs(weights, SMALL_FILE)]

@@ -104,18 +104,31 @@ def as_arrow(data: Any) -> Any:
             stream = pa.chunked_array(data)
             if not pa.types.is_struct(stream.type):
                 return stream
-            return pa.Table.from_arrays(stream.flatten(), schema=pa.schema(stream.type.fields))
-        if isinstance(data, dict):
-            if any(isinstance(values, str | bytes) for values in data.values()):
-                # Arrow would make a row of each character.
-                raise ScoreError("The dict holds a single text; give each column as a list.")
-            return pa.table(data)
+            # A chunked array has no room for the metadata of the stream's schema.
+            metadata = getattr(getattr(data, "schema", None), "metadata", None)
+            schema = pa.schema(stream.type.fields, metadata if isinstance(metadata, dict) else None)
+            return pa.Table.from_arrays(stream.flatten(), schema=schema)
+        if isinstance(data, Mapping):
+            return _table_of_columns(data)
     except (TypeError, UnicodeError, OverflowError, pa.ArrowException) as error:
         cause = first_sentence(error)
         raise ScoreError(f"The data is not a table ({cause}); give its text column.") from error
     if hasattr(type(data), "schema"):
         raise ScoreError(f"The data is lazy ({type(data).__name__}); collect its rows first.")
     return data
+
+
+def _table_of_columns(columns: Mapping[Any, Any]) -> pa.Table:
+    """Arrow iterates over whatever it is given, so it would make rows of characters or of keys."""
+    for name, values in columns.items():
+        if isinstance(values, str | bytes):
+            raise ScoreError("The dict holds a single text; give each column as a list.")
+        if isinstance(values, Mapping | set | frozenset):
+            raise ScoreError(
+                f"The dict's item {name!r} is a {type(values).__name__}; give each column as a "
+                "list, as pandas' to_dict('list') does."
+            )
+    return pa.table(dict(columns))
 
 
 def with_index_of(data: Any, results: pa.Table) -> pa.Table:
@@ -176,6 +189,8 @@ def text_column(values: Any, name: str) -> pa.Array:
             return pa.array(values, BYTES, from_pandas=True)  # Naming the type halves the time.
         except (pa.ArrowException, UnicodeEncodeError):
             pass
+    if isinstance(values, Mapping):
+        raise ScoreError(f"{name!r} is a dict, not a column of texts; give its values as a list.")
     if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
         values = values.astype(object)  # Arrow would end such a text at its first NUL.
     if not isinstance(values, pa.Array | pa.ChunkedArray):

@@ -11,7 +11,7 @@ from scorer.storage.publish import write_at
 
 
 class Piece(NamedTuple):
-    """Some bytes of a file, whose number is known before their place is."""
+    """Some bytes of a file, whose size is known before their offset is."""
 
     size: int
     write: Callable[[int], Any]  # It is given the offset, and calls `Appender.write_at`.
@@ -29,7 +29,7 @@ class Appender:
         """The file must be empty. The other threads call their work through `timed`."""
         self._timed = timed
         self.threads = threads
-        self._file = file
+        self.file = file
         self._offsets = RunningTotal()
         self._is_parallel = threads > 1 and hasattr(os, "pwrite")
         self._workers = ThreadPoolExecutor(threads) if self._is_parallel else None
@@ -66,11 +66,11 @@ class Appender:
         if self._is_abandoned:
             raise CancelledError
         if self._is_parallel:
-            write_at(self._file, data, offset)
+            write_at(self.file, data, offset)
             return
         if offset != self._position:
-            self._file.seek(offset)
-        self._position = offset + self._file.write(data)
+            self.file.seek(offset)
+        self._position = offset + self.file.write(data)
 
     def finish(self) -> None:
         """Wait for every piece, and raise the error of the first that failed."""

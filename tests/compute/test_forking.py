@@ -8,7 +8,7 @@ CARELESS = """
 import os, signal
 from scorer.compute.forking import forked_map
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-list(forked_map(lambda item: os._exit(1) if item == 3 else item, range(6), 2, 1))
+list(forked_map(lambda item: os._exit(1) if item == 3 else item, range(6), 2))
 """
 
 

@@ -99,3 +99,17 @@ def test_each_file_of_a_group_is_synced_before_its_rename_and_fails_alone(sentim
     for state in states[::2]:
         receipt = f"{key_of(state.name)}.json"
         assert renamed.index((receipt, True)) < renamed.index((state.name, True))
+
+
+@pytest.mark.parametrize("threads", [2, 40])
+def test_a_low_limit_on_open_files_is_kept_without_shared_memory(threads):
+    """Semaphores are what needs /dev/shm, so the program is left with no way to make one."""
+    script = (
+        "import _multiprocessing, resource; from scorer.__main__ import start;"
+        "_multiprocessing.SemLock = None;"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40)); start()"
+    )
+    command = [sys.executable, "-c", script, *ARGUMENTS, f"--threads={threads}"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["files"]["scored"] == FILES
