@@ -1,46 +1,31 @@
-"""Make a model file: train one from labelled rows, or export a checkpoint or a pretrained model.
+"""The public functions that train: `fit`, `train` and `audit`. The commands are shells over them.
 
-`score train` and `score export` are thin shells over the functions here. PyTorch is imported
-only once the options have been checked.
+Each checks its options, and only then imports PyTorch and the modules that need it.
 """
 
 import logging
 import os
-import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from scorer.compute.parallel import usable_cores
-from scorer.errors import UsageError
-from scorer.export.destination import Destination
-from scorer.export.fitted import FittedModel
+from scorer.errors import ScoreError, UsageError
+from scorer.export.destination import Destination, FittedModel
 from scorer.export.sources import ExportOptions, ExportSource
-from scorer.labelled.frames import check_reading, file_names
-from scorer.model.file import parse_model
+from scorer.labelled.frames import as_data, check_reading, file_names
+from scorer.model.file import ModelFile
 from scorer.model.manifest import Manifest
-from scorer.tables.dataset import Names, guarding_files
-from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Preparation
-from scorer.train.importing import import_quickly
-from scorer.train.options import PathLike, TrainOptions
-from scorer.train.recipes.recipe import make_recipe
-
-if TYPE_CHECKING:
-    from scorer.train.checkpoint import Checkpoint
+from scorer.storage.places import Local, lies_in, place_of
+from scorer.tables.dataset import NameList, Names, guarding_files, sources_in_silence
+from scorer.tables.extensions import parse_name
+from scorer.tables.folder import is_label_folder
+from scorer.train.options import AuditOptions, PathLike, TrainOptions
+from scorer.train.runtime import using_pytorch
 
 log = logging.getLogger(__name__)
 
 UNSAVED = "fitted"  # This is the name of a model that has no file.
-EXPORTER = "scorer.export.build"  # Importing this imports PyTorch and its ONNX exporter.
-
-
-class _Trained(NamedTuple):
-    name: str
-    content: bytes
-    manifest: Manifest
-    inputs: list[Path]  # The permissions of these files guard whatever is made from them.
 
 
 def fit(data: Any, output: PathLike | None = None, **keywords: Any) -> FittedModel:
@@ -50,73 +35,49 @@ def fit(data: Any, output: PathLike | None = None, **keywords: Any) -> FittedMod
     The keywords are the fields of `TrainOptions` and of `ReadOptions`.
     """
     options = TrainOptions.from_keywords(keywords)
-    trained = _train(data, output, options)
-    file = parse_model(trained.name, trained.content)
+    file, inputs = _train_and_export(data, output, options)
     device = "cpu" if file.manifest.cpu_only else options.device
-    return FittedModel(file, trained.inputs, device, options.threads)
+    return FittedModel(file, inputs, device, options.threads)
 
 
 def train(data: Names, output: PathLike, **keywords: Any) -> Manifest:
     """Do what `fit` does, without loading the model afterwards."""
-    return _train(data, output, TrainOptions.from_keywords(keywords)).manifest
+    file, _ = _train_and_export(data, output, TrainOptions.from_keywords(keywords))
+    return file.manifest
 
 
-def export(source: PathLike, output: PathLike, **keywords: Any) -> Manifest:
-    """Turn a checkpoint or a Hugging Face classifier into one checked ONNX file.
-
-    The keywords are the fields of `ExportOptions` and of `ReadOptions`.
-    """
-    options = ExportOptions.from_keywords(keywords)
-    if Path(source).resolve() == Path(output).resolve():
-        raise UsageError("The model would replace the checkpoint; change -o.")
-    origin = ExportSource(os.fspath(source), options)
-    origin.check()
-    saved = origin.checkpoint_file
-    destination = Destination(Path(output), options.overwrite, [saved] if saved else [])
-    destination.check(with_checkpoint=Path(source).resolve() == destination.pending)
-
-    import_quickly(EXPORTER)
-    from scorer.export.build import build_model
-    from scorer.train.training import limited_threads
-
-    with limited_threads(None):
-        checkpoint, sample, original = origin.load()
-        content, manifest = build_model(checkpoint, os.fspath(output), sample, options, original)
-    destination.publish(content, saved)
-    return manifest
-
-
-def _train(data: Any, output: PathLike | None, options: TrainOptions) -> _Trained:
-    sources, teaching = options.training_sources(data), options.teaching
-    data_sets = sources.data, sources.validation, teaching.unlabelled
+def _train_and_export(
+    data: Any, output: PathLike | None, options: TrainOptions
+) -> tuple[ModelFile, list[Path]]:
+    """Return the model, and the input files whose permissions limit those of any copy of it."""
+    data = as_data(data)
+    data_sets = data, options.validation, options.unlabelled
     check_reading(options.reading, *data_sets)
-    teaching.check(sources)
     inputs = guarding_files(file_names(*data_sets, options.reading.join))
-    inputs += teaching.guarding_files()
-    destination = _destination(output, options, inputs)
-    checkpoint, sample = _checkpoint(sources, options)
+    # A student passes on what its teacher knows.
+    inputs += [path for path in options.teacher_files if path.is_file()]
+    destination = _check_destination(output, options, inputs)
 
-    from scorer.export.build import build_model
-    from scorer.train.checkpoint import save_checkpoint
-    from scorer.train.training import limited_threads
+    with using_pytorch(options.threads):
+        from scorer.export.tracing import export_checkpoint
+        from scorer.train.checkpoint import save_checkpoint
+        from scorer.train.training import train_checkpoint
 
-    name = UNSAVED if output is None else os.fspath(output)
-    saved = destination.new_checkpoint() if destination else None
-    if saved:
+        checkpoint, sample = train_checkpoint(data, options)
+        if destination is None:
+            return export_checkpoint(checkpoint, UNSAVED, sample, options), inputs
+        saved = destination.new_checkpoint()
         save_checkpoint(checkpoint, saved, inputs)
-    try:
-        with limited_threads(options.threads):
-            content, manifest = build_model(checkpoint, name, sample, options)
-        if destination:
-            destination.publish(content, saved)
-    except BaseException:
-        if saved:
+        try:
+            file = export_checkpoint(checkpoint, os.fspath(destination.model), sample, options)
+            destination.publish(file.content, saved)
+        except BaseException:
             log.warning("The training is kept in %s, which `score export` can finish.", saved)
-        raise
-    return _Trained(name, content, manifest, inputs)
+            raise
+    return file, inputs
 
 
-def _destination(
+def _check_destination(
     output: PathLike | None, options: TrainOptions, inputs: list[Path]
 ) -> Destination | None:
     if output is None:
@@ -130,35 +91,57 @@ def _destination(
     return destination
 
 
-def _checkpoint(sources: Sources, options: TrainOptions) -> "tuple[Checkpoint, list[pa.Array]]":
-    """Return the trained model, and some texts on which to check its export."""
-    if options.teaching.is_wanted:
-        import_quickly(EXPORTER)
-        from scorer.train.teaching.student import Student
+def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Table:
+    """Return the rows with a suggested label, the likeliest mistake first. Also write any `output`.
 
-        student = Student(options.teaching, sources, options.all_settings, options.own_settings)
-        checkpoint, data = student.train(options.device, options.threads)
-        return checkpoint, data.check_texts()
-    preparation = _prepare(sources, options)
+    `data` is a table or the names of files. The keywords are the fields of `AuditOptions` and of
+    `ReadOptions`.
+    """
+    options = AuditOptions.from_keywords(keywords)
+    data = as_data(data)
+    check_reading(options.reading, data)
+    if output is not None:
+        _check_audit_output(output, file_names(data, options.reading.join), options.overwrite)
+    elif options.overwrite:
+        raise UsageError("--overwrite has no file to replace; give -o, or leave it out.")
 
-    from scorer.train import training
+    with using_pytorch(options.threads):
+        from scorer.train.audit.suspects import rank_suspects
 
-    with training.limited_threads(options.threads):
-        checkpoint = training.train(preparation, training.choose_device(options.device))
-    return checkpoint, preparation.data.check_texts()
+        return rank_suspects(data, None if output is None else Path(output), options)
 
 
-def _prepare(sources: Sources, options: TrainOptions) -> Preparation:
-    """Importing PyTorch and its exporter takes as long as encoding the rows, so do both at once."""
-    recipe = make_recipe(options.all_settings)
-    data = load_dataset(sources, recipe)
-    data.task.check_settings(options.own_settings)
-    if recipe.family.base:  # A pretrained base needs PyTorch before any row is encoded.
-        import_quickly(EXPORTER)
-    preparation = Preparation(data, options.all_settings, sources.vectors)
-    if (options.threads or usable_cores()) > 1 and EXPORTER not in sys.modules:
-        with preparation.working_ahead():
-            import_quickly(EXPORTER)
-    else:
-        import_quickly(EXPORTER)
-    return preparation
+def _check_audit_output(name: PathLike, inputs: NameList, overwrite: bool) -> None:
+    if "://" in str(name):
+        raise UsageError(f"An audit is written to a local file; change -o from {name}.")
+    output = Path(name)
+    parse_name(output.name)  # This refuses an unknown format.
+    for given in inputs:
+        if place_of(given).is_folder() and lies_in(Local(output), place_of(given)):
+            raise UsageError(f"{output} would become part of {given}; put -o outside that folder.")
+    if not output.is_file():
+        return
+    tables = [given for given in inputs if not is_label_folder(given)]
+    locations = [source.place for source in sources_in_silence(tables)] if tables else []
+    if any(isinstance(found, Local) and output.samefile(found.path) for found in locations):
+        raise ScoreError(f"The output would replace the input {output}; change -o.")
+    if not overwrite:  # Even an earlier audit may hold someone's corrections by now.
+        raise ScoreError(f"{output} exists; pass --overwrite to replace it, or change -o.")
+
+
+def export(source: PathLike, output: PathLike, **keywords: Any) -> Manifest:  # TEMPORARY
+    options = ExportOptions.from_keywords(keywords)
+    if Path(source).resolve() == Path(output).resolve():
+        raise UsageError("The model would replace the checkpoint; change -o.")
+    origin = ExportSource(os.fspath(source), options)
+    origin.check()
+    saved = origin.checkpoint_file
+    destination = Destination(Path(output), options.overwrite, [saved] if saved else [])
+    destination.check(with_checkpoint=Path(source).resolve() == destination.pending)
+    with using_pytorch():
+        from scorer.export.tracing import export_checkpoint
+
+        checkpoint, sample, original = origin.load()
+        file = export_checkpoint(checkpoint, os.fspath(output), sample, options, original)
+    destination.publish(file.content, saved)
+    return file.manifest

@@ -1,7 +1,7 @@
-"""The kinds of network. All that differs between them is in one entry of FAMILIES.
+"""The kinds of model, with the settings and precisions that each takes.
 
-An entry gives its functions by name, for `catalog.resolve`, so that reading the table imports
-neither NumPy nor PyTorch.
+Checking options reads this table, so it imports neither NumPy nor PyTorch. The class of each
+family's network is in `NETWORKS`, in networks/classifier.py.
 """
 
 from collections.abc import Mapping
@@ -27,20 +27,27 @@ class Family:
     # The groups of settings that it takes besides the general ones, and where its defaults differ.
     settings: tuple[type, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    # `streams` builds a tokenizer from the training texts, and `base` loads a pretrained model
-    # that brings its own. A family needs one of the two, and may have both.
-    streams: str = ""
-    base: str = ""
-    # The function (tokenizer, classes, recipe, architecture) that returns an untrained Network.
-    network: str
+    streams: str = ""  # TEMPORARY
     # A lower precision is listed only where it makes scoring faster.
     precisions: tuple[str, ...] = ("fp32",)
     # Whether it has a table of word vectors, which --vectors fills and `score embeddings` reads.
     word_vectors: bool = False
-    # The function (settings, data) that lists the recipes to choose from, if training searches.
-    candidates: str = ""
     # Whether a word counts only once in a text.
     distinct_words: bool = False
+
+    @property
+    def has_vocabulary(self) -> bool:
+        """Whether it counts a vocabulary in the training texts."""
+        return VocabularySettings in self.settings
+
+    @property
+    def has_ngrams(self) -> bool:
+        """Whether it is linear in n-grams. Training then chooses among candidate recipes."""
+        return NgramSettings in self.settings
+
+    @property
+    def is_pretrained(self) -> bool:
+        return PretrainedSettings in self.settings
 
     @property
     def setting_names(self) -> set[str]:
@@ -80,14 +87,11 @@ FAMILIES = {
     "linear": Family(
         settings=(VocabularySettings, NgramSettings),
         streams="data.vocabulary:ngram_streams",
-        network="networks.linear_columns:build_linear",
-        candidates="recipes.candidates:linear_candidates",
     ),
     "multihot": Family(
         settings=NEURAL_SETTINGS,
         defaults=NEURAL_DEFAULTS,
         streams="data.vocabulary:word_streams",
-        network="networks.neural:build_multihot",
         word_vectors=True,
         distinct_words=True,
     ),
@@ -95,23 +99,17 @@ FAMILIES = {
         settings=(*NEURAL_SETTINGS, SequenceSettings),
         defaults=NEURAL_DEFAULTS,
         streams="data.vocabulary:word_streams",
-        network="networks.neural:build_sequence",
         precisions=("fp32", "fp16"),
         word_vectors=True,
     ),
     "encoder": Family(
         settings=(VocabularySettings, NgramSettings, PretrainedSettings, EncoderSettings),
         streams="data.vocabulary:ngram_streams",
-        base="networks.sentence_base:load_sentence_base",
-        network="networks.encoder:EncoderAndNgrams",
-        candidates="recipes.candidates:encoder_candidates",
         precisions=("fp32", "int8"),
     ),
     "transformer": Family(
         settings=(PretrainedSettings, DropoutSettings),
         defaults=TRANSFORMER_DEFAULTS,
-        base="networks.pretrained:load_base",
-        network="networks.transformer:build_transformer",
         precisions=("fp32", "fp16", "int8"),
     ),
 }

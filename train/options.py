@@ -1,29 +1,42 @@
-"""The options of `score train`, and those that it shares with `score audit` and `score export`.
+"""The options of `score train` and `score audit`, and those that they share with `score export`.
 
-Each class checks what it can as it is made, which is before PyTorch is imported.
+Each class checks what it can as it is made. Nothing here imports PyTorch, so a mistake is refused
+at once.
 """
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, TypeAlias
 
 from scorer.compute.parallel import check_threads
 from scorer.errors import UsageError, listing
-from scorer.labelled.frames import Data, as_data
+from scorer.labelled.frames import as_data
 from scorer.model.sessions import check_device_name
 from scorer.tables.reader import ReadOptions
-from scorer.train.data.dataset import Sources
-from scorer.train.recipes.idle import Circumstances, warn_of_idle_settings
-from scorer.train.recipes.recipe import Overrides, load_settings, make_recipe, shipped_recipes
+from scorer.train.families import FAMILIES
+from scorer.train.recipes.idle import warn_of_idle_settings
+from scorer.train.recipes.recipe import (
+    Overrides,
+    Recipe,
+    load_settings,
+    make_recipe,
+    shipped_recipes,
+)
+from scorer.train.recipes.settings import EncoderSettings, PretrainedSettings
 from scorer.train.tasks import TASKS
-from scorer.train.teaching.plan import Teaching
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PRECISIONS = ("fp32", "fp16", "int8")
 MIN_AGREEMENT = 0.98
 LISTS_OF_NAMES = ("text", "label", "labels", "vectors")
+DATA_SETS = ("validation", "unlabelled")
+TEACHER_ROWS = 20_000
+# When a sentence encoder teaches, these settings describe it and not the student.
+TEACHER_SETTINGS = [item.name for item in fields(PretrainedSettings) + fields(EncoderSettings)]
+SHARED_SETTINGS = ["seed", "class_weights"]  # These hold for the teacher and the student.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +53,8 @@ class FileOptions:
         reading = {f.name: given.pop(f.name) for f in fields(ReadOptions) if f.name in given}
         for name in given.keys() & LISTS_OF_NAMES:
             given[name] = _names(given[name])
+        for name in given.keys() & DATA_SETS & {item.name for item in fields(cls)}:
+            given[name] = as_data(given[name])
         return cls(**given, reading=ReadOptions(**reading))
 
 
@@ -93,21 +108,26 @@ class LearningOptions(FileOptions):
             raise UsageError("--task and the setting `task` disagree; give only one of them.")
         return settings | {"task": self.task}
 
-    def sources_of(self, data: Data, **others: Any) -> Sources:
-        """`others` are further fields of `Sources`."""
-        return Sources(
-            data=data,
-            text=self.text,
-            label=self.label,
-            label_separator=self.label_separator,
-            reading=self.reading,
-            **others,
-        )
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(LearningOptions):
+    """The options of `score audit`."""
+
+    prefix: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settings = self.model_settings
+        warn_of_idle_settings(settings, make_recipe(settings), columns=len(self.text))
+
+    @cached_property
+    def model_settings(self) -> dict[str, Any]:
+        return self.settings_of("default")
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(LearningOptions, Precision):
-    """The options of `score train`. docs/training.md describes them."""
+    """The options of `score train`."""
 
     recipe: PathLike = "default"
     validation: Any = None  # Like the data, it is a table or the names of files.
@@ -126,24 +146,24 @@ class TrainOptions(LearningOptions, Precision):
         check_device_name(self.device)
         if self.validation is not None and self.group:
             raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
+        self._check_teacher()
         self._check_recipe()
 
-    def _check_recipe(self) -> None:
-        """With a teacher, the recipe is the student's."""
-        settings, _ = self.teaching.divided(self.all_settings)
-        recipe = make_recipe(settings)
-        recipe.family.check_precision(recipe.model, self.precision)
-        if self.vectors and not recipe.family.word_vectors:
-            raise UsageError(
-                f"A {recipe.model} model has no use for --vectors; choose another --recipe."
-            )
-        circumstances = Circumstances(
-            columns=len(self.text),
-            has_vectors=bool(self.vectors),
-            has_validation=self.validation is not None,
-        )
-        own = [name for name in self.own_settings if name in settings]
-        warn_of_idle_settings(own, recipe, circumstances)
+    @property
+    def has_teacher(self) -> bool:
+        return any(given is not None for given in (self.unlabelled, self.classes, self.teacher))
+
+    @property
+    def encoder_teaches(self) -> bool:
+        return self.has_teacher and self.teacher is None
+
+    @property
+    def most_teacher_rows(self) -> int:
+        return self.teacher_rows or TEACHER_ROWS
+
+    @property
+    def teacher_files(self) -> list[Path]:
+        return [Path(name) for name in (self.classes, self.teacher) if name]
 
     @cached_property
     def all_settings(self) -> dict[str, Any]:
@@ -156,21 +176,69 @@ class TrainOptions(LearningOptions, Precision):
         return self.settings_of("default") if is_shipped else self.all_settings
 
     @cached_property
-    def teaching(self) -> Teaching:
-        return Teaching(
-            unlabelled=None if self.unlabelled is None else as_data(self.unlabelled),
-            classes=None if self.classes is None else os.fspath(self.classes),
-            teacher=None if self.teacher is None else os.fspath(self.teacher),
-            teacher_rows=self.teacher_rows,
-        )
+    def model_settings(self) -> dict[str, Any]:
+        """The settings of the model that is written, which with a teacher is the student."""
+        settings = self.all_settings
+        if not self.encoder_teaches:
+            return settings
+        family = FAMILIES.get(str(settings.get("model")), FAMILIES[Recipe.model])
+        only_for_teacher = set(TEACHER_SETTINGS) - family.setting_names
+        return {name: value for name, value in settings.items() if name not in only_for_teacher}
 
-    def training_sources(self, data: Any) -> Sources:
-        return self.sources_of(
-            as_data(data),
-            vectors=self.vectors,
-            validation=None if self.validation is None else as_data(self.validation),
-            group=self.group,
-            weight=self.weight,
+    @cached_property
+    def teacher_settings(self) -> dict[str, Any]:
+        """The settings of a sentence encoder that teaches."""
+        names = [name for name in TEACHER_SETTINGS + SHARED_SETTINGS if name in self.all_settings]
+        return load_settings("encoder", {name: self.all_settings[name] for name in names})
+
+    def _check_teacher(self) -> None:
+        if self.teacher_rows is not None and not self.has_teacher:
+            raise UsageError(
+                "--teacher-rows needs a teacher; add --unlabelled, --classes or --teacher."
+            )
+        if self.teacher_rows is not None and self.teacher_rows < 1:
+            raise UsageError(f"--teacher-rows must be 1 or more, not {self.teacher_rows}.")
+        if "" in (self.classes, self.teacher):
+            raise UsageError("The name of a file is empty; check --classes or --teacher.")
+        if self.classes and self.teacher:
+            raise UsageError("A --teacher brings its own classes; leave out --classes.")
+        if self.classes and (self.label or self.unlabelled is not None):
+            raise UsageError(
+                "--classes is for text with no labels, given as DATA; leave out --label and "
+                "--unlabelled, or else --classes."
+            )
+        if self.classes and not self.text:
+            raise UsageError("Name the text column with --text.")
+        if self.classes and "encoder_weight" in self.all_settings:
+            raise UsageError("With --classes the encoder teaches alone; leave out encoder_weight.")
+        if self.teacher and self.label and self.unlabelled is None:
+            raise UsageError(
+                "The --teacher has nothing to label; give it --unlabelled text, or leave out "
+                "--label to let it label DATA."
+            )
+        if self.has_teacher and self.unlabelled is None:
+            for name in ("validation", "group", "weight", "label_separator"):
+                if getattr(self, name):
+                    raise UsageError(
+                        f"--{name.replace('_', '-')} is for labelled rows; leave it out, or give "
+                        "those as DATA with --label, and the plain text as --unlabelled."
+                    )
+
+    def _check_recipe(self) -> None:
+        if self.encoder_teaches:
+            make_recipe(self.teacher_settings)
+        recipe = make_recipe(self.model_settings)
+        recipe.family.check_precision(recipe.model, self.precision)
+        if self.vectors and not recipe.family.word_vectors:
+            raise UsageError(
+                f"A {recipe.model} model has no use for --vectors; choose another --recipe."
+            )
+        warn_of_idle_settings(
+            [name for name in self.own_settings if name in self.model_settings],
+            recipe,
+            columns=len(self.text),
+            has_vectors=bool(self.vectors),
+            has_validation=self.validation is not None,
         )
 
 

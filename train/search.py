@@ -1,40 +1,47 @@
-"""Fit recipes on the validation splits, and choose the fastest that is as good as any."""
+"""Choose the fastest recipe that is as good as any on the validation rows, and calibrate it."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from scorer.compute.arrays import Array
+from scorer.labelled.splitting import Split
+from scorer.train.calibration import Calibration
 from scorer.train.data.dataset import Dataset
-from scorer.train.data.preparation import Preparation, Stage
+from scorer.train.data.preparation import PreparedSplit, TrainingPlan, prepare_splits
+from scorer.train.data.vocabulary import Corpora
 from scorer.train.loop import History, best_epoch, fit
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.networks.network import Network
 from scorer.train.recipes.candidates import Candidate
+from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
+# Candidates are compared on a sample of at most this size, on each side of the split.
+SEARCH_ROWS, SEARCH_BYTES = 50_000, 2**25
 # The chosen candidate's loss may exceed the lowest by at most this share. With few rows the
 # standard error is large, but that is no reason to accept a model that looks far worse.
 MOST_NOISE = 0.01
 # A costly candidate is tried only if its parent's loss is within this share of the lowest.
 PROMISING = 0.15
-# If the bytes of text times the number of labels is below this, trials are too quick to skip.
+# If the bytes of text times the number of labels is below this, every candidate is tried.
 SMALL_PROBLEM = 2**24
+# In the comparison, a row weighs (1 / rows of its class) ** RARITY_POWER, which serves macro F1.
 RARITY_POWER = 0.25
 L2_FACTOR, MOST_L2_STEPS = 3, 4
 
 
-class Fit(NamedTuple):
-    """A recipe's networks, trained on one stage."""
+class Ensemble(NamedTuple):
+    """A recipe's networks, trained on one split. Most recipes have a single member."""
 
-    stage: Stage
+    split: PreparedSplit
     members: list[Network]
     histories: list[History]
 
@@ -42,130 +49,197 @@ class Fit(NamedTuple):
 class Trial(NamedTuple):
     """How a recipe did on the validation rows of every split together."""
 
-    first: Fit  # The fit on the first split.
+    first: Ensemble  # The one that was trained on the first split.
     epochs: list[int]  # How many each member should get in the final fit.
     scores: Tensor
     targets: Array
     weights: Array
     unknown_word_rate: float
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.first.split.recipe
 
-class Attempt(NamedTuple):
+
+class Chosen(NamedTuple):
+    """A recipe that was chosen and calibrated on the validation rows."""
+
+    plan: TrainingPlan
+    recipe: Recipe
+    epochs: list[int]
+    calibration: Calibration
+    loss: float
+    figures: dict[str, Any]  # These become the manifest's `validation`.
+    task_settings: dict[str, Any]
+    statistics: dict[str, Any]  # These go into the manifest's `training`.
+    ensemble: Ensemble | None  # None if a refit will replace it, since its ids take much memory.
+
+
+def search(plan: TrainingPlan, device: torch.device) -> Chosen:
+    """Choose among a plan's candidates, and validate the winner on all the validation rows."""
+    data = plan.data
+    _announce(data, device)
+    if len(plan.candidates) == 1:
+        splits = prepare_splits(plan, plan.candidates[0].recipe, data.splits)
+        level = logging.DEBUG if len(splits) > 1 else logging.INFO
+        return _calibrated(plan, run_trial(splits, data, device, log_level=level), {})
+
+    trial, comparison = compare_candidates(plan, device)
+    recipe = trial.recipe
+    saw_all_rows = len(trial.first.split.examples.targets) == len(data.splits[0].training)
+    # The comparison may cut epochs short, so its networks never become the final model.
+    if not (saw_all_rows and _refits(recipe, data)):
+        del trial  # Free its memory first.
+        trial = run_trial(prepare_splits(plan, recipe, data.splits), data, device)
+    return _calibrated(plan, trial, comparison)
+
+
+def _announce(data: Dataset, device: torch.device) -> None:
+    held_out = f"{sum(len(split.validation) for split in data.splits):,}"
+    if len(data.splits) > 1:
+        rows, method = (
+            data.everything,
+            f"cross-validating on {held_out} in {len(data.splits)} folds",
+        )
+    else:
+        rows, method = data.splits[0].training, f"and {held_out} for validation"
+    log.info(
+        "Training on %s: %s rows %s, %s.", device, f"{len(rows):,}", data.task.description, method
+    )
+
+
+def _refits(recipe: Recipe, data: Dataset) -> bool:
+    return recipe.refit and len(data.everything) > len(data.splits[0].training)
+
+
+def _calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) -> Chosen:
+    data, task = plan.data, plan.data.task
+    calibration, losses = task.calibrate(trial.scores, trial.targets, trial.weights)
+    outputs = task.activate(calibration.applied(trial.scores)).numpy()
+    repeats = np.ones(len(outputs), np.int64)
+    if data.is_rebalanced:  # The weights restore the mix of strata, so the figures follow them.
+        repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
+    figures = task.figures(outputs, trial.targets, repeats)
+    if not data.has_true_labels:
+        figures = _as_agreement(figures, data)
+    return Chosen(
+        plan=plan,
+        recipe=trial.recipe,
+        epochs=trial.epochs,
+        calibration=calibration,
+        loss=float(np.average(losses, weights=trial.weights)),
+        figures={
+            "rows": len(outputs),
+            **figures,
+            "folds": len(data.splits),
+            "weighted": data.is_rebalanced,
+        },
+        task_settings=task.task_settings(outputs, trial.targets, repeats),
+        statistics={
+            "unknown_word_rate": trial.unknown_word_rate,
+            "best_epoch": best_epoch(trial.first.histories[0]),
+            "history": trial.first.histories[0],
+            **data.left_out,
+            **comparison,
+        },
+        ensemble=None if _refits(trial.recipe, data) else trial.first,
+    )
+
+
+def _as_agreement(figures: dict[str, Any], data: Dataset) -> dict[str, Any]:
+    """A teacher's targets are not the truth, so keep only the headline, under another name."""
+    own, intervals = data.task.headline, figures["intervals"]
+    renamed = {data.headline: intervals[own]} if own in intervals else {}
+    return {data.headline: figures[own], "intervals": renamed}
+
+
+# Comparing candidates
+
+
+class RatedTrial(NamedTuple):
     trial: Trial
     losses: Array  # Each row's weighted loss, after calibration.
     headline: float
 
 
-def fit_members(
-    stage: Stage,
-    data: Dataset,
-    device: torch.device,
-    epochs: Sequence[int] = (),
-    log_level: int = logging.INFO,
-) -> Fit:
-    """Train each member of the ensemble, for its number of `epochs` if those are given."""
-    recipe = stage.recipe
-    architecture = stage.base.architecture if stage.base else {}
-    members, histories = [], []
-    for member, most in enumerate(epochs or [recipe.epochs] * recipe.ensemble):
-        if recipe.ensemble > 1:
-            log.log(log_level, "Member %d of %d.", member + 1, recipe.ensemble)
-        settings = replace(recipe, seed=recipe.seed + member, epochs=most)
-        torch.manual_seed(settings.seed)
-        network = build_network(stage.tokenizer, len(data.labels), settings, architecture)
-        network.start_from(stage)
-        network.to(device)
-        histories.append(fit(network, stage.examples, stage.validation, data, settings, log_level))
-        members.append(network)
-    return Fit(stage, members, histories)
-
-
-def run_trial(
-    stages: Sequence[Stage],
-    data: Dataset,
-    device: torch.device,
-    epochs: Sequence[int] = (),
-    log_level: int = logging.INFO,
-) -> Trial:
-    fits = [fit_members(stage, data, device, epochs, log_level) for stage in stages]
-    held = [stage.validation for stage in stages if stage.validation]
-    scores = [
-        Classifier(fitted.members, type(data.task)).scores(rows.inputs)
-        for fitted, rows in zip(fits, held, strict=True)
+def compare_candidates(plan: TrainingPlan, device: torch.device) -> tuple[Trial, dict[str, Any]]:
+    """Return the chosen candidate's trial, and the manifest's record of the comparison."""
+    data = plan.data
+    samples = [
+        Split(*(side.sample(SEARCH_ROWS, SEARCH_BYTES) for side in split)) for split in data.splits
     ]
-    best_epochs = [list(map(best_epoch, fitted.histories)) for fitted in fits]
-    unknown = sum(rows.inputs.unknown.sum() for rows in held)
-    words = sum(rows.inputs.words.sum() for rows in held)
-    return Trial(
-        first=fits[0],
-        epochs=np.ceil(np.median(best_epochs, axis=0)).astype(int).tolist(),
-        scores=torch.cat(scores),
-        targets=np.concatenate([rows.targets for rows in held]),
-        weights=np.concatenate([rows.weights for rows in held]),
-        unknown_word_rate=float(unknown / max(1, words)),
-    )
-
-
-def search(preparation: Preparation, device: torch.device) -> tuple[str, Trial, dict[str, float]]:
-    """Return the chosen candidate's name and trial, and the loss of each one that was tried."""
-    data = preparation.data
-    trials: dict[str, Trial] = {}
-    losses: dict[str, Array] = {}
-    names = {candidate.name for candidate in preparation.candidates}
-    for candidate in preparation.order_of_trial:
-        if candidate.parent in names and not _is_promising(candidate, trials, losses, data):
+    corpora = [Corpora(sample.training) for sample in samples]
+    names = [candidate.name for candidate in plan.candidates]
+    tried: dict[str, RatedTrial] = {}
+    # The candidates that are always tried come before those that depend on them.
+    for candidate in sorted(plan.candidates, key=lambda candidate: candidate.parent is not None):
+        if candidate.parent in names and not _is_promising(candidate, tried, data):
             continue
-        stages = preparation.trial_stages(candidate)
-        attempt = partial(_attempt, candidate, stages, data, device)
-        if not preparation.tunes_l2:
-            trial, row_losses, headline = attempt(candidate.recipe.l2)
-        elif candidate.parent in trials:
-            trial, row_losses, headline = attempt(trials[candidate.parent].first.stage.recipe.l2)
+        splits = prepare_splits(plan, candidate.recipe, samples, corpora)
+        try_l2 = partial(_try_candidate, candidate, splits, data, device)
+        if not plan.tunes_l2:
+            rated = try_l2(candidate.recipe.l2)
+        elif candidate.parent in tried:
+            rated = try_l2(tried[candidate.parent].trial.recipe.l2)
         else:
-            trial, row_losses, headline = _with_best_l2(attempt, candidate.recipe.l2)
-        trials[candidate.name], losses[candidate.name] = trial, row_losses
+            rated = _with_best_l2(try_l2, candidate.recipe.l2)
+        tried[candidate.name] = rated
         log.info(
             "Tried %s: weighted validation loss %.4f, %s%s %.4f",
             candidate.name,
-            losses[candidate.name].mean(),
-            "weighted " if np.ptp(trial.weights) else "",
+            rated.losses.mean(),
+            "weighted " if np.ptp(rated.trial.weights) else "",
             data.headline.replace("_", " "),
-            headline,
+            rated.headline,
         )
-    fastest_first = [c.name for c in preparation.candidates if c.name in losses]
-    chosen = fastest_within_noise({name: losses[name] for name in fastest_first})
+    losses = {name: tried[name].losses for name in names if name in tried}
+    chosen = fastest_within_noise(losses)
     log.info("Chose %s, the fastest that is within noise of the best.", chosen)
-    return chosen, trials[chosen], {name: float(losses[name].mean()) for name in fastest_first}
+    mean_losses = {name: float(of_rows.mean()) for name, of_rows in losses.items()}
+    return tried[chosen].trial, {"chosen": chosen, "candidates": mean_losses}
 
 
-def _attempt(
-    candidate: Candidate, stages: Sequence[Stage], data: Dataset, device: torch.device, l2: float
-) -> Attempt:
+def _is_promising(candidate: Candidate, tried: dict[str, RatedTrial], data: Dataset) -> bool:
+    assert candidate.parent
+    parent = tried[candidate.parent]
+    if parent.trial.unknown_word_rate < candidate.min_unknown:
+        return False
+    if data.everything.nbytes * len(data.labels) < SMALL_PROBLEM:
+        return True
+    lowest = min(rated.losses.mean() for rated in tried.values())
+    return bool(parent.losses.mean() <= (1 + PROMISING) * lowest)
+
+
+def _try_candidate(
+    candidate: Candidate,
+    splits: Sequence[PreparedSplit],
+    data: Dataset,
+    device: torch.device,
+    l2: float,
+) -> RatedTrial:
     task, recipe = data.task, candidate.recipe
-    stages = [stage._replace(recipe=replace(stage.recipe, l2=l2)) for stage in stages]
+    splits = [split._replace(recipe=replace(split.recipe, l2=l2)) for split in splits]
     if candidate.trial_epochs:
         epochs = [candidate.trial_epochs] * recipe.ensemble
-        trial = run_trial(stages, data, device, epochs, logging.DEBUG)
+        trial = run_trial(splits, data, device, epochs, logging.DEBUG)
         trial = trial._replace(epochs=[recipe.epochs] * recipe.ensemble)
     else:
-        trial = run_trial(stages, data, device, log_level=logging.DEBUG)
-    # Rare classes weigh more than their rows, so that the choice serves macro F1 as well.
-    weights = trial.weights * task.class_weights(
-        trial.targets, data.everything.targets, RARITY_POWER
-    )
+        trial = run_trial(splits, data, device, log_level=logging.DEBUG)
+    rarity = task.class_weights(trial.targets, data.everything.targets, RARITY_POWER)
+    weights = trial.weights * rarity
     weights = (weights / weights.mean()).astype(np.float32)
     calibration, losses = task.calibrate(trial.scores, trial.targets, weights)
     outputs = task.activate(calibration.applied(trial.scores)).numpy()
     headline = task.headline_value(outputs, trial.targets, trial.weights)
-    return Attempt(trial, losses * weights, headline)
+    return RatedTrial(trial, losses * weights, headline)
 
 
-def _with_best_l2(attempt: Callable[[float], Attempt], l2: float) -> Attempt:
-    """Raise the penalty for as long as the loss falls, or else lower it."""
-    first = best = attempt(l2)
+def _with_best_l2(try_l2: Callable[[float], RatedTrial], l2: float) -> RatedTrial:
+    """Raise the penalty for as long as the loss falls. If it never falls, try lowering it."""
+    first = best = try_l2(l2)
     for factor in (L2_FACTOR, 1 / L2_FACTOR):
         for step in range(1, MOST_L2_STEPS + 1):
-            found = attempt(l2 * factor**step)
+            found = try_l2(l2 * factor**step)
             if found.losses.mean() >= best.losses.mean():
                 break
             best = found
@@ -186,13 +260,55 @@ def fastest_within_noise(losses: dict[str, Array]) -> str:
     return next(filter(is_as_good, losses))
 
 
-def _is_promising(
-    candidate: Candidate, trials: dict[str, Trial], losses: dict[str, Array], data: Dataset
-) -> bool:
-    assert candidate.parent
-    if trials[candidate.parent].unknown_word_rate < candidate.min_unknown:
-        return False
-    if data.everything.nbytes * len(data.labels) < SMALL_PROBLEM:
-        return True
-    lowest = min(rows.mean() for rows in losses.values())
-    return bool(losses[candidate.parent].mean() <= (1 + PROMISING) * lowest)
+# Fitting one recipe
+
+
+def run_trial(
+    splits: Sequence[PreparedSplit],
+    data: Dataset,
+    device: torch.device,
+    epochs: Sequence[int] = (),
+    log_level: int = logging.INFO,
+) -> Trial:
+    """Train on each split, and score its validation rows."""
+    ensembles = [fit_ensemble(split, data, device, epochs, log_level) for split in splits]
+    held_out = [split.validation for split in splits if split.validation]
+    scores = [
+        Classifier(ensemble.members, type(data.task)).scores(rows.inputs)
+        for ensemble, rows in zip(ensembles, held_out, strict=True)
+    ]
+    best_epochs = [list(map(best_epoch, ensemble.histories)) for ensemble in ensembles]
+    unknown = sum(rows.inputs.unknown.sum() for rows in held_out)
+    words = sum(rows.inputs.words.sum() for rows in held_out)
+    return Trial(
+        first=ensembles[0],
+        epochs=np.ceil(np.median(best_epochs, axis=0)).astype(int).tolist(),
+        scores=torch.cat(scores),
+        targets=np.concatenate([rows.targets for rows in held_out]),
+        weights=np.concatenate([rows.weights for rows in held_out]),
+        unknown_word_rate=float(unknown / max(1, words)),
+    )
+
+
+def fit_ensemble(
+    split: PreparedSplit,
+    data: Dataset,
+    device: torch.device,
+    epochs: Sequence[int] = (),
+    log_level: int = logging.INFO,
+) -> Ensemble:
+    """Train each member of the ensemble, for its number of `epochs` if those are given."""
+    recipe = split.recipe
+    architecture = split.base.architecture if split.base else {}
+    members, histories = [], []
+    for member, most_epochs in enumerate(epochs or [recipe.epochs] * recipe.ensemble):
+        if recipe.ensemble > 1:
+            log.log(log_level, "Member %d of %d.", member + 1, recipe.ensemble)
+        settings = replace(recipe, seed=recipe.seed + member, epochs=most_epochs)
+        torch.manual_seed(settings.seed)
+        network = build_network(split.tokenizer, len(data.labels), settings, architecture)
+        network.start_from(split)
+        network.to(device)
+        histories.append(fit(network, split.examples, split.validation, data, settings, log_level))
+        members.append(network)
+    return Ensemble(split, members, histories)

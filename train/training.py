@@ -1,186 +1,55 @@
-"""From prepared rows to a calibrated checkpoint."""
+"""The driver of training: load -> teach -> search -> finish. `scorer.fitting` then exports."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from threading import RLock
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from scorer.errors import ScoreError
 from scorer.labelled.fingerprint import fingerprint
+from scorer.labelled.frames import Data
 from scorer.model.manifest import Manifest
-from scorer.model.sessions import check_device_name
-from scorer.train.calibration import Calibration
 from scorer.train.checkpoint import Checkpoint
-from scorer.train.data.dataset import Dataset
-from scorer.train.data.preparation import Preparation
-from scorer.train.loop import best_epoch
+from scorer.train.data.dataset import MIN_VALIDATION_ROWS, Dataset, Sources, load_dataset
+from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_all_rows
 from scorer.train.networks.classifier import Classifier
-from scorer.train.recipes.recipe import Recipe, applicable
-from scorer.train.search import Fit, Trial, fit_members, run_trial, search
+from scorer.train.options import LearningOptions, TrainOptions
+from scorer.train.recipes.recipe import applicable, make_recipe
+from scorer.train.runtime import using_pytorch
+from scorer.train.search import Chosen, fit_ensemble, search
+from scorer.train.teaching import teachers
+from scorer.train.teaching.teachers import PseudoLabels
 
 log = logging.getLogger(__name__)
 
-_TURN = RLock()
+limited_threads = using_pytorch  # TEMPORARY
 
 
-class Validated(NamedTuple):
-    """A recipe that was chosen and calibrated on the validation rows."""
-
-    recipe: Recipe
-    epochs: list[int]
-    calibration: Calibration
-    loss: float
-    figures: dict[str, Any]
-    task_settings: dict[str, Any]
-    statistics: dict[str, Any]
-    fitted: Fit | None  # A fit that a refit will replace is not kept, as its ids take much memory.
-
-
-def train(preparation: Preparation, device: torch.device) -> Checkpoint:
-    return finish(preparation, validate(preparation, device), device)
-
-
-def validate(preparation: Preparation, device: torch.device) -> Validated:
-    data, task = preparation.data, preparation.data.task
-    _announce(data, device)
-    trial, choice = _chosen(preparation, device)
-    calibration, losses = task.calibrate(trial.scores, trial.targets, trial.weights)
-    outputs = task.activate(calibration.applied(trial.scores)).numpy()
-    repeats = np.ones(len(outputs), np.int64)
-    if data.is_rebalanced:  # The weights restore the mix of strata, so the figures follow them.
-        repeats = np.rint(4 * trial.weights).astype(np.int64).clip(1)
-    figures = task.figures(outputs, trial.targets, repeats)
-    if not data.has_true_labels:
-        figures = _as_agreement(figures, data)
-    recipe = trial.first.stage.recipe
-    return Validated(
-        recipe=recipe,
-        epochs=trial.epochs,
-        calibration=calibration,
-        loss=float(np.average(losses, weights=trial.weights)),
-        figures={
-            "rows": len(outputs),
-            **figures,
-            "folds": len(data.splits),
-            "weighted": data.is_rebalanced,
-        },
-        task_settings=task.task_settings(outputs, trial.targets, repeats),
-        statistics={
-            "unknown_word_rate": trial.unknown_word_rate,
-            "best_epoch": best_epoch(trial.first.histories[0]),
-            "history": trial.first.histories[0],
-            **data.left_out,
-            **choice,
-        },
-        fitted=None if _refits(recipe, data) else trial.first,
-    )
-
-
-def finish(
-    preparation: Preparation,
-    validated: Validated,
-    device: torch.device,
-    teaching: Mapping[str, Any] | None = None,
-) -> Checkpoint:
-    """With `refit`, fit on all the rows. `teaching` is what the manifest says of a teacher."""
-    data, task = preparation.data, preparation.data.task
-    fitted = validated.fitted
-    if fitted is None:
-        log.info("Training again on all %s rows.", f"{len(data.everything):,}")
-        stage = preparation.final_stage(validated.recipe)
-        fitted = fit_members(stage, data, device, validated.epochs)
-
-    stage, members, _ = fitted
-    own_texts = [column[: len(data.positions)] for column in data.everything.texts]
-    manifest = Manifest(
-        task=task.name,
-        task_settings=validated.task_settings,
-        labels=data.labels,
-        columns=data.columns,
-        label_column=data.label_column,
-        tokenizer=stage.tokenizer,
-        batch_ids=members[0].batch_ids,
-        prefers_gpu=members[0].prefers_gpu,
-        architecture=dict(stage.base.architecture) if stage.base else {},
-        recipe=applicable(validated.recipe),
-        training={
-            "rows": len(stage.examples.targets),
-            **(teaching or {}),
-            **task.statistics(stage.examples.targets),
-            "mean_words": float(stage.examples.inputs.words.mean()),
-            **validated.statistics,
-            "fingerprint": fingerprint(own_texts, stage.tokenizer),
-        },
-        validation=validated.figures,
-    )
-    classifier = Classifier(members, type(task), *validated.calibration)
-    classifier.finalize()
-    return Checkpoint(manifest, classifier.cpu())
-
-
-def _as_agreement(figures: dict[str, Any], data: Dataset) -> dict[str, Any]:
-    """A teacher's targets are not the truth, so only the headline is kept, under another name."""
-    own, intervals = data.task.headline, figures["intervals"]
-    renamed = {data.headline: intervals[own]} if own in intervals else {}
-    return {data.headline: figures[own], "intervals": renamed}
-
-
-def _refits(recipe: Recipe, data: Dataset) -> bool:
-    return recipe.refit and len(data.everything) > len(data.splits[0].training)
-
-
-def _announce(data: Dataset, device: torch.device) -> None:
-    held = f"{sum(len(split.validation) for split in data.splits):,}"
-    if len(data.splits) > 1:
-        rows, plan = data.everything, f"cross-validating on {held} in {len(data.splits)} folds"
+def train_checkpoint(data: Data, options: TrainOptions) -> tuple[Checkpoint, list[pa.Array]]:
+    """Return the trained model, and some validation texts on which to check its export."""
+    device = _choose_device(options.device)
+    if not options.has_teacher:
+        dataset = _load(data, options)
+        plan = plan_training(dataset, options.model_settings, options.vectors)
+        chosen = search(plan, device)
+        teaching: dict[str, Any] = {}
+    elif options.unlabelled is not None:
+        dataset = _load(data, options)
+        pseudo_labels = teachers.teach_beside_labels(dataset, options, device)
+        chosen, teaching = _search_with_and_without(pseudo_labels, dataset, options, device)
     else:
-        rows, plan = data.splits[0].training, f"and {held} for validation"
-    log.info(
-        "Training on %s: %s rows %s, %s.", device, f"{len(rows):,}", data.task.description, plan
-    )
+        dataset, pseudo_labels = teachers.teach_without_labels(data, options, device)
+        chosen = search(_plan_student(dataset, pseudo_labels, options, device), device)
+        rows = dataset.splits[0].training if chosen.ensemble else dataset.everything
+        teaching = pseudo_labels.record | {"model_labelled_rows": len(rows)}
+    return finish(chosen, device, teaching), dataset.check_texts()
 
 
-def _chosen(preparation: Preparation, device: torch.device) -> tuple[Trial, dict[str, Any]]:
-    """Return the trial of the recipe to use, and the record of any search for it."""
-    data, candidates = preparation.data, preparation.candidates
-    if len(candidates) == 1:
-        stages = preparation.trial_stages(candidates[0])
-        preparation.end_search()
-        level = logging.DEBUG if len(stages) > 1 else logging.INFO
-        return run_trial(stages, data, device, log_level=level), {}
-    chosen, trial, losses = search(preparation, device)
-    preparation.end_search()
-    recipe = trial.first.stage.recipe
-    if preparation.searches_a_sample or not _refits(recipe, data):
-        del trial
-        trial = run_trial(preparation.whole_stages(recipe), data, device)
-    return trial, {"chosen": chosen, "candidates": losses}
-
-
-@contextmanager
-def limited_threads(threads: int | None) -> Iterator[None]:
-    """Let PyTorch use so many threads, and afterwards leave it as the caller's program had it.
-
-    Its number of threads, its random numbers and its exporter belong to the whole process, so
-    models that are made in several threads take turns.
-    """
-    uses_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    gpus = range(torch.cuda.device_count() if uses_cuda else 0)
-    with _TURN, torch.random.fork_rng(gpus):
-        before = torch.get_num_threads()
-        torch.set_num_threads(threads or before)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
-
-
-def choose_device(name: str) -> torch.device:
-    check_device_name(name)
+def _choose_device(name: str) -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(name)
@@ -190,3 +59,127 @@ def choose_device(name: str) -> torch.device:
             "install its CUDA build, or use --device cpu."
         )
     return device
+
+
+def _load(data: Data, options: TrainOptions) -> Dataset:
+    sources = replace(
+        sources_of(data, options),
+        validation=options.validation,
+        group=options.group,
+        weight=options.weight,
+    )
+    dataset = load_dataset(sources, make_recipe(options.model_settings))
+    dataset.task.check_settings(options.own_settings)
+    return dataset
+
+
+def sources_of(data: Data, options: LearningOptions) -> Sources:
+    return Sources(
+        data=data,
+        text=options.text,
+        label=options.label,
+        label_separator=options.label_separator,
+        reading=options.reading,
+    )
+
+
+def _search_with_and_without(
+    pseudo_labels: PseudoLabels, dataset: Dataset, options: TrainOptions, device: torch.device
+) -> tuple[Chosen, dict[str, Any]]:
+    """Keep the student only if it does better on the true labels than they do alone.
+
+    Also return what the manifest says of the teaching.
+    """
+    log.info("Now the labelled rows alone, to compare with.")
+    untaught = search(plan_training(dataset, options.model_settings, options.vectors), device)
+
+    added_rows = len(pseudo_labels.targets)
+    log.info("Now the student, with %s model-labelled rows.", f"{added_rows:,}")
+    extended = teachers.with_pseudo_labels(dataset, pseudo_labels)
+    taught = search(_plan_student(extended, pseudo_labels, options, device), device)
+
+    headline = dataset.task.headline
+    teaching = pseudo_labels.record | {
+        f"untaught_{headline}": untaught.figures[headline],
+        f"taught_{headline}": taught.figures[headline],
+    }
+    comparison = (
+        f"Validation {headline.replace('_', ' ')} is {taught.figures[headline]:.4f} with the "
+        f"teacher and {untaught.figures[headline]:.4f} without, and the loss is "
+        f"{taught.loss:.4f} and {untaught.loss:.4f}"
+    )
+    if taught.loss < untaught.loss:
+        log.info("%s, so the student is kept.", comparison)
+        if share := teaching.get("teacher_seen_share"):
+            log.warning(
+                "The teacher was trained on about %.0f%% of the validation rows, so the validation "
+                "figures are too high; give --validation rows that it has not seen.",
+                100 * share,
+            )
+        return taught, teaching | {"model_labelled_rows": added_rows}
+    log.warning("%s, so the model learns from the labelled rows alone.", comparison)
+    return untaught, teaching | {"model_labelled_rows": 0}
+
+
+def _plan_student(
+    dataset: Dataset, pseudo_labels: PseudoLabels, options: TrainOptions, device: torch.device
+) -> TrainingPlan:
+    settings = options.model_settings
+    recipe = make_recipe(settings)
+    # Character n-grams help a student, but a few labelled rows often fail to show that.
+    is_noisy = sum(len(split.validation) for split in dataset.splits) < MIN_VALIDATION_ROWS
+    if dataset.has_true_labels and is_noisy and recipe.family.has_ngrams:
+        settings = {"max_piece": recipe.max_piece} | settings
+    # A linear student also learns from a sentence encoder which words are alike.
+    lexicon = None
+    if pseudo_labels.encoder and recipe.model == "linear":
+        lexicon = teachers.lexicon_of(pseudo_labels.encoder, dataset.everything, device)
+    return plan_training(dataset, settings, options.vectors, lexicon)
+
+
+def finish(
+    chosen: Chosen, device: torch.device, teaching: Mapping[str, Any] | None = None
+) -> Checkpoint:
+    """Fit the chosen recipe on all the rows if it asks for `refit`, and describe the model.
+
+    `teaching` is what the manifest says of a teacher.
+    """
+    data, task = chosen.plan.data, chosen.plan.data.task
+    ensemble = chosen.ensemble
+    if ensemble is None:
+        log.info("Training again on all %s rows.", f"{len(data.everything):,}")
+        all_rows = prepare_all_rows(chosen.plan, chosen.recipe)
+        ensemble = fit_ensemble(all_rows, data, device, chosen.epochs)
+
+    split, members, _ = ensemble
+    # Any model-labelled rows come after the file's own, and stay out of the fingerprint.
+    own_texts = [column[: len(data.positions)] for column in data.everything.texts]
+    manifest = Manifest(
+        task=task.name,
+        task_settings=chosen.task_settings,
+        labels=data.labels,
+        columns=data.columns,
+        label_column=data.label_column,
+        tokenizer=split.tokenizer,
+        batch_ids=members[0].batch_ids,
+        prefers_gpu=members[0].prefers_gpu,
+        architecture=dict(split.base.architecture) if split.base else {},
+        recipe=applicable(chosen.recipe),
+        training={
+            "rows": len(split.examples.targets),
+            **(teaching or {}),
+            **task.statistics(split.examples.targets),
+            "mean_words": float(np.mean(split.examples.inputs.words)),
+            **chosen.statistics,
+            "fingerprint": fingerprint(own_texts, split.tokenizer),
+        },
+        validation=chosen.figures,
+    )
+    classifier = Classifier(members, type(task), *chosen.calibration)
+    classifier.finalize()
+    return Checkpoint(manifest, classifier.cpu())
+
+
+def train(plan: TrainingPlan, device: torch.device) -> Checkpoint:
+    """Search and finish, for rows that are already loaded."""
+    return finish(search(plan, device), device)

@@ -38,7 +38,7 @@ def command(data: tuple[str, ...], output: str, **chosen: Any) -> None:
     DATA is what `score train` takes. Each row is judged by a default model that was trained
     without it, and is written with all its columns and a suggested label.
     """
-    from scorer.train.audit.suspects import audit
+    from scorer.fitting import audit
 
     values.refuse_conflicting_settings(chosen.get("settings", ()))
     rows = audit(data, output, **chosen)

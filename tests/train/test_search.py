@@ -9,11 +9,11 @@ import torch
 
 import scorer
 from scorer.errors import UsageError
+from scorer.labelled.splitting import cross_validation_folds
 from scorer.text.inputs import Inputs
 from scorer.train import search
 from scorer.train.data import preparation
 from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.splitting import cross_validation_folds
 from scorer.train.recipes.recipe import make_recipe
 from scorer.train.search import fastest_within_noise
 from scorer.train.training import train
@@ -25,7 +25,7 @@ def prepared(columns, **settings):
     pq.write_table(pa.table(columns), "train.parquet")
     texts = [name for name in columns if name != "label"]
     sources = Sources(data="train.parquet", text=texts, label="label")
-    return preparation.Preparation(load_dataset(sources, make_recipe(settings)), settings)
+    return preparation.plan_training(load_dataset(sources, make_recipe(settings)), settings)
 
 
 def searched(columns, **settings):
@@ -73,7 +73,7 @@ def test_it_chooses_phrases_where_only_the_order_tells():
 
 
 def test_large_data_is_searched_on_a_sample_and_validated_whole(monkeypatch):
-    monkeypatch.setattr(preparation, "SEARCH_ROWS", 100)
+    monkeypatch.setattr(search, "SEARCH_ROWS", 100)
     manifest = searched(order_rows()).manifest
     assert (manifest.training["rows"], manifest.validation["rows"]) == (1020, 510)
     assert manifest.recipe["max_phrase"] > 1

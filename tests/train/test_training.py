@@ -8,11 +8,11 @@ import torch
 
 import scorer
 from scorer.errors import ScoreError
+from scorer.labelled.splitting import split_rows
 from scorer.text.inputs import Inputs
 from scorer.train.calibration import temperature_scaling
 from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Preparation
-from scorer.train.data.splitting import split_rows
+from scorer.train.data.preparation import plan_training
 from scorer.train.loop import best_epoch
 from scorer.train.networks.additive import additive_scores, plain_scores
 from scorer.train.recipes.recipe import Recipe, load_settings, make_recipe
@@ -32,7 +32,7 @@ def fitted(table, settings=(), **options):
     if "model" not in settings:
         settings["search"] = False
     dataset = load_dataset(sources(table, **options), make_recipe(settings))
-    return train(Preparation(dataset, settings), torch.device("cpu"))
+    return train(plan_training(dataset, settings), torch.device("cpu"))
 
 
 def probabilities(checkpoint, *columns):

@@ -1,31 +1,33 @@
 """Rank labelled rows by how far their labels are from out-of-fold predictions."""
 
+import logging
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import torch
 
 from scorer.compute.arrays import Array, to_arrow
-from scorer.errors import ScoreError, UsageError
-from scorer.labelled.frames import Frame, as_data, check_reading, file_names
+from scorer.errors import ScoreError
+from scorer.labelled.fingerprint import row_hashes
+from scorer.labelled.frames import Frame, file_names
+from scorer.labelled.splitting import Split, deal_folds
 from scorer.model.decision import USUAL_DECISION
 from scorer.model.schema import TaskSettings
 from scorer.model.scores import Scores
 from scorer.model.tasks import TASKS
 from scorer.storage.appending import Appender
-from scorer.storage.places import Local, lies_in, place_of
 from scorer.storage.publish import published
-from scorer.tables.dataset import NameList, guarding_files, sources_in_silence
+from scorer.tables.dataset import NameList, guarding_files
 from scorer.tables.extensions import parse_name
-from scorer.tables.folder import is_label_folder
 from scorer.tables.formats import open_writer
 from scorer.tables.writer import OutputSchema, Writer
+from scorer.text.characters import current_characters
 from scorer.train.audit.whole_rows import (
     read_whole_rows,
     refuse_repeated_names,
@@ -33,44 +35,28 @@ from scorer.train.audit.whole_rows import (
     with_joined,
 )
 from scorer.train.data.dataset import Dataset, load_dataset
-from scorer.train.importing import import_quickly
-from scorer.train.options import LearningOptions, PathLike
-from scorer.train.recipes.idle import Circumstances, warn_of_idle_settings
-from scorer.train.recipes.recipe import make_recipe
+from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_splits
+from scorer.train.options import AuditOptions
+from scorer.train.recipes.recipe import Recipe, make_recipe
+from scorer.train.search import compare_candidates, run_trial
+from scorer.train.training import sources_of
 
+log = logging.getLogger(__name__)
+
+CPU = torch.device("cpu")
 RESULT_NAMES = {"prediction": "suggested_label", "confidence": "suggested_probability"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditOptions(LearningOptions):
-    """The options of `score audit`. docs/inspecting.md describes them."""
-
-    prefix: str = ""
+def audit(*arguments: Any, **keywords: Any) -> pa.Table:  # TEMPORARY
+    return __import__("scorer.fitting").fitting.audit(*arguments, **keywords)  # TEMPORARY
 
 
-def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Table:
-    """Return the rows with a suggested label, the likeliest mistake first. Also write any `output`.
-
-    `data` is a table or the names of files. The keywords are the fields of `AuditOptions` and of
-    `ReadOptions`.
-    """
-    options = AuditOptions.from_keywords(keywords)
-    data, reading = as_data(data), options.reading
-    check_reading(reading, data)
-    settings = options.settings_of("default")
-    recipe = make_recipe(settings)
-    warn_of_idle_settings(settings, recipe, Circumstances(columns=len(options.text)))
-    inputs = file_names(data, reading.join)
-    if output is not None and "://" in str(output):
-        raise UsageError(f"An audit is written to a local file; change -o from {output}.")
-    if output is not None:
-        _check_output(Path(output), inputs, options.overwrite)
-    elif options.overwrite:
-        raise UsageError("--overwrite has no file to replace; give -o, or leave it out.")
-
-    dataset = load_dataset(options.sources_of(data), recipe)
+def rank_suspects(data: NameList | Frame, output: Path | None, options: AuditOptions) -> pa.Table:
+    """Return the rows with a suggested label, the likeliest mistake first, and write `output`."""
+    settings, inputs = options.model_settings, file_names(data, options.reading.join)
+    dataset = load_dataset(sources_of(data, options), make_recipe(settings))
     dataset.task.check_settings(settings)
-    name = parse_name("table.parquet" if output is None else Path(output).name)
+    name = parse_name("table.parquet" if output is None else output.name)
     rows = _whole_rows(data, options, for_json=name.format == "jsonl")
     if len(rows.table) != len(dataset.everything) + sum(dataset.left_out.values()):
         raise ScoreError(f"{data} changed while it was read; run this again.")
@@ -78,8 +64,9 @@ def audit(data: Any, output: PathLike | None = None, **keywords: Any) -> pa.Tabl
     # The output is opened first, so that whatever is wrong with it shows before the training.
     layout = OutputSchema(rows, None, _result_schema(dataset, options.prefix), name, {})
     layout.check_clash(rows.names)
-    with nullcontext() if output is None else _writing(Path(output), inputs, layout) as writer:
-        order, results = _judged(dataset, settings, len(rows.table), options.threads)
+    with nullcontext() if output is None else _writing(output, inputs, layout) as writer:
+        outputs = _out_of_fold_outputs(dataset, settings)
+        order, results = _suggestions(dataset, outputs, len(rows.table))
         ranked = reorderable(rows.table).take(to_arrow(order)).replace_schema_metadata()
         added = pa.Table.from_arrays(results, schema=layout.results).take(to_arrow(order))
         if writer:
@@ -95,38 +82,47 @@ def _whole_rows(data: NameList | Frame, options: AuditOptions, for_json: bool) -
     return with_joined(rows, reading, named) if reading.join else rows
 
 
-def _check_output(output: Path, inputs: NameList, overwrite: bool) -> None:
-    parse_name(output.name)
-    for name in inputs:
-        if place_of(name).is_folder() and lies_in(Local(output), place_of(name)):
-            raise UsageError(f"{output} would become part of {name}; put -o outside that folder.")
-    if not output.is_file():
-        return
-    tables = [name for name in inputs if not is_label_folder(name)]
-    places = [source.place for source in sources_in_silence(tables)] if tables else []
-    if any(isinstance(place, Local) and output.samefile(place.path) for place in places):
-        raise ScoreError(f"The output would replace the input {output}; change -o.")
-    if not overwrite:  # Even an earlier audit may hold someone's corrections by now.
-        raise ScoreError(f"{output} exists; pass --overwrite to replace it, or change -o.")
-
-
 def _result_schema(dataset: Dataset, prefix: str) -> pa.Schema:
     types = TASKS[dataset.task.name](dataset.labels).types(USUAL_DECISION)
     fields = [(prefix + RESULT_NAMES[name], kind) for name, kind in types.items()]
     return pa.schema([*fields, (f"{prefix}suspicion", pa.float32())])
 
 
-def _judged(
-    dataset: Dataset, settings: Mapping[str, Any], rows: int, threads: int | None
-) -> tuple[Array, list[pa.Array]]:
-    """Return the rows' order and the result columns. A row without text or a label comes last."""
-    import_quickly("torch._dynamo")  # The optimizers would import this later.
-    from scorer.train.audit.folds import out_of_fold_outputs
-    from scorer.train.training import limited_threads
+def _out_of_fold_outputs(dataset: Dataset, settings: Mapping[str, Any]) -> Array:
+    """Return calibrated outputs for every row, each from a model that has not seen the row.
 
+    Equal texts are in one fold, so that a copy of a wrong label cannot vouch for it.
+    """
+    rows, task = dataset.everything, dataset.task
+    plan = plan_training(dataset, settings)
+    recipe, epochs = _choose_recipe(plan)
+    hashes = row_hashes(rows.texts, current_characters())
+    folds = deal_folds(task.strata(rows.targets), hashes, recipe.seed)
+    count = folds.max() + 1
+    if count < 2:
+        raise ScoreError("Every row has the same words, so none can judge another; check --text.")
+    scores = torch.empty(len(rows), len(dataset.labels))
+    for fold in range(count):
+        log.info("Fold %d of %d.", fold + 1, count)
+        held_out = np.flatnonzero(folds == fold)
+        split = Split(rows.take(np.flatnonzero(folds != fold)), rows.take(held_out))
+        prepared = prepare_splits(plan, recipe, [split])
+        scores[held_out] = run_trial(prepared, dataset, CPU, epochs, logging.DEBUG).scores
+    calibration, _ = task.calibrate(scores, rows.targets, rows.weights)
+    return task.activate(calibration.applied(scores)).numpy()
+
+
+def _choose_recipe(plan: TrainingPlan) -> tuple[Recipe, list[int]]:
+    """Choose as `score train` does. Return the recipe, and any epochs that the search settled."""
+    if len(plan.candidates) == 1:
+        return plan.candidates[0].recipe, []
+    trial, _ = compare_candidates(plan, CPU)
+    return trial.recipe, trial.epochs
+
+
+def _suggestions(dataset: Dataset, outputs: Array, rows: int) -> tuple[Array, list[pa.Array]]:
+    """Return the rows' order and the result columns. A row without text or a label comes last."""
     task, targets = dataset.task, dataset.everything.targets
-    with limited_threads(threads):
-        outputs = out_of_fold_outputs(dataset, settings)
     if targets.ndim == 1:
         distances = 1 - outputs[np.arange(len(targets)), targets]
     else:

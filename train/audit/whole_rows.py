@@ -9,7 +9,7 @@ import pyarrow as pa
 from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError, listing
 from scorer.labelled.frames import Frame
-from scorer.labelled.rows import label_folders
+from scorer.labelled.reading import label_folders
 from scorer.tables.cells import json_values
 from scorer.tables.columns import as_text
 from scorer.tables.dataset import NameList, sources_in_silence

@@ -11,8 +11,7 @@ from scorer.compute.arrays import Array, from_strings
 from scorer.text.characters import current_characters
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokens import split
-from scorer.train.data.corpus import Corpus
-from scorer.train.data.vocabulary import commonest_words
+from scorer.train.data.vocabulary import Corpus, commonest_words
 
 MOST_WORDS = 20_000  # This many come from the texts, and as many from the encoder's vocabulary.
 MIN_USES = 2

@@ -1,36 +1,26 @@
-"""Everything before the first step of training. Only a pretrained base needs PyTorch."""
+"""Everything before the first step of training: the recipes to try, and the rows as ids."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import replace
-from threading import Event
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from scorer.compute.arrays import Array, codes_of
+from scorer.labelled.splitting import Rows, Split
 from scorer.text.inputs import Inputs
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokenizer import Tokenizer
 from scorer.text.words import WordEncoder
-from scorer.train.data.corpus import Corpora
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.lexicon import Lexicon
-from scorer.train.data.rows import Rows, Split
 from scorer.train.data.vectors import embedding_table, read_vectors
-from scorer.train.data.vocabulary import build_tokenizer, most_ids
-from scorer.train.networks.catalog import resolve
-from scorer.train.recipes.candidates import Candidate
+from scorer.train.data.vocabulary import Corpora, build_tokenizer, most_ids
+from scorer.train.recipes.candidates import Candidate, list_candidates
 from scorer.train.recipes.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
-
-# Candidates are compared on a sample of this size, on each side of the split.
-SEARCH_ROWS, SEARCH_BYTES = 50_000, 2**25
-REHEARSAL_TEXTS = ["Order 1234567 came late. See https://example.com", "It came early. Thanks!"]
 
 
 class Examples(NamedTuple):
@@ -49,10 +39,22 @@ class Base(NamedTuple):
     embedder: Any = None
 
 
-class Stage(NamedTuple):
+@dataclass(frozen=True)
+class TrainingPlan:
+    """The rows, the recipes to choose among, and what is pretrained."""
+
+    data: Dataset
+    candidates: list[Candidate]  # From the fastest to the slowest.
+    tunes_l2: bool  # Whether the search also looks for the best `l2`.
+    base: Base | None
+    vector_files: Sequence[str]  # Word vectors for a neural model.
+    lexicon: Lexicon | None  # Word vectors for a linear student.
+
+
+class PreparedSplit(NamedTuple):
     """Rows to train on, with the vocabulary made from them and any rows to validate on."""
 
-    recipe: Recipe  # This has the settings that word vectors or a base decide.
+    recipe: Recipe  # This includes the settings that word vectors or a base decide.
     tokenizer: Tokenizer
     examples: Examples
     validation: Examples | None = None
@@ -60,159 +62,150 @@ class Stage(NamedTuple):
     base: Base | None = None
 
 
-class Preparation:
-    """Makes the stages of one training run, each when it is asked for."""
-
-    def __init__(
-        self,
-        data: Dataset,
-        settings: Mapping[str, Any],
-        vectors: Sequence[str] = (),
-        lexicon: Lexicon | None = None,
-    ) -> None:
-        """`vectors` names files for a neural model, and a `lexicon` is for a linear one."""
-        self.data, self._vectors, self._lexicon = data, vectors, lexicon
-        settings = {**settings, **data.task.fixed_settings, "task": data.task.name}
-        recipe, self.base = make_recipe(settings), None
-        if recipe.family.base:
-            self.base, decided = resolve(recipe.family.base)(data, recipe)
-            settings |= {k: v for k, v in vars(decided).items() if v != getattr(recipe, k)}
-            recipe = decided
-        self.candidates = [Candidate("", recipe)]
-        if recipe.family.candidates:
-            self.candidates = resolve(recipe.family.candidates)(settings, data)
-        # Whether the search also looks for `l2`. A candidate with a parent takes over the parent's.
-        self.tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in settings
-        splits = data.splits
-        if len(self.candidates) > 1:
-            splits = [
-                Split(*(s.sample(SEARCH_ROWS, SEARCH_BYTES) for s in both)) for both in splits
-            ]
-        self.searches_a_sample = len(splits[0].training) < len(data.splits[0].training)
-        self._searched = _with_corpora(splits)
-        self._ready: dict[str, list[Stage]] = {}
-
-    @property
-    def order_of_trial(self) -> list[Candidate]:
-        """The candidates that are always tried come before those that depend on them."""
-        return sorted(self.candidates, key=lambda candidate: candidate.parent is not None)
-
-    @contextmanager
-    def working_ahead(self) -> Iterator[None]:
-        """Make the candidates' stages on another thread, for as long as this block runs."""
-        self._rehearse()
-        stop = Event()
-        with ThreadPoolExecutor(1) as background:
-            working = background.submit(self._work_ahead, stop)
-            try:
-                yield
-            finally:
-                stop.set()
-            working.result()
-
-    def _rehearse(self) -> None:
-        """Encode two invented rows, which imports all that `_work_ahead` will need.
-
-        NLTK, pandas and Numba import much of themselves on first use. SciPy, which they bring in,
-        looks inside PyTorch if that is in `sys.modules`, and fails if it is only half imported. So
-        a thread that works while another imports PyTorch must have no imports left to do.
-        """
-        texts = [pa.array(REHEARSAL_TEXTS)] * len(self.data.columns)
-        corpora = Corpora(Rows.of(texts, np.arange(2), np.ones(2, np.float32)))
-        for candidate in self.candidates:
-            self._stage(candidate.recipe, corpora, None)
-
-    def _work_ahead(self, stop: Event) -> None:
-        """With large data the memory matters more, so the costly candidates are left for later."""
-        for candidate in self.order_of_trial:
-            if not (stop.is_set() or (self.searches_a_sample and candidate.parent)):
-                self._ready[candidate.name] = self._stages(candidate.recipe, self._searched)
-
-    def trial_stages(self, candidate: Candidate) -> list[Stage]:
-        """Return a stage for each split on which the candidates are compared."""
-        ready = self._ready.pop(candidate.name, None)
-        return ready or self._stages(candidate.recipe, self._searched)
-
-    def end_search(self) -> None:
-        """Free the memory of the search."""
-        self._ready, self._searched = {}, []
-
-    def whole_stages(self, recipe: Recipe) -> list[Stage]:
-        """Return a stage for each split, with all of its rows."""
-        return self._stages(recipe, _with_corpora(self.data.splits))
-
-    def final_stage(self, recipe: Recipe) -> Stage:
-        """Return the stage of the training and validation rows together."""
-        return self._stages(recipe, [(Corpora(self.data.everything), None)])[0]
-
-    def _stages(self, recipe: Recipe, splits: Sequence[tuple[Corpora, Rows | None]]) -> list[Stage]:
-        stages = [self._stage(recipe, corpora, validation) for corpora, validation in splits]
-        return _with_vectors(stages, self._vectors) if self._vectors else stages
-
-    def _stage(self, recipe: Recipe, corpora: Corpora, held: Rows | None) -> Stage:
-        rows, base = corpora.rows, self.base
-        if base and not recipe.family.streams:
-            tokenizer = base.tokenizer
-        else:
-            tokenizer = build_tokenizer(corpora, len(self.data.labels), recipe)
-            tokenizer = replace(tokenizer, embedded=base.tokenizer.embedded if base else None)
-        tokenizer, vectors = self._with_lexicon(tokenizer, recipe)
-        if not any(corpora is searched for searched, _ in self._searched):
-            corpora.forget()
-        weights = rows.weights
-        if len(rows.texts) > 1 and (tokenizer.separate_columns or tokenizer.joiner):
-            weights = _evened(rows, self.data.task.strata(rows.targets))
-        examples = Examples(Inputs(tokenizer, rows.texts), rows.targets, weights, rows.is_category)
-        if held is None:
-            return Stage(recipe, tokenizer, examples, None, vectors, base)
-        weights = (held.weights / held.weights.mean()).astype(np.float32)
-        validation = Examples(Inputs(tokenizer, held.texts), held.targets, weights)
-        return Stage(recipe, tokenizer, examples, validation, vectors, base)
-
-    def _with_lexicon(self, tokenizer: Tokenizer, recipe: Recipe) -> tuple[Tokenizer, list[Array]]:
-        """Extend the stream that reads the whole row, and return the vectors of its words."""
-        if self._lexicon is None or tokenizer.separate_columns:
-            return tokenizer, []
-        first, *others = tokenizer.streams
-        assert isinstance(first.encoder, NgramEncoder)
-        encoder = self._lexicon.extended(first.encoder, most_ids(recipe, len(self.data.labels)))
-        streams = [replace(first, encoder=encoder), *others]
-        return replace(tokenizer, streams=streams), [self._lexicon.table(encoder)]
+Stage = PreparedSplit  # TEMPORARY
 
 
-def _with_corpora(splits: Sequence[Split]) -> list[tuple[Corpora, Rows]]:
-    return [(Corpora(training), validation) for training, validation in splits]
+def plan_training(
+    data: Dataset,
+    settings: Mapping[str, Any],
+    vector_files: Sequence[str] = (),
+    lexicon: Lexicon | None = None,
+) -> TrainingPlan:
+    """Load any pretrained base, and list the candidate recipes for these rows and settings."""
+    settings = {**settings, **data.task.fixed_settings, "task": data.task.name}
+    recipe, base = make_recipe(settings), None
+    if recipe.family.is_pretrained:
+        base, completed = _load_base(data, recipe)
+        for name, value in vars(completed).items():
+            if value != getattr(recipe, name):
+                settings[name] = value
+        recipe = completed
+    candidates = [Candidate("", recipe)]
+    if recipe.family.has_ngrams:
+        candidates = list_candidates(settings, data)
+    tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in settings
+    return TrainingPlan(data, candidates, tunes_l2, base, vector_files, lexicon)
 
 
-def _evened(rows: Rows, strata: Array) -> Array:
-    """Give less weight to rows whose texts are repeated within a stratum.
+Preparation = plan_training  # TEMPORARY
+
+
+def _load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
+    """Return the base, and the recipe with the settings that the base decides."""
+    # These modules need `transformers`, which is an optional extra.
+    from scorer.train.networks.pretrained import load_base
+    from scorer.train.networks.sentence_base import load_sentence_base
+
+    load = load_sentence_base if recipe.model == "encoder" else load_base
+    return load(data, recipe)
+
+
+def prepare_splits(
+    plan: TrainingPlan,
+    recipe: Recipe,
+    splits: Sequence[Split],
+    corpora: Sequence[Corpora] = (),
+) -> list[PreparedSplit]:
+    """Count a vocabulary on each split's training rows, and encode both of its sides with it.
+
+    A caller that tries several recipes passes the splits' `corpora`, so that they are made once.
+    """
+    prepared = []
+    for number, (training, validation) in enumerate(splits):
+        tokenizer = _tokenizer(plan, recipe, corpora[number] if corpora else training)
+        prepared.append(_encoded(plan, recipe, tokenizer, training, validation))
+    return _with_word_vectors(prepared, plan.vector_files)
+
+
+def prepare_all_rows(plan: TrainingPlan, recipe: Recipe) -> PreparedSplit:
+    """Prepare the training and validation rows together, for the final fit."""
+    rows = plan.data.everything
+    prepared = _encoded(plan, recipe, _tokenizer(plan, recipe, rows), rows, None)
+    return _with_word_vectors([prepared], plan.vector_files)[0]
+
+
+def _tokenizer(plan: TrainingPlan, recipe: Recipe, rows: Rows | Corpora) -> Tokenizer:
+    base = plan.base
+    if base and not recipe.family.has_vocabulary:
+        return base.tokenizer
+    corpora = Corpora(rows) if isinstance(rows, Rows) else rows
+    tokenizer = build_tokenizer(corpora, len(plan.data.labels), recipe)
+    if corpora is not rows:
+        corpora.forget()
+    return replace(tokenizer, embedded=base.tokenizer.embedded if base else None)
+
+
+def _encoded(
+    plan: TrainingPlan, recipe: Recipe, tokenizer: Tokenizer, rows: Rows, held_out: Rows | None
+) -> PreparedSplit:
+    vectors: list[Array] = []
+    if plan.lexicon and not tokenizer.separate_columns:
+        size = most_ids(recipe, len(plan.data.labels))
+        tokenizer, vectors = _with_lexicon(tokenizer, plan.lexicon, size)
+
+    weights = rows.weights
+    if len(rows.texts) > 1 and (tokenizer.separate_columns or tokenizer.joiner):
+        weights = _discount_repeated_texts(rows, plan.data.task.strata(rows.targets))
+    examples = Examples(Inputs(tokenizer, rows.texts), rows.targets, weights, rows.is_category)
+
+    validation = None
+    if held_out is not None:
+        weights = (held_out.weights / held_out.weights.mean()).astype(np.float32)
+        validation = Examples(Inputs(tokenizer, held_out.texts), held_out.targets, weights)
+    return PreparedSplit(recipe, tokenizer, examples, validation, vectors, plan.base)
+
+
+def _with_lexicon(
+    tokenizer: Tokenizer, lexicon: Lexicon, size: int
+) -> tuple[Tokenizer, list[Array]]:
+    """Extend the stream that reads the whole row, and return the vectors of its words."""
+    first, *others = tokenizer.streams
+    assert isinstance(first.encoder, NgramEncoder)
+    encoder = lexicon.extended(first.encoder, size)
+    streams = [replace(first, encoder=encoder), *others]
+    return replace(tokenizer, streams=streams), [lexicon.table(encoder)]
+
+
+def _discount_repeated_texts(rows: Rows, strata: Array) -> Array:
+    """Return the rows' weights, lowered where a text is repeated within a stratum.
 
     In pair data, every headline of a topic may be paired with every article, so a large topic has
     very many rows that teach the same thing. Each stratum keeps its total weight.
     """
-    evened = rows.weights.astype(np.float64)
+    weights = rows.weights.astype(np.float64)
     for column, is_category in zip(rows.texts, rows.is_category, strict=True):
         if not is_category:
             text_and_stratum = codes_of(column) * (strata.max() + 1) + strata
-            _, places, uses = np.unique(text_and_stratum, return_inverse=True, return_counts=True)
-            evened /= np.sqrt(uses[places])
-    evened *= np.bincount(strata, rows.weights)[strata] / np.bincount(strata, evened)[strata]
-    return evened.astype(np.float32)
+            _, groups, sizes = np.unique(text_and_stratum, return_inverse=True, return_counts=True)
+            weights /= np.sqrt(sizes[groups])
+    weights *= np.bincount(strata, rows.weights)[strata] / np.bincount(strata, weights)[strata]
+    return weights.astype(np.float32)
 
 
-def _with_vectors(stages: list[Stage], names: Sequence[str]) -> list[Stage]:
-    def encoders(stage: Stage) -> list[WordEncoder]:
-        return [s.encoder for s in stage.tokenizer.streams if isinstance(s.encoder, WordEncoder)]
-
-    files = read_vectors(names, [encoder for stage in stages for encoder in encoders(stage)])
-    for at, stage in enumerate(stages):
-        tables, counts = zip(
-            *(embedding_table(files, e, stage.recipe.seed) for e in encoders(stage)), strict=True
-        )
-        recipe = replace(stage.recipe, embedding=tables[0].shape[1])
-        stages[at] = stage._replace(recipe=recipe, vectors=tables)
-    found, words = sum(counts), sum(len(encoder.words) for encoder in encoders(stages[-1]))
+def _with_word_vectors(splits: list[PreparedSplit], names: Sequence[str]) -> list[PreparedSplit]:
+    """Give each split an embedding table for each of its vocabularies. The files are read once."""
+    if not names:
+        return splits
+    files = read_vectors(names, [encoder for split in splits for encoder in _word_encoders(split)])
+    completed = []
+    for split in splits:
+        tables, covered, words = [], 0, 0
+        for encoder in _word_encoders(split):
+            table, found = embedding_table(files, encoder, split.recipe.seed)
+            tables.append(table)
+            covered += found
+            words += len(encoder.words)
+        recipe = replace(split.recipe, embedding=tables[0].shape[1])
+        completed.append(split._replace(recipe=recipe, vectors=tables))
     log.info(
-        "Vectors cover %s of %s words (%.1f%%).", f"{found:,}", f"{words:,}", 100 * found / words
+        "Vectors cover %s of %s words (%.1f%%).",
+        f"{covered:,}",
+        f"{words:,}",
+        100 * covered / words,
     )
-    return stages
+    return completed
+
+
+def _word_encoders(split: PreparedSplit) -> list[WordEncoder]:
+    encoders = [stream.encoder for stream in split.tokenizer.streams]
+    return [encoder for encoder in encoders if isinstance(encoder, WordEncoder)]

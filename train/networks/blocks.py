@@ -2,7 +2,7 @@
 
 A block between the embedding and the pooling maps states [texts, length, width] to states.
 Attention adds to the states that it reads, so that pooling still sees each position's own.
-catalog.py gives each block the name that recipes know it by.
+`POOLINGS` and `ATTENTIONS` give each block the name that recipes know it by.
 """
 
 from typing import NamedTuple
@@ -130,6 +130,22 @@ class AttentionPooling(Pooling):
     def forward(self, states: Tensor, extent: Extent) -> Tensor:
         weights: Tensor = (self.score(states) + extent.penalty).mT.softmax(2)
         return (weights @ states).squeeze(1)
+
+
+# The names are also the values of `pooling` and `attention` in recipes/settings.py.
+POOLINGS: dict[str, type[Pooling]] = {
+    "last": LastPooling,
+    "max": MaxPooling,
+    "mean": MeanPooling,
+    "attention": AttentionPooling,
+}
+# Where an entry has several blocks, each reads the same states and is pooled separately.
+ATTENTIONS: dict[str, list[type[SelfAttention | MultiHeadAttention | NoAttention]]] = {
+    "none": [NoAttention],
+    "self": [SelfAttention],
+    "multihead": [MultiHeadAttention],
+    "both": [SelfAttention, MultiHeadAttention],
+}
 
 
 class RowNorm(nn.BatchNorm1d):

@@ -16,7 +16,7 @@ from scorer.compute.arrays import Array
 from scorer.text.encoded import Encoded, Encoder
 from scorer.text.inputs import Inputs
 from scorer.text.ngrams import NgramEncoder, piece_keys
-from scorer.train.data.preparation import Examples, Stage
+from scorer.train.data.preparation import Examples, PreparedSplit
 from scorer.train.networks.linear_graph import TINY, LinearGraph, normalized_scores, quantized
 from scorer.train.networks.network import Network
 from scorer.train.networks.shared_weights import SharedWeights
@@ -73,9 +73,9 @@ class Linear(Network):
         )
         self._first_piece = encoder.size - len(encoder.pieces)
 
-    def start_from(self, stage: Stage) -> None:
-        if stage.vectors:
-            vectors = torch.from_numpy(stage.vectors[0])
+    def start_from(self, split: PreparedSplit) -> None:
+        if split.vectors:
+            vectors = torch.from_numpy(split.vectors[0])
             self.shared = SharedWeights(vectors, self.coordinates.shape[1])
 
     @torch.no_grad()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from scorer.compute.arrays import Array
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
-from scorer.train.data.preparation import Examples, Stage
+from scorer.train.data.preparation import Examples, PreparedSplit
 from scorer.train.networks.comparison import Comparison
 from scorer.train.networks.linear import Linear
 from scorer.train.networks.linear_graph import LinearGraph
@@ -44,8 +44,8 @@ class LinearColumns(Network):
         self.batch_ids = self.linears[0].batch_ids
         self.penalty_weights = [1.0] * len(self.linears)
 
-    def start_from(self, stage: Stage) -> None:
-        self.linears[0].start_from(stage)
+    def start_from(self, split: PreparedSplit) -> None:
+        self.linears[0].start_from(split)
 
     def finalize(self) -> None:
         self.linears[0].finalize()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from scorer.compute.arrays import Array
 from scorer.compute.progress import row_progress
 from scorer.text.inputs import Inputs
-from scorer.train.data.preparation import Examples, Stage
+from scorer.train.data.preparation import Examples, PreparedSplit
 
 
 class Network(nn.Module):
@@ -23,7 +23,7 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def start_from(self, stage: Stage) -> None:
+    def start_from(self, split: PreparedSplit) -> None:
         """Take pretrained word vectors or weights, if there are any."""
 
     def prepare(self, training: Examples) -> Sequence[Any] | None:

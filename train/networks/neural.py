@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from scorer.compute.arrays import Array
 from scorer.text.tokenizer import Tokenizer
-from scorer.train.data.preparation import Stage
-from scorer.train.networks.blocks import dense_layers, extent_of
-from scorer.train.networks.catalog import ATTENTIONS, POOLINGS, resolve
+from scorer.train.data.preparation import PreparedSplit
+from scorer.train.networks.blocks import ATTENTIONS, POOLINGS, dense_layers, extent_of
 from scorer.train.networks.comparison import Comparison
 from scorer.train.networks.network import Network
 from scorer.train.networks.recurrent import Recurrent
@@ -98,12 +97,10 @@ class Sequence(nn.Module):
         self.recurrent = None if recipe.cell == "none" else Recurrent(recipe.embedding, recipe)
         width = self.recurrent.width if self.recurrent else recipe.embedding
         self.attentions = nn.ModuleList(
-            resolve(block)(width, recipe) for block in ATTENTIONS[recipe.attention]
+            block(width, recipe) for block in ATTENTIONS[recipe.attention]
         )
         self.poolings = nn.ModuleList(
-            resolve(POOLINGS[name])(width, recipe)
-            for _ in self.attentions
-            for name in recipe.pooling
+            POOLINGS[name](width, recipe) for _ in self.attentions for name in recipe.pooling
         )
         self.width = width * len(self.poolings)
 
@@ -146,9 +143,9 @@ class Neural(Network):
         self.batch_ids = reader.batch_ids(recipe, is_pair=len(sides) > 1)
         self.compared = list(tokenizer.compared)
 
-    def start_from(self, stage: Stage) -> None:
+    def start_from(self, split: PreparedSplit) -> None:
         embeddings = (module for module in self.modules() if isinstance(module, Embedding))
-        for embedding, table in zip(embeddings, stage.vectors, strict=False):
+        for embedding, table in zip(embeddings, split.vectors, strict=False):
             embedding.start_from(table)
 
     def forward(self, *inputs: Tensor) -> Tensor:

@@ -30,12 +30,28 @@ class Candidate(NamedTuple):
     trial_epochs: int | None = None  # The comparison may take fewer than the recipe's epochs.
 
 
-def linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
-    """List the candidates, each with the pinned settings, from the fastest to the slowest."""
-    return _usable(pinned, _all_candidates(pinned, data))
+def list_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+    """List the candidates, each with the `pinned` settings, from the fastest to the slowest."""
+    recipe = make_recipe(pinned)
+    if not recipe.search:
+        candidates = [Candidate("", recipe)]
+    elif recipe.model == "encoder":
+        candidates = _encoder_candidates(pinned, data)
+    else:
+        candidates = _linear_candidates(pinned, data)
+    if recipe.lead_words:
+        candidates = [candidate for candidate in candidates if candidate.recipe.count_power]
+        if not candidates:
+            raise UsageError("lead_words changes the counts of words; add --set count_power=0.7.")
+    # Pinned settings can make two candidates the same.
+    distinct: list[Candidate] = []
+    for candidate in candidates:
+        if all(candidate.recipe != earlier.recipe for earlier in distinct):
+            distinct.append(candidate)
+    return distinct
 
 
-def encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+def _encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
     """List ways to weigh a sentence encoder against n-grams, from trusting it most to least."""
     usual = {"columns": "shared", "loss": "cross_entropy", "l2": 0.1}
     options = {
@@ -50,23 +66,10 @@ def encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candida
     for name, own in options.items():
         recipe = make_recipe({**own, **data.task.candidate_settings, **QUICK, **pinned})
         candidates.append(Candidate(name, recipe))
-    return _usable(pinned, candidates)
+    return candidates
 
 
-def _usable(pinned: Mapping[str, Any], candidates: list[Candidate]) -> list[Candidate]:
-    recipe = make_recipe(pinned)
-    if not recipe.search:
-        candidates = [Candidate("", recipe)]
-    if recipe.lead_words:
-        candidates = [candidate for candidate in candidates if candidate.recipe.count_power]
-        if not candidates:
-            raise UsageError("lead_words changes the counts of words; add --set count_power=0.7.")
-    # Pinned settings can make two candidates the same.
-    recipes = [candidate.recipe for candidate in candidates]
-    return [c for place, c in enumerate(candidates) if c.recipe not in recipes[:place]]
-
-
-def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+def _linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
     def candidate(name: str, own: dict[str, Any], **conditions: Any) -> Candidate:
         own = {**own, **data.task.candidate_settings}
         recipe = make_recipe({**own, **pinned})
@@ -77,10 +80,10 @@ def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]
             )
         return Candidate(name, recipe, **conditions)
 
-    # A topic shows in which words are used often and early, and sentiment in which phrases occur.
+    # A topic shows in which words are used often and early, and sentiment in which n-grams occur.
     is_long = data.everything.nbytes > LONG_TEXT_BYTES * len(data.everything)
-    phrases = {"columns": "shared"}
-    topic = phrases | {
+    ngrams = {"columns": "shared"}
+    topic = ngrams | {
         "count_power": 0.7,
         "concentration": True,
         "lead_words": LEAD_WORDS if is_long else 0,
@@ -98,12 +101,12 @@ def _all_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]
             parent="word counts",
             min_unknown=MANY_UNKNOWN,
         ),
-        candidate("bigrams", phrases | BIGRAMS | {"vocabulary_size": bigram_ids}),
+        candidate("bigrams", ngrams | BIGRAMS | {"vocabulary_size": bigram_ids}),
     ]
     # With two classes, the naive Bayes ratio does concentration's job.
     if not data.task.is_binary(len(data.labels)):
         shared.append(candidate("bigram counts", topic | {"max_phrase": 2}, parent="bigrams"))
-    shared.append(candidate("trigrams and pieces", phrases, parent="bigrams"))
+    shared.append(candidate("trigrams and pieces", ngrams, parent="bigrams"))
     if len(data.columns) == 1 or pinned.get("overlap") is False:
         return shared
 

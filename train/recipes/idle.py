@@ -5,54 +5,55 @@ It is not an error, because one recipe file or one grid of settings may serve se
 
 import logging
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
 
-class Circumstances(NamedTuple):
-    columns: int  # It is 0 if the text columns were not named.
-    has_vectors: bool = False
-    has_validation: bool = False
-
-
-def warn_of_idle_settings(names: Iterable[str], recipe: Recipe, given: Circumstances) -> None:
-    """`names` are those of the settings that the user chose."""
-    reasons = _reasons(recipe, given)
+def warn_of_idle_settings(
+    names: Iterable[str],
+    recipe: Recipe,
+    *,
+    columns: int,
+    has_vectors: bool = False,
+    has_validation: bool = False,
+) -> None:
+    """`names` are the settings that the user chose. `columns` is 0 if none was named."""
+    reasons = _idle_settings(recipe, columns, has_vectors, has_validation)
     for name in names:
         if name not in recipe.family.setting_names:
             log.warning("The setting %r does nothing in a %s model.", name, recipe.model)
         elif name in reasons:
             log.warning("The setting %r does nothing %s.", name, reasons[name])
-        elif 0 < given.columns < _values_for_columns(name, recipe):
+        elif 0 < columns < _values_for_columns(name, recipe):
             log.warning("The setting %r has more values than there are text columns.", name)
 
 
-def _reasons(recipe: Recipe, given: Circumstances) -> dict[str, str]:
-    """Say why each setting is idle that is so."""
+def _idle_settings(
+    recipe: Recipe, columns: int, has_vectors: bool, has_validation: bool
+) -> dict[str, str]:
+    """Return the settings that have no effect, each with the reason."""
     is_additive = recipe.attention in ("self", "both") or "attention" in recipe.pooling
     removes_marks = recipe.punctuation != "keep" or recipe.letters_only
     # A linear model starts from zeros, but the network that compares two columns starts at random.
-    is_linear = bool(recipe.family.candidates)
-    is_deterministic = is_linear and given.columns == 1 and not recipe.batch_size
+    is_deterministic = recipe.family.has_ngrams and columns == 1 and not recipe.batch_size
     rules = [
         (["hidden", "bidirectional"], recipe.cell == "none", "with cell=none"),
         (["attention_size"], not is_additive, "without attention=self or pooling=attention"),
         (["heads"], recipe.attention not in ("multihead", "both"), "without attention=multihead"),
         (["batch_norm"], not recipe.dense, "without dense layers"),
-        (["embedding"], given.has_vectors, "with word vectors, which have their own width"),
-        (["tune_vectors"], not given.has_vectors, "without word vectors"),
+        (["embedding"], has_vectors, "with word vectors, which have their own width"),
+        (["tune_vectors"], not has_vectors, "without word vectors"),
         (["kept_punctuation"], not removes_marks, "with punctuation=keep"),
         (["sentence_length"], not recipe.sentences, "with sentences=0"),
         (["piece_weight"], recipe.max_piece == 1, "with max_piece=1"),
         (["overlap", "lead"], recipe.columns == "shared", "with columns=shared"),
-        (["overlap", "lead", "columns"], given.columns == 1, "with one text column"),
+        (["overlap", "lead", "columns"], columns == 1, "with one text column"),
         (["epsilon"], recipe.optimizer == "lbfgs", "with optimizer=lbfgs"),
         (["patience"], recipe.epochs <= recipe.patience, "with so few epochs"),
         (["ensemble"], is_deterministic, "but repeat one model, since no seed changes this one"),
-        (["validation_share", "refit"], given.has_validation, "with separate validation rows"),
+        (["validation_share", "refit"], has_validation, "with separate validation rows"),
     ]
     return {name: reason for names, is_idle, reason in rules if is_idle for name in names}
 

@@ -122,7 +122,7 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
                 f"The setting {key!r} does nothing in a {recipe.model} model; "
                 "leave it out, or choose another --recipe."
             )
-    if family.base and not recipe.base:
+    if family.is_pretrained and not recipe.base:
         raise UsageError(f"The {recipe.model} needs a pretrained base; add --set base=HUB_ID.")
     if recipe.optimizer == "lbfgs" and recipe.batch_size:
         raise UsageError("lbfgs needs every row at once; set batch_size=0, or optimizer=adam.")

@@ -7,17 +7,15 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from scorer.train.networks.catalog import ATTENTIONS, POOLINGS
 from scorer.train.tasks import TASKS
 
 if TYPE_CHECKING:
-    AttentionName = str
-    PoolingName = str
     TaskName = str
 else:
-    AttentionName = Literal[*ATTENTIONS]
-    PoolingName = Literal[*POOLINGS]
     TaskName = Literal["auto", *TASKS]
+# networks/blocks.py has the class for each of these names.
+AttentionName = Literal["none", "self", "multihead", "both"]
+PoolingName = Literal["last", "max", "mean", "attention"]
 
 
 def within(default: Any, low: float, high: float = math.inf) -> Any:

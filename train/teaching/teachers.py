@@ -1,7 +1,12 @@
-"""The three teachers. Each gives its outputs for some texts, which serve as soft targets."""
+"""Have a teacher label plain text for a student, which is pseudo-labelling or distillation.
+
+The teacher is a model file, the encoder recipe trained on a few labels, or a sentence encoder
+with only the names of the classes. Its outputs serve as soft targets.
+"""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,28 +17,41 @@ import torch
 from scorer.compute.arrays import Array, from_strings
 from scorer.compute.progress import row_progress
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.model.loaded import Model
+from scorer.labelled.fingerprint import training_overlap
+from scorer.labelled.frames import Data
+from scorer.labelled.splitting import Rows, Split
+from scorer.model.loaded import Model, load
 from scorer.text.columns import joined
 from scorer.text.inputs import Inputs
 from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokenizer import Tokenizer
-from scorer.train import training
-from scorer.train.data.corpus import Corpora
-from scorer.train.data.dataset import Dataset
+from scorer.train.data.dataset import Dataset, taught_dataset
 from scorer.train.data.lexicon import Lexicon, build_lexicon
-from scorer.train.data.preparation import Base, Preparation, Stage
-from scorer.train.data.rows import Rows
+from scorer.train.data.preparation import (
+    Base,
+    PreparedSplit,
+    plan_training,
+    prepare_all_rows,
+    prepare_splits,
+)
+from scorer.train.data.vocabulary import Corpora
 from scorer.train.networks.classifier import Classifier
-from scorer.train.recipes.recipe import make_recipe
-from scorer.train.search import fit_members
+from scorer.train.options import TrainOptions
+from scorer.train.recipes.recipe import Recipe, make_recipe
+from scorer.train.search import fit_ensemble, search
+from scorer.train.tasks.single import SingleLabel
 from scorer.train.tasks.task import TrainingTask
-from scorer.train.teaching.class_names import ClassNames, class_probabilities
-from scorer.train.teaching.pool import Pool
+from scorer.train.teaching.class_names import class_probabilities, read_class_names
+from scorer.train.teaching.neighbours import NeighbourGraph
+from scorer.train.teaching.unlabelled import draw_unlabelled
 
 log = logging.getLogger(__name__)
 
+MIN_ROWS = 20  # With no labels, a student needs rows both to learn from and to be compared on.
+MIN_ROWS_TO_RECOGNIZE = 50  # A fingerprint may fail to recognize fewer of its training rows.
 
-class Lesson(NamedTuple):
+
+class PseudoLabels(NamedTuple):
     """Texts with a teacher's targets."""
 
     texts: list[pa.Array]
@@ -42,96 +60,143 @@ class Lesson(NamedTuple):
     # A teacher that learns from the labels has other targets for each split, from a fit that
     # has not seen the split's validation rows.
     split_targets: list[Array] | None = None
-    base: Base | None = None  # The sentence encoder, if one teaches.
+    encoder: Base | None = None  # The sentence encoder, if one teaches.
 
 
-def by_encoder(
-    data: Dataset, texts: list[pa.Array], settings: Mapping[str, Any], device: torch.device
-) -> Lesson:
-    """Train the encoder recipe on the labels, once for each split and once on them all."""
-    log.info("First the teacher, a sentence encoder with n-grams.")
-    preparation = Preparation(data, settings)
-    teacher = training.validate(preparation, device)
-    assert preparation.base
-    pool = Pool(texts, data, partial(_embedded, preparation.base, device=device))
-
-    def outputs_from(stage: Stage) -> Array:
-        members = fit_members(stage, data, device, teacher.epochs, logging.DEBUG).members
-        classifier = Classifier(members, type(data.task), *teacher.calibration)
-        outputs: Array = classifier.probabilities(Inputs(stage.tokenizer, pool.texts)).numpy()
-        return outputs
-
-    by_split = list(map(outputs_from, preparation.whole_stages(teacher.recipe)))
-    final = by_split[0]
-    if len(data.everything) > len(data.splits[0].training):  # Not so with --validation.
-        final = outputs_from(preparation.final_stage(teacher.recipe))
-    spread = list(map(pool.graph.spread, by_split))
-    plain_figure, spread_figure = pool.headline(by_split), pool.headline(spread)
-    if spread_figure >= plain_figure:
-        log.info("The teacher's labels are spread among similar texts, which validates no worse.")
-        by_split, final = spread, pool.graph.spread(final)
-    figure = {f"teacher_{data.task.headline}": max(plain_figure, spread_figure)}
-    return Lesson(
-        texts=texts,
-        targets=pool.of_plain(final),
-        record={"teacher": teacher.recipe.base, **figure},
-        split_targets=list(map(pool.of_plain, by_split)),
-        base=preparation.base,
+def teach_beside_labels(data: Dataset, options: TrainOptions, device: torch.device) -> PseudoLabels:
+    """Label the --unlabelled text, for a student that also learns from the labelled `data`."""
+    model = load(options.teacher, options.device, options.threads) if options.teacher else None
+    if model:
+        _check_columns(model, data.columns)
+        _check_labels(model, data.task)
+    texts = draw_unlabelled(
+        options.unlabelled,
+        options.reading,
+        data.columns,
+        options.most_teacher_rows,
+        make_recipe(options.model_settings).seed,
+        labelled=[data.everything.texts, *(split.validation.texts for split in data.splits)],
     )
+    if model:
+        texts, outputs, record = _outputs_of_model(model, texts)
+        targets = data.task.targets_of_model(model.manifest, outputs)
+        pseudo_labels = PseudoLabels(texts, targets, record | _seen_rows(model, data))
+    else:
+        pseudo_labels = by_encoder(data, texts, options.teacher_settings, device)
+    _warn_of_unused_classes(data.task, pseudo_labels.targets, "add plain text of those classes")
+    return pseudo_labels
 
 
-def by_class_names(
-    classes: ClassNames, texts: list[pa.Array], settings: Mapping[str, Any], device: torch.device
-) -> Lesson:
-    """Names describe a whole row, so its columns are embedded as one text."""
-    from scorer.train.networks.sentence_base import load_sentence_encoder
-
-    base, recipe = load_sentence_encoder(1, make_recipe(settings))
-    shortest_first = sorted(texts, key=lambda column: column.nbytes)
-    targets = class_probabilities(
-        _embedded(base, joined(shortest_first), device),
-        _embedded(base, from_strings(classes.phrases), device),
-    )
-    if unused := sorted(set(range(len(classes.labels))) - set(targets.argmax(1).tolist())):
-        names = listing([classes.labels.names[number] for number in unused])
-        log.warning("No text is nearest to the classes %s; describe them after a tab.", names)
-    return Lesson(texts, targets, {"teacher": f"class names, by {recipe.base}"}, base=base)
+def teach_without_labels(
+    data: Data, options: TrainOptions, device: torch.device
+) -> tuple[Dataset, PseudoLabels]:
+    """Label `data`, which is plain text, with the --teacher or the --classes."""
+    recipe = make_recipe(options.model_settings)
+    if options.teacher:
+        dataset, pseudo_labels = _by_model_alone(data, options, recipe)
+        remedy = "add text of those classes, or the student will not learn them"
+    else:
+        dataset, pseudo_labels = _by_class_names(data, options, recipe, device)
+        remedy = "describe them after a tab"
+    _warn_of_unused_classes(dataset.task, pseudo_labels.targets, remedy)
+    log.info("No row has a true label, so the figures only tell agreement with the teacher.")
+    return dataset, pseudo_labels
 
 
-def lexicon_of(base: Base, rows: Rows, device: torch.device) -> Lexicon | None:
-    """Have the encoder that teaches embed the words of some rows, and those that it knows."""
-    corpora, stream = Corpora(rows), base.tokenizer.embedded
-    assert stream and isinstance(stream.encoder, SubwordEncoder)
-    embed = partial(_embedded, base, device=device)
-    return build_lexicon(corpora.together(corpora.columns), stream.encoder.entries, embed)
+def with_pseudo_labels(data: Dataset, pseudo_labels: PseudoLabels) -> Dataset:
+    """Add the teacher's rows to every training side. The validation rows stay as they are."""
+    weight = data.everything.weights.mean()
 
-
-def _embedded(base: Base, texts: pa.Array, device: torch.device) -> Array:
-    assert base.tokenizer.of_embedded
-    inputs = Inputs(Tokenizer(base.tokenizer.of_embedded.streams[:1]), [texts])
-    [vectors] = base.embedder.embed(inputs, np.arange(len(texts)), device)
-    return np.asarray(vectors)
-
-
-def check_model(model: Model, task: TrainingTask | None, columns: int) -> None:
-    """Refuse a teacher that cannot read the columns, or does not predict what the labels are."""
-    manifest = model.manifest
-    if columns not in manifest.widths:
-        raise UsageError(
-            f"The teacher reads {len(manifest.columns)} text column(s), but --text names "
-            f"{columns}; give it once for each."
+    def extended(rows: Rows, targets: Array) -> Rows:
+        pairs = zip(rows.plain_texts(), pseudo_labels.texts, strict=True)
+        texts = [pa.concat_arrays([own.cast(taught.type), taught]) for own, taught in pairs]
+        return Rows.of(
+            texts,
+            np.concatenate([data.task.soft(rows.targets), data.task.sharpened(targets)]),
+            np.concatenate([rows.weights, np.full(len(targets), weight, np.float32)]),
         )
-    if task and task.name != manifest.task:
+
+    split_targets = pseudo_labels.split_targets or [pseudo_labels.targets] * len(data.splits)
+    splits = [
+        Split(extended(split.training, targets), split.validation)
+        for split, targets in zip(data.splits, split_targets, strict=True)
+    ]
+    everything = extended(data.everything, pseudo_labels.targets)
+    return replace(data, everything=everything, splits=splits)
+
+
+def _warn_of_unused_classes(task: TrainingTask, targets: Array, remedy: str) -> None:
+    class_rows = task.statistics(targets)["class_rows"]
+    if unused := [
+        name for name, rows in zip(task.labels.names, class_rows, strict=True) if not rows
+    ]:
+        log.warning("The teacher never gives the classes %s; %s.", listing(unused), remedy)
+
+
+def _check_task(recipe: Recipe, task: str, option: str) -> None:
+    if recipe.task not in ("auto", task):
+        raise UsageError(f"With this {option} the task is {task}; leave out --task.")
+
+
+def _as_dataset(
+    pseudo_labels: PseudoLabels, columns: list[str], label: str, task: TrainingTask, recipe: Recipe
+) -> Dataset:
+    count = len(pseudo_labels.targets)
+    if count < MIN_ROWS:
+        raise ScoreError(
+            f"The teacher labelled {count} different texts, and a student needs {MIN_ROWS}; "
+            "give more rows, or raise --teacher-rows."
+        )
+    rows = Rows.of(pseudo_labels.texts, pseudo_labels.targets, np.ones(count, np.float32))
+    return taught_dataset(columns, label, task, rows, recipe)
+
+
+# A model file as the teacher
+
+
+def _by_model_alone(
+    data: Data, options: TrainOptions, recipe: Recipe
+) -> tuple[Dataset, PseudoLabels]:
+    assert options.teacher
+    model = load(options.teacher, options.device, options.threads)
+    manifest = model.manifest
+    _check_task(recipe, manifest.task, "--teacher")
+    task_type = replace(recipe, task=manifest.task).task_type
+    task_type.check_settings(options.own_settings)
+    columns = list(options.text or manifest.columns)
+    _check_columns(model, columns)
+
+    texts = draw_unlabelled(data, options.reading, columns, options.most_teacher_rows, recipe.seed)
+    texts, outputs, record = _outputs_of_model(model, texts)
+    task = task_type.of_model(manifest, outputs)
+    pseudo_labels = PseudoLabels(texts, task.targets_of_model(manifest, outputs), record)
+    return _as_dataset(pseudo_labels, columns, manifest.label_column, task, recipe), pseudo_labels
+
+
+def _check_columns(model: Model, columns: Sequence[str]) -> None:
+    if len(columns) not in model.manifest.widths:
+        raise UsageError(
+            f"The teacher reads {len(model.manifest.columns)} text column(s), but --text names "
+            f"{len(columns)}; give it once for each."
+        )
+
+
+def _check_labels(model: Model, task: TrainingTask) -> None:
+    """Refuse, before any text is labelled, a teacher that has another task or other labels."""
+    manifest = model.manifest
+    if task.name != manifest.task:
         raise ScoreError(
             f"The teacher's task is {manifest.task}, and that of the labels is {task.name}; "
             "check --label and --task, or choose another --teacher."
         )
-    if task:
-        task.targets_of_model(manifest, np.zeros((0, len(manifest.labels)), np.float32))
+    no_outputs = np.zeros((0, len(manifest.labels)), np.float32)
+    task.targets_of_model(manifest, no_outputs)
 
 
-def by_model(model: Model, texts: list[pa.Array]) -> Lesson:
-    """The targets are the graph's own outputs. Rows that get no answer are left out."""
+def _outputs_of_model(
+    model: Model, texts: list[pa.Array]
+) -> tuple[list[pa.Array], Array, dict[str, Any]]:
+    """Return the texts that the model can read, its outputs for them, and a record of it."""
     with row_progress("Labelling", len(texts[0])) as advance:
         scores = model.reporting(advance).scores(texts, model.threads)
     if not scores.answered.any():
@@ -139,5 +204,127 @@ def by_model(model: Model, texts: list[pa.Array]) -> Lesson:
     if unanswered := int((~scores.answered).sum()):
         log.warning("Rows left out because the teacher cannot read them: %s.", f"{unanswered:,}")
     answered = [column.filter(scores.answered) for column in texts]
-    targets = scores.probabilities[scores.answered]
-    return Lesson(answered, targets, {"teacher": f"the model with SHA-256 {model.file.sha256}"})
+    record = {"teacher": f"the model with SHA-256 {model.file.sha256}"}
+    return answered, scores.probabilities[scores.answered], record
+
+
+def _seen_rows(model: Model, data: Dataset) -> dict[str, float]:
+    """Estimate the share of the validation rows that the teacher was trained on, if it has any.
+
+    Their labels reach the student through the teacher, which inflates its validation figures. The
+    fingerprint cannot tell which rows those are, so they cannot be left out.
+    """
+    has_own_validation_file = len(data.everything) == len(data.splits[0].training)
+    # A split is drawn at random, so all the rows give a better estimate than its part of them.
+    rows = data.splits[0].validation if has_own_validation_file else data.everything
+    share = training_overlap(model.file, rows.plain_texts())
+    if share:
+        return {"teacher_seen_share": round(share, 2)}
+    if share is None or len(rows) < MIN_ROWS_TO_RECOGNIZE:
+        log.warning(
+            "There is no telling whether the teacher was trained on the validation rows; if it "
+            "was, the validation figures are too high."
+        )
+    return {}
+
+
+# A sentence encoder as the teacher
+
+
+def by_encoder(
+    data: Dataset, texts: list[pa.Array], settings: Mapping[str, Any], device: torch.device
+) -> PseudoLabels:
+    """Train the encoder recipe on the labels, once for each split and once on them all."""
+    log.info("First the teacher, a sentence encoder with n-grams.")
+    plan = plan_training(data, settings)
+    teacher = search(plan, device)
+    assert plan.base
+
+    # The validation rows follow the plain texts, so that they can tell if label spreading helps.
+    parts = [texts, *(split.validation.plain_texts() for split in data.splits)]
+    all_texts = [
+        pa.concat_arrays([part.cast(pa.large_binary()) for part in column])
+        for column in zip(*parts, strict=True)
+    ]
+    embeddings = np.hstack([_embed(plan.base, column, device) for column in all_texts])
+    graph = NeighbourGraph(embeddings, len(data.labels))
+
+    def outputs_after_fit(split: PreparedSplit) -> Array:
+        members = fit_ensemble(split, data, device, teacher.epochs, logging.DEBUG).members
+        classifier = Classifier(members, type(data.task), *teacher.calibration)
+        outputs: Array = classifier.probabilities(Inputs(split.tokenizer, all_texts)).numpy()
+        return outputs
+
+    by_split = list(map(outputs_after_fit, prepare_splits(plan, teacher.recipe, data.splits)))
+    final = by_split[0]
+    if len(data.everything) > len(data.splits[0].training):  # Not so with --validation.
+        final = outputs_after_fit(prepare_all_rows(plan, teacher.recipe))
+
+    plain_rows = len(texts[0])
+    spread = list(map(graph.spread, by_split))
+    figure = _validation_headline(data, by_split, plain_rows)
+    figure_if_spread = _validation_headline(data, spread, plain_rows)
+    if figure_if_spread >= figure:
+        log.info("The teacher's labels are spread among similar texts, which validates no worse.")
+        by_split, final, figure = spread, graph.spread(final), figure_if_spread
+    return PseudoLabels(
+        texts=texts,
+        targets=final[:plain_rows],
+        record={"teacher": teacher.recipe.base, f"teacher_{data.task.headline}": figure},
+        split_targets=[outputs[:plain_rows] for outputs in by_split],
+        encoder=plan.base,
+    )
+
+
+def _validation_headline(data: Dataset, by_split: Sequence[Array], plain_rows: int) -> float:
+    """Judge each split's outputs on its own validation rows, which follow the plain rows."""
+    held_out = [split.validation for split in data.splits]
+    own_outputs, start = [], plain_rows
+    for outputs, rows in zip(by_split, held_out, strict=True):
+        own_outputs.append(outputs[start : start + len(rows)])
+        start += len(rows)
+    return data.task.headline_value(
+        np.concatenate(own_outputs),
+        np.concatenate([rows.targets for rows in held_out]),
+        np.concatenate([rows.weights for rows in held_out]),
+    )
+
+
+def _by_class_names(
+    data: Data, options: TrainOptions, recipe: Recipe, device: torch.device
+) -> tuple[Dataset, PseudoLabels]:
+    assert options.classes
+    _check_task(recipe, SingleLabel.name, "--classes")
+    SingleLabel.check_settings(options.own_settings)
+    columns = list(options.text)
+    labels, descriptions = read_class_names(options.classes)
+    texts = draw_unlabelled(data, options.reading, columns, options.most_teacher_rows, recipe.seed)
+
+    # This module needs `transformers`, which is an optional extra.
+    from scorer.train.networks.sentence_base import load_sentence_encoder
+
+    encoder, encoder_recipe = load_sentence_encoder(1, make_recipe(options.teacher_settings))
+    # A class describes a whole row, so the row's columns are embedded as one text.
+    shortest_first = sorted(texts, key=lambda column: column.nbytes)
+    targets = class_probabilities(
+        _embed(encoder, joined(shortest_first), device),
+        _embed(encoder, from_strings(descriptions), device),
+    )
+    record = {"teacher": f"class names, by {encoder_recipe.base}"}
+    pseudo_labels = PseudoLabels(texts, targets, record, encoder=encoder)
+    return _as_dataset(pseudo_labels, columns, "label", SingleLabel(labels), recipe), pseudo_labels
+
+
+def lexicon_of(encoder: Base, rows: Rows, device: torch.device) -> Lexicon | None:
+    """Have a sentence encoder embed the words of some rows, and those of its own vocabulary."""
+    corpora, stream = Corpora(rows), encoder.tokenizer.embedded
+    assert stream and isinstance(stream.encoder, SubwordEncoder)
+    embed = partial(_embed, encoder, device=device)
+    return build_lexicon(corpora.together(corpora.columns), stream.encoder.entries, embed)
+
+
+def _embed(encoder: Base, texts: pa.Array, device: torch.device) -> Array:
+    assert encoder.tokenizer.of_embedded
+    inputs = Inputs(Tokenizer(encoder.tokenizer.of_embedded.streams[:1]), [texts])
+    [vectors] = encoder.embedder.embed(inputs, np.arange(len(texts)), device)
+    return np.asarray(vectors)

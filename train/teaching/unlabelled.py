@@ -1,7 +1,7 @@
 """Draw the rows for a teacher to label, in one pass and without holding the rest."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError
 from scorer.labelled.frames import Data, Frame
-from scorer.model.sample import batches_of, text_batches
-from scorer.tables.columns import TextColumns
-from scorer.tables.dataset import list_names
+from scorer.model.sample import batches_of
+from scorer.tables.columns import TextColumns, matching
+from scorer.tables.dataset import find_sources, list_names
+from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
-from scorer.tables.reader import ReadOptions
+from scorer.tables.reader import Reader, ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct, joined, row_sizes
 
@@ -36,22 +37,34 @@ def draw_unlabelled(
     reservoir = _Reservoir(most, seed, labelled)
     expected = TextColumns(list(columns), {len(columns)}, any_column=False)
     named = data if isinstance(data, Frame) else list_names(data)
-    if isinstance(named, Frame):
-        batches = batches_of(JoinedReader(named, open_join(reading)), (), expected)
-    else:
-        batches = text_batches(named, reading, (), expected)
-    for batch in batches:
-        reservoir.offer(batch)
+    join = open_join(reading)
+    for reader in _readers(named, reading, columns):
+        # Beside labelled rows, the join may be there only to bring their labels. Plain text that
+        # has its own text columns then needs neither the key nor a match.
+        has_texts = all(matching(reader.names, name) for name in columns)
+        view = JoinedReader(reader, None if labelled and has_texts else join)
+        for batch in batches_of(view, (), expected):
+            reservoir.offer(batch)
     drawn = reservoir.finish()
     if not drawn or not len(drawn[0]):
         remedy = "give --unlabelled other rows" if labelled else "check --text"
         raise ScoreError(f"No row of {named} has a text that needs a label; {remedy}.")
-    told = f"The teacher labels {len(drawn[0]):,} of the {reservoir.offered:,} rows of {named}"
+    message = f"The teacher labels {len(drawn[0]):,} of the {reservoir.offered:,} rows of {named}"
     if reservoir.is_full:
-        log.info("%s, drawn at random. --teacher-rows sets the limit.", told)
+        log.info("%s, drawn at random. --teacher-rows sets the limit.", message)
     else:
-        log.info("%s: every different text that has no label.", told)
+        log.info("%s: every different text that has no label.", message)
     return drawn
+
+
+def _readers(data: Data, reading: ReadOptions, columns: Sequence[str]) -> Iterator[Reader]:
+    if isinstance(data, Frame):
+        yield data
+        return
+    expected = [*columns, reading.on] if reading.on else list(columns)
+    for source in find_sources(data):
+        with open_reader(source, reading, expected) as reader:
+            yield reader
 
 
 class _Reservoir:
@@ -62,7 +75,7 @@ class _Reservoir:
         self.offered = 0
         self._random = np.random.default_rng(seed)
         self._excluded = pa.chunked_array(list(map(_whole_rows, excluded)), pa.large_binary())
-        self._parts: list[tuple[Array, list[pa.Array]]] = []
+        self._parts: list[tuple[Array, list[pa.Array]]] = []  # Keys, with their rows' columns.
         self._limit = 1.0  # A row with a higher key can no longer get in.
         self._new_rows = self._new_bytes = 0
 
@@ -93,6 +106,7 @@ class _Reservoir:
         return self._parts[0][1]
 
     def _compact(self) -> None:
+        """Drop blank, labelled and repeated rows, and then all but those with the lowest keys."""
         keys = np.concatenate([keys for keys, _ in self._parts])
         columns = [pa.concat_arrays(c) for c in zip(*(c for _, c in self._parts), strict=True)]
         texts = _whole_rows(columns)

@@ -7,10 +7,10 @@ from scorer.labelled.frames import Frame
 from scorer.text.inputs import Inputs
 from scorer.train import training
 from scorer.train.checkpoint import load_checkpoint, save_checkpoint
-from scorer.train.data.corpus import Corpus
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.lexicon import build_lexicon
-from scorer.train.data.preparation import Preparation
+from scorer.train.data.preparation import plan_training
+from scorer.train.data.vocabulary import Corpus
 from scorer.train.recipes.recipe import make_recipe
 
 # The rows have only the first two words of each class.
@@ -38,7 +38,7 @@ def trained(lexicon, columns=1, **settings):
     table = Frame(pa.table(dict.fromkeys(names, TEXTS) | {"label": LABELS}))
     settings |= {"search": False, "columns": "shared"}
     data = load_dataset(Sources(data=table, text=names, label=["label"]), make_recipe(settings))
-    return training.train(Preparation(data, settings, lexicon=lexicon), torch.device("cpu"))
+    return training.train(plan_training(data, settings, lexicon=lexicon), torch.device("cpu"))
 
 
 def test_only_whole_words_in_the_alphabet_of_the_texts_are_added():

@@ -9,20 +9,19 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer.labelled.frames import Frame
+from scorer.labelled.frames import as_data
 from scorer.model.file import open_model
-from scorer.train.data.dataset import Sources
-from scorer.train.teaching.plan import Teaching
-from scorer.train.teaching.student import Student
+from scorer.train.options import TrainOptions
+from scorer.train.training import train_checkpoint
 
 QUICK = ["--set=search=false", "-o", "student.onnx"]
 WITH_LABELS = ["few.parquet", "--text=text", "--label=label", "--unlabelled=plain.parquet"]
 
 
 def taught(teacher, data, unlabelled=None, **columns):
-    teaching = Teaching(teacher=str(teacher), unlabelled=unlabelled)
-    student = Student(teaching, Sources(data=data, **columns), {"search": False}, {})
-    return student.train("cpu", 1)[0].manifest
+    keywords = {"teacher": teacher, "unlabelled": unlabelled, "settings": {"search": False}}
+    checkpoint, _ = train_checkpoint(as_data(data), TrainOptions.from_keywords(keywords | columns))
+    return checkpoint.manifest
 
 
 def test_without_labels_the_figure_is_called_agreement(trained, score, data):
@@ -59,7 +58,7 @@ def test_unlabelled_rows_help_and_stay_private(trained, score, data):
 def test_a_teacher_that_does_harm_is_dropped(trained, data):
     rows = data.invent(100, seed=3)
     pq.write_table(rows.set_column(2, "label", pa.array(["bad", "good"] * 50)), "few.parquet")
-    plain = Frame(data.invent(300, seed=1))
+    plain = data.invent(300, seed=1)
     manifest = taught(trained(), "few.parquet", plain, text=["text"], label=["label"])
     assert (manifest.training["model_labelled_rows"], manifest.training["rows"]) == (0, 100)
     assert manifest.validation["accuracy"] > 0.9
