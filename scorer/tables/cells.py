@@ -17,6 +17,9 @@ from scorer.tables.quoting import csv_quoting, json_quoting, quoted
 from scorer.tables.strings import concatenate, literal
 
 NEVER_IN_NUMBERS = ",;|\t"
+# A spreadsheet takes a CSV cell that starts like this for a formula, unless the cell is a number.
+FORMULA_START = r"(?s)^\s*[=+\-@]."
+SIGNED_NUMBER = r"^\s*[+-][.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*$"
 
 
 def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
@@ -25,6 +28,27 @@ def csv_cells(column: pa.ChunkedArray, name: str, delimiter: str) -> pa.Array:
     if _is_unquoted(kind) and delimiter in NEVER_IN_NUMBERS:
         return texts
     return quoted(texts, csv_quoting(delimiter))
+
+
+def escape_formulas(table: pa.Table) -> pa.Table:
+    """Put an apostrophe before each text or column name that a spreadsheet would run as a formula.
+
+    It changes values, so it is only for CSV that is written for people to open.
+    """
+    columns = []
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        kind, texts = typed_texts(column, name)
+        columns.append(column if _is_unquoted(kind) else _escaped_texts(texts))
+    names = _escaped_texts(from_strings(table.column_names))
+    return pa.Table.from_arrays(columns, names.to_pylist())
+
+
+def _escaped_texts(texts: pa.Array) -> pa.Array:
+    is_formula = pc.and_not(
+        pc.match_substring_regex(texts, FORMULA_START),
+        pc.match_substring_regex(texts, SIGNED_NUMBER),
+    )
+    return pc.if_else(is_formula, concatenate("'", texts), texts)
 
 
 def json_members(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> list[pa.Array | str]:

@@ -9,8 +9,9 @@ FORMATS = {
     **dict.fromkeys([".csv", ".tsv", ".tab", ".txt"], "csv"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     ".xlsx": "xlsx",
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),  # Only an input has it.
 }
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz", ".zst": "zstd", ".zstd": "zstd"}
 ZIP = "zip"  # Only an input has this compression.
 
 
@@ -28,6 +29,17 @@ class FileName(NamedTuple):
     def delimiter(self) -> str:
         return "\t" if self.kind in (".tsv", ".tab") else ","
 
+    @property
+    def for_output(self) -> "FileName":
+        """The name and format of this input's results, unless the user asks for others."""
+        if self.format == "arrow":
+            return parse_name(f"{self.stem}.parquet")
+        if as_written := known_name(self.stem + self.extension):
+            return as_written
+        # The input is a zip, or its format was told from its content.
+        suffixes = [suffix for suffix, method in COMPRESSIONS.items() if method == self.compression]
+        return parse_name("".join([self.stem, self.kind, *suffixes[:1]]))
+
 
 def known_name(name: str) -> FileName | None:
     name = name.rpartition("/")[2]
@@ -42,11 +54,12 @@ def known_name(name: str) -> FileName | None:
 
 
 def parse_name(name: str) -> FileName:
-    if parsed := known_name(name):
+    """Parse a name that must tell a format that can be written."""
+    parsed = known_name(name)
+    if parsed and parsed.format != "arrow":
         return parsed
-    raise UsageError(
-        f"The name {name} does not tell its format; end it in .parquet, .csv, .tsv or .jsonl."
-    )
+    cause = "means Arrow, which is read but not written" if parsed else "does not tell its format"
+    raise UsageError(f"The name {name} {cause}; end it in .parquet, .csv, .tsv or .jsonl.")
 
 
 def _split_suffix(name: str) -> tuple[str, str]:

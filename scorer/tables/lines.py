@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, explain_os_error
-from scorer.tables.compression import DECOMPRESSORS
+from scorer.tables.compression import decompressed
 from scorer.tables.extensions import ZIP
 from scorer.tables.reader import MAX_BYTES, TOO_LONG, Reader, Request
 from scorer.tables.recognition import refuse_binary
@@ -86,7 +86,7 @@ def utf8_blocks(request: Request, size: int) -> Iterator[tuple[bytes, float]]:
 
             stream = opened.enter_context(unzipped(path, raw))
         elif compression:
-            stream = DECOMPRESSORS[compression](raw)
+            stream = decompressed(raw, compression)
         stream = pa.transcoding_input_stream(pa.input_stream(stream, None), encoding, "utf-8")
         try:
             while block := stream.read(size):

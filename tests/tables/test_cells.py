@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from scorer.errors import ScoreError
-from scorer.tables.cells import csv_cells, json_members
+from scorer.tables.cells import csv_cells, escape_formulas, json_members
 from scorer.tables.columns import as_text
 
 NANOSECONDS = 1_700_000_000_123_456_789
@@ -60,3 +60,12 @@ def test_a_json_column_is_text_only_if_it_holds_no_objects_or_lists():
     assert as_text(values, "a").to_pylist() == [b"a\nb", b"12", None, None]
     with pytest.raises(ScoreError, match="JSON object or list"):
         as_text(pa.array(['"a"', ' ["b"]'], pa.json_()), "a")
+
+
+def test_only_texts_that_would_run_as_formulas_are_escaped():
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "=\n1"]
+    others = ["a=1", "-5", "+1.5e-3", "-", "", None]
+    texts = pa.array(formulas + others).dictionary_encode()
+    found = escape_formulas(pa.table({"=name": texts, "number": [-1] * 12}))
+    expected = [f"'{text}" for text in formulas] + others
+    assert found.to_pydict() == {"'=name": expected, "number": [-1] * 12}
