@@ -17,24 +17,39 @@ class Limit(NamedTuple):
     group: int
     group_bits: int
     other_bits: int
+    folder: str = ""  # The real path of the folder, if the limit is a folder's.
 
 
-def create(draft: Path, inputs: Iterable[Path], replaced: os.stat_result | None) -> int:
-    """Create an empty file within the permissions of `inputs`, and return its descriptor.
+def read_permissions(inputs: Iterable[str | os.PathLike[str] | Limit]) -> list[Limit]:
+    """Return the limits that some files set at this moment. A missing file sets none.
+
+    The result can stand in for the files later, when they may have been changed or deleted.
+    """
+    limits = []
+    for item in inputs:
+        if isinstance(item, Limit):
+            limits.append(item)
+        else:
+            limits += _limits_of(item if isinstance(item, Path) else Path(item))
+    return limits
+
+
+def create(draft: Path, limits: Iterable[Limit], replaced: os.stat_result | None) -> int:
+    """Create an empty file within some limits, and return its descriptor.
 
     A new file follows the umask. One that replaces another keeps as much of that one's mode as
-    the inputs allow.
+    the limits allow.
     """
-    limits = [limit for path in inputs for limit in _limits_of(path, draft.parent)]
+    limits = [limit for limit in limits if _applies_to(limit, draft)]
     if replaced:
         limits.append(_file_limit(replaced))
-    # A group that is the only one to read some input is the group that the draft should have.
+    # If an input can be read only by its group, the draft is given that group.
     readers = {limit.group for limit in limits if limit.group_bits & ~limit.other_bits & READ}
 
     descriptor = _open_new(draft, _mode_within(limits, None))
     try:
         if len(readers) == 1:
-            with suppress(OSError):  # Without that group, the draft stays closed to its own.
+            with suppress(OSError):  # If the user is not in that group, no group gets access.
                 os.fchown(descriptor, -1, readers.pop())
         status = os.fstat(descriptor)
         mode = _mode_within(limits, status.st_gid)
@@ -80,22 +95,27 @@ def _file_limit(status: os.stat_result) -> Limit:
     return Limit(status.st_gid, status.st_mode >> 3 & READ_WRITE, status.st_mode & READ_WRITE)
 
 
-def _limits_of(path: Path, destination: Path) -> Iterator[Limit]:
-    """Yield the limits of an input, and of each folder that guards it but not the destination."""
-    status = path.stat()
+def _applies_to(limit: Limit, draft: Path) -> bool:
+    """A closed folder sets no limit on a file that is inside it too."""
+    if not limit.folder:
+        return True
+    return not (os.path.realpath(draft.parent) + os.sep).startswith(limit.folder + os.sep)
+
+
+def _limits_of(path: Path) -> Iterator[Limit]:
+    """Yield the limit of an input, and of each folder above it that some users cannot enter."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-        return  # The mode of a pipe says nothing of the data that passed through it.
+        return  # The mode of a pipe says nothing about the data that passed through it.
     yield _file_limit(status)
-    closed = []
     folder = os.path.realpath(path)
     while folder != (parent := os.path.dirname(folder)):  # noqa: PTH120 (pathlib is slow here)
         folder = parent
         status = os.stat(folder)  # noqa: PTH116
-        if not (status.st_mode & stat.S_IXGRP and status.st_mode & stat.S_IXOTH):
-            closed.append((folder, status))
-    inside = os.path.realpath(destination) + os.sep if closed else ""
-    for folder, status in closed:
-        if not inside.startswith(folder + os.sep):
-            group_bits = READ_WRITE if status.st_mode & stat.S_IXGRP else 0
-            other_bits = READ_WRITE if status.st_mode & stat.S_IXOTH else 0
-            yield Limit(status.st_gid, group_bits, other_bits)
+        group_bits = READ_WRITE if status.st_mode & stat.S_IXGRP else 0
+        other_bits = READ_WRITE if status.st_mode & stat.S_IXOTH else 0
+        if not (group_bits and other_bits):
+            yield Limit(status.st_gid, group_bits, other_bits, folder)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from scorer.errors import ScoreError, UsageError
-from scorer.storage.permissions import create
+from scorer.storage.permissions import Limit, create, read_permissions
 
 SYNC_BYTES = 2**24
 DRAFT_NAME = re.compile(r"(\..+\.[0-9a-f]{8})-[0-9a-f]{12,13}\.tmp", re.DOTALL)
@@ -27,12 +27,13 @@ URL_AS_PATH = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
 def published(
-    output: Path, inputs: Iterable[str | os.PathLike[str]] = ()
+    output: Path, inputs: Iterable[str | os.PathLike[str] | Limit] = ()
 ) -> AbstractContextManager[BinaryIO]:
     """Give a file to write and read back, which becomes `output` once it is whole and on the disk.
 
-    It gets no wider permissions than any local file or folder among `inputs`. A device or a pipe
-    is never replaced: the whole content is written through it.
+    It gets no wider permissions than any local file or folder among `inputs`, which may also
+    hold the result of `read_permissions`. A device or a pipe is never replaced: the whole content
+    is written through it.
     """
     if url := URL_AS_PATH.match(output.as_posix()):
         raise UsageError(f"This file cannot be written to a {url[1]}:// URL; name a local file.")
@@ -47,8 +48,7 @@ def published(
             raise ScoreError(f"{output} is a folder; name a file.")
         output = output.resolve()
         replaced = output.stat() if output.exists() else None
-    paths = [name if isinstance(name, Path) else Path(name) for name in inputs]
-    return _renamed(output.absolute(), [path for path in paths if path.exists()], replaced)
+    return _renamed(output.absolute(), read_permissions(inputs), replaced)
 
 
 def descriptor_of(path: Path) -> int | None:
@@ -86,13 +86,13 @@ def _written_through(output: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _renamed(
-    output: Path, inputs: list[Path], replaced: os.stat_result | None
+    output: Path, limits: list[Limit], replaced: os.stat_result | None
 ) -> Iterator[BinaryIO]:
     if not output.parent.is_dir():
         output.parent.resolve().mkdir(parents=True, exist_ok=True)
     draft = output.with_name(f"{_draft_prefix(output.name)}-{os.urandom(6).hex()}.tmp")
     try:
-        with _DraftFile(create(draft, inputs, replaced)) as file:
+        with _DraftFile(create(draft, limits, replaced)) as file:
             yield file
             file.sync()
         draft.replace(output)
@@ -128,7 +128,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def remove_drafts_in(folder: Path, names: Iterable[str] | None) -> None:
-    """Remove what killed writers left of some files, or of all. No writer may be at work."""
+    """Remove the drafts of these files, or all drafts for None. No writer may be running."""
     prefixes = None if names is None else set(map(_draft_prefix, names))
     with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
         for name in os.listdir(folder):  # noqa: PTH208 (a Path for each name is slow)
@@ -142,7 +142,7 @@ def _draft_prefix(name: str) -> str:
 
 
 class _DraftFile(io.BufferedRandom):
-    """Sends a large file to the disk while the work goes on, so that little is left to wait for."""
+    """A file that is synced in the background as it grows, so that the last sync is short."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__(io.FileIO(descriptor, "r+"))
@@ -157,7 +157,7 @@ class _DraftFile(io.BufferedRandom):
         return size
 
     def count(self, size: int) -> None:
-        """Note that so many more bytes have been written."""
+        """Add to the bytes written, and start a background sync once there are enough."""
         with self._counting:
             self._unsynced += size
             if self._unsynced >= SYNC_BYTES and (not self._syncing or self._syncing.done()):

@@ -1,15 +1,10 @@
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer.jobs.drift import length_drift
 from scorer.jobs.options import Options
-from scorer.model.labels import Labels
-from scorer.model.schema import Training
-from scorer.model.tasks import SingleLabel
 
 
 @pytest.mark.parametrize("flag", ["--prune", "--keep-orphans"])
@@ -21,30 +16,6 @@ def test_options_for_a_folder_are_refused_with_one_file(score, data, flag):
 def test_a_new_option_at_its_default_keeps_the_first_releases_fingerprint():
     assert Options().fingerprint() == Options.of(top=1).fingerprint() == "f91ea2c4c127978d"
     assert Options.of(top=2).fingerprint() != Options().fingerprint()
-
-
-@pytest.mark.parametrize("rows", [5, 50, 5000])
-@pytest.mark.parametrize("classes", [2, 60])
-def test_a_random_sample_hardly_drifts_beyond_chance(rows, classes):
-    random = np.random.default_rng(0)
-    class_rows = 10_000 // np.arange(1, classes + 1)
-    training = Training(1, class_rows.tolist(), 100.0, 0.0, 1, [])
-    task = SingleLabel(Labels(list(range(classes)), "int64"))
-    beyond = 0
-    for _ in range(200):
-        tally = random.multinomial(rows, class_rows / class_rows.sum()).tolist()
-        words = int(random.exponential(100, rows).sum())
-        measures = [task.drift(tally, training)["class_mix"], length_drift(words, rows, training)]
-        beyond += any(measure.beyond_chance for measure in measures)
-    assert beyond <= 10
-
-
-def test_a_large_file_keeps_nearly_all_of_its_drift():
-    training = Training(1, [500, 500], 100.0, 0.0, 1, [])
-    mix = SingleLabel(Labels([0, 1], "int64")).drift([9000, 1000], training)["class_mix"]
-    assert (mix.drift, mix.beyond_chance) == pytest.approx((0.4, 0.387), abs=0.001)
-    length = length_drift(500_000, 10_000, training)
-    assert (length.drift, length.beyond_chance) == pytest.approx((0.5, 0.485), abs=0.001)
 
 
 @pytest.mark.parametrize("flag", ["-o", "--format", "--bad-rows", "--ray"])

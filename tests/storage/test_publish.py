@@ -5,6 +5,7 @@ import pytest
 
 from scorer.errors import UsageError
 from scorer.storage import publish
+from scorer.storage.permissions import read_permissions
 from scorer.storage.places import place_of
 
 
@@ -85,3 +86,14 @@ def test_a_url_is_never_taken_for_a_local_folder():
             use("gs://bucket/a.csv")
     assert place_of("s3a://bucket/a").address == "s3://bucket/a"
     assert place_of("file:///data/a%20b").address == "/data/a b"
+
+
+def test_permissions_that_were_read_earlier_outlast_their_file(usual_umask):
+    Path("private").mkdir(mode=0o700)
+    Path("private/a.csv").touch()
+    limits = read_permissions(["private/a.csv"])
+    Path("private/a.csv").unlink()
+    for name, mode in {"out": 0o600, "private/out": 0o644}.items():
+        with publish.published(Path(name), limits):
+            pass
+        assert Path(name).stat().st_mode & 0o777 == mode
