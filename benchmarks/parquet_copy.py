@@ -8,7 +8,7 @@ from inputs import converted, made
 from timing import Command, arguments, header, row, side_by_side
 
 import scorer
-from scorer.bench.job import Job
+from scorer.bench.job import FileBenchmark
 from scorer.jobs.options import Options
 from scorer.storage.places import place_of
 
@@ -43,7 +43,7 @@ def serial(args: Namespace) -> None:
     for kind, rows in SIZES.items():
         for extension in (".parquet", ".csv", ".jsonl"):
             source = converted(made(kind, rows, args.data, args.work), extension)
-            job = Job(place_of(source), Options(), rows)
+            job = FileBenchmark(place_of(source), Options(), rows)
             job.rate(model, seconds=0.01)  # Start-up is left out.
             shares = job.serial_shares(model, seconds=3).values()
             row(f"{rows:,} {kind}", extension, *(f"{s:.1%}" for s in (*shares, sum(shares))))

@@ -56,14 +56,14 @@ def json_members(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> li
     values = []
     for name, column in zip(names, columns, strict=True):
         with _naming_the_column(name, column.type):
-            values.append(_json(_plain(column)))
+            values.append(_json(plain_values(column)))
     return _with_keys(names, values)
 
 
 def json_values(column: pa.ChunkedArray, name: str) -> pa.Array:
     """Return a column of the JSON type with the same values."""
     with _naming_the_column(name, column.type):
-        values = _plain(column)
+        values = plain_values(column)
         texts = pc.if_else(
             values.is_valid(), _json(values), pa.nulls(len(values), pa.large_string())
         )
@@ -73,7 +73,7 @@ def json_values(column: pa.ChunkedArray, name: str) -> pa.Array:
 def typed_texts(column: pa.ChunkedArray, name: str) -> tuple[pa.DataType, pa.Array]:
     """Return the type of a column's values, and the values as text."""
     with _naming_the_column(name, column.type):
-        values = _plain(column)
+        values = plain_values(column)
         return values.type, _texts(values)
 
 
@@ -88,18 +88,22 @@ def _naming_the_column(name: str, kind: pa.DataType) -> Iterator[None]:
         ) from None
 
 
-def _plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+def plain_values(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return one array, without the encodings and extension types that do not show in text."""
     if isinstance(values, pa.ChunkedArray):
         values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if pa.types.is_dictionary(values.type):
-        return _plain(values.dictionary_decode())
+        entries = plain_values(values.dictionary)
+        # Polars' categories are string views, from which Arrow cannot take.
+        if entries.type == pa.string_view():
+            entries = entries.cast(pa.large_string())
+        return entries.take(values.indices)
     if isinstance(values.type, pa.Bool8Type):
         return values.storage.cast(pa.bool_())
     if isinstance(values, pa.ExtensionArray) and not isinstance(
         values.type, pa.JsonType | pa.UuidType
     ):
-        return _plain(values.storage)
+        return plain_values(values.storage)
     return values
 
 
@@ -153,7 +157,7 @@ def _json(values: pa.Array) -> pa.Array:
 
 def _inner_json(values: pa.Array) -> pa.Array:
     """Write the values inside a nested column. Bytes become Base64, and decimals strings."""
-    values = _plain(values)
+    values = plain_values(values)
     if values.type in BINARY_TYPES or pa.types.is_fixed_size_binary(values.type):
         encoded = [base64.b64encode(value or b"").decode() for value in values.to_pylist()]
         texts = from_strings(encoded)

@@ -69,3 +69,10 @@ def test_only_texts_that_would_run_as_formulas_are_escaped():
     found = escape_formulas(pa.table({"=name": texts, "number": [-1] * 12}))
     expected = [f"'{text}" for text in formulas] + others
     assert found.to_pydict() == {"'=name": expected, "number": [-1] * 12}
+
+
+def test_categories_that_are_string_views_are_written():
+    names = pa.DictionaryArray.from_arrays([1, None], pa.array(["a", "b"], pa.string_view()))
+    lists = pa.ListArray.from_arrays([0, 2], names)
+    assert csv_cells(pa.chunked_array([names]), "x", "\t").to_pylist() == ["b", None]
+    assert json_members(["x"], [pa.chunked_array([lists])])[1].to_pylist() == ['["b",null]']

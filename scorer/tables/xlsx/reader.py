@@ -1,35 +1,40 @@
-"""Read the table in an Excel workbook, through calamine."""
+"""Find the table in an Excel workbook, and give its columns their types."""
 
 import datetime
-import io
 import logging
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import compress, islice
+from itertools import compress, count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import from_strings, to_arrow
-from scorer.compute.slicing import even_runs, text_sizes
-from scorer.errors import ScoreError, first_sentence, listing
-from scorer.storage.places import Place
+from scorer.errors import ScoreError, listing
 from scorer.tables import archive
+from scorer.tables.arrow import split_table
 from scorer.tables.columns import matching
 from scorer.tables.csv.dialect import SAMPLE_LINES
 from scorer.tables.csv.sample import column_names, header_of_rows
 from scorer.tables.kinds import UNTYPED
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, EmptyFile, Reader, Request
-from scorer.tables.xlsx.limits import REMEDY, check_limits
+from scorer.tables.xlsx.workbook import (
+    DURATION_TEXT,
+    ERROR,
+    REMEDY,
+    UNCALCULATED,
+    Sheet,
+    load_sheets,
+)
 
 log = logging.getLogger(__name__)
 
 MAX_EXACT = 2**53  # A cell holds a float, in which larger whole numbers have been rounded.
+NO_VALUE = ("", ERROR, UNCALCULATED)
 
 
-class _Sheet(NamedTuple):
-    title: str
+class SheetTable(NamedTuple):
     skipped: str  # The text above the header.
     names: list[str]
     rows: list[list[Any]]
@@ -42,17 +47,20 @@ class WorkbookReader(Reader):
             if file.size() > archive.MAX_WHOLE_BYTES:
                 raise archive.too_large(self.path, "a workbook", REMEDY)
             content = file.read()
-        check_limits(self.path, content)
-        sheet = self._choose_sheet(content, request.expected)
-        if sheet.skipped and not request.is_quiet:
-            log.warning("%s: skipped a title above the header: %r", self.path, sheet.skipped[:80])
-        self.names = sheet.names
+        table = self._choose_table(content, request.expected)
+        if table.skipped and not request.is_quiet:
+            log.warning("%s: skipped a title above the header: %r", self.path, table.skipped[:80])
+        self.names = table.names
         self.headed = self.reading.header
-        columns = [_column([row[at] for row in sheet.rows]) for at in range(len(self.names))]
-        fields = [
-            pa.field(name, column.type, metadata=UNTYPED if column.type == pa.string() else None)
-            for name, column in zip(self.names, columns, strict=True)
-        ]
+        self._uncalculated = set()  # These columns have formulas without values.
+        fields, columns = [], []
+        for at, name in enumerate(self.names):
+            cells = [row[at] for row in table.rows]
+            if UNCALCULATED in cells:
+                self._uncalculated.add(name)
+            field, column = _column(name, cells)
+            fields.append(field)
+            columns.append(column)
         self._table = pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     @property
@@ -72,86 +80,89 @@ class WorkbookReader(Reader):
     def chunks(
         self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
     ) -> Iterator[Chunk]:
+        if uncalculated := [name for name in wanted.names if name in self._uncalculated]:
+            raise ScoreError(
+                f"{self.path} has formulas in {listing(uncalculated)} that were saved without "
+                "their values; open it in a spreadsheet program, and save it again."
+            )
         table = self._table.select(wanted.names)
-        sizes = np.ones(len(table), np.int64)
-        for column in table.columns:
-            if column.type == pa.string():
-                sizes += text_sizes(column.combine_chunks())
-        for first, last in even_runs(sizes, size) if len(table) else ():
-            for start in range(first, last, rows):
-                stop = min(start + rows, last)
-                yield partial(Batch, table[start:stop], stop / len(table))
+        done = 0
+        for part in split_table(table, size, rows):
+            done += len(part)
+            yield partial(Batch, part, done / len(table))
 
-    def _choose_sheet(self, content: bytes, expected: Sequence[str]) -> _Sheet:
-        """Take the only sheet that has cells, or else the only one with the expected columns."""
-        chosen: _Sheet | None = None
-        ranks = {}
-        for title, rows in _visible_sheets(self.path, content):
-            sheet = _table_in(title, rows, self.reading.header, expected)
-            if sheet is None:
+    def _choose_table(self, content: bytes, expected: Sequence[str]) -> SheetTable:
+        """Take the only sheet that has cells, or else the one with the most expected columns."""
+        chosen: SheetTable | None = None
+        matches: dict[str, int] = {}
+        for sheet in load_sheets(self.path, content, self.reading.sheet):
+            table = _find_table(sheet, self.reading.header, expected)
+            if table is None:
                 continue
-            ranks[title] = sum(bool(matching(sheet.names, name)) for name in expected)
-            if chosen is None or ranks[title] > ranks[chosen.title]:
-                chosen = sheet
+            found = sum(bool(matching(table.names, name)) for name in expected)
+            if found > max(matches.values(), default=-1):
+                chosen = table
+            matches[sheet.title] = found
         if chosen is None:
-            raise EmptyFile(f"{self.path} is empty; it needs at least a header row.")
-        rivals = [title for title in ranks if ranks[title] == ranks[chosen.title]]
+            sheet_name = f"The sheet {self.reading.sheet!r} of " if self.reading.sheet else ""
+            raise EmptyFile(f"{sheet_name}{self.path} is empty; it needs at least a header row.")
+        most = max(matches.values())
+        rivals = [title for title in matches if matches[title] == most]
         if len(rivals) > 1:
             raise ScoreError(
                 f"{self.path} has several sheets that could hold the rows ({listing(rivals)}); "
-                "name with --text a column that only one has, or hide the others."
+                "choose one with --sheet."
             )
         return chosen
 
 
-def _visible_sheets(path: Place, content: bytes) -> Iterator[tuple[str, list[list[Any]]]]:
-    try:
-        import python_calamine as calamine
-    except ModuleNotFoundError:
-        raise ScoreError(
-            f"{path} is a workbook, which needs python-calamine; in score's folder, run: "
-            "pip install '.[xlsx]'"
-        ) from None
-
-    try:
-        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-        for sheet in book.sheets_metadata:
-            is_visible = sheet.visible == calamine.SheetVisibleEnum.Visible
-            if is_visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet:
-                cells = book.get_sheet_by_name(sheet.name, load_merged_cells=False)
-                yield sheet.name, cells.to_python()
-    except calamine.CalamineError as error:
-        raise ScoreError(
-            f"{path} cannot be read as a workbook ({first_sentence(error)}); "
-            "save it again from Excel."
-        ) from error
-
-
-def _table_in(
-    title: str, rows: list[list[Any]], has_header: bool, expected: Sequence[str]
-) -> _Sheet | None:
+def _find_table(sheet: Sheet, has_header: bool, expected: Sequence[str]) -> SheetTable | None:
     """Find a sheet's header as in CSV. An empty row counts as a blank line does there."""
+    rows = sheet.rows
     filled = [at for at, row in enumerate(rows) if _is_filled(row)]
     if not filled:
         return None
-    sample = [[_text(cell) for cell in rows[at]] for at in islice(filled, SAMPLE_LINES)]
-    width = len(sample[0])
+    left = next(at for at in count() if any(row[at] != "" for row in rows))
+    width = len(rows[0]) - left
+    names, skipped, start = column_names([""] * width), "", 0
     if has_header:
+        sample = [list(map(_text, rows[at][left:])) for at in islice(filled, SAMPLE_LINES)]
         header = header_of_rows(sample, expected)
-        names = column_names(sample[header])
         skipped = " ".join(cell for row in sample[:header] for cell in row if cell)
         start = filled[header] + 1
-    else:
-        names, skipped, start = column_names([""] * width), "", 0
+    _fill_merged_cells(sheet, start)
+    if has_header:
+        names = column_names(list(map(_text, rows[start - 1][left:])))
     kept = rows[start:] if width == 1 else [rows[at] for at in filled if at >= start]
-    return _Sheet(title, skipped, names, kept)
+    return SheetTable(skipped, names, [row[left:] for row in kept] if left else kept)
 
 
-def _column(cells: list[Any]) -> pa.Array:
+def _fill_merged_cells(sheet: Sheet, start: int) -> None:
+    """Give a merged cell's value to each row that it spans, in the first of its columns.
+
+    `start` is the first row below the header. A heading never becomes a value of the rows.
+    """
+    rows = sheet.rows
+    for (top, column), (bottom, _) in sheet.merged_ranges:
+        if top >= len(rows) or column >= len(rows[0]):
+            continue
+        stop = min(bottom + 1, start) if top < start else bottom + 1
+        for row in rows[top + 1 : stop]:
+            # An empty row only makes the row above it taller.
+            if row[column] == "" and _is_filled(row):
+                row[column] = rows[top][column]
+
+
+def _column(name: str, cells: list[Any]) -> tuple[pa.Field, pa.Array]:
     """Give a column the type of its cells. Cells of mixed types become text."""
-    is_filled = np.array([cell != "" for cell in cells], bool)
-    values = _typed(list(compress(cells, is_filled.tolist())))
-    return values.take(to_arrow(is_filled.cumsum() - 1, is_filled))
+    has_value = np.array([cell not in NO_VALUE for cell in cells], bool)
+    present = list(compress(cells, has_value.tolist()))
+    values = _typed(present)
+    metadata = UNTYPED if values.type == pa.string() else None
+    if present and all(type(cell) is datetime.timedelta for cell in present):
+        metadata = DURATION_TEXT
+    field = pa.field(name, values.type, metadata=metadata)
+    return field, values.take(to_arrow(has_value.cumsum() - 1, has_value))
 
 
 def _typed(cells: list[Any]) -> pa.Array:
@@ -165,10 +176,16 @@ def _typed(cells: list[Any]) -> pa.Array:
     if types and types <= {datetime.date, datetime.datetime}:  # Midnight is read as a date.
         times = to_arrow(np.array(cells, "datetime64[us]").view(np.int64)).view(pa.timestamp("us"))
         return times if datetime.datetime in types else times.cast(pa.date32())
+    if types == {datetime.time}:
+        times = from_strings([f"1970-01-01 {cell}" for cell in cells]).cast(pa.timestamp("us"))
+        has_fractions = any(cell.microsecond for cell in cells)
+        return times.cast(pa.time64("us") if has_fractions else pa.time32("s"))
     return from_strings(cells if types == {str} else list(map(_text, cells))).cast(pa.string())
 
 
 def _text(cell: Any) -> str:
+    if cell in NO_VALUE:
+        return ""
     if isinstance(cell, bool):
         return str(cell).lower()
     if isinstance(cell, float) and cell.is_integer() and abs(cell) <= MAX_EXACT:
