@@ -1,7 +1,10 @@
 """Run one model file's graph: split the rows among threads, tokenize, pad, and call a session."""
 
 import math
-from functools import partial
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -10,7 +13,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.compute.kernels import brief_kernel
-from scorer.compute.parallel import ordered_map
+from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.compute.progress import Advance, StageTimer
 from scorer.compute.slicing import ROW_BYTES
 from scorer.errors import ScoreError, first_sentence
@@ -27,6 +30,11 @@ GPU_BATCH_FACTOR = 32
 LARGEST_FLOAT = np.finfo(np.float32).max
 CALLS_PER_GPU = 2  # Each call takes memory of its own. One can copy while the other computes.
 PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
+# The memory for attention grows with the square of a row's length. The threads divide the first
+# amount between them, and each may always take the second. A batch that needs more runs alone.
+ATTENTION_BYTES, MIN_ATTENTION_BYTES = 2**30, 2**27
+
+_large_batch = threading.Lock()  # One such batch runs at a time, however many models are loaded.
 
 
 class Engine:
@@ -56,6 +64,7 @@ class Engine:
         for session in sessions * calls:
             self._free_sessions.put(session)
         self._most_calls = self._free_sessions.qsize()
+        self._attention_heads = self.manifest.attention_heads if self.device == "cpu" else 0
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
 
@@ -128,20 +137,55 @@ class Engine:
 
     def _fill_batch(self, inputs: Inputs, rows: Array, probabilities: Array) -> None:
         """Run the graph on some rows when a device is free, and write their probabilities."""
-        session = self._free_sessions.get()
+        if self._is_large(inputs, rows):
+            with self._every_core() as session:
+                found = self._run(session, inputs, rows)
+        else:
+            session = self._free_sessions.get()
+            try:
+                found = self._run(session, inputs, rows)
+            finally:
+                self._free_sessions.put(session)
+        if found.shape != (len(rows), probabilities.shape[1]):
+            raise invalid_model(self.file.name, "its results have the wrong shape")
+        if not _scatter(found, rows, probabilities):
+            raise self._not_finite(session)
+
+    def _run(self, session: Session, inputs: Inputs, rows: Array) -> Array:
+        """Run a batch. If the device runs out of memory, run each half of it in the same way."""
         try:
-            found = _run_in_halves(session, inputs, rows)
+            return session.run(inputs.feed(rows))
         except GraphError as error:
             raise ScoreError(
                 f"{self.file.name} failed on {session.device} ({error}); "
                 "try --device cpu, or make the file again with `score export`."
             ) from error
-        finally:
-            self._free_sessions.put(session)
-        if found.shape != (len(rows), probabilities.shape[1]):
-            raise invalid_model(self.file.name, "its results have the wrong shape")
-        if not _scatter(found, rows, probabilities):
-            raise self._not_finite(session)
+        except MemoryError:
+            if len(rows) == 1:
+                raise
+        return np.concatenate(
+            [self._run(session, inputs, half) for half in np.array_split(rows, 2)]
+        )
+
+    def _is_large(self, inputs: Inputs, rows: Array) -> bool:
+        """Say whether a batch's attention scores are more than one thread may hold on a CPU."""
+        if not self._attention_heads or self._most_calls == 1:
+            return False
+        needed = np.float32().nbytes * self._attention_heads * inputs.token_pairs(rows)
+        return needed > max(MIN_ATTENTION_BYTES, ATTENTION_BYTES // self._most_calls)
+
+    @contextmanager
+    def _every_core(self) -> Iterator[Session]:
+        """Wait for the other calls to end, and give a session that spreads one over their cores."""
+        with _large_batch, ExitStack() as taken:
+            for _ in range(self._most_calls):
+                taken.callback(self._free_sessions.put, self._free_sessions.get())
+            yield self._multithreaded_session
+
+    @cached_property
+    def _multithreaded_session(self) -> Session:
+        """It holds a second copy of the weights, so it is opened only when it is needed."""
+        return Session(self.file.content, "cpu", min(self._most_calls, usable_cores()))
 
     def _probe(self, session: Session) -> None:
         """Warm a session up on the file's invented texts, and check their ids and results."""
@@ -211,17 +255,6 @@ def differences(found: Array, expected: Array) -> Array:
     """Compare two outputs of a graph. For a regression's values beyond 1, compare relatively."""
     relative: Array = abs(found - expected) / np.maximum(1, abs(expected))
     return relative
-
-
-def _run_in_halves(session: Session, inputs: Inputs, rows: Array) -> Array:
-    """Run a batch. If the device runs out of memory, run each half of it in the same way."""
-    try:
-        return session.run(inputs.feed(rows))
-    except MemoryError:
-        if len(rows) == 1:
-            raise
-        halves = np.array_split(rows, 2)
-        return np.concatenate([_run_in_halves(session, inputs, half) for half in halves])
 
 
 @brief_kernel

@@ -35,14 +35,20 @@ class WrongResults(Exception):
 
 
 class Session:
-    """A loaded graph. Each call uses one core, and any number of threads may call at once."""
+    """A loaded graph. Each call uses `threads` cores, and several calls may overlap."""
 
-    def __init__(self, content: bytes, device: str) -> None:
+    def __init__(self, content: bytes, device: str, threads: int = 1) -> None:
         self.device = device
         options = ort.SessionOptions()
-        options.intra_op_num_threads = 1
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
         options.enable_mem_pattern = False  # It would plan memory again for each batch shape.
+        self._run_options = None
+        if threads > 1:
+            # Only the largest batches get several cores. Their memory is given back after each.
+            self._run_options = ort.RunOptions()
+            self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         providers: list[object] = ["CPUExecutionProvider"]
         complaints = io.StringIO()
         if device != "cpu":
@@ -64,7 +70,7 @@ class Session:
 
     def run(self, feed: dict[str, Array]) -> Array:
         try:
-            probabilities: Array = self._session.run(["probabilities"], feed)[0]
+            probabilities: Array = self._session.run(["probabilities"], feed, self._run_options)[0]
         except Exception as error:
             raise self._translated(error) from error
         return probabilities

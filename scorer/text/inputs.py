@@ -42,15 +42,15 @@ class Inputs:
         elif tokenizer.separate_columns:
             self._encode_separately(tokenizer, columns, shared)
         else:
-            self._describe_rows([_encode(stream, columns, shared) for stream in self.streams])
+            self._use_streams([_encode(stream, columns, shared) for stream in self.streams])
         # A sentence encoder takes far longer than the rest, so its inputs decide the batches.
         self.embedded: Inputs | None = None
         if tokenizer.embedded and tokenizer.of_embedded:
             self.embedded = Inputs(tokenizer.of_embedded, columns)
             self.cut: Array = self.cut | self.embedded.cut
 
-    def _describe_rows(self, encoded: list[Encoded]) -> None:
-        """Take the facts about each row from the first stream, which reads all of its text."""
+    def _use_streams(self, encoded: list[Encoded]) -> None:
+        """Keep the streams. The first reads all of a row's text, so its counts are the row's."""
         whole = encoded[0]
         self.encoded, self.lengths = encoded, [whole.lengths]
         self.blank, self.cut, self.unreadable = whole.blank, whole.cut, whole.unreadable
@@ -64,20 +64,22 @@ class Inputs:
             second = columns[1] if len(columns) == 2 else joined(columns[1:])
             sides = [distinct(columns[0]), distinct(second)]
         sequences, types = encoder.encode_joined(sides, self.streams[0].max_length)
-        self._describe_rows([sequences])
+        self._use_streams([sequences])
         if encoder.has_types:
             self.types = types
 
     def _encode_separately(
         self, tokenizer: Tokenizer, columns: Sequence[pa.Array], shared: SharedTokens | None
     ) -> None:
-        """Encode the distinct texts of each column, and combine their facts for each row."""
+        """Encode the distinct texts of each column, and combine their counts for each row."""
         sides = [distinct(column) for column in columns]
         self.text_rows = [sides[stream.columns[0]].rows for stream in self.streams]
         distinct_texts = [side.texts for side in sides]
         self.encoded = [_encode(stream, distinct_texts, shared) for stream in self.streams]
         if tokenizer.overlap:
-            self.features = _compared(tokenizer.overlap, [sides[k] for k in tokenizer.compared])
+            self.features = _overlap_features(
+                tokenizer.overlap, [sides[k] for k in tokenizer.compared]
+            )
         # Each column's own stream comes before any further ones.
         own = list(zip(self.encoded, self.text_rows[: len(columns)], strict=False))
         self.lengths = [texts.lengths[rows] for texts, rows in own]
@@ -127,7 +129,11 @@ class Inputs:
             yield from self.batches(equals, budget)
 
     def _fitting_pairs(self, rows: Array, texts: int, budget: int) -> int:
-        """Count the leading rows that have `texts` longer texts, and shorter ones that fit too."""
+        """Count how many of the leading rows fit in a batch of pairs.
+
+        The batch has at most `texts` distinct texts of the longest column, and its other columns
+        have at most 4 * `budget` ids once they are padded.
+        """
         distinct_so_far = np.cumsum(np.diff(self.text_rows[self._longest][rows], prepend=-1) != 0)
         others = (lengths for k, lengths in enumerate(self.lengths) if k != self._longest)
         widths = sum(np.maximum.accumulate(lengths[rows]) for lengths in others)
@@ -138,20 +144,31 @@ class Inputs:
         """Return the texts that rows have in a stream and, for pairs, which of them each has."""
         if not self.text_rows:
             return rows, None
-        texts, places = renumbered(self.text_rows[stream][rows])
-        return texts, places.astype(np.int32)
+        texts, positions = renumbered(self.text_rows[stream][rows])
+        return texts, positions.astype(np.int32)
+
+    def token_pairs(self, rows: Array) -> int:
+        """Count the scores that one head of self-attention holds for a padded batch."""
+        if self.embedded is not None:
+            return self.embedded.token_pairs(rows)
+        most = 0
+        for stream, encoded in enumerate(self.encoded):
+            texts, _ = self.texts_of(stream, rows)
+            longest = int((encoded.offsets[texts + 1] - encoded.offsets[texts]).max())
+            most = max(most, len(texts) * longest**2)
+        return most
 
     def feed(self, rows: Array) -> dict[str, Array]:
         """Return the graph's inputs for some rows."""
         feed = {}
         for k, (stream, encoded) in enumerate(zip(self.streams, self.encoded, strict=True)):
-            texts, places = self.texts_of(k, rows)
+            texts, positions = self.texts_of(k, rows)
             ids, lengths = encoded.padded(texts, stream.pad_id)
             feed[f"ids_{k}"], feed[f"lengths_{k}"] = ids, lengths
             if encoded.counts is not None:
                 feed[f"counts_{k}"] = encoded.padded_like(encoded.counts, texts, ids)
-            if places is not None:
-                feed[f"rows_{k}"] = places
+            if positions is not None:
+                feed[f"rows_{k}"] = positions
         if self.types is not None:
             feed["types_0"] = self.encoded[0].padded_like(self.types, rows, feed["ids_0"])
         if self.features is not None:
@@ -177,7 +194,7 @@ def _encode(stream: Stream, columns: Sequence[pa.Array], shared: SharedTokens | 
     return Encoded.join(encoded)
 
 
-def _compared(overlap: Overlap, sides: list[Distinct]) -> Array:
+def _overlap_features(overlap: Overlap, sides: list[Distinct]) -> Array:
     if sum(side.texts.nbytes for side in sides) <= SLICE_BYTES:
         return overlap.features(sides)
     parts = divide_sides(sides, SLICE_BYTES)

@@ -109,7 +109,8 @@ def test_a_low_limit_on_open_files_is_kept_without_shared_memory(threads):
         "_multiprocessing.SemLock = None;"
         "resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40)); start()"
     )
-    command = [sys.executable, "-c", script, *ARGUMENTS, f"--threads={threads}"]
+    arguments = [item.replace("--threads=2", f"--threads={threads}") for item in ARGUMENTS]
+    command = [sys.executable, "-c", script, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["files"]["scored"] == FILES

@@ -1,7 +1,9 @@
 import json
 import pickle
+from collections import UserDict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import MappingProxyType
 
 import numpy as np
 import onnx
@@ -49,6 +51,8 @@ def test_built_in_model_tells_praise_from_blame_and_gives_blanks_no_prediction(s
         lambda texts: pa.record_batch({"text": texts, "other": texts[::-1]}),
         lambda texts: pd.DataFrame({"n": range(5), "body": texts}),
         lambda texts: pl.DataFrame({"text": texts}),
+        lambda texts: UserDict({"id": range(5), "text": texts}),
+        lambda texts: MappingProxyType({"text": np.array(texts, object)}),
     ],
 )
 def test_every_container_gives_the_same_table(sentiment, wrap):
@@ -97,6 +101,14 @@ def test_a_dict_or_a_list_is_not_a_text(sentiment, odd):
     for texts in ([odd], ["good", odd], [None, odd], pd.Series(["good", odd])):
         with pytest.raises(scorer.ScoreError, match=r"as (a )?str"):
             sentiment.score(texts)
+
+
+@pytest.mark.parametrize("orient", ["dict", "index", "split"])
+def test_the_keys_of_a_dict_are_never_scored(sentiment, orient):
+    frame = pd.DataFrame({"text": ["good", "bad"]}, index=["a", "b"])
+    for data in (frame.to_dict(orient), UserDict(frame.to_dict(orient)), frame.text.to_dict()):
+        with pytest.raises(scorer.ScoreError):
+            sentiment.score(data)
 
 
 def test_odd_values(sentiment):

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import scorer
-from scorer.model import sessions
+from scorer.model import engine, sessions
 from scorer.model.file import open_model
 
 needs_gpu = pytest.mark.skipif(not sessions.count_gpus(), reason="needs a GPU")
@@ -112,6 +112,29 @@ def test_one_gpu_gets_two_calls_at_a_time(pretend_gpus):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(model.score, ["A wonderful film."] * 24))
     assert max(most) == 2
+
+
+def test_a_row_that_needs_much_memory_runs_while_no_other_does(trained, monkeypatch):
+    path = trained("model=sequence cell=none embedding=4 attention=self attention_size=64 epochs=1")
+    texts = [f"{'the film was great ' * words}{n}" for n in range(40) for words in (1, 100)]
+    expected = scorer.load(path, "cpu", threads=1).score(texts)["confidence"]
+    running, overlaps, real = [], [], sessions.Session.run
+
+    def run(session, feed):
+        running.append(feed["ids_0"].shape[1])
+        overlaps.append(running.copy())
+        time.sleep(0.002)
+        running.remove(feed["ids_0"].shape[1])
+        return real(session, feed)
+
+    model = scorer.load(path, "cpu", threads=4)
+    monkeypatch.setattr(sessions.Session, "run", run)
+    monkeypatch.setattr(engine, "ATTENTION_BYTES", 0)
+    monkeypatch.setattr(engine, "MIN_ATTENTION_BYTES", 2**19)
+    with ThreadPoolExecutor(4) as pool:
+        found = [table["confidence"][0].as_py() for table in pool.map(model.score, texts)]
+    assert [len(lengths) for lengths in overlaps if max(lengths) > 300] == [1] * 40
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
