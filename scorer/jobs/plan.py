@@ -1,5 +1,7 @@
-"""From what the user typed to a list of input files, each with its output."""
+"""From what the user typed to a list of input files, each with its output and its columns."""
 
+import hashlib
+import json
 import os
 import re
 import shutil
@@ -10,8 +12,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from scorer.errors import ScoreError, UsageError
+from scorer.jobs.options import Options
+from scorer.model.scorers import Scorer
 from scorer.storage.inputs import Found, Inputs
+from scorer.storage.listing import partition_folder, partition_of
 from scorer.storage.places import (
     Local,
     PipedIn,
@@ -25,9 +32,13 @@ from scorer.storage.places import (
 )
 from scorer.storage.publish import descriptor_of, is_stream
 from scorer.tables import dataset
+from scorer.tables.columns import matching, name_key, splits
 from scorer.tables.extensions import known_name, parse_name
 from scorer.tables.recognition import HEAD_BYTES, kind_of_content
-from scorer.tables.source import Source, partition_folder, partition_of
+from scorer.tables.sharing import find_examples, is_converted, share_schema
+from scorer.tables.source import Source
+
+OWN_COLUMNS = "own"  # See `FilePair.columns`.
 
 
 @dataclass(frozen=True)
@@ -35,7 +46,9 @@ class FilePair:
     source: Place
     output: Place
     # It is None in a pair that was only found in a receipt.
-    planned: Source | None = field(default=None, kw_only=True)
+    planned: Source | None = field(default=None, kw_only=True, compare=False)
+    # A hash of the output's columns, where they depend on more than the input file itself.
+    columns: str = field(default=OWN_COLUMNS, kw_only=True)
 
     def __iter__(self) -> Iterator[Place]:
         return iter((self.source, self.output))
@@ -43,10 +56,14 @@ class FilePair:
     def to_read(self) -> Source:
         return self.planned or Source.of(self.source)
 
+    def is_converted(self) -> bool:
+        return is_converted(self.to_read(), parse_name(self.output.name).format)
+
     def portable(self) -> "FilePair":
         """Name the files in full, for a process that has another working folder."""
         source = self.to_read().portable()
-        return FilePair(source.place, place_of(self.output.address), planned=source)
+        output = place_of(self.output.address)
+        return replace(self, source=source.place, output=output, planned=source)
 
 
 class Plan(NamedTuple):
@@ -95,6 +112,73 @@ def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
     return Plan(_checked(files), folder, True, roots, folders, inputs)
 
 
+def expected_columns(scorer: Scorer, options: Options) -> list[str]:
+    """Name the columns that a run will ask for, by which a reader can tell the header."""
+    own = [name for member in scorer.members.values() for name in member.manifest.columns]
+    key = [options.reading.on] if options.reading.on else []
+    return [*(options.text or dict.fromkeys(own)), *(options.keep or ()), *key]
+
+
+def settle_columns(
+    files: list[FilePair], scorer: Scorer, options: Options, may_be_empty: bool
+) -> list[FilePair]:
+    """Give converted files their shared schema, and the others an example in case they are empty.
+
+    This reads the inputs, so a run that has nothing to score does not call it.
+    """
+    reading, expected = options.reading, expected_columns(scorer, options)
+    formats = [parse_name(pair.output.name).format for pair in files]
+    sources = [pair.to_read() for pair in files]
+    unconverted = [
+        source
+        for source, output_format in zip(sources, formats, strict=True)
+        if source.is_part and not is_converted(source, output_format)
+    ]
+    examples = find_examples(unconverted, reading, expected) if may_be_empty else {}
+    sources = share_schema(sources, reading, expected, options.keep, formats)
+    folder_keys = {key for source in sources for key in source.output_partition}
+    hashes: dict[tuple[int, str], str] = {}
+    settled = []
+    for pair, source, output_format in zip(files, sources, formats, strict=True):
+        schema = source.shared_schema or source.schema
+        if source.name.format in examples and not is_converted(source, output_format):
+            example, example_schema = examples[source.name.format]
+            source = replace(source, example=example, shared_schema=None)
+            schema = source.schema or example_schema
+        columns = OWN_COLUMNS
+        if schema and output_format != "jsonl":
+            # Thousands of files share a few schemas, so each is hashed once.
+            key = id(schema), output_format
+            if key not in hashes:
+                hashes[key] = _hash_columns(schema, options.keep, folder_keys, output_format)
+            columns = hashes[key]
+        settled.append(replace(pair, planned=source, columns=columns))
+    return settled
+
+
+def _hash_columns(
+    schema: pa.Schema, keep: Sequence[str] | None, folder_keys: set[str], output_format: str
+) -> str:
+    """Hash the kept columns, and then their exact spelling.
+
+    Receipts of 0.2.0 have only the first hash, so a receipt matches if it has the start of this.
+    """
+    fields = list(schema)
+    if keep is not None:
+        names = [_column_holding(schema.names, name) for name in keep]
+        fields = [schema.field(name) for name in dict.fromkeys(names) if name is not None]
+    fields = [field for field in fields if field.name not in folder_keys]
+    has_types = output_format == "parquet"
+    columns = [(name_key(field.name), str(field.type) if has_types else "") for field in fields]
+    hashed = columns, [field.name for field in fields]
+    return "".join(hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16] for part in hashed)
+
+
+def _column_holding(names: list[str], asked: str) -> str | None:
+    found = matching(names, asked) or [parent for parent, _ in splits(names, asked)]
+    return found[0] if found else None
+
+
 def _outside(inputs: Inputs, folder: Place) -> list[tuple[Place, str]]:
     """List each input's root and name, apart from what a glob found in the output folder."""
     real_folder = real_address(folder)
@@ -115,29 +199,18 @@ def _output_folders(source: Source, root: Place, name: str) -> list[str]:
     """Mirror the folders below the root, and every partition above it."""
     partitions = [part for part in root.address.split("/") if re.match("[^=]+=", part)]
     folders = [*partitions, *name.split("/")[:-1]]
-    if not source.logged:
-        return folders
-    # A Delta table's folders need not be named for the values that its log gives.
-    partition = source.partition
-    for at, folder in enumerate(folders):
+    # A table's folders need not be named for the values that its log gives.
+    for at, folder in enumerate(folders if source.schema else ()):
         for key, value in partition_of(f"{folder}/").items():
-            if key in source.logged.partition and value != partition[key]:
-                folders[at] = partition_folder(key, partition[key])
+            if value != source.partition.get(key, value):
+                folders[at] = partition_folder(key, source.partition[key])
     return folders
 
 
 def _mirrored(source: Source, folders: list[str], output: Place, extension: str | None) -> FilePair:
     own = source.output_name
     name = "/".join([*folders, own.stem + (extension or own.extension)])
-    written = parse_name(name).format
-    planned = replace(
-        source,
-        mirrored_keys=frozenset(partition_of(name)),
-        # Each line of JSON names its own keys, and a Delta table has a schema already.
-        shares_schema=bool(
-            source.siblings and written not in (own.format, "jsonl") and not source.logged
-        ),
-    )
+    planned = replace(source, output_partition=partition_of(name))
     return FilePair(source.place, output / name, planned=planned)
 
 

@@ -1,13 +1,18 @@
-"""Decide, from receipts alone, which files need scoring and which outputs may be replaced."""
+"""Decide from the receipts which files need scoring, and which outputs may be replaced."""
 
+from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
 from scorer.jobs.options import Options
+from scorer.jobs.plan import OWN_COLUMNS, FilePair, settle_columns
+from scorer.jobs.receipt import Receipt
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState
 from scorer.model.scorers import Scorer
 from scorer.storage.places import Signature, threads_for
+from scorer.tables.sharing import MAX_EMPTY_BYTES
 
 
 class Pending(NamedTuple):
@@ -17,13 +22,20 @@ class Pending(NamedTuple):
     has_new_rows: bool  # The input is new or changed, so it may hold the rows of one that is gone.
 
 
+class _Current(NamedTuple):
+    """An output that was made from the same input, model and options."""
+
+    result: FileResult
+    receipt: Receipt
+
+
 def review(
     states: list[OutputState], scorer: Scorer, options: Options
 ) -> tuple[list[FileResult], list[Pending]]:
-    """Return the results that need no scoring, and the files that do."""
+    """Return the results that need no scoring, and the files that do, with their columns set."""
     fingerprint = options.fingerprint()
 
-    def judge(state: OutputState) -> FileResult | Pending:
+    def judge(state: OutputState) -> FileResult | _Current | Pending:
         try:
             return _judge(state, scorer, options, fingerprint)
         except Exception as error:
@@ -31,25 +43,63 @@ def review(
 
     threads = threads_for(place for state in states for place in state.files)
     verdicts = list(ordered_map(judge, states, threads))
-    settled = [verdict for verdict in verdicts if isinstance(verdict, FileResult)]
-    pending = [verdict for verdict in verdicts if isinstance(verdict, Pending)]
-    return (settled, pending) if pending else review_columns(settled)
+    current = [verdict for verdict in verdicts if isinstance(verdict, _Current)]
+    sizes = [verdict.size for verdict in verdicts if isinstance(verdict, Pending)]
+    files = [state.files for state in states]
+    needs_columns = bool(sizes) or not _have_same_columns(current)
+    if needs_columns:
+        has_no_rows = any(not item.receipt.counts.rows for item in current)
+        may_be_empty = has_no_rows or any(size < MAX_EMPTY_BYTES for size in sizes)
+        files = settle_columns(files, scorer, options, may_be_empty)
+
+    results, pending = [], []
+    for state, pair, verdict in zip(states, files, verdicts, strict=True):
+        if isinstance(verdict, Pending):
+            pending.append(verdict._replace(state=replace(state, files=pair)))
+        elif not isinstance(verdict, _Current):
+            results.append(verdict)
+        elif needs_columns and _has_outdated_columns(pair, verdict.receipt):
+            reason = "its columns differ from those of other outputs"
+            size = _size(verdict.receipt.signature)
+            pending.append(Pending(replace(state, files=pair), reason, size, False))
+        else:
+            results.append(verdict.result)
+    return results, pending
 
 
-def review_columns(results: list[FileResult]) -> tuple[list[FileResult], list[Pending]]:
-    """Take back the skipped outputs whose columns are not those that their siblings have now.
+def review_columns(results: list[FileResult]) -> tuple[list[FileResult], list[Pending]]:  # TEMPORARY
+    return results, []
 
-    Only a file that this run converted shows which are right. Without one, all are taken back.
+
+def _have_same_columns(current: list[_Current]) -> bool:
+    """Tell from the receipts alone whether outputs that must share their columns do so.
+
+    They may not after runs on single files or partitions, or after a run that was stopped.
     """
-    converted = [result for result in results if result.columns and not result.problem]
-    if len({result.columns for result in converted}) <= 1:
-        return results, []
-    current = {result.columns for result in converted if result.status == "scored"}
-    outdated = [result.state for result in converted if result.columns not in current]
-    names = {state.name for state in outdated}
-    reason = "its columns differ from those of other outputs"
-    pending = [Pending(s, reason, _size(s.files.source.signature()), False) for s in outdated]
-    return [result for result in results if result.state.name not in names], pending
+    groups: dict[int | None, list[str]] = defaultdict(list)
+    for result, receipt in current:
+        files = result.state.files
+        table_schema = files.to_read().schema
+        if table_schema and not receipt.columns:
+            continue  # Release 0.2.0 recorded no columns for the files of a table.
+        if files.is_converted():
+            groups[None].append(receipt.columns or OWN_COLUMNS)
+        elif table_schema:
+            groups[id(table_schema)].append(receipt.columns)
+    return all(len(hashes) == 1 or _are_one_hash(hashes) for hashes in groups.values())
+
+
+def _are_one_hash(hashes: list[str]) -> bool:
+    longest = max(hashes, key=len)
+    return longest != OWN_COLUMNS and all(map(longest.startswith, hashes))
+
+
+def _has_outdated_columns(files: FilePair, receipt: Receipt) -> bool:
+    has_log = files.to_read().schema is not None
+    if files.is_converted() and not has_log:
+        return not files.columns.startswith(receipt.columns or OWN_COLUMNS)
+    # Any other file keeps its own columns, unless it is empty and has those of an example.
+    return (has_log or not receipt.counts.rows) and not files.columns.startswith(receipt.columns)
 
 
 def _size(signature: Signature | None) -> int:
@@ -58,7 +108,7 @@ def _size(signature: Signature | None) -> int:
 
 def _judge(
     state: OutputState, scorer: Scorer, options: Options, fingerprint: str
-) -> FileResult | Pending:
+) -> FileResult | _Current | Pending:
     source, output = state.files
     signature = source.signature()
     receipt = state.receipt()
@@ -85,11 +135,10 @@ def _judge(
             receipt.counts,
             receipt.bad_rows,
             text_columns=receipt.text_columns,
-            columns=receipt.columns,
         )
         if gate := receipt.counts.tripped_gate(scorer, options, receipt.bad_rows):
             problem = f"{source} was published before, but {gate}."
             return result._replace(status="gated", problem=problem)
-        return result
+        return _Current(result, receipt)
     has_new_rows = receipt is None or receipt.signature != signature
     return Pending(state, reason, _size(signature), has_new_rows)

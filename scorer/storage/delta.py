@@ -1,14 +1,30 @@
-"""The log of a Delta table, which says which of the files in its folder hold its current rows."""
+"""Delta tables, whose log says which of the files in their folder hold the current rows.
 
-import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+Other modules see only a `TableLog`: the table's columns, and its files with their partition values.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
 
+from scorer.compute.arrays import from_strings
+from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, first_sentence, listing
-from scorer.storage.places import URL, Local, Place, is_below, real_address
+from scorer.storage.listing import Partition, matches, partition_folder, partition_of
+from scorer.storage.places import (
+    URL,
+    Local,
+    Place,
+    folders_above,
+    is_below,
+    place_of,
+    real_address,
+    threads_for,
+)
 
 # These features change nothing in how a live file is read, or are checked one by one below.
 HONOURED_FEATURES = {
@@ -21,27 +37,26 @@ HONOURED_FEATURES = {
 EXPORT = "export its current rows as plain Parquet, and name those"
 
 
-class DeltaFile(NamedTuple):
-    """What the log says of one live file."""
-
-    schema: pa.Schema  # The table's columns, of which an older file may lack some.
-    partition: dict[str, pa.Scalar]
-
-
-class DeltaTable:
+class TableLog:
     """The latest version of a table."""
 
     def __init__(self, folder: Place) -> None:
         self.folder = folder
         self._prefixes = [f"{address}/" for address in (folder.address, real_address(folder))]
-        schema, actions = _read_log(folder)
-        self.live: dict[str, DeltaFile] = {}
-        for row, path in enumerate(actions["path"].to_pylist()):
-            if URL.match(path) or path.startswith(("/", "../", "file:")):
-                raise _unsupported(folder, "files outside its folder, as a shallow clone does")
-            has_partition = "partition" in actions.column_names
-            partition = dict(actions["partition"][row]) if has_partition else {}
-            self.live[unquote(path)] = DeltaFile(schema, partition)
+        self.schema, actions = _read_log(folder)
+        paths = actions["path"].to_pylist()
+        if any(URL.match(path) or path.startswith(("/", "../", "file:")) for path in paths):
+            raise _unsupported(folder, "files outside its folder, as a shallow clone does")
+        # Each live file's partition values, by its name in the table.
+        self.live: dict[str, Partition] = {unquote(path): {} for path in paths}
+        if "partition" in actions.column_names:
+            values = actions["partition"]
+            for field, column in zip(values.type, values.flatten(), strict=True):
+                for path, text in zip(paths, column.cast(pa.string()).to_pylist(), strict=True):
+                    self.live[unquote(path)][field.name] = text
+
+    def __str__(self) -> str:
+        return f"The Delta table {self.folder}"
 
     def name_of(self, addresses: Sequence[str]) -> str | None:
         """Return a file's name in the table, or None if none of its addresses lies there."""
@@ -53,7 +68,7 @@ class DeltaTable:
 
     def check_complete(self, root: Place) -> None:
         """Refuse the table if a live file that belongs below `root` is not there."""
-        inside = self.name_of([f"{root.address}/", f"{real_address(root)}/"])
+        inside = self._folder_name(root)
         if inside is None and not is_below(real_address(self.folder), real_address(root)):
             return
         prefix = inside or ""
@@ -61,9 +76,82 @@ class DeltaTable:
         missing = [name for name in self.live if name.startswith(prefix) and name not in present]
         if missing:
             raise ScoreError(
-                f"The Delta table {self.folder} lacks {listing(missing, 3)}, which its log lists; "
+                f"{self} lacks {listing(missing, 3)}, which its log lists; "
                 "restore what is missing, or repair the table."
             )
+
+    def files_of_partitions(self, root: Place, pattern: str) -> list[str]:
+        """List the live files that a search would find if each lay in its partition's folder.
+
+        A file's folder may have any name, such as `month=01` for the month 1, or a random one.
+        """
+        search = f"{root.address}/{pattern}"
+        named = partition_of(f"{search}/")
+        typed = {key: self._as_logged(key, text) for key, text in named.items()}
+        inside = self._folder_name(root)
+        table = self.folder if inside is None else place_of(search.removesuffix(inside + pattern))
+        found = []
+        for name, partition in self.live.items() if named else ():
+            folders = [
+                partition_folder(key, named[key] if typed.get(key, False) == text else text)
+                for key, text in partition.items()
+            ]
+            address = "/".join([table.address, *folders, name.rpartition("/")[2]])
+            below = _unescaped(address).removeprefix(_unescaped(root.address) + "/")
+            if below != _unescaped(address) and matches(below, _unescaped(pattern)):
+                found.append(name)
+        return found
+
+    def _folder_name(self, folder: Place) -> str | None:
+        return self.name_of([f"{folder.address}/", f"{real_address(folder)}/"])
+
+    def _as_logged(self, key: str, text: str | None) -> str | None:
+        """Spell a partition value as `live` does, so that the month `01` becomes `1`."""
+        if text is not None and key in self.schema.names:
+            with suppress(pa.ArrowException):
+                value = from_strings([text]).cast(self.schema.field(key).type)
+                return str(value.cast(pa.string())[0])
+        return text
+
+
+def log_folder(folder: Place) -> Place:
+    return folder / "_delta_log"
+
+
+def logs_above(addresses: Iterable[str]) -> list[TableLog]:
+    """Read the log of each table that holds one of these files. The innermost comes first."""
+    samples = {address.rpartition("/")[0]: address for address in addresses}
+    above = {folder for file in samples.values() for folder in folders_above(place_of(file))}
+    folders = sorted(above, key=str, reverse=True)
+    formats = list(ordered_map(_table_format, folders, threads_for(folders)))
+    logs = []
+    for folder, table_format in zip(folders, formats, strict=True):
+        if table_format == "Delta":
+            logs.append(TableLog(folder))
+        elif table_format:
+            raise ScoreError(
+                f"{folder} is a table in {table_format} format, whose files still hold deleted "
+                f"rows; {EXPORT}."
+            )
+    return logs
+
+
+def _table_format(folder: Place) -> str | None:
+    with suppress(OSError):  # The folders above an input may be closed to this user.
+        if log_folder(folder).is_folder():
+            return "Delta"
+        if (folder / ".hoodie").is_folder():
+            return "Hudi"
+        metadata = folder / "metadata"
+        names = metadata.files("*.metadata.json*") if metadata.is_folder() else []
+        if any(re.match(r"v\d+\.|\d+-", name) for name in names):
+            return "Iceberg"
+    return None
+
+
+def _unescaped(path: str) -> str:
+    """Undo the escapes in folders' names, on which writers differ. An escaped slash stays so."""
+    return "/".join(unquote(part).replace("/", "%2F") for part in path.split("/"))
 
 
 def _read_log(folder: Place) -> tuple[pa.Schema, pa.Table]:
@@ -105,11 +193,16 @@ def _check_features(folder: Place, table: Any) -> set[str]:
 
 
 def _storage_options(folder: Place) -> dict[str, str] | None:
-    """Send deltalake to the endpoint that serves the files. It reads the other AWS_ variables."""
-    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    if isinstance(folder, Local) or not endpoint:
+    """Send deltalake to the endpoint and the region that serve the files."""
+    if isinstance(folder, Local):
         return None
-    return {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+    from scorer.storage.s3 import Remote
+
+    assert isinstance(folder, Remote)
+    options = {"AWS_REGION": folder.region}
+    if folder.endpoint:
+        options |= {"AWS_ENDPOINT_URL": folder.endpoint, "AWS_ALLOW_HTTP": "true"}
+    return options
 
 
 def _unsupported(folder: Place, what: str) -> ScoreError:

@@ -3,22 +3,15 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scorer.compute.parallel import ordered_map
+import pyarrow as pa
+
 from scorer.errors import ScoreError, UsageError
-from scorer.storage.delta import EXPORT, DeltaFile, DeltaTable
-from scorer.storage.listing import is_hidden, matches
-from scorer.storage.places import (
-    Place,
-    folders_above,
-    lies_in,
-    place_of,
-    real_addresses,
-    threads_for,
-)
+from scorer.storage.delta import TableLog, log_folder, logs_above
+from scorer.storage.listing import Partition, is_hidden, matches, partition_of
+from scorer.storage.places import Place, lies_in, place_of, real_addresses
 
 GLOB = re.compile(r"[*?\[]")
 
@@ -35,18 +28,22 @@ class Found(NamedTuple):
 
 
 class Inputs(NamedTuple):
-    found: list[Found]  # There is one for each name that was given.
-    delta_tables: Sequence[DeltaTable] = ()
+    # There is one for each name that was given, and then the files that only a log led to.
+    found: list[Found]
+    logs: Sequence[TableLog] = ()
 
-    def logged(self, file: Place) -> DeltaFile | None:
-        """Return what a Delta table's log says of a live file."""
-        table, name = self._locate(file)
-        return table.live.get(name) if table else None
+    def describe(self, file: Place) -> tuple[Partition, pa.Schema | None]:
+        """Return a file's partition values, and its table's columns if a log declares them."""
+        partition = partition_of(file.address)
+        log, name = _locate(file, self.logs)
+        if log is None or name not in log.live:
+            return partition, None
+        # The log overrules the folders' names for every column of the table.
+        outer = {key: value for key, value in partition.items() if key not in log.schema.names}
+        return outer | log.live[name], log.schema
 
-    def is_dropped(self, file: Place) -> bool:
-        """Tell whether a file belongs in the folder of a Delta table that does not list it."""
-        table, name = self._locate(file)
-        return table is not None and name not in table.live
+    def is_dropped(self, file: Place) -> bool:  # TEMPORARY
+        return _is_dropped(file, self.logs)
 
     def would_find(self, files: Sequence[Place]) -> list[bool]:
         """Say of each file whether a folder or a glob covers its name. The files need not exist."""
@@ -68,12 +65,29 @@ class Inputs(NamedTuple):
         pairs = zip(files, real_addresses(files), strict=True)
         return [is_covered(file.address) or is_covered(real) for file, real in pairs]
 
-    def _locate(self, file: Place) -> tuple[DeltaTable | None, str]:
-        addresses = [file.address, *real_addresses([file])] if self.delta_tables else []
-        for table in self.delta_tables:
-            if name := table.name_of(addresses):
-                return table, name
-        return None, ""
+
+def dropped_files(files: Sequence[Place]) -> set[Place]:
+    """Return the files that lie in a table whose log does not list them. They need not exist."""
+    logs = logs_above([file.address for file in files] + real_addresses(files))
+    return {file for file in files if _is_dropped(file, logs)}
+
+
+def holds_table(folder: Place) -> bool:
+    return log_folder(folder).is_folder()
+
+
+def _is_dropped(file: Place, logs: Sequence[TableLog]) -> bool:
+    log, name = _locate(file, logs)
+    return log is not None and name not in log.live
+
+
+def _locate(file: Place, logs: Sequence[TableLog]) -> tuple[TableLog | None, str]:
+    """Return the log of the innermost table that holds a file, and the file's name there."""
+    addresses = [file.address, *real_addresses([file])] if logs else []
+    for log in logs:
+        if name := log.name_of(addresses):
+            return log, name
+    return None, ""
 
 
 # It is given all the files that a folder or a glob holds, and keeps those that are data.
@@ -83,7 +97,7 @@ ChooseData = Callable[[Found], Found]
 def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
     """Expand each source. A file appears once, however many names and links lead to it.
 
-    There are no files only if the sources lie in a Delta table that has no rows there.
+    There are no files only if the sources lie in a table that has no rows there.
     """
     inputs = [_expand(source, choose_data) for source in sources]
     if len(inputs) == 1 and inputs[0].pattern is None:
@@ -91,17 +105,17 @@ def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
     files = [file for found in inputs for file in found.files]
     real = real_addresses(files)
     # A table that was emptied and vacuumed has only its log.
-    logs = [found.root / "_delta_log" for found in inputs if not found.names]
-    tables = _delta_tables([place.address for place in files + logs] + real + real_addresses(logs))
+    bare = [log_folder(found.root) for found in inputs if not found.names]
+    logs = logs_above([place.address for place in files + bare] + real + real_addresses(bare))
     for source, found in zip(sources, inputs, strict=True):
-        is_in_table = any(lies_in(found.root, table.folder) for table in tables)
+        is_in_table = any(lies_in(found.root, log.folder) for log in logs)
         if not (found.names or (found.pattern == "**" and is_in_table and found.root.is_folder())):
             raise _no_data(source, found)
-    if tables:
+    if logs:
         # Listing again finds the files of a commit that came between the first list and the log.
-        inputs = _live_files(Inputs([_expand(source, choose_data) for source in sources], tables))
+        inputs = _live_files([_expand(source, choose_data) for source in sources], logs)
         real = real_addresses(file for found in inputs for file in found.files)
-    return Inputs(_without_repeats(inputs, real), tables)
+    return Inputs(_without_repeats(inputs, real), logs)
 
 
 def _without_repeats(inputs: list[Found], real: list[str]) -> list[Found]:
@@ -150,42 +164,14 @@ def _no_data(source: str, found: Found) -> ScoreError:
     return ScoreError(f"{source} has no Parquet, CSV, JSON or Excel file; {remedy}.")
 
 
-def _live_files(inputs: Inputs) -> list[Found]:
-    live = []
-    for found in inputs.found:
-        for table in inputs.delta_tables if found.pattern else ():
-            table.check_complete(found.root)
-        names = [name for name in found.names if not inputs.is_dropped(found.root / name)]
+def _live_files(inputs: list[Found], logs: list[TableLog]) -> list[Found]:
+    """Leave out the files that a log has dropped, and add those that it gives a named partition."""
+    live, elsewhere = [], []
+    for found in inputs:
+        names = [name for name in found.names if not _is_dropped(found.root / name, logs)]
         live.append(found._replace(names=names))
-    return live
-
-
-def _delta_tables(addresses: Iterable[str]) -> list[DeltaTable]:
-    """Look for a table's log in every folder above these files. The innermost table comes first."""
-    samples = {address.rpartition("/")[0]: address for address in addresses}
-    above = {folder for file in samples.values() for folder in folders_above(place_of(file))}
-    folders = sorted(above, key=str, reverse=True)
-    kinds = list(ordered_map(_table_format, folders, threads_for(folders)))
-    tables = []
-    for folder, kind in zip(folders, kinds, strict=True):
-        if kind == "Delta":
-            tables.append(DeltaTable(folder))
-        elif kind:
-            raise ScoreError(
-                f"{folder} is a table in {kind} format, whose files still hold deleted rows; "
-                f"{EXPORT}."
-            )
-    return tables
-
-
-def _table_format(folder: Place) -> str | None:
-    with suppress(OSError):  # The folders above an input may be closed to this user.
-        if (folder / "_delta_log").is_folder():
-            return "Delta"
-        if (folder / ".hoodie").is_folder():
-            return "Hudi"
-        metadata = folder / "metadata"
-        names = metadata.files("*.metadata.json*") if metadata.is_folder() else []
-        if any(re.match(r"v\d+\.|\d+-", name) for name in names):
-            return "Iceberg"
-    return None
+        for log in logs if found.pattern else ():
+            log.check_complete(found.root)
+            if in_partitions := log.files_of_partitions(found.root, found.pattern or ""):
+                elsewhere.append(Found(log.folder, in_partitions, None))
+    return live + elsewhere

@@ -1,9 +1,29 @@
-"""Match globs, and list the files below a local folder."""
+"""What the names of files and folders say: globs, hidden files and partitions. Local listings."""
 
 import fnmatch
 import os
 from collections import deque
 from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import quote, unquote
+
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+Partition: TypeAlias = dict[str, str | None]  # Each partition key's value, as text.
+
+
+def partition_of(address: str) -> Partition:
+    """Read the `key=value` folders above a file, as Hive escapes them."""
+    values = {}
+    for folder in address.split("/")[:-1]:
+        key, equals, value = folder.partition("=")
+        if key and equals:
+            values[unquote(key)] = None if value == NULL_PARTITION else unquote(value)
+    return values
+
+
+def partition_folder(key: str, value: str | None) -> str:
+    return f"{quote(key, safe='')}={NULL_PARTITION if value is None else quote(value, safe='')}"
 
 
 def is_hidden(name: str) -> bool:

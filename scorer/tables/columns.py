@@ -3,7 +3,9 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +43,30 @@ def matching(names: Sequence[str], wanted: str) -> list[str]:
     exact = [name for name in names if name == wanted]
     wanted_key = name_key(wanted)
     return exact or [name for name in names if name_key(name) == wanted_key]
+
+
+def splits(names: Sequence[str], dotted: str) -> Iterator[tuple[str, str]]:
+    """Yield each name that a dotted one starts with, and the rest. A name may hold dots itself."""
+    for at, character in enumerate(dotted):
+        if character == "." and len(found := matching(names, dotted[:at])) == 1:
+            yield found[0], dotted[at + 1 :]
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Number the uses of a repeated name: `Labels_1`, `Labels_2`.
+
+    The first is numbered too, so that an option which names `Labels` does not pick one by chance.
+    """
+    numbers = {name: count(1) for name, uses in Counter(names).items() if uses > 1}
+    taken = {name.casefold() for name in names}
+    distinct = []
+    for name in names:
+        new_name = name
+        while name in numbers and new_name.casefold() in taken:
+            new_name = f"{name}_{next(numbers[name])}"
+        taken.add(new_name.casefold())
+        distinct.append(new_name)
+    return distinct
 
 
 def find_column(names: Sequence[str], wanted: str, option: str, source: str) -> str:
@@ -103,6 +129,28 @@ def header_hint(names: Sequence[str]) -> str:
 def is_string(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in STRING_TYPES or kind in BINARY_TYPES
+
+
+def with_wide_indices(kind: pa.DataType) -> pa.DataType:
+    """Give every dictionary in a type 32-bit indices, so that the categories of many parts fit."""
+    if pa.types.is_dictionary(kind):
+        index_type = kind.index_type if kind.index_type.bit_width >= 32 else pa.int32()
+        return pa.dictionary(index_type, kind.value_type, kind.ordered)
+    fields = [kind.field(at) for at in range(kind.num_fields)]
+    return with_fields(kind, [field.with_type(with_wide_indices(field.type)) for field in fields])
+
+
+def with_fields(kind: pa.DataType, fields: list[pa.Field]) -> pa.DataType:
+    """Return a struct, list or map type with other fields inside. Any other type stays as it is."""
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type.fields, keys_sorted=kind.keys_sorted)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(*fields)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(*fields, kind.list_size)
+    return pa.list_(*fields) if pa.types.is_list(kind) else kind
 
 
 def string_columns(schema: pa.Schema) -> list[str]:

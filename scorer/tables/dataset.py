@@ -17,7 +17,6 @@ from scorer.storage.publish import is_stream
 from scorer.tables.extensions import FileName
 from scorer.tables.folder import is_label_folder, text_files
 from scorer.tables.recognition import choose_data, input_name
-from scorer.tables.siblings import Siblings
 from scorer.tables.source import Source
 
 log = logging.getLogger(__name__)
@@ -52,7 +51,7 @@ def find_inputs(names: Names) -> Inputs:
     """Find the data files, and tell the user of any others that lie among them."""
     listed = list_names(names)
     inputs = find_files(listed, choose_data)
-    for name, found in zip(listed, inputs.found, strict=True):
+    for name, found in zip(listed, inputs.found, strict=False):
         if found.left_out:
             log.warning(
                 "%s: not Parquet, CSV or JSON Lines, so left out: %s.",
@@ -78,32 +77,39 @@ def describe(files: list[Place], inputs: Inputs) -> list[Source]:
 
     def part(file: Place) -> Source:
         try:
-            return Source(file, input_name(file), inputs.logged(file))
+            return Source(file, input_name(file), *inputs.describe(file), is_part=True)
         except ScoreError as error:
             fault = str(error)
         except OSError as error:
             fault = explain_os_error(error)
         # The file fails in its own turn, so that it does not stop the others.
-        return Source(file, FileName(file.name, "", ".csv", None), fault=fault)
+        return Source(file, FileName(file.name, "", ".csv", None), is_part=True, fault=fault)
 
-    sources = _with_usual_format(list(ordered_map(part, files, threads_for(files))))
-    siblings = Siblings(sources)
-    return [replace(source, siblings=siblings) for source in sources]
+    return _with_usual_format(list(ordered_map(part, files, threads_for(files))))
 
 
 def find_sources(names: Names) -> list[Source]:
+    """Describe the files of a data set, and tell the user of those that are left out."""
     return _all_sources(find_inputs(names))
 
 
+def list_sources(names: Names) -> list[Source]:
+    """Describe the files of a data set, with no message."""
+    return _all_sources(find_files(list_names(names), choose_data))
+
+
+sources_in_silence = list_sources  # TEMPORARY
+
+
 def largest_source(names: Names) -> Source:
-    """Choose the file that best stands for a data set."""
-    return max(sources_in_silence(names), key=_size)
+    """Choose the file that best stands for a data set, in a benchmark."""
+    return max(list_sources(names), key=_size)
 
 
 def guarding_files(*data_sets: Names | None) -> list[Path]:
-    """List the local files whose permissions guard some data, and so whatever quotes it.
+    """List the local files of some data sets, whose permissions limit those of what quotes them.
 
-    One file stands for all its neighbours that have the same permissions.
+    Of the files in one folder that have the same permissions, only one is listed.
     """
     examples = {}
     for name in [name for names in data_sets for name in list_names(names or ())]:
@@ -122,7 +128,7 @@ def guarding_files(*data_sets: Names | None) -> list[Path]:
 
 
 def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> None:
-    """Refuse an option that describes none of these inputs, nor the joined file."""
+    """Refuse a reading option that has no effect on any of these inputs or the joined file."""
     given = [option for option in OPTION_FORMATS if option in options]
     if not given:
         return
@@ -130,7 +136,7 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
     for name in [*names, *list_names(options.get("join", ()))]:
         if is_pipe(name) or is_label_folder(name):
             return  # A pipe can be read only once, and such a folder has checks of its own.
-        sources = sources_in_silence(name)
+        sources = list_sources(name)
         if any(source.fault for source in sources):
             return  # That file may be the one that the option describes.
         formats |= {source.name.format for source in sources}
@@ -141,15 +147,10 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
             raise UsageError(f"{flags} describes {kind}, and no input is one; leave it out.")
 
 
-def sources_in_silence(names: Names) -> list[Source]:
-    return _all_sources(find_files(list_names(names), choose_data))
-
-
 def _all_sources(inputs: Inputs) -> list[Source]:
     files = [file for found in inputs.found for file in found.files]
     if not files:
-        folder = inputs.delta_tables[0].folder
-        raise ScoreError(f"The Delta table {folder} has no current rows there; check the name.")
+        raise ScoreError(f"{inputs.logs[0]} has no current rows there; check the name.")
     return describe(files, inputs)
 
 

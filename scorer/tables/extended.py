@@ -1,60 +1,30 @@
-"""A file's columns together with those that its data set gives it.
+"""Readers that give a file the columns which its data set describes, beyond those that it stores.
 
-They are partition keys, fields inside structs and JSON objects, and columns that only other files
-of the data set have, which are null here.
+`DeclaredReader` gives it the columns of its table's log. `ExtendedReader` adds partition keys,
+fields that have dotted names, and the columns that a job's converted files share.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 
 import pyarrow as pa
 
-from scorer.tables.cells import json_values
-from scorer.tables.columns import as_text, matching
+from scorer.compute.arrays import from_strings
+from scorer.errors import ScoreError, first_sentence
+from scorer.tables.cells import json_values, typed_texts
+from scorer.tables.columns import find_column, matching, string_columns
 from scorer.tables.kinds import UNTYPED, Survey
-from scorer.tables.nested import NestedField, find_nested
+from scorer.tables.nested import NestedField, completed_type, find_nested, with_type
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Reader, Request
-from scorer.tables.strings import literal
 
 
-def extend(reader: Reader, request: Request) -> Reader:
-    """Add what the request needs. A column of the file's own always comes first."""
-    source = request.source
-    constants = dict(source.logged.partition) if source.logged else {}
-    nested = {}
-    for name in request.expected:
-        if matching(reader.names, name) or matching(list(constants), name):
-            continue
-        partition = source.partition
-        for key in matching(list(partition), name):
-            value = partition[key]
-            text = pa.nulls(1, pa.large_string())[0] if value is None else literal(value)
-            constants[key] = text.cast(pa.string())
-        if found := find_nested(reader, name):
-            nested[name] = found
-    if constants or nested or source.logged or source.shares_schema:
-        return ExtendedReader(request, reader, constants, nested)
-    return reader
+class _Wrapper(Reader):
+    """Computes its columns from those of another reader."""
 
-
-class ExtendedReader(Reader):
-    def __init__(
-        self,
-        request: Request,
-        file: Reader,
-        constants: dict[str, pa.Scalar],
-        nested: dict[str, NestedField],
-    ) -> None:
+    def __init__(self, request: Request, file: Reader) -> None:
         super().__init__(request)
-        self._request = request
         self._file = file
-        self._own = set(file.names)
-        self._constants = constants
-        self._nested = nested
-        logged = self.source.logged
-        self._logged = {field.name: field for field in logged.schema} if logged else {}
-        self.names = list(self._logged) or file.names
-        self.extra_names = [name for name in (*constants, *nested) if name not in self._logged]
+        self.names = file.names
         self.headed = file.headed
         self.is_json = file.is_json
         self.has_fixed_names = file.has_fixed_names
@@ -63,92 +33,221 @@ class ExtendedReader(Reader):
     def close(self) -> None:
         self._file.close()
 
-    @cached_property
+    @property
+    def metadata(self) -> dict[bytes, bytes]:
+        return self._file.metadata
+
+    def _computed_chunks(
+        self,
+        stored: Sequence[pa.Field],
+        wanted: pa.Schema,
+        column_of: Callable[[pa.Table, pa.Field], pa.Array | pa.ChunkedArray],
+        size: int,
+        rows: int,
+    ) -> Iterator[Chunk]:
+        def compute(chunk: Chunk) -> Batch:
+            batch = chunk()
+            columns = [column_of(batch.table, field) for field in wanted]
+            return batch._replace(table=pa.Table.from_arrays(columns, names=wanted.names))
+
+        if not stored:  # Some column must be read to count the rows.
+            first = self._file.names[0]
+            stored = [pa.field(first, pa.json_())] if self.is_json else self._file.select([first])
+        for chunk in self._file.chunks(pa.schema(stored), size, rows):
+            yield partial(compute, chunk)
+
+
+class DeclaredReader(_Wrapper):
+    """Names match in any case, and a column or a nested field that the file lacks is null."""
+
+    def __init__(self, request: Request, file: Reader, declared: pa.Schema) -> None:
+        super().__init__(request, file)
+        self.names = declared.names
+        by_folded_name = {field.name.casefold(): field for field in file.schema}
+        self._stored: dict[str, pa.Field] = {}
+        fields = []
+        for field in declared:
+            own = by_folded_name.get(field.name.casefold())
+            if own is None or field.name in self.source.partition:
+                fields.append(field.with_nullable(True))
+                continue
+            self._stored[field.name] = own
+            fields.append(own.with_name(field.name).with_type(completed_type(own.type, field.type)))
+        self._schema = pa.schema(fields)
+        if parquet := file.copyable.parquet:
+            # A column's pages can be copied only if they hold just what the table declares.
+            same = {field.name for field in fields if field == self._stored.get(field.name)}
+            columns = {name: column for name, column in parquet.columns.items() if name in same}
+            self.copyable = file.copyable._replace(parquet=parquet._replace(columns=columns))
+
+    @property
     def schema(self) -> pa.Schema:
-        if self._logged:
-            return self.select(self.names)
-        if shared := self._shared(None):
-            # A name that this file repeats stays repeated, so that it is refused as usual.
-            has_repeats = len(self._own) < len(self._file.names)
-            return self._file.schema if has_repeats else self._select(list(shared.kinds), shared)
-        return self._file.schema
-
-    def select(self, names: Sequence[str]) -> pa.Schema:
-        plain = frozenset(name for name in names if name not in self.extra_names)
-        return self._select(names, self._shared(plain) if plain else None)
-
-    def text_schema(self, names: Sequence[str]) -> pa.Schema:
-        own = self._file.text_schema([name for name in names if self._is_own(name)])
-        others = [name for name in names if not self._is_own(name)]
-        return pa.schema([*own, *self._select(others, None)])
+        return self._schema
 
     def strings(self) -> list[str]:
-        return self._file.strings()
-
-    def can_fill(self, name: str) -> bool:
-        shared = self._shared(frozenset([name]))
-        return shared is not None and name in shared.kinds
+        return [name for name in string_columns(self._schema) if name not in self.source.partition]
 
     def chunks(
         self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
     ) -> Iterator[Chunk]:
-        own = [field.name for field in wanted if self._is_own(field.name)]
-        # JSON is parsed straight into a shared type. Other files are read as they are, and cast.
-        fields = [wanted.field(name) for name in own] if self.is_json else self._file.select(own)
-        needed = {field.name: field for field in fields}
-        for name in wanted.names:
-            if name in self._nested:
-                parent = self._nested[name].parent
-                needed.setdefault(parent.name, parent)
-        stored = pa.schema(needed.values())
-        if not needed:  # Some column must be read to count the rows.
-            first = self._file.names[0]
-            stored = (
-                pa.schema([(first, pa.json_())]) if self.is_json else self._file.select([first])
-            )
-        for chunk in self._file.chunks(stored, size, rows):
-            yield partial(self._complete, chunk, wanted)
-
-    def _is_own(self, name: str) -> bool:
-        """In JSON, a key that no row has simply reads as null."""
-        is_added = name in self._constants or name in self._nested
-        return not is_added and (self.is_json or name in self._own)
-
-    def _shared(self, only: frozenset[str] | None) -> Survey | None:
-        siblings = self.source.siblings
-        if siblings is None or not self.source.shares_schema:
-            return None
-        return siblings.survey(self._request, only)
-
-    def _select(self, names: Sequence[str], shared: Survey | None) -> pa.Schema:
-        names = list(dict.fromkeys(names))
-        own = [name for name in names if self._is_own(name)]
-        fields = dict(self._logged)
-        if shared:
-            fields |= {field.name: field for field in shared.select(names, "The input")}
-        if not shared or self.source.name.format == "parquet":
-            fields |= {field.name: field for field in self._file.select(own)}
-        for name, value in self._constants.items():
-            fields[name] = self._logged.get(name, pa.field(name, value.type, metadata=UNTYPED))
-        fields |= {name: nested.field for name, nested in self._nested.items()}
-        return pa.schema([fields[name] for name in names])
-
-    def _complete(self, chunk: Chunk, wanted: pa.Schema) -> Batch:
-        batch = chunk()
-        columns = [self._column(batch.table, field) for field in wanted]
-        return batch._replace(table=pa.Table.from_arrays(columns, names=wanted.names))
+        stored = [self._stored[name] for name in wanted.names if name in self._stored]
+        return self._computed_chunks(stored, wanted, self._column, size, rows)
 
     def _column(self, table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        name = field.name
-        if name in self._constants:
-            return pa.repeat(self._constants[name], len(table))
-        if name in self._nested:
-            return self._nested[name].values(table, as_json=field.type == pa.json_())
-        if not self._is_own(name):
+        if field.name in self._stored:
+            return with_type(table[self._stored[field.name].name], field.type)
+        return _repeated(self.source.partition.get(field.name), field.type, len(table))
+
+
+class ExtendedReader(_Wrapper):
+    """A column of the file's own comes before a partition key or a nested field of its name."""
+
+    def __init__(self, request: Request, file: Reader) -> None:
+        super().__init__(request, file)
+        self._own = set(file.names)
+        self._partition: dict[str, str | None] = {}
+        self._nested: dict[str, NestedField] = {}
+        partition = self.source.partition
+        for name in request.expected:
+            if matching(file.names, name):
+                continue
+            if keys := matching(list(partition), name):
+                self._partition |= {key: partition[key] for key in keys}
+            elif nested := find_nested(file, name):
+                self._nested[name] = nested
+        self.extra_names = [*self._partition, *self._nested]
+
+        self._shared = {field.name: field for field in self.source.shared_schema or ()}
+        # Under --keep, the file may spell a name otherwise than the shared schema does.
+        others = [name for name in (*file.names, *self.extra_names) if name not in self._shared]
+        self._spellings = {
+            name: find_column(others, name, "--keep", str(self.path))
+            for name in (self._shared if others else ())
+            if name not in self._own and name not in self.extra_names and matching(others, name)
+        }
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.select(list(self._shared)) if self._shared else self._file.schema
+
+    def select(self, names: Sequence[str]) -> pa.Schema:
+        fields = {}
+        for name in names:
+            if name in self._shared and self._shared[name].type != pa.null():
+                fields[name] = self._shared[name]
+        unshared = [name for name in names if name not in fields]
+        fields |= {field.name: field for field in self._described(unshared, self._file.select)}
+        for name in unshared:
+            if nested := self._nested.get(self._spelling(name)):
+                fields[name] = nested.field_for_all_values(self._file).with_name(name)
+        return pa.schema([fields[name] for name in dict.fromkeys(names)])
+
+    def text_schema(self, names: Sequence[str]) -> pa.Schema:
+        return pa.schema(self._described(names, self._file.text_schema))
+
+    def strings(self) -> list[str]:
+        return self._file.strings()
+
+    def survey(self, only: frozenset[str] | None) -> Survey:
+        extra = [name for name in self.extra_names if only and name in only]
+        own = self._file.survey(only)
+        return Survey.of_schema(self.select(extra)).add(own, self.path) if extra else own
+
+    def chunks(
+        self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
+        stored: dict[str, pa.Field] = {}
+        for field in wanted:
+            name = self._spelling(field.name)
+            if self._is_stored(name):
+                stored.setdefault(name, field.with_name(name))
+        if not self.is_json:  # JSON is parsed straight into a shared type, and the rest is cast.
+            stored = {field.name: field for field in self._file.select(list(stored))}
+        for field in wanted:
+            if nested := self._nested.get(self._spelling(field.name)):
+                stored.setdefault(nested.parent.name, nested.parent)
+        return self._computed_chunks(list(stored.values()), wanted, self._column, size, rows)
+
+    def _spelling(self, name: str) -> str:
+        return self._spellings.get(name, name)
+
+    def _is_stored(self, name: str) -> bool:
+        """In JSON, a key that no row has simply reads as null."""
+        is_added = name in self._partition or name in self._nested
+        return not is_added and (self.is_json or name in self._own)
+
+    def _described(
+        self, names: Sequence[str], describe_stored: Callable[[Sequence[str]], pa.Schema]
+    ) -> list[pa.Field]:
+        """Describe columns by this file alone. One that it lacks is text."""
+        spellings = {name: self._spelling(name) for name in names}
+        stored = [name for name in spellings.values() if self._is_stored(name)]
+        known = {field.name: field for field in describe_stored(stored)}
+        known |= {name: nested.field for name, nested in self._nested.items()}
+        text = pa.field("", pa.string(), metadata=UNTYPED)
+        return [known.get(spelling, text).with_name(name) for name, spelling in spellings.items()]
+
+    def _column(self, table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        name = self._spelling(field.name)
+        if name in self._partition:
+            column = pa.chunked_array([_repeated(self._partition[name], pa.string(), len(table))])
+        elif name in self._nested:
+            column = self._nested[name].values(table, as_json=field.type == pa.json_())
+        elif self._is_stored(name):
+            column = table[name]
+        else:
             return pa.nulls(len(table), field.type)
-        column = table[name]
-        if column.type == field.type:
-            return column
+        return column if column.type == field.type else self._converted(column, field)
+
+    def _converted(self, column: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
         if field.type == pa.json_():
-            return json_values(column, name)
-        return as_text(column, name).cast(field.type)
+            return json_values(column, field.name)
+        if field.type == pa.string():
+            _, texts = typed_texts(column, field.name)
+            return texts.cast(pa.string())
+        try:
+            return column.cast(field.type)
+        except pa.ArrowException as error:
+            raise ScoreError(
+                f"{self.path}: {field.name!r} does not fit the type that it has in other files "
+                f"({first_sentence(error)}); give it one type, or leave it out with --keep."
+            ) from None
+
+
+class EmptyPart(Reader):
+    """A part with nothing in it, as Spark and Hive write for a task that had no rows.
+
+    It has the shared columns or else those of `example`, and any others that are asked of it.
+    """
+
+    def __init__(self, request: Request, example: Reader | None) -> None:
+        super().__init__(request)
+        schema = self.source.shared_schema or pa.schema([])
+        if example:
+            self.copyable = example.copyable._replace(parquet=None)
+            # JSON output names no columns, and finding their types would read the whole example.
+            if not schema and not example.is_json:
+                schema = example.schema
+        self._fields = {field.name: field for field in schema}
+        asked = [name for name in request.expected if not matching(schema.names, name)]
+        self.names = schema.names or list(dict.fromkeys(asked))
+        self.extra_names = list(dict.fromkeys(asked)) if schema else []
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.select(self.names)
+
+    def select(self, names: Sequence[str]) -> pa.Schema:
+        typed = {name: field for name, field in self._fields.items() if field.type != pa.null()}
+        return pa.schema([typed.get(name, (name, pa.string())) for name in dict.fromkeys(names)])
+
+    def chunks(
+        self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
+    ) -> Iterator[Chunk]:
+        return iter(())
+
+
+def _repeated(text: str | None, kind: pa.DataType, rows: int) -> pa.Array:
+    if text is None:
+        return pa.nulls(rows, kind)
+    return pa.repeat(from_strings([text]).cast(kind)[0], rows)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError
+from scorer.storage.inputs import holds_table
 from scorer.storage.places import Local, place_of
 from scorer.tables.kinds import UNTYPED
 from scorer.tables.lines import codec_name, wrong_encoding
@@ -41,7 +42,7 @@ def is_label_folder(name: str, names_columns: bool = False) -> bool:
     if not isinstance(place, Local) or not place.is_folder():
         return False
     files = text_files(place.path)
-    if not files or (place / "_delta_log").is_folder() or is_bare_parquet(Local(files[0])):
+    if not files or holds_table(place) or is_bare_parquet(Local(files[0])):
         return False
     at_top = list(place.path.glob("[!.]*")) if names_columns else []
     return not any(_is_table(path) for path in [*files, *at_top])

@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import BinaryIO
 
 from scorer.errors import ScoreError
 from scorer.storage.places import Place, place_of
-from scorer.tables.empty import EmptyPart
 from scorer.tables.reader import EmptyFile, Reader, ReadOptions, Request
 from scorer.tables.source import Source
 from scorer.tables.writer import OutputSchema, Writer
@@ -23,18 +21,40 @@ def open_reader(
     if not isinstance(source, Source):
         source = Source.of(_existing(place_of(source)))
     request = Request(source, reading, expected, bad_rows)
+    if source.surveyed_as and source.surveyed_as != source.place.signature():
+        raise ScoreError(f"{source.place} changed while it was read; run this again.")
     try:
-        reader = open_file(request)
+        return open_columns(request)
     except EmptyFile:
-        if not source.siblings:
+        if not source.is_part:
             raise
-        example = source.siblings.example(request)
-        if example is None:
-            return EmptyPart(request, None)
-        like = replace(example, siblings=source.siblings, shares_schema=source.shares_schema)
-        like_request = Request(like, reading, expected, {}, is_quiet=True)
-        return EmptyPart(request, _extended(open_file(like_request), like_request))
-    return _extended(reader, request)
+        return _open_empty_part(request)
+
+
+def open_columns(request: Request) -> Reader:
+    """Open a file with its own columns, and those that its source gives it."""
+    source = request.source
+    reader = open_file(request)
+    lacks_columns = not set(request.expected) <= set(reader.names)
+    if not (lacks_columns or source.schema or source.shared_schema):
+        return reader
+    from scorer.tables.extended import DeclaredReader, ExtendedReader
+
+    if source.schema:
+        reader = DeclaredReader(request, reader, source.schema)
+    return ExtendedReader(request, reader)
+
+
+def _open_empty_part(request: Request) -> Reader:
+    from scorer.tables.extended import EmptyPart
+
+    example = request.source.example
+    if example is None:
+        return EmptyPart(request, None)
+    # To find a late key, a JSON reader would go through the whole example.
+    expected = () if example.name.format == "jsonl" else request.expected
+    with open_columns(Request(example, request.reading, expected, {}, is_quiet=True)) as reader:
+        return EmptyPart(request, reader)
 
 
 def open_file(request: Request) -> Reader:
@@ -45,7 +65,7 @@ def open_file(request: Request) -> Reader:
     signature = source.place.signature()
     if signature is None:
         raise _no_file(source.place)
-    if source.siblings and not signature[0] and not source.logged:
+    if source.is_part and not signature[0] and not source.schema:
         source.place.open().close()  # This refuses a pipe, which has no size either.
         raise EmptyFile(f"{source.place} is empty.")
     match source.name.format:
@@ -65,16 +85,6 @@ def open_file(request: Request) -> Reader:
     from scorer.tables.fasttext import FastTextReader, is_fasttext
 
     return FastTextReader(request) if is_fasttext(request) else CsvReader(request)
-
-
-def _extended(reader: Reader, request: Request) -> Reader:
-    source = request.source
-    lacks_columns = not set(request.expected) <= set(reader.names)
-    if not (lacks_columns or source.logged or source.shares_schema):
-        return reader
-    from scorer.tables.extended import extend
-
-    return extend(reader, request)
 
 
 def _existing(place: Place) -> Place:

@@ -3,7 +3,6 @@
 import math
 import os
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +11,21 @@ import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.errors import ScoreError, first_sentence
-from scorer.tables.columns import as_text, find_column
+from scorer.tables.columns import as_text, find_column, with_wide_indices
 from scorer.tables.dataset import find_sources
 from scorer.tables.formats import open_reader
 from scorer.tables.key_index import ABSENT, KeyIndex
 from scorer.tables.reader import ReadOptions
+from scorer.tables.sharing import share_schema
 from scorer.tables.source import Source
 
 
 class Join:
     def __init__(self, path: str | os.PathLike[str], on: str, reading: ReadOptions) -> None:
-        sources = find_sources(path)
+        sources = share_schema(find_sources(path), reading, [on])
         parts = [_read_part(source, on, reading) for source in sources]
+        # An empty part does not know the types of the columns.
+        parts = [part for part in parts if len(part.keys)] or parts[:1]
         key, self.strings = parts[0].key, parts[0].strings
         try:
             table = pa.concat_tables([part.others for part in parts], promote_options="permissive")
@@ -70,15 +72,15 @@ class _Part(NamedTuple):
 
 def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
     """Read one file. The partition keys of a folder's files are columns too."""
-    is_part = source.siblings is not None
-    source = replace(source, shares_schema=is_part and source.name.format != "parquet")
-    expected = [on, *(source.partition if is_part else ())]
+    expected = [on, *(source.partition if source.is_part else ())]
     with open_reader(source, reading, expected) as reader:
         key = find_column([*reader.names, *reader.extra_names], on, "--on", str(source.place))
         uses = Counter(reader.schema.names) | Counter(reader.extra_names)
         table = reader.read(reader.select([name for name in uses if uses[name] == 1]))
         strings = [name for name in reader.strings() if name != key]
-    return _Part(key, _comparable(table[key]), table.drop_columns(key), strings)
+    others = table.drop_columns(key)
+    wide = pa.schema(field.with_type(with_wide_indices(field.type)) for field in others.schema)
+    return _Part(key, _comparable(table[key]), others.cast(wide), strings)
 
 
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:

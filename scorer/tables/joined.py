@@ -9,16 +9,21 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, byte_ranges, to_arrow
 from scorer.errors import ScoreError, UsageError
 from scorer.tables.columns import TextColumns, as_text, find_column, find_texts, matching, name_key
+from scorer.tables.extensions import FileName
 from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, ReadOptions
+from scorer.tables.writer import OutputSchema, check_clash
 
 if TYPE_CHECKING:
     from scorer.tables.join import Join
 
 
-class Rows(NamedTuple):
+class JoinedRows(NamedTuple):
     texts: list[pa.Array]  # A text is null in a row that has no match.
     joined: pa.Table  # The other columns that were asked of the joined file.
     unmatched: Array
+
+
+Rows = JoinedRows  # TEMPORARY
 
 
 def open_join(reading: ReadOptions) -> "Join | None":
@@ -49,8 +54,9 @@ class JoinedReader:
         self._joined_names = set(self.names) - set(reader.names) - set(extra_names)
 
     def find(self, name: str, option: str) -> str:
-        if option == "--keep" and not matching(self.names, name) and self.reader.can_fill(name):
-            return name
+        shared = self.reader.source.shared_schema
+        if option == "--keep" and shared and (found := matching(shared.names, name)):
+            return found[0]  # The file may lack the column, or spell it in another way.
         return find_column(self.names, name, option, self.source)
 
     def find_texts(self, asked: Sequence[str], expected: TextColumns, label: str = "") -> list[str]:
@@ -77,11 +83,11 @@ class JoinedReader:
         """Read the first file in batches of about `size` bytes, and of `rows` at most."""
         return self.reader.chunks(wanted, size, min(BATCH_ROWS, rows))
 
-    def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> Rows:
+    def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> JoinedRows:
         """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""
         if not self.join:
             columns = [self._text(table, name) for name in texts]
-            return Rows(columns, pa.table({}), np.zeros(len(table), bool))
+            return JoinedRows(columns, pa.table({}), np.zeros(len(table), bool))
         matches, unmatched = self.join.rows_for(table[self._key])
         own = to_arrow(np.arange(len(table)), ~unmatched)
         columns = [
@@ -92,7 +98,7 @@ class JoinedReader:
         ]
         if len(texts) == 1:
             columns = [as_text(columns[0], texts[0])]
-        return Rows(columns, self.join.table.select(joined).take(matches), unmatched)
+        return JoinedRows(columns, self.join.table.select(joined).take(matches), unmatched)
 
     def _text(self, table: pa.Table, name: str) -> pa.Array:
         column = as_text(table[name], name)
@@ -101,3 +107,21 @@ class JoinedReader:
             if (stops - starts).max() > MAX_BYTES:
                 raise ScoreError(f"{self.source}: a cell of {name!r} {TOO_LONG}; shorten it.")
         return column
+
+
+def output_schema(
+    view: JoinedReader,
+    keep: Sequence[str] | None,
+    results: pa.Schema,
+    output: FileName,
+    metadata: dict[bytes, bytes],
+) -> OutputSchema:
+    """Describe the output of a file. `keep` has names as the user gave them, from either file."""
+    reader = view.reader
+    asked = list(dict.fromkeys(view.find(name, "--keep") for name in keep or ()))
+    shared = reader.source.shared_schema.names if reader.source.shared_schema else []
+    joined = [name for name in asked if view.is_joined(name) and name not in shared]
+    check_clash(reader, joined, results.names)
+    own = None if keep is None else [name for name in asked if name not in joined]
+    fields = [view.join.table.field(name) for name in joined] if view.join else []
+    return OutputSchema(reader, own, pa.schema([*fields, *results]), output, metadata, joined)

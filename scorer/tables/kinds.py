@@ -1,11 +1,13 @@
-"""Column types for files that state none, from the kinds of value that their rows hold."""
+"""Find the type that holds all of a column's values, in one file or in several."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from scorer.errors import ScoreError
+from scorer.tables.columns import is_string, with_wide_indices
 
 # The kinds of value are bits, so that one integer can hold all that a column has had.
 NULL = 0
@@ -27,20 +29,57 @@ MIN_FILLED_SHARE = 0.01
 KEEP_FEWER = "name the keys that you need with --text and --keep"
 
 
-class Survey(NamedTuple):
+@dataclass
+class Survey:
     """What some rows hold. Only JSON has its rows and members counted."""
 
-    kinds: dict[str, int]
+    kinds: dict[str, int]  # It names every column, in order.
     rows: int = 0
     members: int = 0
+    types: dict[str, set[pa.DataType]] = field(default_factory=dict)  # Files state these.
+
+    @staticmethod
+    def of_schema(schema: pa.Schema) -> "Survey":
+        kinds, types = {}, {}
+        for column in schema:
+            is_untyped = column.metadata == UNTYPED
+            kinds[column.name] = CELL if is_untyped else NULL
+            if not is_untyped and column.type != pa.null():
+                types[column.name] = {with_wide_indices(column.type)}
+        return Survey(kinds, types=types)
+
+    @staticmethod
+    def of_workbook(table: pa.Table, only: frozenset[str] | None) -> "Survey":
+        """A blank column says nothing of its type, and a float holds any of a cell's integers."""
+        table = table.select([name for name in table.column_names if only is None or name in only])
+        survey = Survey.of_schema(table.schema)
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            is_blank = column.null_count == len(column)
+            if is_blank or column.type == pa.int64():
+                survey.kinds[name] = NULL if is_blank else INTEGER
+                survey.types.pop(name, None)
+        return survey
 
     def add(self, other: "Survey", source: object) -> "Survey":
-        """Take in further rows. This survey's own table of kinds grows, and is not copied."""
+        """Take in further rows, and return this survey. `source` names them in a message."""
         for name, kind in other.kinds.items():
             self.kinds[name] = self.kinds.get(name, NULL) | kind
         if len(self.kinds) > MAX_KEYS:
             raise ScoreError(f"{source} has over {MAX_KEYS:,} distinct keys; {KEEP_FEWER}.")
-        return Survey(self.kinds, self.rows + other.rows, self.members + other.members)
+        for name, types in other.types.items():
+            self.types.setdefault(name, set()).update(types)
+        self.rows += other.rows
+        self.members += other.members
+        return self
+
+    def renamed(self, old_names: Mapping[str, str]) -> "Survey":
+        """Keep some columns. `old_names` has the present name of each, by its new one."""
+        kinds = {new: self.kinds.get(old, NULL) for new, old in old_names.items()}
+        types = {new: self.types[old] for new, old in old_names.items() if old in self.types}
+        return Survey(kinds, self.rows, self.members, types)
+
+    def has_values(self, name: str) -> bool:
+        return self.kinds.get(name, NULL) != NULL or name in self.types
 
     def select(self, names: Sequence[str], source: object) -> pa.Schema:
         cells = self.rows * len(names)
@@ -53,10 +92,40 @@ class Survey(NamedTuple):
         return pa.schema([self.field(name) for name in dict.fromkeys(names)])
 
     def field(self, name: str) -> pa.Field:
-        kinds = self.kinds.get(name, NULL)
+        kinds, types = self.kinds.get(name, NULL), self.types.get(name, set())
+        if kinds == NULL and (common := _common_type(types)) is not None:
+            return pa.field(name, common)
+        for stated in types:
+            kinds |= _kind_of(stated)
         kind = arrow_type(kinds)
         is_mixed = kind == pa.string() and kinds not in (NULL, STRING)
         return pa.field(name, kind, metadata=UNTYPED if is_mixed else None)
+
+
+def _common_type(types: set[pa.DataType]) -> pa.DataType | None:
+    """Unite the types that `arrow_type` would turn into text: times, structs and the like."""
+    if len(types) <= 1:
+        return next(iter(types), None)
+    if types == {pa.date32(), pa.timestamp("us")}:  # A workbook gives midnight as a date.
+        return pa.timestamp("us")
+    families = (pa.types.is_nested, pa.types.is_timestamp, pa.types.is_decimal)
+    if any(all(map(is_member, types)) for is_member in families):
+        schemas = [pa.schema([("", stated)]) for stated in sorted(types, key=str)]
+        with suppress(pa.ArrowException):
+            return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    return None
+
+
+def _kind_of(stated: pa.DataType) -> int:
+    if pa.types.is_nested(stated) or isinstance(stated, pa.JsonType):
+        return NESTED
+    if pa.types.is_integer(stated):
+        return {pa.int64(): LONG_INTEGER, pa.uint64(): HUGE_INTEGER}.get(stated, INTEGER)
+    if pa.types.is_floating(stated):
+        return FLOAT
+    if pa.types.is_boolean(stated):
+        return BOOLEAN
+    return STRING if is_string(stated) else CELL
 
 
 def arrow_type(kinds: int) -> pa.DataType:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError
 from scorer.tables.columns import string_columns
-from scorer.tables.kinds import CELL, Survey
+from scorer.tables.kinds import Survey
 from scorer.tables.source import Source
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class ReadOptions:
 
 
 class EmptyFile(ScoreError):
-    """A file has neither rows nor columns. That is no fault in a part of a larger data set."""
+    """A file has neither rows nor columns. A part of a larger data set may be so."""
 
 
 class Batch(NamedTuple):
@@ -85,7 +85,7 @@ class Request(NamedTuple):
     expected: Sequence[str]  # The columns that the caller will ask for, to find a header by.
     # Malformed rows are put here by their line numbers. With None, the first is an error.
     bad_rows: dict[int, bytes] | None
-    is_quiet: bool = False  # The file is only being looked at, and will be opened again.
+    is_quiet: bool = False  # Give no warnings, because the file will be opened again.
 
 
 class Reader(ABC):
@@ -110,7 +110,7 @@ class Reader(ABC):
         self.close()
 
     def close(self) -> None:  # noqa: B027
-        """Let go of whatever stays open between reads."""
+        """Close whatever stays open between reads."""
 
     @property
     @abstractmethod
@@ -145,11 +145,7 @@ class Reader(ABC):
 
     def survey(self, only: frozenset[str] | None) -> Survey:
         """Find the kinds of value that some columns, or all, hold."""
-        return Survey({name: CELL for name in self.names if only is None or name in only})
-
-    def can_fill(self, name: str) -> bool:
-        """Tell whether a column that this file lacks is in other files of its data set."""
-        return False
+        return Survey.of_schema(self.schema if only is None else self.select(sorted(only)))
 
     def read(self, wanted: pa.Schema) -> pa.Table:
         tables = [chunk().table.select(wanted.names) for chunk in self.chunks(wanted)]

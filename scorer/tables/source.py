@@ -1,35 +1,46 @@
-"""One file of a data set, with its format and its partition values."""
+"""One file of a data set, described in the same way whether a listing or a table's log gave it."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from scorer.storage.delta import DeltaFile
-from scorer.storage.places import Place, place_of
+from scorer.storage.listing import Partition, partition_of
+from scorer.storage.places import Place, Signature, place_of
 from scorer.tables.extensions import COMPRESSIONS, ZIP, FileName, known_name, parse_name
 from scorer.tables.recognition import input_name
 
-if TYPE_CHECKING:
-    from scorer.tables.siblings import Siblings
-
-NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+__all__ = ["Source", "partition_of"]  # TEMPORARY
 
 
 @dataclass(frozen=True)
 class Source:
     place: Place
     name: FileName
-    logged: DeltaFile | None = None
-    siblings: "Siblings | None" = None  # All the files of the data set, if it may have several.
-    shares_schema: bool = False  # Whether it has its siblings' columns and types, not only its own.
-    mirrored_keys: frozenset[str] = frozenset()  # The output's folders hold these partition keys.
-    fault: str = ""  # Why the file's format could not be told. It is raised when the file is read.
+    partition: Partition = field(default_factory=dict)
+    # The columns of the file's table, if a log declares them. Otherwise the file has its own.
+    schema: pa.Schema | None = None
+    is_part: bool = False  # Whether the data set may have other files, so that this may be empty.
+    fault: str = ""  # Why the file cannot be read. It is raised in the file's turn.
+
+    # The rest is settled when a job is planned.
+    output_partition: Partition = field(default_factory=dict)  # The output's folders hold these.
+    # The columns that all converted files get. A type of null leaves the type to each file.
+    shared_schema: pa.Schema | None = None
+    surveyed_as: Signature | None = None  # The shared schema holds for this state of the file.
+    example: "Source | None" = None  # If the file is empty, it has the columns of this one.
+    shares_schema: bool = False  # TEMPORARY
 
     @staticmethod
     def of(place: Place) -> "Source":
-        return Source(place, input_name(place))
+        return Source(place, input_name(place), partition_of(place.address))
+
+    @property
+    def siblings(self) -> bool | None:  # TEMPORARY
+        return self.is_part or None
+
+    @property
+    def mirrored_keys(self) -> frozenset[str]:  # TEMPORARY
+        return frozenset(self.output_partition)
 
     @property
     def output_name(self) -> FileName:
@@ -38,18 +49,8 @@ class Source:
         suffixes = [suffix for suffix, method in COMPRESSIONS.items() if method == name.compression]
         return known_name(self.place.name) or parse_name("".join([name.stem, name.kind, *suffixes]))
 
-    @property
-    def partition(self) -> dict[str, str | None]:
-        """Each partition key's value as text. A Delta table's log overrules the folders' names."""
-        values = partition_of(self.place.address)
-        if self.logged:
-            values |= {
-                key: value.cast(pa.string()).as_py() for key, value in self.logged.partition.items()
-            }
-        return values
-
     def open(self) -> pa.NativeFile:
-        """Open a file that is not read from start to end."""
+        """Open the file for random access."""
         if self.name.compression != ZIP:
             return self.place.open()
         from scorer.tables.archive import unzip_whole
@@ -58,18 +59,5 @@ class Source:
 
     def portable(self) -> "Source":
         """Name the file in full, for a process that has another working folder."""
-        return replace(self, place=place_of(self.place.address))
-
-
-def partition_of(address: str) -> dict[str, str | None]:
-    """Read the `key=value` folders above a file, as Hive escapes them."""
-    values = {}
-    for folder in address.split("/")[:-1]:
-        key, equals, value = folder.partition("=")
-        if key and equals:
-            values[unquote(key)] = None if value == NULL_PARTITION else unquote(value)
-    return values
-
-
-def partition_folder(key: str, value: str | None) -> str:
-    return f"{quote(key, safe='')}={NULL_PARTITION if value is None else quote(value, safe='')}"
+        example = self.example.portable() if self.example else None
+        return replace(self, place=place_of(self.place.address), example=example)

@@ -4,8 +4,6 @@ import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -19,83 +17,92 @@ from scorer.tables.reader import Batch, Reader
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class OutputSchema:
-    """The output's columns."""
+    """The output's columns: some or all of the input's, and then the results."""
 
-    reader: Reader
-    keep: list[str] | None  # None keeps every input column.
-    results: pa.Schema  # Any columns of a joined file come before the results.
-    output: FileName
-    metadata: dict[bytes, bytes]  # It is written only in a format that can hold it.
-    joined: bool = False  # Whether `results` has columns of a joined file.
-
-    @property
-    def kept_names(self) -> list[str]:
-        return self._written(self.reader.names if self.keep is None else self.keep)
+    def __init__(
+        self,
+        reader: Reader,
+        keep: list[str] | None,
+        results: pa.Schema,
+        output: FileName,
+        metadata: dict[bytes, bytes],
+        joined: Sequence[str] = (),
+    ) -> None:
+        """This may read the input, to find the keys of JSON and to compare partition columns."""
+        self.reader = reader
+        self.keep = keep  # None keeps every input column.
+        self.results = results
+        self.output = output
+        self.metadata = metadata  # It is written only in a format that can hold it.
+        self.joined = joined  # These columns of a joined file are the first of `results`.
+        if keep is None:
+            # From JSON to JSON, each line is copied whatever its keys.
+            copies_lines = reader.is_json and output.format == "jsonl"
+            keep = reader.names if copies_lines else reader.schema.names
+        in_folders = _held_by_folders(reader, keep) if output.format == "parquet" else set()
+        self.kept_names = [name for name in keep if name not in in_folders]
 
     def kept(self) -> pa.Schema:
         """Return the input columns that the output has."""
-        all_names = self.reader.schema.names if self.keep is None else self.reader.names
-        names = self._written(all_names if self.keep is None else self.keep)
-        self.check_clash(names)
-        uses = Counter(all_names)
-        if repeated := {name for name in names if uses[name] > 1}:
+        uses = Counter(self.reader.names)
+        if repeated := {name for name in self.kept_names if uses[name] > 1}:
             raise ScoreError(
                 f"{self.reader.path} has more than one column named {listing(sorted(repeated))}; "
                 "rename them, or leave them out with --keep."
             )
-        return self.reader.select(names)
+        return self.reader.select(self.kept_names)
 
     def check_clash(self, names: Sequence[str]) -> None:
         """Refuse a result's name in any case, since SQL engines would take the two for one."""
-        results = {name.casefold() for name in self.results.names}
-        taken = [*names, *sorted(self.reader.source.mirrored_keys)]
-        if clashes := [name for name in taken if name.casefold() in results]:
-            raise ScoreError(
-                f"{self.reader.path} already has a column {listing(clashes)}; "
-                "name the new columns apart with --prefix."
-            )
-
-    def _written(self, names: list[str]) -> list[str]:
-        """Leave out of a Parquet file the columns that the names of its folders hold.
-
-        Readers add those columns themselves, and pandas refuses a folder that has them twice.
-        """
-        if self.output.format != "parquet":
-            return names
-        keys = self.reader.source.mirrored_keys
-        return [name for name in names if name not in keys or name in self._unlike_folders]
-
-    @cached_property
-    def _unlike_folders(self) -> set[str]:
-        """Name the file's own columns that have a partition key's name and other values."""
-        reader, source = self.reader, self.reader.source
-        in_log = source.logged.partition if source.logged else ()
-        own = [key for key in source.mirrored_keys if key in reader.names and key not in in_log]
-        unlike = {key for key in own if not _holds_only(reader, key, source.partition[key])}
-        if unlike:
-            log.warning(
-                "%s: %s differs from the folder of that name, so the output has both; leave it "
-                "out with --keep if a reader refuses that.",
-                reader.path,
-                listing(sorted(unlike)),
-            )
-        return unlike
+        check_clash(self.reader, names, self.results.names)
 
 
-def _holds_only(reader: Reader, name: str, text: str | None) -> bool:
-    if reader.names.count(name) > 1:
-        return False
-    wanted = reader.select([name])
-    if pa.types.is_nested(wanted.field(name).type):
-        return False
+def check_clash(reader: Reader, names: Sequence[str], added: Sequence[str]) -> None:
+    folded = {name.casefold() for name in added}
+    taken = [*names, *sorted(reader.source.output_partition)]
+    if clashes := [name for name in taken if name.casefold() in folded]:
+        raise ScoreError(
+            f"{reader.path} already has a column {listing(clashes)}; "
+            "name the new columns apart with --prefix."
+        )
+
+
+def _held_by_folders(reader: Reader, names: Sequence[str]) -> set[str]:
+    """Return the columns whose values the names of the output's folders hold.
+
+    A Parquet file leaves them out, since readers add them and pandas refuses to have them twice.
+    """
+    keys = {key for key in reader.source.output_partition if key in names}
+    if different := {key for key in keys if _differs_from_folder(reader, key)}:
+        log.warning(
+            "%s: %s differs from the folder of that name, so the output has both; leave it "
+            "out with --keep if a reader refuses that.",
+            reader.path,
+            listing(sorted(different)),
+        )
+    return keys - different
+
+
+def _differs_from_folder(reader: Reader, key: str) -> bool:
+    source = reader.source
+    if key in reader.extra_names or (source.schema and key in source.partition):
+        return False  # The column was made from the partition value.
+    if key not in reader.names:
+        # JSON may have the key in a late row. Otherwise only other files have the column.
+        if not (reader.is_json and key in reader.survey(frozenset([key])).kinds):
+            return False
+    wanted = reader.select([key])
+    kind = wanted.field(key).type
+    if pa.types.is_nested(kind) or kind == pa.json_():
+        return True
+    text = source.output_partition[key]
     expected = None if text is None else text.encode()
     for chunk in reader.chunks(wanted):
-        values = as_text(chunk().table[name], name).cast(pa.large_binary()).unique()
+        values = as_text(chunk().table[key], key).cast(pa.large_binary()).unique()
         if any(value != expected for value in values.to_pylist()):
-            return False
-    return True
+            return True
+    return False
 
 
 class Writer(ABC):

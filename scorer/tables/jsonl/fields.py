@@ -29,6 +29,11 @@ def has_field(column: pa.ChunkedArray, keys: list[str]) -> bool:
     return bool((kinds != ABSENT).any())
 
 
+def has_nested_value(column: pa.ChunkedArray, keys: list[str]) -> bool:
+    _, _, kinds = _locate(column, keys)
+    return bool((kinds == NESTED).any())
+
+
 def _locate(column: pa.ChunkedArray, keys: list[str]) -> tuple[Array, Array, Array]:
     """Return the column's bytes, where each row's value lies in them, and its kind."""
     data, starts, stops = byte_ranges(column.combine_chunks().storage.cast(pa.large_string()))

@@ -12,13 +12,12 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, read_only
 from scorer.compute.parallel import ordered_map, usable_cores
 from scorer.errors import ScoreError
-from scorer.tables.columns import NESTED_TEXT, matching
+from scorer.tables.columns import NESTED_TEXT, matching, splits
 from scorer.tables.jsonl import syntax
 from scorer.tables.jsonl.array import array_as_lines
 from scorer.tables.jsonl.values import copy_values
 from scorer.tables.kinds import NESTED, NULL, Survey
 from scorer.tables.lines import LineReader, block_size
-from scorer.tables.nested import splits
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, EmptyFile, Request
 from scorer.tables.records import Marks, Records, scan
 from scorer.tables.strings import cut_out
@@ -55,7 +54,7 @@ class JsonReader(LineReader):
             sample = self._survey_block(records, None).kinds
             if sample:
                 break
-        if is_blank and self.source.siblings:
+        if is_blank and self.source.is_part:
             raise EmptyFile(f"{self.path} is empty.")
         # A file with no keys has whichever columns are asked of it.
         self.names = list(sample or dict.fromkeys(request.expected))
