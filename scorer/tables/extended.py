@@ -150,7 +150,7 @@ class ExtendedReader(_Wrapper):
 
     def survey(self, only: frozenset[str] | None) -> Survey:
         extra = [name for name in self.extra_names if only and name in only]
-        own = self._file.survey(only)
+        own = self._file.survey(only and only.difference(extra))
         return Survey.of_schema(self.select(extra)).add(own, self.path) if extra else own
 
     def chunks(

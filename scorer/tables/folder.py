@@ -85,7 +85,7 @@ def _read_text(path: Path, codec: str) -> str:
 
 
 def _is_table(path: Path) -> bool:
-    is_packed = path.suffix.lower() in (".xlsx", ".zip")
+    is_packed = path.suffix.lower() in (".xlsx", ".zip", ".arrow")
     return is_packed or is_data_name(path.name) or path.name == "_SUCCESS"
 
 

@@ -1,10 +1,12 @@
 """Choose a reader and a writer by a file's format. Each is imported when it is needed."""
 
+import operator
 import os
 from collections.abc import Sequence
 from typing import BinaryIO
 
 from scorer.errors import ScoreError
+from scorer.storage.appending import Appender
 from scorer.storage.places import Place, place_of
 from scorer.tables.reader import EmptyFile, Reader, ReadOptions, Request
 from scorer.tables.source import Source
@@ -73,6 +75,10 @@ def open_file(request: Request) -> Reader:
             from scorer.tables.parquet.reader import ParquetReader
 
             return ParquetReader(request)
+        case "arrow":
+            from scorer.tables.arrow import ArrowReader
+
+            return ArrowReader(request)
         case "jsonl":
             from scorer.tables.jsonl.reader import JsonReader
 
@@ -97,7 +103,9 @@ def _no_file(place: Place) -> ScoreError:
     return ScoreError(f"There is no file {place}; check the name.")
 
 
-def open_writer(file: BinaryIO, layout: OutputSchema) -> Writer:
+def open_writer(file: Appender | BinaryIO, layout: OutputSchema) -> Writer:
+    if not isinstance(file, Appender):  # TEMPORARY
+        file = Appender(file, 1, operator.call)
     layout.check_clash(layout.kept_names)
     match layout.output.format:
         case "parquet":

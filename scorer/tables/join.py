@@ -77,10 +77,11 @@ def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
         key = find_column([*reader.names, *reader.extra_names], on, "--on", str(source.place))
         uses = Counter(reader.schema.names) | Counter(reader.extra_names)
         table = reader.read(reader.select([name for name in uses if uses[name] == 1]))
+        metadata = reader.metadata
         strings = [name for name in reader.strings() if name != key]
     others = table.drop_columns(key)
     wide = pa.schema(field.with_type(with_wide_indices(field.type)) for field in others.schema)
-    return _Part(key, _comparable(table[key]), others.cast(wide), strings)
+    return _Part(key, _comparable(table[key]), others.cast(wide).replace_schema_metadata(metadata), strings)
 
 
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:

@@ -9,9 +9,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, byte_ranges, to_arrow
 from scorer.errors import ScoreError, UsageError
 from scorer.tables.columns import TextColumns, as_text, find_column, find_texts, matching, name_key
-from scorer.tables.extensions import FileName
 from scorer.tables.reader import BATCH_ROWS, MAX_BYTES, TOO_LONG, Chunk, Reader, ReadOptions
-from scorer.tables.writer import OutputSchema, check_clash
 
 if TYPE_CHECKING:
     from scorer.tables.join import Join
@@ -54,10 +52,22 @@ class JoinedReader:
         self._joined_names = set(self.names) - set(reader.names) - set(extra_names)
 
     def find(self, name: str, option: str) -> str:
-        shared = self.reader.source.shared_schema
+        shared = self.reader.source.shared_schema  # TEMPORARY
         if option == "--keep" and shared and (found := matching(shared.names, name)):
-            return found[0]  # The file may lack the column, or spell it in another way.
+            return found[0]
         return find_column(self.names, name, option, self.source)
+
+    def find_kept(self, keep: Sequence[str] | None) -> tuple[list[str] | None, list[str]]:
+        """Split --keep into the first file's columns, where None means all, and the joined ones."""
+        if keep is None:
+            return None, []
+        schema = self.reader.source.shared_schema
+        shared = schema.names if schema else []
+        # This file may lack a shared column, or spell it in another way.
+        found = [matching(shared, name) or [self.find(name, "--keep")] for name in keep]
+        names = dict.fromkeys(name for name, *_ in found)
+        joined = [name for name in names if self.is_joined(name) and name not in shared]
+        return [name for name in names if name not in joined], joined
 
     def find_texts(self, asked: Sequence[str], expected: TextColumns, label: str = "") -> list[str]:
         def strings() -> list[str]:
@@ -107,21 +117,3 @@ class JoinedReader:
             if (stops - starts).max() > MAX_BYTES:
                 raise ScoreError(f"{self.source}: a cell of {name!r} {TOO_LONG}; shorten it.")
         return column
-
-
-def output_schema(
-    view: JoinedReader,
-    keep: Sequence[str] | None,
-    results: pa.Schema,
-    output: FileName,
-    metadata: dict[bytes, bytes],
-) -> OutputSchema:
-    """Describe the output of a file. `keep` has names as the user gave them, from either file."""
-    reader = view.reader
-    asked = list(dict.fromkeys(view.find(name, "--keep") for name in keep or ()))
-    shared = reader.source.shared_schema.names if reader.source.shared_schema else []
-    joined = [name for name in asked if view.is_joined(name) and name not in shared]
-    check_clash(reader, joined, results.names)
-    own = None if keep is None else [name for name in asked if name not in joined]
-    fields = [view.join.table.field(name) for name in joined] if view.join else []
-    return OutputSchema(reader, own, pa.schema([*fields, *results]), output, metadata, joined)

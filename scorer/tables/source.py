@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from scorer.storage.listing import Partition, partition_of
 from scorer.storage.places import Place, Signature, place_of
-from scorer.tables.extensions import COMPRESSIONS, ZIP, FileName, known_name, parse_name
+from scorer.tables.extensions import ZIP, FileName
 from scorer.tables.recognition import input_name
 
 __all__ = ["Source", "partition_of"]  # TEMPORARY
@@ -45,9 +45,7 @@ class Source:
     @property
     def output_name(self) -> FileName:
         """The name and format that the file's results have, unless others are asked for."""
-        name = self.name
-        suffixes = [suffix for suffix, method in COMPRESSIONS.items() if method == name.compression]
-        return known_name(self.place.name) or parse_name("".join([name.stem, name.kind, *suffixes]))
+        return self.name.for_output
 
     def open(self) -> pa.NativeFile:
         """Open the file for random access."""

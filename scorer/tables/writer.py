@@ -4,11 +4,12 @@ import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 
 from scorer.errors import ScoreError, listing
+from scorer.storage.appending import Appender
 from scorer.tables.columns import as_text
 from scorer.tables.compression import COMPRESSORS
 from scorer.tables.extensions import FileName
@@ -27,7 +28,7 @@ class OutputSchema:
         results: pa.Schema,
         output: FileName,
         metadata: dict[bytes, bytes],
-        joined: Sequence[str] = (),
+        joined: bool = False,
     ) -> None:
         """This may read the input, to find the keys of JSON and to compare partition columns."""
         self.reader = reader
@@ -35,7 +36,7 @@ class OutputSchema:
         self.results = results
         self.output = output
         self.metadata = metadata  # It is written only in a format that can hold it.
-        self.joined = joined  # These columns of a joined file are the first of `results`.
+        self.joined = joined  # Whether `results` starts with columns of a joined file.
         if keep is None:
             # From JSON to JSON, each line is copied whatever its keys.
             copies_lines = reader.is_json and output.format == "jsonl"
@@ -54,11 +55,11 @@ class OutputSchema:
         return self.reader.select(self.kept_names)
 
     def check_clash(self, names: Sequence[str]) -> None:
-        """Refuse a result's name in any case, since SQL engines would take the two for one."""
         check_clash(self.reader, names, self.results.names)
 
 
 def check_clash(reader: Reader, names: Sequence[str], added: Sequence[str]) -> None:
+    """Refuse an added name that is taken in any case, since SQL engines ignore case."""
     folded = {name.casefold() for name in added}
     taken = [*names, *sorted(reader.source.output_partition)]
     if clashes := [name for name in taken if name.casefold() in folded]:
@@ -106,16 +107,14 @@ def _differs_from_folder(reader: Reader, key: str) -> bool:
 
 
 class Writer(ABC):
-    """Writes rows and their results. Workers call `encode`; one thread calls `write` in order.
-
-    Except for a workbook, the file is an `Appender`, so that thread does not wait for the bytes.
-    """
+    """Writes rows and their results. Workers call `encode`; one thread calls `write` in order."""
 
     needs: pa.Schema  # The input columns that `encode` must be given.
     takes_codes = False  # Whether it gains from dictionary-encoded predictions.
 
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
-        self.file, self.layout = file, layout
+    def __init__(self, file: Appender, layout: OutputSchema) -> None:
+        self.file = file
+        self.layout = layout
 
     @abstractmethod
     def encode(self, batch: Batch, results: pa.Table) -> Any: ...
@@ -127,7 +126,7 @@ class Writer(ABC):
         """Write whatever follows the last row."""
 
     def abandon(self) -> None:  # noqa: B027
-        """Let go of the file after a failure."""
+        """Release what the writer holds, after a failure."""
 
 
 class TextWriter(Writer):

@@ -1,10 +1,9 @@
 """Write JSON Lines."""
 
-from typing import BinaryIO
-
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from scorer.storage.appending import Appender
 from scorer.tables.cells import json_members
 from scorer.tables.kinds import UNTYPED
 from scorer.tables.reader import Batch
@@ -15,7 +14,7 @@ from scorer.tables.writer import OutputSchema, TextWriter
 class JsonWriter(TextWriter):
     """From JSON Lines, each row is written as it was, with the results added."""
 
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
+    def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         from_json = layout.reader.copyable.json_lines
         # An array stays an array, unless the output's name asks for lines.
