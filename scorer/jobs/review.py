@@ -67,7 +67,9 @@ def review(
     return results, pending
 
 
-def review_columns(results: list[FileResult]) -> tuple[list[FileResult], list[Pending]]:  # TEMPORARY
+def review_columns(
+    results: list[FileResult],
+) -> tuple[list[FileResult], list[Pending]]:  # TEMPORARY
     return results, []
 
 

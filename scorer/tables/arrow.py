@@ -11,7 +11,6 @@ from scorer.compute.arrays import Array, codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, first_sentence
 from scorer.tables.columns import as_text, is_string
-from scorer.tables.kinds import NULL, Survey
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Reader, Request
 from scorer.tables.recognition import ARROW_FILE_MAGIC
 
@@ -34,10 +33,6 @@ class ArrowReader(Reader):
     @property
     def metadata(self) -> dict[bytes, bytes]:
         return self._schema.metadata or {}
-
-    def survey(self, only: frozenset[str] | None) -> Survey:
-        """The columns have types of their own, which say nothing of other files."""
-        return Survey(dict.fromkeys(super().survey(only).kinds, NULL))
 
     def chunks(
         self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS

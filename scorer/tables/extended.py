@@ -76,7 +76,7 @@ class DeclaredReader(_Wrapper):
         self._schema = pa.schema(fields)
         if parquet := file.copyable.parquet:
             # A column's pages can be copied only if they hold just what the table declares.
-            same = {field.name for field in fields if field == self._stored.get(field.name)}
+            same = {name for name, own in self._stored.items() if own == self._schema.field(name)}
             columns = {name: column for name, column in parquet.columns.items() if name in same}
             self.copyable = file.copyable._replace(parquet=parquet._replace(columns=columns))
 

@@ -81,7 +81,9 @@ def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
         strings = [name for name in reader.strings() if name != key]
     others = table.drop_columns(key)
     wide = pa.schema(field.with_type(with_wide_indices(field.type)) for field in others.schema)
-    return _Part(key, _comparable(table[key]), others.cast(wide).replace_schema_metadata(metadata), strings)
+    return _Part(
+        key, _comparable(table[key]), others.cast(wide).replace_schema_metadata(metadata), strings
+    )
 
 
 def _comparable(keys: pa.ChunkedArray) -> pa.Array:

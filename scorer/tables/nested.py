@@ -126,5 +126,7 @@ def _with_names_of(own: pa.DataType, completed: pa.DataType) -> pa.DataType:
     for at, field in enumerate(fields):
         other = by_folded_name.get(field.name.casefold()) if pa.types.is_struct(own) else others[at]
         if other is not None:
-            fields[at] = field.with_name(other.name).with_type(_with_names_of(field.type, other.type))
+            fields[at] = field.with_name(other.name).with_type(
+                _with_names_of(field.type, other.type)
+            )
     return with_fields(own, fields)

@@ -89,10 +89,12 @@ def _differs_from_folder(reader: Reader, key: str) -> bool:
     source = reader.source
     if key in reader.extra_names or (source.schema and key in source.partition):
         return False  # The column was made from the partition value.
-    if key not in reader.names:
-        # JSON may have the key in a late row. Otherwise only other files have the column.
-        if not (reader.is_json and key in reader.survey(frozenset([key])).kinds):
-            return False
+    # The names of a JSON file are those of its first rows, and the key may come later.
+    has_column = key in reader.names or (
+        reader.is_json and key in reader.survey(frozenset([key])).kinds
+    )
+    if not has_column:  # Only other files have it.
+        return False
     wanted = reader.select([key])
     kind = wanted.field(key).type
     if pa.types.is_nested(kind) or kind == pa.json_():

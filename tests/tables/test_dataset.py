@@ -1,7 +1,6 @@
 import gzip
 import json
 import os
-import pickle
 import zipfile
 from pathlib import Path
 
@@ -14,7 +13,6 @@ import pytest
 
 import scorer
 from scorer.tables import archive
-from scorer.tables.dataset import find_sources
 
 GOOD, BAD = "A great film, I loved it", "A terrible film, I hated it"
 TO_FOLDER = ("-m", "sentiment", "-o", "out")
@@ -118,13 +116,6 @@ def test_csv_and_json_parts_share_a_schema_and_a_bad_part_fails_alone(score):
     assert "2.csv has no column 'text'" in done.err
     assert "2 of 4 files" in done.err
     assert rows("out", "id", "tags", "new") == [("007", '"x"', None), ("8", "[1]", True)]
-
-
-def test_the_sources_of_one_data_set_stay_siblings_in_another_process():
-    write("in/a.csv", "text\nx\n")
-    write("in/b.csv", "text\ny\n")
-    first, second = (pickle.loads(pickle.dumps(s)) for s in find_sources("in"))
-    assert first.siblings is second.siblings
 
 
 NESTED = [

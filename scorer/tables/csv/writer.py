@@ -1,10 +1,9 @@
 """Write CSV."""
 
-from typing import BinaryIO
-
 import pyarrow as pa
 
 from scorer.compute.arrays import from_strings
+from scorer.storage.appending import Appender
 from scorer.tables.cells import csv_cells
 from scorer.tables.reader import Batch
 from scorer.tables.strings import joined_bytes
@@ -14,7 +13,7 @@ from scorer.tables.writer import OutputSchema, TextWriter
 class CsvWriter(TextWriter):
     """From CSV with the same delimiter, each row is written as it was, with the results added."""
 
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
+    def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         style = layout.reader.copyable.csv
         self._delimiter = layout.output.delimiter

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -68,10 +68,8 @@ class CopyingWriter(Writer):
 
     takes_codes = True
 
-    def __init__(self, file: BinaryIO, layout: OutputSchema, stored: StoredParquet) -> None:
+    def __init__(self, file: Appender, layout: OutputSchema, stored: StoredParquet) -> None:
         super().__init__(file, layout)
-        assert isinstance(file, Appender)
-        self._output: Appender = file
         self.needs, self._schema = pa.schema([]), output_schema(layout)
         self._stored = stored
         self._columns = kept_columns(self._stored, layout)
@@ -98,12 +96,12 @@ class CopyingWriter(Writer):
         if self._kept is None:  # The copy runs while the group's other rows are scored.
             chunks = [source.chunks[leaf] for leaf in self._new_leaves]
             piece = Piece(sum(chunk.size for chunk in chunks), partial(self._copy, chunks))
-            self._kept = self._output.append(lambda: piece)
+            self._kept = self.file.append(lambda: piece)
         self._results.append(encoded)
         self._rows += len(encoded)
         if self._rows < source.rows:
             return
-        added = self._output.append(partial(self._encode_results, self._results))
+        added = self.file.append(partial(self._encode_results, self._results))
         self._open.append(_OpenGroup(self._waiting.popleft(), self._kept, added))
         self._kept, self._results, self._rows = None, [], 0
         while self._open and self._open[0].kept.done() and self._open[0].added.done():
@@ -139,7 +137,7 @@ class CopyingWriter(Writer):
 
     def _encode_results(self, results: list[pa.Table]) -> Piece:
         settings = {"use_dictionary": dictionary_columns(results[0].schema)}
-        return encode_chunks(self._output, results, settings)
+        return encode_chunks(self.file, results, settings)
 
     def _copy(self, chunks: list[ColumnChunk], start: int) -> list[WrittenChunk]:
         written = []
@@ -147,7 +145,7 @@ class CopyingWriter(Writer):
             offsets: dict[int, int] = {}
             at = start
             for data in self._read(chunk, start, offsets):
-                self._output.write_at(data, at)
+                self.file.write_at(data, at)
                 at += len(data)
             metadata = get(thrift.decode(chunk.encoded), ChunkField.METADATA, STRUCT)
             written.append(WrittenChunk.of(metadata, offsets, at - start))

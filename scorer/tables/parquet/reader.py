@@ -12,7 +12,6 @@ from scorer.compute.arrays import codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, listing
 from scorer.tables.columns import as_text, is_string
-from scorer.tables.kinds import NULL, Survey
 from scorer.tables.parquet import int96, sizing
 from scorer.tables.parquet.bundles import bundles
 from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
@@ -48,10 +47,6 @@ class ParquetReader(Reader):
         metadata = self._schema.metadata or {}
         stored = StoredParquet(self.path, self.file, self.footer, columns, metadata)
         self.copyable = Copyable(parquet=stored)
-
-    def survey(self, only: frozenset[str] | None) -> Survey:
-        """The columns have types of their own, which say nothing of other files."""
-        return Survey(dict.fromkeys(super().survey(only).kinds, NULL))
 
     def close(self) -> None:
         self.file.close()

@@ -3,7 +3,7 @@
 from collections import deque
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 
@@ -36,10 +36,8 @@ ANNOTATIONS = (Element.CONVERTED_TYPE, Element.LOGICAL_TYPE)
 
 
 class ParquetWriter(Writer):
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
+    def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
-        assert isinstance(file, Appender)
-        self._output: Appender = file
         self.needs, self._schema = layout.kept(), output_schema(layout)
         # These are the kept columns that a Parquet input holds, by their places in the output.
         self._originals: dict[int, Column] = {}
@@ -93,9 +91,9 @@ class ParquetWriter(Writer):
 
     def _flush(self) -> None:
         if self._held_rows:
-            encode = partial(encode_chunks, self._output, self._held, self._settings)
+            encode = partial(encode_chunks, self.file, self._held, self._settings)
             # A group takes much memory, and encoding is less than half of a run's work.
-            written = self._output.append(encode, most_pending=max(1, self._output.threads // 2))
+            written = self.file.append(encode, most_pending=max(1, self.file.threads // 2))
             self._groups.append((self._held_rows, written))
         self._held = []
         self._held_bytes = self._held_rows = 0

@@ -17,7 +17,7 @@ from scorer.tables.arrow import split_table
 from scorer.tables.columns import matching
 from scorer.tables.csv.dialect import SAMPLE_LINES
 from scorer.tables.csv.sample import column_names, header_of_rows
-from scorer.tables.kinds import UNTYPED
+from scorer.tables.kinds import UNTYPED, Survey
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, EmptyFile, Reader, Request
 from scorer.tables.xlsx.workbook import (
     DURATION_TEXT,
@@ -66,6 +66,9 @@ class WorkbookReader(Reader):
     @property
     def schema(self) -> pa.Schema:
         return self._table.schema
+
+    def survey(self, only: frozenset[str] | None) -> Survey:
+        return Survey.of_workbook(self._table, only)
 
     def strings(self) -> list[str]:
         """Leave out the columns of numbers and dates that were stored as text."""

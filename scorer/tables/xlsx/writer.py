@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -21,6 +21,7 @@ from xlsxwriter.utility import xl_col_to_name, xl_range
 from scorer.compute.arrays import from_strings, to_arrow
 from scorer.compute.slicing import text_sizes
 from scorer.errors import ScoreError
+from scorer.storage.appending import Appender
 from scorer.tables.cells import plain_values, typed_texts
 from scorer.tables.reader import Batch
 from scorer.tables.strings import concatenate, joined_bytes, literal
@@ -56,7 +57,7 @@ class EncodedColumn(NamedTuple):
 
 
 class WorkbookWriter(Writer):
-    def __init__(self, file: BinaryIO, layout: OutputSchema) -> None:
+    def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs = layout.kept()
         self._names = self.needs.names + layout.results.names
@@ -95,7 +96,7 @@ class WorkbookWriter(Writer):
         with (
             self._xml,
             _empty_workbook(self.needs) as empty,
-            ZipFile(self.file, "w", ZIP_DEFLATED, compresslevel=1) as book,
+            ZipFile(self.file.file, "w", ZIP_DEFLATED, compresslevel=1) as book,
         ):
             for name in empty.namelist():
                 if name == SHEET:
