@@ -9,7 +9,6 @@ import logging
 import random
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import onnx
@@ -161,10 +160,3 @@ def _check(model: Model, reference: Reference, sample: Columns | None) -> None:
             f"{AGREEMENT}, so it was not written; {remedy}."
         )
     log.info("The graph and the original model agree to %.1e.", largest)
-
-
-def build_model(*arguments: Any) -> tuple[bytes, Manifest]:  # TEMPORARY
-    from scorer.export.tracing import export_checkpoint
-
-    file = export_checkpoint(*arguments)
-    return file.content, file.manifest

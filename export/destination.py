@@ -1,4 +1,4 @@
-"""Where a model and its checkpoint go, and the order in which they replace older ones."""
+"""Write a model and its checkpoint, so that the two under one name are never of different runs."""
 
 import filecmp
 import logging
@@ -14,6 +14,7 @@ from typing import Any
 from scorer.errors import ScoreError, UsageError, naming_keywords
 from scorer.model.file import ModelFile, Name
 from scorer.model.loaded import Model
+from scorer.storage.permissions import Limit, read_permissions
 from scorer.storage.publish import published
 
 log = logging.getLogger(__name__)
@@ -26,11 +27,11 @@ URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:/")
 
 @dataclass(frozen=True)
 class Destination:
-    """A model file and a checkpoint that share a name must come from the same training run."""
+    """The path of a model file, and of the checkpoint beside it."""
 
     model: Path
     overwrite: bool = False
-    inputs: Sequence[Path] = ()  # The files get no wider permissions than these have.
+    permissions: Sequence[Limit | Path] = ()  # Those of the inputs, which the files cannot exceed.
 
     @property
     def checkpoint(self) -> Path:
@@ -42,7 +43,7 @@ class Destination:
         return self.checkpoint.resolve().with_suffix(".unexported.pt")
 
     def check(self, with_checkpoint: bool) -> None:
-        """Refuse, before any work is done, a place that cannot or should not be written."""
+        """Refuse, before any work is done, a path that cannot or should not be written."""
         if URL.match(self.model.as_posix()) or self.model.suffix.lower() != ".onnx":
             raise UsageError(f"Name a local file that ends in .onnx with -o, not {self.model}.")
         folder = next(parent for parent in self.model.resolve().parents if parent.exists())
@@ -71,7 +72,7 @@ class Destination:
         if source and source.resolve() == self.pending:
             self._publish_with_pending(content)
             return
-        with published(self.model, self.inputs) as file:
+        with published(self.model, self.permissions) as file:
             file.write(content)
         if _is_own_checkpoint(self.checkpoint) and not (
             source and filecmp.cmp(source, self.checkpoint, shallow=False)
@@ -86,7 +87,7 @@ class Destination:
     def _publish_with_pending(self, content: bytes) -> None:
         """Two files cannot be replaced at once, so for a moment the model has no checkpoint."""
         checkpoint = self.checkpoint.resolve()
-        with published(self.model, self.inputs) as file:
+        with published(self.model, self.permissions) as file:
             file.write(content)
             # A full disk must show itself while the old pair is still whole.
             file.flush()
@@ -102,18 +103,18 @@ class FittedModel(Model):
     """A model that has just been trained, and may have no file yet."""
 
     def __init__(
-        self, file: ModelFile, inputs: Sequence[Path], device: str, threads: int | None
+        self, file: ModelFile, permissions: Sequence[Limit | Path], device: str, threads: int | None
     ) -> None:
         super().__init__(file, device, threads)
-        self._inputs = [path.absolute() for path in inputs]
+        self._permissions = read_permissions(permissions)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FittedModel, (self.file, self._inputs, *self.settings)
+        return FittedModel, (self.file, self._permissions, *self.settings)
 
     @naming_keywords
     def save(self, output: Name, overwrite: bool = False) -> None:
         """Write the model file. Only `overwrite` lets it replace a file that is not a model."""
-        destination = Destination(Path(output), overwrite, self._inputs)
+        destination = Destination(Path(output), overwrite, self._permissions)
         destination.check(with_checkpoint=False)
         destination.publish(self.file.content, source=None)
 

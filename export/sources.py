@@ -1,17 +1,23 @@
-"""The options of `score export`, and the checkpoint or pretrained model that it starts from."""
+"""`score export`: make a model file from a checkpoint or from a Hugging Face classifier."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError
+from scorer.export.destination import Destination
+from scorer.model.file import ModelFile
+from scorer.model.manifest import Manifest
 from scorer.model.sample import read_sample
+from scorer.storage.permissions import read_permissions
 from scorer.tables.reader import ReadOptions
 from scorer.train.options import FileOptions, PathLike, Precision
+from scorer.train.runtime import using_pytorch
 
 if TYPE_CHECKING:
     from scorer.train.checkpoint import Checkpoint
@@ -19,13 +25,75 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions(FileOptions, Precision):
-    """The options of `score export`. docs/transformers.md describes them."""
-
     sample: PathLike | None = None
     text: Sequence[str] = ()
     labels: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.sample and self.reading != ReadOptions():
+            raise UsageError("The reading options describe a --sample; add one, or leave them out.")
 
+
+def export_model(source: PathLike, output: PathLike, **keywords: Any) -> Manifest:
+    """Turn a checkpoint or a Hugging Face classifier into one checked ONNX file.
+
+    The keywords are the fields of `ExportOptions` and of `ReadOptions`.
+    """
+    options = ExportOptions.from_keywords(keywords)
+    name, path = os.fspath(source), Path(source)
+    if path.resolve() == Path(output).resolve():
+        raise UsageError("The model would replace the checkpoint; change -o.")
+    if name.startswith((".", "/")) and not path.exists():
+        raise ScoreError(f"There is no checkpoint or folder {name}; check the name.")
+    is_checkpoint = path.is_file() or (path.suffix == ".pt" and not path.is_dir())
+    permissions = read_permissions([path] if is_checkpoint else [])
+    destination = Destination(Path(output), options.overwrite, permissions)
+    destination.check(with_checkpoint=path.resolve() == destination.pending)
+
+    if is_checkpoint:
+        file = _from_checkpoint(path, os.fspath(output), options)
+    else:
+        file = _from_hugging_face(name, os.fspath(output), options)
+    destination.publish(file.content, path if is_checkpoint else None)
+    return file.manifest
+
+
+def _from_checkpoint(path: Path, output: str, options: ExportOptions) -> ModelFile:
+    if options.labels:
+        raise UsageError("A checkpoint keeps its training labels; leave out --labels.")
+    with using_pytorch():
+        from scorer.export.tracing import export_checkpoint
+        from scorer.train.checkpoint import load_checkpoint
+
+        checkpoint = load_checkpoint(path)
+        manifest = checkpoint.manifest
+        if not options.sample and list(options.text) not in ([], manifest.columns):
+            raise UsageError(
+                "A checkpoint keeps its training columns; --text is only for a --sample."
+            )
+        return export_checkpoint(checkpoint, output, _sample(options, manifest), options)
+
+
+def _from_hugging_face(name: str, output: str, options: ExportOptions) -> ModelFile:
+    if len(options.text) > 2:
+        raise UsageError("Give --text once, or twice for pairs.")
+    with using_pytorch():
+        from scorer.export.imported import import_classifier
+        from scorer.export.tracing import export_checkpoint
+
+        checkpoint, original = import_classifier(name, options.text, options.labels)
+        sample = _sample(options, checkpoint.manifest)
+        return export_checkpoint(checkpoint, output, sample, options, original)
+
+
+def _sample(options: ExportOptions, manifest: Manifest) -> list[pa.Array] | None:
+    if not options.sample:
+        return None
+    return read_sample(options.sample, options.reading, options.text, manifest)
+
+
+# TEMPORARY
 class Exportable(NamedTuple):
     checkpoint: "Checkpoint"
     sample: list[pa.Array] | None

@@ -1,4 +1,4 @@
-"""A trained model on disk: its manifest and weights, and nothing that runs when it is loaded."""
+"""A trained model on disk: its manifest and weights. Loading it runs no stored code."""
 
 import json
 import pickle
@@ -12,6 +12,7 @@ import torch
 from scorer.errors import ScoreError
 from scorer.model.file import check_version, foreign_format
 from scorer.model.manifest import Manifest
+from scorer.storage.permissions import Limit
 from scorer.storage.publish import published
 from scorer.train.families import FAMILIES
 from scorer.train.networks.classifier import Classifier, build_network
@@ -27,8 +28,10 @@ class Checkpoint(NamedTuple):
     classifier: Classifier
 
 
-def save_checkpoint(checkpoint: Checkpoint, path: Path, inputs: Sequence[Path] = ()) -> None:
-    """Write a checkpoint with no wider permissions than `inputs` have."""
+def save_checkpoint(
+    checkpoint: Checkpoint, path: Path, permissions: Sequence[Limit | Path] = ()
+) -> None:
+    """`permissions` are those of the training files, which the checkpoint cannot exceed."""
     manifest, classifier = checkpoint
     stored = {
         "manifest": json.dumps(manifest.to_json()),
@@ -36,7 +39,7 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path, inputs: Sequence[Path] =
         "sharpness": classifier.inverse_temperature,
         "intercept": classifier.intercept,
     }
-    with published(path, inputs) as file:
+    with published(path, permissions) as file:
         torch.save(stored, file)
 
 
@@ -73,10 +76,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def _settings(manifest: Manifest) -> dict[str, Any]:
-    """Earlier releases also stored settings that the family never read."""
+    """Return the stored recipe. Earlier releases also stored settings that the family ignores."""
     family = FAMILIES[manifest.recipe["model"]]
     settings = {key: value for key, value in manifest.recipe.items() if key in family.setting_names}
-    if settings["model"] == "linear":  # One from before there were int8 weights keeps its floats.
+    if settings["model"] == "linear":  # A checkpoint that predates int8 weights keeps floats.
         settings.setdefault("int8_weights", False)
     return settings | {"task": manifest.task}
 

@@ -1,4 +1,4 @@
-"""`score export`, the shell over `scorer.fitting.export`."""
+"""`score export`, the shell over `scorer.export_model`."""
 
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ def command(source: str, output: Path, **chosen: Any) -> None:
 
     The source is the .pt file that `score train` wrote, or a Hugging Face model's name or folder.
     """
-    from scorer.fitting import export
+    from scorer.export.sources import export_model
 
-    export(source, output, **chosen)
+    export_model(source, output, **chosen)
     show(f"Wrote {output}.")

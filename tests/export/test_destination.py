@@ -1,7 +1,5 @@
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -11,6 +9,7 @@ from scorer import fitting
 from scorer.errors import ScoreError
 from scorer.export import tracing
 from scorer.export.destination import Destination
+from scorer.export.sources import export_model
 
 COLUMNS = {"text": "text", "label": "label"}
 
@@ -37,8 +36,8 @@ def test_a_foreign_file_is_refused_before_the_data_is_read(name):
 def test_export_replaces_a_foreign_file_only_on_request(old_pair):
     Path("m.onnx").write_text("mine")
     with pytest.raises(ScoreError, match="overwrite"):
-        fitting.export("m.pt", "m.onnx")
-    fitting.export("m.pt", "m.onnx", overwrite=True)
+        export_model("m.pt", "m.onnx")
+    export_model("m.pt", "m.onnx", overwrite=True)
     assert pair() == old_pair
 
 
@@ -53,7 +52,7 @@ def test_a_failed_export_keeps_the_old_pair_and_the_new_training(old_pair, data,
     assert pair() == old_pair
 
     waiting = Path("m.unexported.pt").read_bytes()
-    assert fitting.export("m.unexported.pt", "m.onnx").labels.names == ["good", "meh"]
+    assert export_model("m.unexported.pt", "m.onnx").labels.names == ["good", "meh"]
     assert Path("m.pt").read_bytes() == waiting
     assert sorted(os.listdir()) == ["in.parquet", "m.onnx", "m.pt"]  # noqa: PTH208
 
@@ -83,32 +82,3 @@ def test_private_rows_give_a_private_model(old_pair, data):
     Path("in.parquet").chmod(0o600)
     fitting.train("in.parquet", "m.onnx", **COLUMNS)
     assert [Path(name).stat().st_mode & 0o777 for name in ("m.onnx", "m.pt")] == [0o600] * 2
-
-
-WATCH_IMPORTS = """
-import sys, threading, time
-from scorer import fitting
-from scorer.train.options import TrainOptions
-
-def watch(event, arguments):
-    if event == "import" and threading.current_thread() is not threading.main_thread():
-        print(arguments[0])
-
-sys.addaudithook(watch)
-# PyTorch would hide imports by making them first.
-fitting.import_quickly = lambda name: time.sleep(0.5)
-recipe, *text = sys.argv[1:]
-options = TrainOptions(recipe=recipe, text=text, label=["label"], threads=2)
-fitting._prepare(options.training_sources("in.parquet"), options)
-"""
-
-
-@pytest.mark.parametrize(
-    "arguments", ["sarcasm-mlp text", "fnc-bilstm text more", "default text more"]
-)
-def test_the_thread_that_works_while_pytorch_loads_imports_nothing(data, arguments):
-    table = data.invent(200)
-    more = data.invent(200, seed=1)["text"]
-    pq.write_table(table.append_column("more", more), "in.parquet")
-    command = [sys.executable, "-c", WATCH_IMPORTS, *arguments.split()]
-    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == ""

@@ -1,1 +1,0 @@
-from scorer.export.destination import FittedModel as FittedModel  # TEMPORARY
