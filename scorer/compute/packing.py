@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 
 from scorer.compute.arrays import Array
+from scorer.compute.stored import checked
 
 
 def pack(values: Array, dtype: str) -> str:
@@ -14,6 +15,7 @@ def pack(values: Array, dtype: str) -> str:
 
 def unpack(text: str, dtype: str, most: int) -> Array:
     """Read an array of at most `most` items, without expanding any more than that."""
+    text = checked(text, str)
     stream = zlib.decompressobj()
     try:
         data = stream.decompress(base64.b64decode(text), most * np.dtype(dtype).itemsize + 1)
@@ -26,9 +28,10 @@ def unpack(text: str, dtype: str, most: int) -> Array:
 
 def unpack_keys(text: str) -> Array:
     """Read distinct 64-bit hashes. They hardly compress, so each takes several characters."""
-    return unpack(text, "<u8", len(text))
+    return unpack(text, "<u8", len(checked(text, str)))
 
 
 def unpack_words(text: str) -> list[str]:
     """Split words that were joined by spaces, which no token holds."""
+    text = checked(text, str)
     return text.split(" ") if text else []

@@ -12,6 +12,7 @@ import numpy as np
 
 from scorer.compute.arrays import Array, offsets_of
 from scorer.compute.packing import pack, unpack
+from scorer.compute.stored import checked
 from scorer.errors import require
 
 CODE_POINTS = 0x110000
@@ -104,7 +105,9 @@ class Characters:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls._unpacked(*(stored[name] for name in cls.__dataclass_fields__))
+        packed = checked(stored, dict[str, str])
+        require(packed.keys() >= cls.__dataclass_fields__.keys(), "an array is missing")
+        return cls._unpacked(*(packed[name] for name in cls.__dataclass_fields__))
 
     @classmethod
     @lru_cache(maxsize=4)

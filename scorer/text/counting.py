@@ -1,9 +1,10 @@
 """Reduce a text's ids to the distinct ones, with or without their term frequencies."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from msgspec import Meta
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import kernel
@@ -11,6 +12,7 @@ from scorer.compute.kernels import kernel
 MAX_USES = 255
 # On a CPU without VNNI, two products of a value and an int8 weight are added in 16 bits.
 MAX_VALUE = 127
+Value = Annotated[int, Meta(ge=1, le=MAX_VALUE)]
 UNIT = 8  # The value of a single use, which leaves steps of an eighth for sublinear counts.
 
 # `Counting` as a kernel takes it: the value for each number of uses, `lead_words` and `lead_uses`.
@@ -22,9 +24,11 @@ NO_COUNTING: CountRule = np.zeros(0, np.uint8), 0, 0
 class Counting:
     """How the uses of an id in a text become its value in the graph's `counts_k`."""
 
-    values: list[int]  # The value for one use, for two, and so on. The last also stands for more.
-    lead_words: int  # Each of the first `lead_words` tokens of a text counts as `lead_uses` uses.
-    lead_uses: int
+    # The value for one use, for two, and so on. The last also stands for more.
+    values: Annotated[list[Value], Meta(min_length=1, max_length=MAX_USES)]
+    # Each of the first `lead_words` tokens of a text counts as `lead_uses` uses.
+    lead_words: Annotated[int, Meta(ge=0, le=2**20)]
+    lead_uses: Annotated[int, Meta(ge=1, le=MAX_USES)]
 
     @classmethod
     def sublinear(cls, power: float, lead_words: int, lead_uses: int) -> Self:

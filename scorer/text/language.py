@@ -12,6 +12,8 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import inlined, kernel
 from scorer.compute.packing import pack, unpack
+from scorer.compute.stored import read_record
+from scorer.errors import require
 
 SAMPLED_WORDS = 16  # The mean evidence is taken over this many of a text's known words.
 SPACE_WINDOW = 16  # Most texts have a space in their first 16 bytes.
@@ -27,10 +29,9 @@ class Language:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], words: int) -> Self:
-        evidence = unpack(stored["evidence"], "i1", words + 1)
-        if len(evidence) != words + 1:
-            raise ValueError("language.evidence does not match the words")
-        return cls(evidence)
+        language = read_record(cls, stored, evidence=lambda text: unpack(text, "i1", words + 1))
+        require(len(language.evidence) == words + 1, "evidence does not match the words")
+        return language
 
 
 @inlined

@@ -8,14 +8,16 @@ the weights of a known word's character n-grams to the word's own.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
+from msgspec import Meta
 
 from scorer.compute.arrays import Array, ByteRanges, byte_ranges, from_strings, spanned
 from scorer.compute.kernels import BLOCK, kernel
 from scorer.compute.packing import pack, unpack_keys, unpack_words
+from scorer.compute.stored import Count, read_record
 from scorer.errors import require
 from scorer.text.characters import MAX_GROWTH, Characters, Lookup
 from scorer.text.counting import NO_COUNTING, Counting, CountRule, merge_counted, merge_distinct
@@ -37,6 +39,8 @@ Limits = tuple[int, int, int, int]  # `max_phrase`, `max_piece`, `lead` and `max
 Results = tuple[Array, Array, Array, Array]  # The ids, counts, totals and flags of `Encoded`.
 Workspace = tuple[Array, Array, Array, Array, Array]  # See `NgramEncoder._workspace`.
 
+Order = Annotated[int, Meta(ge=1, le=8)]  # The n of an n-gram.
+
 
 @dataclass(frozen=True, eq=False)
 class NgramEncoder:
@@ -46,9 +50,9 @@ class NgramEncoder:
     words: list[str]
     phrases: Array  # The 64-bit hashes of the known word n-grams.
     pieces: Array  # The 64-bit hashes of the known character n-grams.
-    max_phrase: int  # The most tokens in a word n-gram.
-    max_piece: int  # The most characters in a character n-gram.
-    lead: int = 0  # If not 0, only this many tokens are read, with no character n-grams.
+    max_phrase: Order  # The most tokens in a word n-gram.
+    max_piece: Order  # The most characters in a character n-gram.
+    lead: Count = 0  # If not 0, only this many tokens are read, with no character n-grams.
     language: Language | None = None  # If given, a text in another language is unreadable.
     counting: Counting | None = None  # If given, each id comes with its term frequency.
     slice_bytes: ClassVar[int] = 2**22  # The index then stays in the cache for long.
@@ -150,17 +154,14 @@ class NgramEncoder:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        words, language = unpack_words(stored["words"]), stored.get("language")
-        return cls(
-            Characters.from_json(stored["characters"]),
-            words,
-            unpack_keys(stored["phrases"]),
-            unpack_keys(stored["pieces"]),
-            stored["max_phrase"],
-            stored["max_piece"],
-            stored["lead"],
-            Language.from_json(language, len(words)) if language else None,
-            Counting(**stored["counting"]) if stored.get("counting") else None,
+        return read_record(
+            cls,
+            stored,
+            characters=Characters.from_json,
+            words=unpack_words,
+            phrases=unpack_keys,
+            pieces=unpack_keys,
+            language=lambda part: Language.from_json(part, len(unpack_words(stored["words"]))),
         )
 
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import kernel
 from scorer.compute.packing import pack, unpack, unpack_keys
+from scorer.compute.stored import read_record
 from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.index import Index
@@ -101,12 +102,16 @@ class Overlap:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        characters = Characters.from_json(stored["characters"])
-        keys = unpack_keys(stored["keys"])
-        rarity = unpack(stored["rarity"], "<f4", len(keys) + 1)
-        require(len(rarity) == len(keys) + 1, "overlap.rarity does not match overlap.keys")
-        require(np.isfinite(rarity).all(), "overlap.rarity is not finite")
-        return cls(characters, keys, rarity)
+        overlap = read_record(
+            cls,
+            stored,
+            characters=Characters.from_json,
+            keys=unpack_keys,
+            rarity=lambda text: unpack(text, "<f4", len(stored["keys"]) + 1),
+        )
+        require(len(overlap.rarity) == len(overlap.keys) + 1, "rarity does not match the keys")
+        require(np.isfinite(overlap.rarity).all(), "rarity is not finite")
+        return overlap
 
 
 @kernel

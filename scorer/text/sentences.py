@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, from_strings, offsets_of
+from scorer.compute.stored import Positive
 from scorer.text.characters import LOOKALIKES
 from scorer.text.folding import decoded
 
@@ -30,10 +31,10 @@ def _strings(texts: pa.Array) -> list[str]:
 class Windows:
     """The first `length` words of each of a text's first `count` sentences."""
 
-    count: int
-    length: int
+    count: Positive
+    length: Positive
     abbreviations: list[str]
-    collocations: list[list[str]]
+    collocations: list[tuple[str, str]]
     starters: list[str]
     orthography: dict[str, int]
 
@@ -46,7 +47,7 @@ class Windows:
             count,
             length,
             sorted(found.abbrev_types),
-            sorted(map(list, found.collocations)),
+            sorted(found.collocations),
             sorted(found.sent_starters),
             {word: uses for word, uses in sorted(found.ortho_context.items()) if uses},
         )

@@ -68,10 +68,6 @@ class SubwordEncoder:
         ]
 
     @property
-    def format_version(self) -> int:
-        return 3 if self.prefix else 1
-
-    @property
     def has_types(self) -> bool:
         return any(kind for _, kind in self.templates[1])
 

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from msgspec import Meta
+
+from scorer.compute.stored import Count, Id, Size, checked, read_record
 from scorer.errors import require
 from scorer.text.encoded import Encoder
 from scorer.text.ngrams import NgramEncoder
@@ -13,6 +16,7 @@ from scorer.text.subwords import SubwordEncoder
 from scorer.text.words import WordEncoder
 
 FIRST_TWO = (0, 1)
+MAX_STREAMS = 1024
 ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
     "ngrams": NgramEncoder.from_json,
     "subwords": SubwordEncoder.from_json,
@@ -24,10 +28,11 @@ ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
 class Stream:
     """One `ids_k` input of the graph."""
 
-    columns: list[int]  # Positions in `Manifest.columns`. Several are joined in this order.
+    # Positions in `Manifest.columns`. Several are joined in this order.
+    columns: Annotated[list[Count], Meta(min_length=1)]
     encoder: Encoder
-    max_length: int
-    pad_id: int = 0
+    max_length: Size
+    pad_id: Id = 0
 
     @property
     def has_counts(self) -> bool:
@@ -36,9 +41,8 @@ class Stream:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        encoder = ENCODERS[stored["encoder"]["type"]](stored["encoder"])
-        values: dict[str, Any] = stored | {"encoder": encoder}
-        stream = cls(**values)
+        stream = read_record(cls, stored, encoder=_read_encoder)
+        encoder = stream.encoder
         require(stream.pad_id < encoder.size, "pad_id is outside the vocabulary")
         if isinstance(encoder, SubwordEncoder):
             template = max(encoder.templates[: len(stream.columns)], key=len)
@@ -55,7 +59,8 @@ class Tokenizer:
 
     streams: list[Stream]
     overlap: Overlap | None = None
-    compared: Sequence[int] = FIRST_TWO  # The two columns whose overlap is measured.
+    # The two columns whose overlap is measured.
+    compared: Annotated[Sequence[Count], Meta(min_length=2, max_length=2)] = FIRST_TWO
     embedded: Stream | None = None  # A sentence encoder reads each of these columns by itself.
 
     @cached_property
@@ -87,6 +92,9 @@ class Tokenizer:
     @property
     def format_version(self) -> int:
         """The oldest format of model file that can describe this tokenizer."""
+        encoders = [stream.encoder for stream in (*self.streams, self.embedded) if stream]
+        if any(isinstance(encoder, SubwordEncoder) and encoder.prefix for encoder in encoders):
+            return 3
         columns = {column for stream in self.streams for column in stream.columns}
         shares_a_stream = len(self.streams[0].columns) > 1 and not self.joiner
         has_counts = any(stream.has_counts for stream in self.streams)
@@ -127,7 +135,17 @@ class Tokenizer:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        streams = [Stream.from_json(stream) for stream in stored["streams"]]
-        overlap = Overlap.from_json(stored["overlap"]) if stored["overlap"] else None
-        embedded = Stream.from_json(stored["embedded"]) if stored.get("embedded") else None
-        return cls(streams, overlap, stored.get("compared", FIRST_TWO), embedded)
+        return read_record(
+            cls, stored, streams=_read_streams, overlap=Overlap.from_json, embedded=Stream.from_json
+        )
+
+
+def _read_streams(stored: Any) -> list[Stream]:
+    streams = checked(stored, Annotated[list[Any], Meta(min_length=1, max_length=MAX_STREAMS)])
+    return [Stream.from_json(stream) for stream in streams]
+
+
+def _read_encoder(stored: Any) -> Encoder:
+    kind = str(checked(stored, dict).get("type"))
+    require(kind in ENCODERS, f"there is no encoder of the type {kind!r}")
+    return ENCODERS[kind](stored)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.compute.packing import pack, unpack, unpack_words
+from scorer.compute.stored import read_record
 from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
@@ -144,12 +145,16 @@ class WordEncoder:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        windows = stored["rules"]["windows"]
-        rules = Rules(**stored["rules"] | {"windows": Windows(**windows) if windows else None})
-        words, forms = unpack_words(stored["words"]), unpack_words(stored["forms"])
-        form_ids = unpack(stored["form_ids"], "<i4", len(forms))
-        encoder = cls(Characters.from_json(stored["characters"]), rules, words, forms, form_ids)
-        require(len(form_ids) == len(forms), "form_ids does not match forms")
+        encoder = read_record(
+            cls,
+            stored,
+            characters=Characters.from_json,
+            words=unpack_words,
+            forms=unpack_words,
+            form_ids=lambda text: unpack(text, "<i4", len(stored["forms"])),
+        )
+        form_ids = encoder.form_ids
+        require(len(form_ids) == len(encoder.forms), "form_ids does not match forms")
         in_range = (form_ids >= 0) & (form_ids < encoder.size)
         require(in_range.all(), "form_ids has an id outside the vocabulary")
         return encoder
