@@ -12,11 +12,10 @@ if TYPE_CHECKING:
     from scorer.evaluation.embeddings import read_embeddings
     from scorer.evaluation.evaluate import evaluate
     from scorer.evaluation.predictions import predict
+    from scorer.fitting import audit, fit
     from scorer.fitting import export as export_model
-    from scorer.fitting import fit
     from scorer.jobs.run import run
     from scorer.model.loaded import Model, load
-    from scorer.train.audit.suspects import audit
 
 __version__ = "0.3.0.dev0"
 __all__ = [
@@ -40,7 +39,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Where each public name is defined. `bench`, `export` and `train` are taken by subpackages.
 _DEFINITIONS = {
     "Model": "scorer.model.loaded.Model",
-    "audit": "scorer.train.audit.suspects.audit",
+    "audit": "scorer.fitting.audit",
     "benchmark": "scorer.bench.run.bench",
     "describe": "scorer.evaluation.description.describe",
     "evaluate": "scorer.evaluation.evaluate.evaluate",
