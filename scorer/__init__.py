@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from scorer.evaluation.embeddings import read_embeddings
     from scorer.evaluation.evaluate import evaluate
     from scorer.evaluation.predictions import predict
+    from scorer.export.sources import export_model
     from scorer.fitting import audit, fit
-    from scorer.fitting import export as export_model
     from scorer.jobs.run import run
     from scorer.model.loaded import Model, load
 
@@ -43,7 +43,7 @@ _DEFINITIONS = {
     "benchmark": "scorer.bench.run.bench",
     "describe": "scorer.evaluation.description.describe",
     "evaluate": "scorer.evaluation.evaluate.evaluate",
-    "export_model": "scorer.fitting.export",
+    "export_model": "scorer.export.sources.export_model",
     "fit": "scorer.fitting.fit",
     "load": "scorer.model.loaded.load",
     "predict": "scorer.evaluation.predictions.predict",
