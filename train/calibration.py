@@ -4,6 +4,7 @@ Each method returns the calibration with the lowest loss, and each row's loss un
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -32,6 +33,10 @@ class Calibration(NamedTuple):
     def applied(self, scores: Tensor) -> Tensor:
         scaled = scores * self.inverse_temperature
         return scaled if self.intercept is None else scaled + self.intercept
+
+
+# It takes the validation rows' scores, targets and weights.
+Calibrate = Callable[[Tensor, Array, Array], tuple[Calibration, Array]]
 
 
 def temperature_scaling(

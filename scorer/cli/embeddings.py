@@ -7,6 +7,7 @@ import click
 from scorer.cli.command import Command
 from scorer.cli.options import file_argument, file_option, option
 from scorer.cli.terminal import aligned, show
+from scorer.errors import UsageError
 
 NEIGHBOURS = 10
 EXAMPLES = """
@@ -31,6 +32,8 @@ def command(
     """Write a model's word vectors for the Embedding Projector, or look one up."""
     from scorer.evaluation.embeddings import read_embeddings
 
+    if output == "-":
+        raise UsageError("Two files cannot go to standard output; give -o a folder.")
     embeddings = read_embeddings(model, text)
     if word is not None:
         position = embeddings.position(word)

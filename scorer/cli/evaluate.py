@@ -75,7 +75,8 @@ EXAMPLES = """
     type=values.share,
     metavar="SHARE",
     section=COMPARISON,
-    help="Exit with 3 if accuracy, micro F1 or R squared is more than this below the baseline's.",
+    help="Exit with 3 if accuracy, micro or macro F1, or R squared is more than this below the "
+    "baseline's.",
 )
 @options.reading("data")
 def command(data: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None:
@@ -86,21 +87,21 @@ def command(data: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None
     """
     from scorer.evaluation.evaluate import evaluate
 
-    below = chosen.get("below")
+    below = chosen.get("below", "recommended" if "escalate" in chosen else None)
     model = options.load_model(chosen)
     measure = partial(evaluate, model, data, below=below, **chosen)
     show_even_if_gated(measure, _show_json if as_json else partial(_show_tables, model))
 
 
 def _show_tables(model: "Model", figures: dict[str, Any]) -> None:
-    from scorer.evaluation.report.baseline import terminal_tables
+    from scorer.evaluation.report.baseline import baseline_tables
     from scorer.evaluation.report.sentences import notes
-    from scorer.evaluation.tasks import evaluator_of
+    from scorer.evaluation.report.tables import terminal_tables
 
-    evaluator = evaluator_of(model)
-    tables = [evaluator.headline(figures), *evaluator.tables(figures)]
+    task = model.member.task
+    tables = terminal_tables(figures, task)
     if "baseline" in figures:
-        tables += terminal_tables(figures["baseline"], evaluator)
+        tables += baseline_tables(figures["baseline"], task)
     show("\n\n".join(["\n".join(notes(figures)), *map(aligned, tables)]))
 
 

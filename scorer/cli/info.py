@@ -34,14 +34,18 @@ def command(model: str | None = None, as_json: bool = False) -> None:
 
 def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
     """Flatten a fact by one level. What is nested more deeply is only in the JSON."""
-    from scorer.evaluation.description import with_interval
+    from scorer.evaluation.figures import FIGURES
+    from scorer.evaluation.report.sentences import constant_sentence
 
     if isinstance(value, dict):
         flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
         if name == "validation":
-            for key in value.get("intervals", {}):
-                figure, low, high = with_interval(value, key)
-                flat[key] = f"{figure} (95% interval {low} to {high})"
+            for key, interval in value.get("intervals", {}).items():
+                if key in FIGURES:
+                    figure, low, high = map(FIGURES[key].written, [value[key], *interval])
+                    flat[key] = f"{figure} (95% interval {low} to {high})"
+            if "constant" in value:
+                flat["constant"] = constant_sentence(value)
         return [(f"{name}.{key}", item) for key, item in flat.items()]
     if not isinstance(value, list):
         return [(name, f"{value:.10g}" if isinstance(value, float) else value)]

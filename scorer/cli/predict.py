@@ -8,9 +8,10 @@ import click
 from scorer.cli import options
 from scorer.cli.command import Command
 from scorer.cli.terminal import aligned, show, show_json
+from scorer.errors import UsageError
 
 if TYPE_CHECKING:
-    from scorer.evaluation.evaluator import Evaluator
+    from scorer.model.tasks.task import Task
 
 SHOWN_WORDS = 10
 EXAMPLES = """
@@ -38,34 +39,49 @@ def command(
     Each TEXT is one row. A model of several text columns takes that many for each row.
     """
     from scorer.evaluation.predictions import predict
-    from scorer.evaluation.tasks import evaluator_of
 
+    if "-" in texts:
+        raise UsageError(
+            "`score predict` does not read standard input; give the text itself in place of '-', "
+            "or score a file of texts with `score run`."
+        )
     model = options.load_model(chosen)
     rows = predict(model, texts, explain=explain, **chosen)
     if as_json:
         show_json(rows)
     elif explain:
-        show("\n\n".join(_explained(row, evaluator_of(model)) for row in rows))
+        show("\n\n".join(_explained(row, model.member.task) for row in rows))
     else:
-        show(_table(rows, evaluator_of(model)))
+        show(_table(rows, model.member.task))
 
 
-def _table(rows: list[dict[str, Any]], evaluator: "Evaluator") -> str:
+def _table(rows: list[dict[str, Any]], task: "Task") -> str:
+    from scorer.evaluation.report.tables import shown_value
+
     names = [name for name in rows[0] if name != "explanation"]
-    return aligned([names, *([evaluator.shown(row[name]) for name in names] for row in rows)])
+    return aligned([names, *([shown_value(task, row[name]) for name in names] for row in rows)])
 
 
-def _explained(row: dict[str, Any], evaluator: "Evaluator") -> str:
-    def title_of(influence: dict[str, Any]) -> str:
-        return evaluator.effect_title(row["prediction"], influence)
+def _explained(row: dict[str, Any], task: "Task") -> str:
+    from scorer.evaluation.report.tables import in_label_units
+    from scorer.model.tasks.regression import Regression
 
-    parts = [_table([row], evaluator)]
-    for title, influences in groupby(row["explanation"], title_of):
+    def title_of(word: dict[str, Any]) -> str:
+        if isinstance(task, Regression):
+            return "change in the prediction"
+        return f"log odds of {word.get('label', row['prediction'])}"
+
+    def shown_effect(effect: float) -> str:
+        if isinstance(task, Regression):
+            return in_label_units(task, effect, "+")
+        return f"{effect:+.2f}"
+
+    parts = [_table([row], task)]
+    for title, words in groupby(row["explanation"], title_of):
         # The empty first column indents the words under their row.
         lines = [["", "word", title, "in"]]
-        for influence in islice(influences, SHOWN_WORDS):
-            effect = evaluator.shown_effect(influence["effect"])
-            lines.append(["", influence["word"], effect, influence["column"]])
+        for word in islice(words, SHOWN_WORDS):
+            lines.append(["", word["word"], shown_effect(word["effect"]), word["column"]])
         if "second_text" not in row:  # With one text, there is no need to say where a word is.
             lines = [line[:-1] for line in lines]
         parts.append(aligned(lines))

@@ -1,34 +1,30 @@
 """Compare a model with a baseline on the same rows."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from scorer.compute.arrays import Array
-from scorer.evaluation.evaluator import Targets, Verdicts
-from scorer.evaluation.figures import FIGURES, bounds_of
-from scorer.evaluation.intervals import Figures, intervals_around, paired_interval
+from scorer.evaluation.evaluation import Evaluation
+from scorer.evaluation.figures import FIGURES
+from scorer.evaluation.intervals import paired_interval
 from scorer.evaluation.report.tables import excerpts
-from scorer.model.labels import Labels, label_key
+from scorer.evaluation.verdicts import Verdicts, paired_figures
+from scorer.model.labels import label_key
 
 MAX_FLIPPED = 1000  # So many rows are listed in each direction.
 EXCERPT_CHARACTERS = 200
 ROUNDING = 1e-12
 
 
-class Side(NamedTuple):
-    labels: Labels
-    verdicts: Verdicts
-
-
-def compare(new: Side, old: Side, rows: Targets) -> dict[str, Any]:
+def compare(new: Evaluation, old: Evaluation) -> dict[str, Any]:
     """Return the comparison that `score eval --json` has under `baseline`."""
     now, before = new.verdicts, old.verdicts
     if now.penalizes_abstaining:
         compared = np.arange(len(now.errors))
     else:  # A model must not gain by leaving out rows that are hard.
         compared = np.flatnonzero(now.answered == before.answered)
-    figures = _paired_figures(now, before, compared)
+    figures = paired_figures(now, before, compared)
     worse = np.flatnonzero(now.errors > before.errors + now.rounding)
     better = np.flatnonzero(now.errors < before.errors - now.rounding)
     if "accuracy" in figures:
@@ -42,41 +38,15 @@ def compare(new: Side, old: Side, rows: Targets) -> dict[str, Any]:
         "better": len(better),
         "lost": int((before.answered & ~now.answered).sum()),
         "flipped": {
-            "worse": _flipped(worse, now, before, rows),
-            "better": _flipped(better, now, before, rows),
+            "worse": _flipped(worse, new, old),
+            "better": _flipped(better, new, old),
         },
     }
 
 
-def _paired_figures(now: Verdicts, before: Verdicts, compared: Array) -> dict[str, dict[str, Any]]:
-    def changes_on(some: Array) -> Figures:
-        return _changes(now.measure(compared[some]), before.measure(compared[some]))
-
-    new, old = now.measure(compared), before.measure(compared)
-    changes = _changes(new, old)
-    bounds = {name: [low - high, high - low] for name, (low, high) in bounds_of(changes).items()}
-    intervals = intervals_around(changes, changes_on, len(compared), bounds)
-    return {
-        name: {
-            "old": old[name],
-            "new": new[name],
-            "change": change,
-            "interval": intervals.get(name),
-        }
-        for name, change in changes.items()
-    }
-
-
-def _changes(new: Figures, old: Figures) -> Figures:
-    changes: Figures = {}
-    for name, after in new.items():
-        before = old[name]
-        changes[name] = None if after is None or before is None else after - before
-    return changes
-
-
-def _flipped(some: Array, now: Verdicts, before: Verdicts, rows: Targets) -> list[dict[str, Any]]:
+def _flipped(some: Array, new: Evaluation, old: Evaluation) -> list[dict[str, Any]]:
     """Describe the rows whose error changed most."""
+    now, before, rows = new.verdicts, old.verdicts, new.rows
     sizes = abs(now.errors[some] - before.errors[some])
     largest = some[np.argsort(-sizes, kind="stable")[:MAX_FLIPPED]]
     return [
@@ -91,15 +61,15 @@ def _flipped(some: Array, now: Verdicts, before: Verdicts, rows: Targets) -> lis
     ]
 
 
-def _by_class(new: Side, old: Side) -> dict[str, dict[str, Any]]:
+def _by_class(new: Evaluation, old: Evaluation) -> dict[str, dict[str, Any]]:
     """Compare the F1 of each class that these rows have, with the greatest fall first."""
-    if not new.verdicts.classes:
+    if new.counts is None or old.counts is None:
         return {}
-    old_names = _old_names(new, old)
+    old_classes, old_names = old.counts.by_class(old.rows.names), _old_names(new, old)
     classes = {}
-    for name, of_class in new.verdicts.classes.items():
+    for name, of_class in new.counts.by_class(new.rows.names).items():
         if of_class["support"] and label_key(name) in old_names:
-            old_f1 = old.verdicts.classes[old_names[label_key(name)]]["f1"]
+            old_f1 = old_classes[old_names[label_key(name)]]["f1"]
             classes[name] = {
                 "old": old_f1,
                 "new": of_class["f1"],
@@ -109,26 +79,26 @@ def _by_class(new: Side, old: Side) -> dict[str, dict[str, Any]]:
     return dict(sorted(classes.items(), key=lambda item: item[1]["change"]))
 
 
-def _old_names(new: Side, old: Side) -> dict[str, str]:
+def _old_names(new: Evaluation, old: Evaluation) -> dict[str, str]:
     """Return the baseline's name of each class, by the key of the new model's name for it."""
-    now, before = new.verdicts.classes, old.verdicts.classes
+    now, before = new.rows.names, old.rows.names
     old_names = {label_key(name): name for name in before}
     # Either model may know a class by an alias.
-    for name, number in zip(now, old.labels.match(now), strict=True):
+    for name, number in zip(now, old.task.labels.match(now), strict=True):
         if number is not None:
-            old_names[label_key(name)] = old.labels.names[number]
-    for name, number in zip(before, new.labels.match(before), strict=True):
+            old_names[label_key(name)] = old.task.labels.names[number]
+    for name, number in zip(before, new.task.labels.match(before), strict=True):
         if number is not None:
-            old_names.setdefault(new.labels.keys[number], name)
+            old_names.setdefault(new.task.labels.keys[number], name)
     return old_names
 
 
 def gate_failure(baseline: dict[str, Any], verdicts: Verdicts, max_drop: float) -> str | None:
     """Say why the model with these verdicts is too far behind its baseline, if it is."""
-    verdict = f"which is more than --max-drop {max_drop:g} allows; keep {baseline['model']}."
+    ending = f"which is more than --max-drop {max_drop:g} allows; keep {baseline['model']}."
     lost_share = baseline["lost"] / len(verdicts.errors)
     if not verdicts.penalizes_abstaining and lost_share > max_drop + ROUNDING:
-        return f"{lost_share:.2%} of the rows have a prediction only from the baseline, {verdict}"
+        return f"{lost_share:.2%} of the rows have a prediction only from the baseline, {ending}"
     for name in baseline["gated"]:
         title, found = FIGURES[name].title, baseline["figures"][name]
         if found["change"] is None:
@@ -137,5 +107,12 @@ def gate_failure(baseline: dict[str, Any], verdicts: Verdicts, max_drop: float) 
                 "or their labels are all equal; give --max-drop other rows."
             )
         if found["change"] < -max_drop - ROUNDING:
-            return f"{title} fell from {found['old']:.4f} to {found['new']:.4f}, {verdict}"
+            return f"{title} fell from {found['old']:.4f} to {found['new']:.4f}, {ending}"
+    # Macro F1 also counts a zero for each class that a model predicts and no row has. Dropping one
+    # such prediction could hide the loss of a class, so the classes with rows are checked alone.
+    changes = [of_class["change"] for of_class in baseline["classes"].values()]
+    fall = -float(np.mean(changes)) if changes else 0.0
+    is_of_compared_rows = baseline["rows"] == len(verdicts.errors)
+    if is_of_compared_rows and fall > max_drop + ROUNDING:
+        return f"Macro F1 over the classes that these rows have fell by {fall:.4f}, {ending}"
     return None

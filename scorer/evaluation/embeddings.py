@@ -8,7 +8,8 @@ import numpy as np
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
-from scorer.model.file import ModelFile, Name, open_model, stored_weights
+from scorer.model.file import ModelFile, stored_weights
+from scorer.model.loaded import ModelSource, open_one
 from scorer.storage.publish import published
 from scorer.tables.columns import find_column
 
@@ -48,9 +49,9 @@ class Embeddings:
             file.write("".join(f"{word}\n" for word in self.words).encode())
 
 
-def read_embeddings(model: Name, text: str | None = None) -> Embeddings:
+def read_embeddings(model: ModelSource, text: str | None = None) -> Embeddings:
     """Read a model file's word vectors. `text` names one of a pair model's two columns."""
-    file = open_model(model)
+    file = open_one(model).file
     manifest = file.manifest
     if not manifest.embeddings:
         raise ScoreError(

@@ -4,17 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.model.file import ModelFile
 from scorer.model.scorers import RunGraph
 from scorer.model.scores import Scores
+from scorer.model.tasks.multilabel import MultiLabel
+from scorer.model.tasks.regression import Regression
 from scorer.text.characters import LETTER, MARK, SPACE, fold, kind_of
 
 Span = tuple[int, int]
 
 BATCH_CHARACTERS = 2**22
+LEAST_PROBABILITY = 1e-7  # A float32 sigmoid says nothing of the odds beyond this.
 
 # A text's shape has one of these for each character. Any other character is a symbol, "s".
 SHAPES = {LETTER: "w", MARK: "m", SPACE: " "}
@@ -22,21 +27,50 @@ SHAPES = {LETTER: "w", MARK: "m", SPACE: " "}
 WORD_SHAPE = re.compile(r"w[wm]*(?:'w[wm]*)*|[s']m*")
 
 
-class Occlusion(NamedTuple):
-    words: list[tuple[str, str]]  # Each word comes with the name of its column.
-    scores: Scores  # The row itself comes first, and then the row without each word.
+def explain_row(
+    run: RunGraph, file: ModelFile, texts: Sequence[str], prediction: Any
+) -> list[dict[str, Any]]:
+    """Return an answered row's words with their effects on its prediction, the largest first."""
+    words, scores = _scores_without_each_word(run, file, texts)
+    task, training = file.manifest.scoring_task, file.manifest.statistics
+    outputs = scores.probabilities.astype(np.float64)
+    if isinstance(task, Regression):
+        # A row with nothing left to read has a standard score of 0, which is the mean.
+        return _effects(words, outputs[:, 0] * task.settings.scale)
 
-    def influences(self, values: Array) -> list[dict[str, Any]]:
-        """Say how much each word adds to a value of the scores, the most influential first."""
-        effects = (values[0] - values[1:]).tolist()
-        found = sorted(zip(self.words, effects, strict=True), key=lambda pair: -abs(pair[1]))
+    # With nothing left to read, the best guess is each label's rate in training, if that is known.
+    rates = np.divide(training.class_rows, max(1, training.rows)) if training else 0.5
+    outputs[~scores.answered] = rates
+    if isinstance(task, MultiLabel):
+        outputs = outputs.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+        log_odds = np.log(outputs / (1 - outputs))
+        # Explain each predicted label in turn or, if there is none, the likeliest.
+        numbers = [task.labels.number(label, "--explain") for label in prediction]
         return [
-            {"word": word, "column": column, "effect": effect} for (word, column), effect in found
+            {"label": task.labels.values[number], **effect}
+            for number in numbers or [int(log_odds[0].argmax())]
+            for effect in _effects(words, log_odds[:, number])
         ]
+    number = task.labels.number(prediction, "--explain")
+    outputs += 1e-30  # A probability of 0 has no logarithm.
+    others = np.delete(outputs, number, axis=1).sum(axis=1)
+    return _effects(words, np.log(outputs[:, number] / others))
 
 
-def occluded(run: RunGraph, file: ModelFile, texts: Sequence[str]) -> Occlusion:
-    """Score a row without each of its words in turn. A word's uses are removed together."""
+def _effects(words: list[tuple[str, str]], values: Array) -> list[dict[str, Any]]:
+    """Say how much each word adds to a value, which is given for the row and then without each."""
+    effects = (values[0] - values[1:]).tolist()
+    found = sorted(zip(words, effects, strict=True), key=lambda pair: -abs(pair[1]))
+    return [{"word": word, "column": column, "effect": effect} for (word, column), effect in found]
+
+
+def _scores_without_each_word(
+    run: RunGraph, file: ModelFile, texts: Sequence[str]
+) -> tuple[list[tuple[str, str]], Scores]:
+    """Return a row's words with their columns' names, and its scores: whole, then without each.
+
+    All the uses of a word in one column are removed together.
+    """
     removals = [
         (side, spans) for side, text in enumerate(texts) for spans in _word_spans(text).values()
     ]
@@ -49,7 +83,7 @@ def occluded(run: RunGraph, file: ModelFile, texts: Sequence[str]) -> Occlusion:
     parts = []
     while batch := list(islice(variants, batch_rows)):
         parts.append(run(file, [from_strings(list(column)) for column in zip(*batch, strict=True)]))
-    return Occlusion(words, Scores.join(parts))
+    return words, Scores.join(parts)
 
 
 def _without(texts: Sequence[str], side: int, spans: list[Span]) -> list[str]:

@@ -1,127 +1,156 @@
-"""How good a model's predictions are."""
+"""The definition of each metric, which validation and `score eval` share."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import kernel
+from scorer.evaluation.intervals import Figures
 from scorer.evaluation.ranking import Curve, Ranking
 from scorer.model.labels import NO_CLASS
 
 CALIBRATION_BINS = 15
 
 
-class RowFacts(NamedTuple):
-    """What the metrics keep of each row that has probabilities."""
-
-    truth: Array
-    true_probability: Array  # This is zero for a label that the model never saw.
-    top_probability: Array
-    top_is_right: Array
-
-    @staticmethod
-    def of(truth: Array, probabilities: Array) -> "RowFacts":
-        rows, classes = np.arange(len(truth)), probabilities.shape[1]
-        likeliest = probabilities.argmax(axis=1)
-        top_probability = probabilities[rows, likeliest]
-        true_probability = probabilities[rows, truth.clip(max=classes - 1)]
-        true_probability[truth >= classes] = 0
-        facts = truth, true_probability, top_probability, likeliest == truth
-        has_probabilities = top_probability > 0
-        return RowFacts(*(values[has_probabilities] for values in facts))
-
-    @staticmethod
-    def join(parts: Iterable["RowFacts"]) -> "RowFacts":
-        return RowFacts(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def ranking(self, classes: int) -> Ranking:
-        """Prepare to count each class's curve against the rest."""
-        known = self.truth < classes
-        return Ranking(self.truth[known], self.true_probability[known], classes)
-
-
 class ClassCounts(NamedTuple):
-    """For each class, the rows that were rightly given it, that were given it, and that have it."""
+    """Each class's true positives, predicted rows and true rows. The rows may be weighted."""
 
     right: Array
-    chosen: Array
+    predicted: Array
     support: Array
 
     @staticmethod
-    def of(truth: Array, predicted: Array, classes: int) -> "ClassCounts":
+    def of(
+        truth: Array, predicted: Array, classes: int, weights: Array | None = None
+    ) -> "ClassCounts":
+        """Count rows that each have one class. A prediction may be NO_CLASS."""
+
+        def count(numbers: Array, rows: Array | slice) -> Array:
+            return np.bincount(numbers[rows], None if weights is None else weights[rows], classes)
+
         return ClassCounts(
-            right=np.bincount(truth[truth == predicted], minlength=classes),
-            chosen=np.bincount(predicted[predicted != NO_CLASS], minlength=classes),
-            support=np.bincount(truth, minlength=classes),
+            right=count(truth, truth == predicted),
+            predicted=count(predicted, predicted != NO_CLASS),
+            support=count(truth, slice(None)),
         )
 
-    def f1_scores(self) -> dict[str, float]:
-        return f1_scores(self.right, self.chosen, self.support)
+    @staticmethod
+    def of_bits(
+        truth: Array, predicted: Array, labels: int, weights: Array | None = None
+    ) -> "ClassCounts":
+        """Count rows that each have a bit for every label, packed by `np.packbits`."""
+        weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
+        counts = np.zeros((3, 8 * truth.shape[1]))
+        for bits, totals in zip((truth & predicted, predicted, truth), counts, strict=True):
+            _count_bits(bits, weights, totals)
+        return ClassCounts(*counts[:, :labels])
 
-    def figures(
+    def accuracy(self) -> float:
+        return float(self.right.sum() / self.support.sum())
+
+    def f1_scores(self) -> dict[str, float]:
+        """Return micro and macro F1. A label that is never true or predicted is left out."""
+        sizes = self.support + self.predicted
+        used = sizes > 0
+        if not used.any():  # Every list is empty, and rightly so.
+            return {"micro_f1": 1.0, "macro_f1": 1.0}
+        return {
+            "micro_f1": float(2 * self.right.sum() / sizes.sum()),
+            "macro_f1": float((2 * self.right[used] / sizes[used]).mean()),
+        }
+
+    def by_class(
         self, names: list[str], curves: Sequence[Curve | None] = ()
     ) -> dict[str, dict[str, Any]]:
         """Return each class's figures. One that the model never saw has no curve."""
         classes = {}
         for number, name in enumerate(names):
-            right, chosen, support = (int(counts[number]) for counts in self)
-            curve = curves[number] if number < len(curves) else None
+            right, predicted, support = (int(counts[number]) for counts in self)
             classes[name] = {
-                "precision": right / max(chosen, 1),
+                "precision": right / max(predicted, 1),
                 "recall": right / max(support, 1),
-                "f1": 2 * right / max(support + chosen, 1),
+                "f1": 2 * right / max(support + predicted, 1),
                 "support": support,
-                "roc_auc": curve.roc_auc() if curve else None,
-                "pr_auc": curve.average_precision() if curve else None,
+                **mean_areas(curves[number : number + 1]),
             }
         return classes
 
 
-def measure(
-    truth: Array, predicted: Array, probabilities: Array, names: list[str]
-) -> dict[str, Any]:
-    """Return the figures of `score eval` for probabilities that are all in memory."""
-    facts = RowFacts.of(truth, probabilities)
-    ranking = facts.ranking(probabilities.shape[1])
-    ranking.add(probabilities, answered=probabilities.max(axis=1) > 0)
-    return figures_of(truth, predicted, facts, ranking.curves(), names)
+@kernel
+def _count_bits(bits: Array, weights: Array, totals: Array) -> None:
+    """Sum the columns of a matrix that `np.packbits` has packed. Most of its bytes are zero."""
+    for row in range(bits.shape[0]):
+        for column in range(bits.shape[1]):
+            byte = bits[row, column]
+            if byte:
+                for bit in range(8):
+                    totals[8 * column + bit] += weights[row] * ((byte >> (7 - bit)) & 1)
 
 
-def figures_of(
-    truth: Array, predicted: Array, facts: RowFacts, curves: list[Curve | None], names: list[str]
-) -> dict[str, Any]:
-    """Compare classes with the truth. A row without a prediction counts as wrong.
+def confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list[int]]:
+    """Fill in only the cells that occur, since nearly all of a large matrix is zero."""
+    matrix = [[0] * classes for _ in range(classes)]
+    cells = (truth.astype(np.int64) * classes + predicted)[predicted != NO_CLASS]
+    cells, counts = np.unique(cells, return_counts=True)
+    for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+        row, column = divmod(cell, classes)
+        matrix[row][column] = count
+    return matrix
 
-    `names` may go on past the model's classes, to labels that it never saw. The areas and the
-    calibration error cover the rows that have probabilities.
-    """
-    answered = predicted != NO_CLASS
-    counts = ClassCounts.of(truth, predicted, len(names))
-    classes = counts.figures(names, curves)
-    # With two classes, the convention is to report the areas of the second.
-    averaged = [classes[names[1]]] if len(curves) == 2 else list(classes.values())
-    sizes, confidence, hits = calibration_bins(facts.top_probability, facts.top_is_right)
+
+class KeyProbabilities(NamedTuple):
+    """The two probabilities of each single-label row that the metrics need to keep."""
+
+    truth: Array
+    true_probability: Array  # Zero for a label that the model never saw.
+    top_probability: Array
+    top_is_right: Array
+
+    @staticmethod
+    def of(truth: Array, probabilities: Array) -> "KeyProbabilities":
+        """Leave out blank and unreadable rows, whose probabilities are all zero."""
+        rows, classes = np.arange(len(truth)), probabilities.shape[1]
+        likeliest = probabilities.argmax(axis=1)
+        top_probability = probabilities[rows, likeliest]
+        true_probability = probabilities[rows, truth.clip(max=classes - 1)]
+        true_probability[truth >= classes] = 0
+        columns = truth, true_probability, top_probability, likeliest == truth
+        has_probabilities = top_probability > 0
+        return KeyProbabilities(*(values[has_probabilities] for values in columns))
+
+    @staticmethod
+    def join(parts: Iterable["KeyProbabilities"]) -> "KeyProbabilities":
+        return KeyProbabilities(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def curves(self, classes: int, batches: Iterable[Array]) -> list[Curve | None]:
+        """Return each class's curve against the rest, from a pass over all the probabilities."""
+        known = self.truth < classes
+        ranking = Ranking(self.truth[known], self.true_probability[known], classes)
+        for probabilities in batches:
+            ranking.add(probabilities, answered=probabilities.max(axis=1) > 0)
+        return ranking.curves()
+
+    def figures(self, curves: Sequence[Curve | None]) -> Figures:
+        """Return the areas under the curves, and the expected calibration error."""
+        sizes, confidence, hits = calibration_bins(self.top_probability, self.top_is_right)
+        return {
+            # With two classes, the convention is to report the areas of the second.
+            **mean_areas(curves[1:] if len(curves) == 2 else curves),
+            "calibration_error": float(abs(confidence - hits).sum() / max(sizes.sum(), 1)),
+        }
+
+
+def mean_areas(curves: Sequence[Curve | None]) -> Figures:
+    """Average the areas under the curves, over the classes that have one."""
+    present = [curve for curve in curves if curve]
+    if not present:
+        return {"roc_auc": None, "pr_auc": None}
     return {
-        "rows": len(truth),
-        "accuracy": float(counts.right.sum() / len(truth)),
-        "macro_f1": counts.f1_scores()["macro_f1"],
-        **mean_areas(averaged),
-        "calibration_error": float(abs(confidence - hits).sum() / max(sizes.sum(), 1)),
-        "unscored": int((~answered).sum()),
-        "classes": classes,
-        "confusion_matrix": _confusion_matrix(truth[answered], predicted[answered], len(names)),
+        "roc_auc": sum(curve.roc_auc() for curve in present) / len(present),
+        "pr_auc": sum(curve.average_precision() for curve in present) / len(present),
     }
-
-
-def mean_areas(classes: Collection[dict[str, Any]]) -> dict[str, float | None]:
-    """Average the areas under the curves, over those of some classes that have them."""
-    areas: dict[str, float | None] = {}
-    for name in ("roc_auc", "pr_auc"):
-        present = [of_class[name] for of_class in classes if of_class[name] is not None]
-        areas[name] = sum(present) / len(present) if present else None
-    return areas
 
 
 def fnc_score(truth: Array, predicted: Array, unrelated: int) -> float:
@@ -152,39 +181,18 @@ def _fill_bins(probabilities: Array, is_true: Array, bins: Array) -> None:
         bins[2, at] += is_true[case]
 
 
-def _confusion_matrix(truth: Array, predicted: Array, classes: int) -> list[list[int]]:
-    """Fill in only the cells that occur, since nearly all of a large matrix is zero."""
-    matrix = [[0] * classes for _ in range(classes)]
-    cells, counts = np.unique(truth.astype(np.int64) * classes + predicted, return_counts=True)
-    for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
-        row, column = divmod(cell, classes)
-        matrix[row][column] = count
-    return matrix
-
-
-def f1_scores(right: Array, chosen: Array, support: Array) -> dict[str, float]:
-    """Average F1 from each label's counts. A label that is never true or chosen is left out."""
-    sizes = support + chosen
-    used = sizes > 0
-    if not used.any():  # Every list is empty, and rightly so.
-        return {"micro_f1": 1.0, "macro_f1": 1.0}
-    return {
-        "micro_f1": float(2 * right.sum() / sizes.sum()),
-        "macro_f1": float((2 * right[used] / sizes[used]).mean()),
-    }
-
-
-def regression_figures(truth: Array, predicted: Array) -> dict[str, float | None]:
+def regression_figures(truth: Array, predicted: Array) -> Figures:
     errors = predicted - truth
     return {
         "pearson": pearson(truth, predicted),
         "spearman": pearson(_ranks(truth), _ranks(predicted)),
         "mae": float(abs(errors).mean()),
         "rmse": float(np.sqrt(np.square(errors).mean())),
+        "r2": _r_squared(truth, predicted),
     }
 
 
-def r_squared(truth: Array, predicted: Array) -> float | None:
+def _r_squared(truth: Array, predicted: Array) -> float | None:
     """Return the share of the truth's variance that is explained, unless it has none."""
     spread = np.ptp(truth)
     if not spread:
@@ -204,6 +212,6 @@ def pearson(first: Array, second: Array, weights: Array | None = None) -> float 
 
 def _ranks(values: Array) -> Array:
     """Equal values share their mean rank."""
-    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
-    ranks: Array = (counts.cumsum() - (counts - 1) / 2)[places]
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    ranks: Array = (counts.cumsum() - (counts - 1) / 2)[inverse]
     return ranks

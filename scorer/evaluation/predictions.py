@@ -6,7 +6,7 @@ from typing import Any
 
 from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError, UsageError
-from scorer.evaluation.tasks import evaluator_of
+from scorer.evaluation.explanation import explain_row
 from scorer.model.decision import Decision
 from scorer.model.loaded import Model, ModelSource, load
 
@@ -54,7 +54,8 @@ def predict(
             prediction, escalated = row[f"{chosen.prefix}prediction"], scores.escalated[index]
             row["explanation"] = []
             if prediction is not None:
-                row["explanation"] = evaluator_of(model).explain(row_texts, prediction, escalated)
+                run, file = model.runner(model.threads), model.member.answerer(escalated).file
+                row["explanation"] = explain_row(run, file, row_texts, prediction)
     return rows
 
 

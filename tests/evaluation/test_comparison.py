@@ -148,12 +148,9 @@ def test_a_worse_model_cannot_pass_by_abstaining_less(pair, data):
     rows["copy"][:9] = rows["copy"][1:10]  # The new model gets these wrong.
 
     class Diffident(Model):
-        def scores(self, columns, threads=1):
+        def scores(self, columns, *options):
             found = old.scores(columns)
             return found._replace(probabilities=0.2 + 0.4 * found.probabilities)
-
-        def reporting(self, advance):
-            return self
 
     options = {"baseline": Diffident(old.file), "min_confidence": 0.7, "max_drop": 0.05}
     said, baseline = stopped(new, rows, **options)
@@ -185,14 +182,14 @@ def test_a_baseline_gets_named_columns_in_its_own_order(trained, monkeypatch):
     model, read = scorer.load(trained(pairs=True)), []
     scores = Model.scores
 
-    def recorded(self, columns, threads):
+    def recorded(self, columns, *options):
         read.append([len(column[0].as_py()) for column in columns])
-        return scores(self, columns, threads)
+        return scores(self, columns, *options)
 
     monkeypatch.setattr(Model, "scores", recorded)
     rows = {"first": ["a"], "second": ["bb"], "label": ["same"]}
     scorer.evaluate(model, rows, text=["second", "first"], baseline=model)
-    assert read == [[2, 1], [1, 2]]
+    assert read == [[1, 2], [2, 1]]  # The baseline comes first.
 
 
 def test_a_threshold_for_a_label_that_the_baseline_lacks_names_the_baseline(trained):

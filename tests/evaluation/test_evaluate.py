@@ -6,8 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import scorer
-from scorer.evaluation import metrics, scored_batches
+from scorer.evaluation import evaluation
 from scorer.evaluation.evaluate import evaluate
+from scorer.evaluation.metrics import KeyProbabilities
 from scorer.evaluation.predictions import predict
 
 CHINESE = "这家酒店的房间很干净而且服务非常好"
@@ -29,8 +30,8 @@ def test_figures_do_not_depend_on_how_many_probabilities_are_kept(data, monkeypa
     at_once = figures()
     # The last bit of a probability can depend on the size of its batch.
     at_once["calibration_error"] = pytest.approx(at_once["calibration_error"])
-    monkeypatch.setattr(scored_batches, "BATCH_CELLS", 20)
-    monkeypatch.setattr(scored_batches, "KEPT_CELLS", 70)
+    monkeypatch.setattr(evaluation, "BATCH_CELLS", 20)
+    monkeypatch.setattr(evaluation, "KEPT_CELLS", 70)
     assert figures() == at_once
 
 
@@ -38,10 +39,14 @@ def test_memory_does_not_grow_with_rows_times_classes():
     random = np.random.default_rng(0)
     probabilities = random.random((10_000, 200), np.float32)
     truth = random.integers(200, size=10_000)
-    names = [str(name) for name in range(200)]
-    metrics.measure(truth[:9], truth[:9], probabilities[:9], names)  # This loads the kernels.
+
+    def measure(rows):
+        kept = KeyProbabilities.of(truth[:rows], probabilities[:rows])
+        return kept.figures(kept.curves(200, [probabilities[:rows]]))
+
+    measure(9)  # This loads the kernels.
     tracemalloc.start()
-    found = metrics.measure(truth, truth, probabilities, names)
+    found = measure(10_000)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert found["roc_auc"] == pytest.approx(0.5, abs=0.02)

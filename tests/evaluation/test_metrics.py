@@ -4,8 +4,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
-from scorer.evaluation.metrics import calibration_bins, fnc_score, measure, pearson
+from scorer.evaluation.metrics import (
+    ClassCounts,
+    KeyProbabilities,
+    calibration_bins,
+    confusion_matrix,
+    fnc_score,
+    pearson,
+)
 from scorer.evaluation.ranking import Ranking
+
+
+def measure(truth, predicted, probabilities, names):
+    counts = ClassCounts.of(truth, predicted, len(names))
+    kept = KeyProbabilities.of(truth, probabilities)
+    curves = kept.curves(len(names), [probabilities])
+    return {
+        "accuracy": counts.accuracy(),
+        **counts.f1_scores(),
+        **kept.figures(curves),
+        "classes": counts.by_class(names, curves),
+        "confusion_matrix": confusion_matrix(truth, predicted, len(names)),
+    }
 
 
 @pytest.mark.parametrize("classes", [2, 5])
@@ -34,7 +54,7 @@ def test_an_unscored_row_is_wrong_and_outside_the_calibration_error():
     found = measure(
         np.array([0, 0, 1, 1, 0]), np.array([0, 0, 0, 0, -1]), probabilities, ["a", "b"]
     )
-    assert (found["accuracy"], found["unscored"]) == (0.4, 1)
+    assert (found["accuracy"], found["confusion_matrix"]) == (0.4, [[2, 0], [2, 0]])
     assert found["calibration_error"] == pytest.approx(0.4)
 
 
@@ -53,6 +73,7 @@ def test_whole_weights_are_repeated_rows_and_a_correlation_takes_any():
     f1 = reference.f1_score(truth, predicted, average="macro", sample_weight=weights)
     area = reference.roc_auc_score(np.eye(3)[truth], probabilities, sample_weight=weights)
     assert (found["macro_f1"], found["roc_auc"]) == pytest.approx((f1, area))
+    assert ClassCounts.of(truth, predicted, 3, weights).f1_scores()["macro_f1"] == pytest.approx(f1)
     first, second = random.normal(size=(2, 200))
     expected = np.corrcoef(first[rows], second[rows])[0, 1]
     assert pearson(first, second, weights / 7) == pytest.approx(expected)
@@ -90,3 +111,16 @@ def test_calibration_bins_take_both_ends():
     bins = calibration_bins(np.array([0, 0.5, 0.52, 1]), np.array([False, True, False, True]))
     assert bins[:, [0, 7, 14]] == pytest.approx(np.array([[1, 2, 1], [0, 1.02, 1], [0, 1, 1]]))
     assert bins[0].sum() == 4
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("labels", [2, 8, 19])
+def test_f1_of_weighted_lists_equals_scikit_learn(labels):
+    random = np.random.default_rng(labels)
+    truth, predicted = random.random((2, 100, labels)) < 0.3
+    weights = random.random(100)
+    bits = np.packbits(truth, axis=1), np.packbits(predicted, axis=1)
+    found = ClassCounts.of_bits(*bits, labels, weights).f1_scores()
+    for average in ("micro", "macro"):
+        expected = reference.f1_score(truth, predicted, average=average, sample_weight=weights)
+        assert found[f"{average}_f1"] == pytest.approx(expected)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import scorer
-from scorer.evaluation.metrics import RowFacts, measure
+from scorer.evaluation.metrics import KeyProbabilities
 from scorer.evaluation.report import charts
 
 NEURAL = "model=sequence cell=none embedding=8 stem=true epochs=25 learning_rate=0.02"
@@ -106,10 +106,10 @@ def test_the_curve_of_many_classes_has_the_area_that_is_reported(monkeypatch):
     random = np.random.default_rng(0)
     truth = random.integers(9, size=500)
     probabilities = random.dirichlet(np.ones(9), 500) + 0.1 * np.eye(9)[truth]
-    ranking = RowFacts.of(truth, probabilities).ranking(9)
-    ranking.add(probabilities, np.ones(500, bool))
+    kept = KeyProbabilities.of(truth, probabilities)
+    curves = kept.curves(9, [probabilities])
     monkeypatch.setattr(charts, "plot", lambda title, axes, series: series[0])
-    drawn = charts.class_curves(list("abcdefghi"), ranking.curves())
-    figures = measure(truth, truth, probabilities, list("abcdefghi"))
+    drawn = charts.class_curves(list("abcdefghi"), curves)
+    figures = kept.figures(curves)
     areas = [np.trapezoid(series.y, series.x) for series in drawn]
     assert areas == pytest.approx([figures["roc_auc"], figures["pr_auc"]], abs=0.003)

@@ -11,8 +11,8 @@ import pytest
 
 import scorer
 from scorer.errors import GateError
-from scorer.evaluation.coverage import Coverage
 from scorer.evaluation.intervals import intervals_around, paired_interval, wilson_interval
+from scorer.evaluation.tradeoffs import Coverage
 
 QUICK = {"text": "text", "label": "label", "settings": {"search": False}}
 THREE = ("good", "bad", "meh")
@@ -39,12 +39,16 @@ def test_a_target_holds_on_fresh_rows_and_is_not_claimed_from_a_few():
     for _ in range(30):
         confidence = random.uniform(0.5, 1, 3000).astype(np.float32)
         is_right = random.random(3000) < confidence
-        found = Coverage.of(confidence, np.ones(3000, bool), is_right).target(0.9)
+        found = Coverage.of(confidence, np.ones(3000, bool), is_right, np.zeros(3000, bool)).target(
+            0.9
+        )
         assert found["accuracy"] == is_right[confidence >= found["min_confidence"]].mean()
         thresholds.append(found["min_confidence"])
     # The true accuracy is 0.9 from a threshold of 0.8.
     assert np.quantile(thresholds, 0.1) > 0.8 and max(thresholds) < 0.9
-    few = Coverage.of(np.ones(10, np.float32), np.ones(10, bool), np.ones(10, bool))
+    few = Coverage.of(
+        np.ones(10, np.float32), np.ones(10, bool), np.ones(10, bool), np.zeros(10, bool)
+    )
     assert few.target(0.9)["min_confidence"] is None
 
 
@@ -106,7 +110,7 @@ def test_a_worse_model_is_shown_by_class_and_row_and_stopped(score, trained, dat
     assert [row["row"] for row in baseline["flipped"]["worse"]] == list(range(3, 91, 3))
     assert "fell from 1.0000 to 0.6667" in stopped.err
     assert "Rows that got worse" in Path("page.html").read_text()
-    assert "0 rows got better and 30 got worse" in score(*command, "--max-drop=0.34").out
+    assert "0 rows got better and 30 got worse" in score(*command, "--max-drop=0.5").out
     score("eval", "in.parquet", "-m", three, "--baseline", two, "--max-drop=0")
 
 

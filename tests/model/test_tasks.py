@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import scorer
-from scorer.evaluation.tasks import EVALUATORS
+from scorer.evaluation.evaluate import EVALUATIONS
 from scorer.model.decision import Decision
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
@@ -128,7 +128,7 @@ def test_two_names_of_one_label_cannot_have_different_thresholds():
 
 
 def test_a_manifest_names_only_an_unusual_task_and_raises_its_format(sentiment, monkeypatch):
-    assert TASKS.keys() == EVALUATORS.keys()
+    assert TASKS.keys() == EVALUATIONS.keys()
     assert "task" not in sentiment.manifest.to_json()
 
     class Other(SingleLabel):

@@ -19,11 +19,11 @@ from scorer.text.inputs import Inputs
 from scorer.train.calibration import platt_scaling
 from scorer.train.checkpoint import load_checkpoint
 from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Preparation
+from scorer.train.data.preparation import plan_training
 from scorer.train.data.rows import Split
 from scorer.train.networks.losses import binary_hinge
 from scorer.train.recipes.recipe import load_settings, make_recipe
-from scorer.train.tasks.thresholds import choose_thresholds
+from scorer.train.tasks.multilabel import choose_thresholds
 from scorer.train.training import train
 
 CUES = {"bug": "crash", "docs": "manual", "ui": "button"}
@@ -59,7 +59,7 @@ def prepared(table, label, settings, text=("text",)):
 
 
 def fitted(data, settings):
-    return train(Preparation(data, settings), torch.device("cpu"))
+    return train(plan_training(data, settings), torch.device("cpu"))
 
 
 def test_a_list_is_likeliest_first_and_empty_differs_from_null(models):

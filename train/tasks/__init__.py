@@ -1,10 +1,9 @@
-"""The training side of each task, by the same names as in `scorer.model.tasks.TASKS`.
+"""The training side of each task. Its modules import PyTorch; this file does not."""
 
-The table gives each class by name, for `catalog.resolve`, so that checking a recipe imports little.
-"""
+TASK_NAMES = ("single", "multilabel", "regression")
 
-TASKS = {
-    "single": "tasks.single:SingleLabel",
-    "multilabel": "tasks.multilabel:MultiLabel",
-    "regression": "tasks.regression:Regression",
+TASKS = {  # TEMPORARY
+    "single": "tasks.single:SingleLabelTraining",
+    "multilabel": "tasks.multilabel:MultiLabelTraining",
+    "regression": "tasks.regression:RegressionTraining",
 }

@@ -3,38 +3,46 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, listing
-from scorer.evaluation.intervals import jackknife_intervals
-from scorer.evaluation.metrics import f1_scores
-from scorer.labelled.rows import Labelled
+from scorer.evaluation.metrics import ClassCounts
+from scorer.evaluation.verdicts import Verdicts, list_verdicts
+from scorer.labelled.label_checks import check_tags
+from scorer.labelled.reading import Labelled
 from scorer.model.labels import Labels
-from scorer.train.data.label_checks import check_tags
-from scorer.train.networks.catalog import resolve
+from scorer.model.manifest import Manifest
+from scorer.model.tasks.multilabel import USUAL_THRESHOLD
+from scorer.train.calibration import platt_scaling
+from scorer.train.networks import losses
 from scorer.train.tasks import classes
-from scorer.train.tasks.task import ClassWeights, Loss, TrainingTask
-from scorer.train.tasks.thresholds import choose_thresholds
+from scorer.train.tasks.task import ClassWeights, Loss, TrainingTask, effective_rows
 
-if TYPE_CHECKING:
-    from torch import Tensor
+# These serve `choose_thresholds`.
+THRESHOLD_ROUNDS = 6
+PRIOR_ROWS = 4.0  # Each label's F1 is smoothed with this many rows' worth of the micro F1.
+# F1 falls faster above its best threshold than below it, so an estimate should err on the low side.
+CAUTION = 0.85
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.05, 0.5
+THRESHOLD_DIGITS = 4
 
-ACTIVE_ROWS = 0.7  # Over the number of labels, this is roughly the share of rows inside a margin.
 
-
-class MultiLabel(TrainingTask):
+class MultiLabelTraining(TrainingTask):
     """A target has a boolean for each label. A soft one has a probability."""
 
     name = "multilabel"
     losses: ClassVar = {
-        "squared_hinge": "networks.losses:binary_hinge",
-        "cross_entropy": "networks.losses:binary_cross_entropy",
+        "squared_hinge": losses.binary_hinge,
+        "cross_entropy": losses.binary_cross_entropy,
     }
-    calibration = "calibration:platt_scaling"
+    calibration = platt_scaling
     headline = "micro_f1"
+    reported = ("micro_f1", "macro_f1")
+    active_scores = 0.7
     has_label_scales = True
     candidate_settings: ClassVar = {
         "loss": "squared_hinge",
@@ -44,11 +52,25 @@ class MultiLabel(TrainingTask):
     }
 
     def __init__(
-        self, labels: Labels, columns: Sequence[str] = (), separator: str | None = None
+        self,
+        labels: Labels,
+        columns: Sequence[str] = (),
+        separator: str | None = None,
+        teacher_thresholds: Sequence[float] = (),
     ) -> None:
         """`columns` and `separator` say how the labels were given, so that `eval` knows."""
         super().__init__(labels)
         self.columns, self.separator = columns, separator
+        self._teacher_thresholds = np.array(teacher_thresholds or USUAL_THRESHOLD, np.float32)
+
+    @classmethod
+    def of_model(cls, manifest: Manifest, outputs: Array) -> Self:
+        stored = manifest.scoring_task.settings
+        return cls(manifest.labels, stored.label_columns, stored.label_separator, stored.thresholds)
+
+    def _present(self, targets: Array) -> Array:
+        """Mark each row's labels. A soft target has those that the teacher would predict."""
+        return targets if targets.dtype == bool else targets >= self._teacher_thresholds
 
     @classmethod
     def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
@@ -94,7 +116,7 @@ class MultiLabel(TrainingTask):
 
     def strata(self, targets: Array) -> Array:
         """A row goes with its rarest label, and the rows without any go together."""
-        present = _present(targets)
+        present = self._present(targets)
         rarest_first = np.argsort(present.sum(0), kind="stable")
         return np.where(present.any(1), present[:, rarest_first].argmax(1), len(self.labels))
 
@@ -106,39 +128,41 @@ class MultiLabel(TrainingTask):
             true_rows = targets.sum(0).clip(1)
             odds = (len(targets) - true_rows).clip(1) / true_rows
             weights = odds ** classes.power_of(setting)
-        return partial(resolve(self.losses[name]), true_weights=weights.tolist())
+        return partial(self.losses[name], true_weights=weights.tolist())
 
     @property
     def description(self) -> str:
         return f"with any of {len(self.labels)} labels"
 
     @staticmethod
-    def activate(scores: "Tensor") -> "Tensor":
+    def activate(scores: Tensor) -> Tensor:
         # ONNX Runtime approximates the sigmoid, and may stray past 0 or 1 by a rounding error.
         return scores.sigmoid().clamp(0, 1)
 
     def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float:
-        chosen = outputs >= choose_thresholds(outputs, targets, weights)
-        return _f1_scores(chosen, _present(targets), weights)["micro_f1"]
+        bits = self._truth_and_predictions(outputs, targets, weights)
+        return ClassCounts.of_bits(*bits, len(self.labels), weights).f1_scores()["micro_f1"]
 
-    def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        chosen, truth = outputs >= choose_thresholds(outputs, targets, repeats), _present(targets)
+    def verdicts(self, outputs: Array, targets: Array, repeats: Array) -> Verdicts:
+        bits = self._truth_and_predictions(outputs, targets, repeats)
+        return list_verdicts(*bits, np.ones(len(outputs), bool), self.labels.names)
 
-        def measured(rows: Array) -> dict[str, float | None]:
-            return {**_f1_scores(chosen[rows], truth[rows], repeats[rows])}
+    def _truth_and_predictions(
+        self, outputs: Array, targets: Array, weights: Array
+    ) -> tuple[Array, Array]:
+        predicted = outputs >= choose_thresholds(outputs, targets, weights)
+        return np.packbits(self._present(targets), axis=1), np.packbits(predicted, axis=1)
 
-        figures, intervals = jackknife_intervals(measured, len(outputs))
-        return {**figures, "intervals": intervals}
-
-    def statistics(self, targets: Array) -> dict[str, Any]:
-        return {"class_rows": _present(targets).sum(0).tolist()}
+    def class_rows(self, targets: Array) -> Array:
+        rows: Array = self._present(targets).sum(0)
+        return rows
 
     def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
         thresholds = choose_thresholds(outputs, targets, repeats)
         return {
             "thresholds": thresholds.tolist(),
             "label_rates": np.average(outputs >= thresholds, 0, repeats).tolist(),
-            "rated_rows": len(outputs),
+            "rated_rows": round(effective_rows(repeats)),
             "label_columns": list(self.columns),
             "label_separator": self.separator,
         }
@@ -155,17 +179,29 @@ class MultiLabel(TrainingTask):
         scores: Array = 2 * targets.mean(0) - 1
         return scores
 
-    @staticmethod
-    def curvature(outputs: int) -> float:
-        return ACTIVE_ROWS / outputs
 
+def choose_thresholds(probabilities: Array, targets: Array, weights: Array) -> Array:
+    """Return the thresholds that maximize the sum of micro and macro F1, by a fixed point.
 
-def _present(targets: Array) -> Array:
-    return targets if targets.dtype == bool else targets >= 0.5
+    Searching for the cut with the best F1 would fit the noise in a rare label's rows. But with
+    calibrated probabilities the best threshold is half of the best F1, which is far steadier.
 
-
-def _f1_scores(chosen: Array, truth: Array, weights: Array) -> dict[str, float]:
-    right, predicted, support = (
-        np.einsum("r,rl->l", weights, marks) for marks in (chosen & truth, chosen, truth)
-    )
-    return f1_scores(right, predicted, support)
+    Giving a label to one more row, with probability p, changes an F1 by (2p - F1) / size, where the
+    size counts the true and the predicted rows. A threshold is the p at which the changes cancel.
+    """
+    labels = probabilities.shape[1]
+    weighted_truth = targets * weights.astype(np.float32)[:, None]
+    support = weighted_truth.sum(0, dtype=np.float64)
+    thresholds = np.full(labels, HIGHEST_THRESHOLD / 2)
+    for _ in range(THRESHOLD_ROUNDS):
+        chosen = probabilities >= thresholds
+        right = weighted_truth.sum(0, np.float64, where=chosen)
+        sizes = support + np.einsum("r,rl->l", weights, chosen)
+        size = max(sizes.sum(), 1)
+        micro_f1 = 2 * right.sum() / size
+        f1 = (2 * right + PRIOR_ROWS * micro_f1) / (sizes + PRIOR_ROWS)
+        own_share = size / (size + labels * (sizes + PRIOR_ROWS))
+        blended_f1 = own_share * f1 + (1 - own_share) * micro_f1
+        thresholds = (blended_f1 / 2).clip(LOWEST_THRESHOLD, HIGHEST_THRESHOLD)
+    cautious: Array = (CAUTION * thresholds).round(THRESHOLD_DIGITS)
+    return cautious

@@ -1,35 +1,35 @@
 """Train a model that gives each row a number."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError
-from scorer.evaluation.intervals import jackknife_intervals
-from scorer.evaluation.metrics import pearson, regression_figures
-from scorer.evaluation.regression import BOUNDS
-from scorer.labelled.rows import Labelled
+from scorer.evaluation.metrics import pearson
+from scorer.evaluation.verdicts import Verdicts, number_verdicts
+from scorer.labelled.reading import Labelled
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
-from scorer.train.tasks.task import TrainingTask
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from scorer.train.calibration import least_squares
+from scorer.train.networks import losses
+from scorer.train.tasks.task import TrainingTask, effective_rows
 
 MOST_STRATA, MIN_STRATUM_ROWS = 10, 10
 
 
-class Regression(TrainingTask):
-    """A target is a row of one standard score: the number less `offset`, over `scale`.
+class RegressionTraining(TrainingTask):
+    """A target is a row of one standard score: `(number - offset) / scale`.
 
     So the network, its settings and its graph are the same for numbers of any size.
     """
 
     name = "regression"
-    losses: ClassVar = {"squared_error": "networks.losses:squared_error"}
-    calibration = "calibration:least_squares"
+    losses: ClassVar = {"squared_error": losses.squared_error}
+    calibration = least_squares
     headline = "pearson"
+    reported = ("pearson", "spearman", "mae", "rmse")
     fixed_settings: ClassVar = {"loss": "squared_error", "class_weights": "none"}
     candidate_settings: ClassVar = {"concentration": False, "l2": 3.0}
 
@@ -72,29 +72,30 @@ class Regression(TrainingTask):
         return f"for a regression on {self.labels.names[0]!r}"
 
     @staticmethod
-    def activate(scores: "Tensor") -> "Tensor":
+    def activate(scores: Tensor) -> Tensor:
         return scores
 
     def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float:
         return pearson(targets[:, 0], outputs[:, 0], weights) or 0.0
 
-    def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        # No figure depends on the offset, so it is left out.
+    def verdicts(self, outputs: Array, targets: Array, repeats: Array) -> Verdicts:
+        """No figure depends on the offset, and adding a large one would lose digits."""
         truth = self.scale * targets[:, 0].astype(np.float64)
         predicted = self.scale * outputs[:, 0].astype(np.float64)
+        return number_verdicts(truth, predicted, answered=np.ones(len(truth), bool))
 
-        def measured(rows: Array) -> dict[str, float | None]:
-            rows = rows.repeat(repeats[rows])
-            return regression_figures(truth[rows], predicted[rows])
-
-        figures, intervals = jackknife_intervals(measured, len(outputs), BOUNDS)
-        return {**figures, "intervals": intervals}
-
-    def statistics(self, targets: Array) -> dict[str, Any]:
-        return {"class_rows": [len(targets)]}
+    def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        figures = super().figures(outputs, targets, repeats)
+        figures["constant"]["prediction"] += self.offset
+        return figures
 
     def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        return {"offset": self.offset, "scale": self.scale}
+        return {
+            "offset": self.offset,
+            "scale": self.scale,
+            "mean_score": float(np.average(outputs[:, 0], weights=repeats)),
+            "rated_rows": round(effective_rows(repeats)),
+        }
 
     @staticmethod
     def memberships(targets: Array, outputs: int) -> Array:
@@ -106,10 +107,6 @@ class Regression(TrainingTask):
     def constant_scores(targets: Array, outputs: int) -> Array:
         mean: Array = targets.mean(0)
         return mean
-
-    @staticmethod
-    def curvature(outputs: int) -> float:
-        return 1.0
 
 
 def _numbers(manifest: Manifest, outputs: Array) -> Array:

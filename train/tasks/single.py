@@ -1,37 +1,38 @@
 """Train a model that gives each row one class."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, listing
-from scorer.evaluation.intervals import jackknife_intervals, wilson_interval
-from scorer.evaluation.metrics import measure
-from scorer.labelled.rows import Labelled
+from scorer.evaluation.intervals import Figures, wilson_interval
+from scorer.evaluation.metrics import ClassCounts, KeyProbabilities
+from scorer.evaluation.verdicts import Verdicts, class_verdicts
+from scorer.labelled.label_checks import check_labels
+from scorer.labelled.reading import Labelled
 from scorer.model.labels import NO_CLASS
-from scorer.train.data.label_checks import check_labels
+from scorer.train.calibration import temperature_scaling
+from scorer.train.networks import losses
 from scorer.train.tasks import classes
-from scorer.train.tasks.task import ClassWeights, TrainingTask
+from scorer.train.tasks.task import ClassWeights, TrainingTask, effective_rows
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-SUMMARY_FIGURES = ("accuracy", "macro_f1", "roc_auc", "pr_auc", "calibration_error")
 TINY_SHARE = 1e-6
-ACTIVE_ROWS = 0.5  # Over the number of classes, this is roughly the share of rows inside a margin.
 
 
-class SingleLabel(TrainingTask):
+class SingleLabelTraining(TrainingTask):
     """A target is a class's number. A soft one has a probability for each class."""
 
     name = "single"
     losses: ClassVar = {
-        "squared_hinge": "networks.losses:one_against_rest_hinge",
-        "cross_entropy": "networks.losses:softmax_cross_entropy",
+        "squared_hinge": losses.one_against_rest_hinge,
+        "cross_entropy": losses.softmax_cross_entropy,
     }
-    calibration = "calibration:temperature_scaling"
+    calibration = temperature_scaling
     headline = "accuracy"
+    reported = ("accuracy", "macro_f1")
+    active_scores = 0.5
 
     @classmethod
     def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
@@ -53,7 +54,7 @@ class SingleLabel(TrainingTask):
             )
         task = cls(classes.settled_labels(spellings, data.type))
         targets = task.targets(data, usable, "")[usable]
-        classes.warn_of_lonely(task.labels, task._class_rows(targets))
+        classes.warn_of_lonely(task.labels, task.class_rows(targets))
         return task
 
     def targets(self, data: Labelled, usable: Array, source: str) -> Array:
@@ -77,45 +78,46 @@ class SingleLabel(TrainingTask):
         return _likeliest(targets)
 
     def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
-        weights = classes.weights_of_classes(self.labels, self._class_rows(everything), setting)
+        weights = classes.weights_of_classes(self.labels, self.class_rows(everything), setting)
         of_rows: Array = weights[targets] if targets.ndim == 1 else targets @ weights
         return of_rows
 
-    def _class_rows(self, targets: Array) -> Array:
+    def class_rows(self, targets: Array) -> Array:
         return np.bincount(_likeliest(targets), minlength=len(self.labels))
 
-    @property
-    def description(self) -> str:
-        return f"of {len(self.labels)} classes"
-
     @staticmethod
-    def activate(scores: "Tensor") -> "Tensor":
+    def activate(scores: Tensor) -> Tensor:
         return scores.softmax(1)
 
     @staticmethod
-    def averaged(scores: "Tensor") -> "Tensor":
+    def averaged(scores: Tensor) -> Tensor:
         """Return scores whose softmax is the mean of the members' probabilities."""
         return (scores.softmax(2).mean(0) + 1e-30).log()
 
     def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float:
-        return float(np.average(outputs.argmax(1) == _likeliest(targets), weights=weights))
+        truth, predicted = _likeliest(targets), outputs.argmax(1)
+        return ClassCounts.of(truth, predicted, len(self.labels), weights).accuracy()
+
+    def verdicts(self, outputs: Array, targets: Array, repeats: Array) -> Verdicts:
+        return class_verdicts(_likeliest(targets), outputs.argmax(1), self.labels.names)
 
     def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        truth = _likeliest(targets)
+        figures = super().figures(outputs, targets, repeats)
+        interval = wilson_interval(figures["accuracy"], effective_rows(repeats))
+        figures["intervals"]["accuracy"] = interval
+        return figures
 
-        def measured(rows: Array) -> dict[str, float | None]:
-            rows = rows.repeat(repeats[rows])
-            found = outputs[rows]
-            figures = measure(truth[rows], found.argmax(1), found, self.labels.names)
-            return {name: figures[name] for name in SUMMARY_FIGURES}
+    def probability_figures(self, outputs: Array, targets: Array, rows: Array) -> Figures:
+        probabilities = outputs[rows]
+        kept = KeyProbabilities.of(_likeliest(targets[rows]), probabilities)
+        return kept.figures(kept.curves(len(self.labels), [probabilities]))
 
-        figures, intervals = jackknife_intervals(measured, len(outputs))
-        effective_rows = repeats.sum() ** 2 / np.square(repeats).sum()
-        intervals["accuracy"] = wilson_interval(figures["accuracy"] or 0, effective_rows)
-        return {**figures, "intervals": intervals}
-
-    def statistics(self, targets: Array) -> dict[str, Any]:
-        return {"class_rows": self._class_rows(targets).tolist()}
+    def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
+        predicted_rows = np.bincount(outputs.argmax(1), repeats, len(self.labels))
+        return {
+            "label_rates": (predicted_rows / repeats.sum()).tolist(),
+            "rated_rows": round(effective_rows(repeats)),
+        }
 
     @staticmethod
     def is_binary(outputs: int) -> bool:
@@ -133,11 +135,10 @@ class SingleLabel(TrainingTask):
     def constant_scores(targets: Array, outputs: int) -> Array:
         return np.array([2 / outputs - 1])
 
-    @staticmethod
-    def curvature(outputs: int) -> float:
-        return ACTIVE_ROWS / outputs
-
 
 def _likeliest(targets: Array) -> Array:
     numbers: Array = targets if targets.ndim == 1 else targets.argmax(1)
     return numbers
+
+
+SingleLabel = SingleLabelTraining  # TEMPORARY

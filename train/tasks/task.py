@@ -1,43 +1,39 @@
-"""The interface that each task implements for training.
-
-Rows are prepared before PyTorch is imported. So a task names its losses and its calibration, and
-otherwise uses only the methods of the tensors that it is given.
-"""
+"""What training needs to know of a task: its targets, its loss, and its figures."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from torch import Tensor
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, listing
-from scorer.labelled.rows import Labelled
+from scorer.evaluation.figures import bounds_of
+from scorer.evaluation.intervals import Figures, jackknife_intervals
+from scorer.evaluation.verdicts import Verdicts, against_constant
+from scorer.labelled.reading import Labelled
 from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS
-from scorer.train.networks.catalog import resolve
+from scorer.train.calibration import Calibrate, Calibration
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from scorer.train.calibration import Calibration
-
-Loss = Callable[["Tensor", "Tensor"], "Tensor"]  # It takes scores and targets.
+Loss = Callable[[Tensor, Tensor], Tensor]  # It takes scores and targets.
 ClassWeights = str | float | Mapping[str, float]  # This is the setting `class_weights`.
 
 
 class TrainingTask(ABC):
     """One kind of prediction, with what was learned from the labels of a training file.
 
-    Targets are an array with an item for each row along its first axis. They may be soft: every
-    method takes a teacher's outputs, in the form that `activate` gives them, as it takes labels.
+    Targets are an array with one item per row along its first axis. Every method also takes soft
+    targets, which are a teacher's outputs in the form that `activate` gives them.
     """
 
     name: ClassVar[str]
-    losses: ClassVar[Mapping[str, str]]  # Each function gives a loss for each row.
-    calibration: ClassVar[str]
+    losses: ClassVar[Mapping[str, Callable[..., Tensor]]]  # Each gives a loss for each row.
+    calibration: ClassVar[Calibrate]
     headline: ClassVar[str]  # Each epoch and each candidate reports this figure.
+    reported: ClassVar[tuple[str, ...]]  # The figures of the verdicts that a manifest stores.
     # These settings hold in every model of the task, whatever a shipped recipe or a family says.
     fixed_settings: ClassVar[Mapping[str, Any]] = {}
     # The candidates for the default model take these settings, and may search for `l2` from there.
@@ -70,16 +66,24 @@ class TrainingTask(ABC):
 
     @abstractmethod
     def strata(self, targets: Array) -> Array:
-        """Number the kinds of row that a split should spread evenly."""
+        """Return each row's stratum, for a stratified split."""
+
+    def class_rows(self, targets: Array) -> Array:
+        """Count the rows of each class. A task without classes has one count."""
+        return np.array([len(targets)])
+
+    def statistics(self, targets: Array) -> dict[str, Any]:
+        """Return what a manifest says of the training targets."""
+        return {"class_rows": self.class_rows(targets).tolist()}
 
     def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
         """Weigh some rows by their targets, such that the mean among `everything` is 1."""
         return np.ones(len(targets))
 
     @property
-    @abstractmethod
     def description(self) -> str:
         """The words that follow "Training on 100 rows" in the first message."""
+        return f"of {len(self.labels)} classes"
 
     # A teacher
 
@@ -110,45 +114,67 @@ class TrainingTask(ABC):
 
     def loss(self, name: str, targets: Array, setting: ClassWeights) -> Loss:
         """Return a loss function, for training on rows with these targets."""
-        function: Loss = resolve(self.losses[name])
-        return function
+        return self.losses[name]
 
     @staticmethod
     @abstractmethod
-    def activate(scores: "Tensor") -> "Tensor":
+    def activate(scores: Tensor) -> Tensor:
         """Turn calibrated scores into the graph's outputs."""
 
     @staticmethod
-    def averaged(scores: "Tensor") -> "Tensor":
+    def averaged(scores: Tensor) -> Tensor:
         """Combine the scores of an ensemble's members, which lie along the first axis."""
         return scores.mean(0)
 
     def calibrate(
-        self, scores: "Tensor", targets: Array, weights: Array
-    ) -> tuple["Calibration", Array]:
+        self, scores: Tensor, targets: Array, weights: Array
+    ) -> tuple[Calibration, Array]:
         """Return the calibration that fits some validation rows, and each row's loss under it."""
-        found: tuple[Calibration, Array] = resolve(self.calibration)(scores, targets, weights)
-        return found
+        return type(self).calibration(scores, targets, weights)
+
+    # Validation
 
     @abstractmethod
-    def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float: ...
+    def headline_value(self, outputs: Array, targets: Array, weights: Array) -> float:
+        """Return the `headline` figure of some weighted rows."""
 
     @abstractmethod
+    def verdicts(self, outputs: Array, targets: Array, repeats: Array) -> Verdicts:
+        """Decide on each row's prediction as scoring would, and set it beside the target."""
+
     def figures(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        """Return the validation figures and their `intervals`. A row counts `repeats` times."""
+        """Return the validation figures, their `intervals`, and those of a `constant` answer.
+
+        Each row counts `repeats` times.
+        """
+        verdicts = self.verdicts(outputs, targets, repeats)
+
+        def measure(rows: Array) -> Figures:
+            rows = rows.repeat(repeats[rows])
+            found = verdicts.measure(rows)
+            reported = {name: found[name] for name in self.reported}
+            return reported | self.probability_figures(outputs, targets, rows)
+
+        figures, intervals = jackknife_intervals(measure, len(outputs), bounds_of(self.reported))
+        return {**figures, "intervals": intervals, "constant": against_constant(verdicts, repeats)}
+
+    def probability_figures(self, outputs: Array, targets: Array, rows: Array) -> Figures:
+        """Return any figures of some rows that need more than their predictions."""
+        return {}
 
     @abstractmethod
-    def statistics(self, targets: Array) -> dict[str, Any]:
-        """Return what a manifest says of the training targets."""
-
     def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        """Return what scoring needs besides the graph, from the validation rows."""
-        return {}
+        """Return what scoring needs besides the graph, from the validation rows.
+
+        That includes the mean of their predictions, which drift is measured against.
+        """
 
     # The linear model
 
     # Whether the labels are predicted independently, so that a term can have a scale for each.
     has_label_scales: ClassVar[bool] = False
+    # For a typical row near the optimum, how many of its scores still have a loss.
+    active_scores: ClassVar[float] = 1.0
 
     @staticmethod
     def is_binary(outputs: int) -> bool:
@@ -168,7 +194,12 @@ class TrainingTask(ABC):
     def constant_scores(targets: Array, outputs: int) -> Array:
         """Return the scores to start from, which are about the best that ignore the text."""
 
-    @staticmethod
-    @abstractmethod
-    def curvature(outputs: int) -> float:
+    @classmethod
+    def curvature(cls, outputs: int) -> float:
         """Estimate the loss's mean second derivative by one score, near the optimum."""
+        return cls.active_scores / outputs
+
+
+def effective_rows(repeats: Array) -> float:
+    """Return Kish's effective sample size of some weighted rows."""
+    return float(repeats.sum() ** 2 / np.square(repeats).sum())

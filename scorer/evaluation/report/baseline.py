@@ -2,42 +2,49 @@
 
 from typing import Any
 
-from scorer.evaluation.evaluator import Evaluator
 from scorer.evaluation.figures import FIGURES
 from scorer.evaluation.report import page
-from scorer.evaluation.report.tables import EXCERPT_CHARACTERS, Number, Table, shortened
+from scorer.evaluation.report.tables import (
+    EXCERPT_CHARACTERS,
+    Number,
+    Table,
+    shortened,
+    shown_figure,
+    shown_value,
+)
+from scorer.model.tasks.task import Task
 
 TERMINAL_ROWS, TERMINAL_CHARACTERS = 9, 50
 
 
-def terminal_tables(baseline: dict[str, Any], evaluator: Evaluator) -> list[Table]:
-    tables = [_figures_table(baseline, evaluator), _classes_table(baseline, TERMINAL_ROWS)]
+def baseline_tables(baseline: dict[str, Any], task: Task) -> list[Table]:
+    tables = [_figures_table(baseline, task), _classes_table(baseline, TERMINAL_ROWS)]
     for direction, rows in baseline["flipped"].items():
         heading = f"{direction} row"
-        tables.append(_rows_table(heading, rows[:TERMINAL_ROWS], evaluator, TERMINAL_CHARACTERS))
+        tables.append(_rows_table(heading, rows[:TERMINAL_ROWS], task, TERMINAL_CHARACTERS))
     return [table for table in tables if len(table) > 1]
 
 
-def summary_section(baseline: dict[str, Any], evaluator: Evaluator) -> dict[str, str]:
-    panels = [page.panel("Overall", _figures_table(baseline, evaluator))]
+def summary_section(baseline: dict[str, Any], task: Task) -> dict[str, str]:
+    panels = [page.panel("Overall", _figures_table(baseline, task))]
     if baseline["classes"]:
         classes = _classes_table(baseline, page.LEADING_ROWS)
         panels.append(page.panel("Classes that changed most", classes))
     return {"Against the baseline": page.side_by_side(panels)}
 
 
-def row_sections(baseline: dict[str, Any], evaluator: Evaluator) -> dict[str, str]:
+def row_sections(baseline: dict[str, Any], task: Task) -> dict[str, str]:
     sections = {}
     for direction, rows in baseline["flipped"].items():
         if shown := rows[: page.LEADING_ROWS]:
             heading = f"Rows that got {direction} ({len(shown)} of {baseline[direction]:,})"
-            sections[heading] = page.table(_rows_table("row", shown, evaluator, EXCERPT_CHARACTERS))
+            sections[heading] = page.table(_rows_table("row", shown, task, EXCERPT_CHARACTERS))
     return sections
 
 
-def _figures_table(baseline: dict[str, Any], evaluator: Evaluator) -> Table:
+def _figures_table(baseline: dict[str, Any], task: Task) -> Table:
     def written(name: str, value: float | None, sign: str = "") -> str:
-        return Number("-" if value is None else evaluator.shown_figure(name, value, sign))
+        return Number("-" if value is None else shown_figure(task, name, value, sign))
 
     table: Table = [["figure", "baseline", "this model", "change", "95% interval"]]
     for name, found in baseline["figures"].items():
@@ -68,11 +75,9 @@ def _classes_table(baseline: dict[str, Any], most: int) -> Table:
     return table
 
 
-def _rows_table(
-    heading: str, rows: list[dict[str, Any]], evaluator: Evaluator, characters: int
-) -> Table:
+def _rows_table(heading: str, rows: list[dict[str, Any]], task: Task, characters: int) -> Table:
     table: Table = [[heading, "label", "baseline", "this model", "text"]]
     for row in rows:
-        answers = [evaluator.shown(row[key]) for key in ("label", "old", "new")]
+        answers = [shown_value(task, row[key]) for key in ("label", "old", "new")]
         table.append([row["row"], *answers, shortened(row["text"], characters)])
     return table

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
-from scorer.evaluation.coverage import Coverage
 from scorer.evaluation.figures import FIGURES
 from scorer.evaluation.ranking import Curve
 from scorer.evaluation.report.svg import COLOURS, Series, plot
+from scorer.evaluation.tradeoffs import Coverage
 from scorer.model.manifest import Manifest
 from scorer.model.schema import Training
 from scorer.text.columns import joined

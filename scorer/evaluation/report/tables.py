@@ -1,6 +1,6 @@
 """An evaluation's figures as tables, for the terminal and for the page."""
 
-from collections.abc import Callable
+import math
 from itertools import compress
 from typing import Any
 
@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from scorer.evaluation.figures import FIGURES
 from scorer.evaluation.intervals import wilson_interval
+from scorer.model.tasks.regression import Regression
+from scorer.model.tasks.task import Task
 
 Table = list[list[Any]]  # The first row is the header.
-# It writes a figure's value, with as many decimals as that figure needs.
-WriteFigure = Callable[[str, float], str]
 
 EXCERPT_CHARACTERS = 400
+MAX_TERMINAL_MATRIX = 12  # A confusion matrix of more classes cannot be read.
 ABSTAINING = ("coverage", "answered_accuracy")  # These say nothing if every row has a prediction.
 CLASS_FIGURES = ("precision", "recall", "f1", "support", "threshold")
 
@@ -22,14 +23,51 @@ class Number(str):
     """A number that has been written out, and that a page still aligns as a number."""
 
 
-def headline_table(figures: dict[str, Any], write: WriteFigure) -> Table:
+def in_label_units(task: Task, value: float, sign: str = "") -> Number:
+    """Write a regression's number with enough decimals for four digits of the labels' spread."""
+    decimals = max(0, 3 - math.floor(math.log10(task.settings.scale)))
+    return Number(f"{value:{sign}.{decimals}f}")
+
+
+def shown_value(task: Task, value: Any) -> Any:
+    """Prepare a label, or a value of a result column, for a table that people read."""
+    if isinstance(value, float) and isinstance(task, Regression):
+        return in_label_units(task, value)
+    if isinstance(value, list):
+        items = (f"{item:.4f}" if isinstance(item, float) else str(item) for item in value)
+        return f"[{', '.join(items)}]"
+    return value
+
+
+def shown_figure(task: Task, name: str, value: float, sign: str = "") -> str:
+    if FIGURES[name].has_label_units:
+        return in_label_units(task, value, sign)
+    return f"{value:{sign}.4f}"
+
+
+def terminal_tables(figures: dict[str, Any], task: Task) -> list[Table]:
+    """Return the tables that `score eval` prints of the model itself."""
+    found = [headline_table(figures, task)]
+    if "classes" in figures:
+        found.append(class_table(figures))
+    if "confusion_matrix" in figures:
+        if len(figures["classes"]) <= MAX_TERMINAL_MATRIX:
+            found.append(confusion_matrix_table(figures))
+        else:
+            found.append(confusions_table(figures, MAX_TERMINAL_MATRIX))
+    if "cascade" in figures:
+        found.append(cascade_table(figures["cascade"]))
+    return found
+
+
+def headline_table(figures: dict[str, Any], task: Task) -> Table:
     """List the overall figures that are worth showing, with their intervals."""
     hidden = () if figures["unscored"] else ABSTAINING
     table: Table = [["figure", "value", "95% interval"]]
     for name, figure in FIGURES.items():
         if name in figures and name not in hidden:
-            value = None if figures[name] is None else write(name, figures[name])
-            ends = [write(name, end) for end in figures["intervals"].get(name, [])]
+            value = None if figures[name] is None else shown_figure(task, name, figures[name])
+            ends = [shown_figure(task, name, end) for end in figures["intervals"].get(name, [])]
             table.append([figure.title.format_map(figures), value, " to ".join(ends)])
     return table
 

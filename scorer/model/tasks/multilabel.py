@@ -1,7 +1,5 @@
 """Multi-label classification: a row has any number of labels, each decided on its own."""
 
-import math
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,31 +8,24 @@ import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow, validity_bitmap
 from scorer.compute.kernels import brief_kernel, kernel
-from scorer.errors import require
 from scorer.model.decision import Decision
-from scorer.model.schema import Training
 from scorer.model.scores import Scores
-from scorer.model.tasks.task import STANDARD_ERRORS, Drift, Outcome, Tally, Task
+from scorer.model.tasks.task import Outcome, Tally, Task
 
 USUAL_THRESHOLD = 0.5  # An imported model brings no thresholds.
 CHOICE = np.dtype([("label", np.int32), ("confidence", np.float32)])
 
 
 class MultiLabel(Task):
-    """The tally has the number of rows with a prediction, and then the rows of each label.
+    """The outcome packs each row's labels and their probabilities into one byte string.
 
-    The outcome has each row's choices as one byte string. So it takes only the room of the
-    batch's longest list, and NumPy pads it with zeros when a journal joins several batches.
+    The strings are as wide as the batch's longest list. When a journal concatenates batches of
+    different widths, NumPy pads the narrower strings with zeros.
     """
 
     title = "multi-label"
     format_version = 2
     flags = frozenset(["--probabilities", "--threshold"])
-
-    def check_settings(self) -> None:
-        for name in ("thresholds", "label_rates", "label_columns"):
-            fits = len(getattr(self.settings, name)) in (0, len(self.labels))
-            require(fits, f"task_settings.{name} does not match the labels")
 
     def facts(self) -> dict[str, Any]:
         thresholds = self.settings.thresholds or [USUAL_THRESHOLD] * len(self.labels)
@@ -49,24 +40,11 @@ class MultiLabel(Task):
     def thresholds(self, decision: Decision) -> Array:
         if not decision.thresholds:
             return self._stored_thresholds
-        return self.overridden(self._stored_thresholds, decision)
+        return self.override_thresholds(self._stored_thresholds, decision)
 
     @cached_property
     def _stored_thresholds(self) -> Array:
         return np.full(len(self.labels), self.settings.thresholds or USUAL_THRESHOLD, np.float32)
-
-    def targets(self, codes: Array, values: Sequence[Any], source: str) -> tuple[Array, list[str]]:
-        """A value is a tuple of labels, and a target has a bit for each name, as `packbits` has."""
-        used_codes = np.unique(codes).tolist()
-        uses = [(code, label) for code in used_codes for label in values[code]]
-        labels = list(dict.fromkeys(label for _, label in uses))
-        numbers, names = self.labels.extended(labels, source)
-        number_of = dict(zip(labels, numbers, strict=True))
-        bits = np.zeros((len(values), math.ceil(len(names) / 8)), np.uint8)
-        for code, label in uses:
-            byte, bit = divmod(number_of[label], 8)
-            bits[code, byte] |= 128 >> bit
-        return bits[codes], names
 
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         probabilities, answered = scores.probabilities, scores.answered
@@ -124,41 +102,6 @@ class MultiLabel(Task):
         _, classes, _ = self.lists(outcome)
         label_rows = np.bincount(classes, minlength=len(self.labels))
         return [int(np.count_nonzero(outcome["answered"])), *label_rows.tolist()]
-
-    def is_tally(self, stored: Tally) -> bool:
-        return len(stored) == 1 + len(self.labels) and all(
-            type(n) is int and n >= 0 for n in stored
-        )
-
-    def predicted_rows(self, tally: Tally) -> int:
-        return int(tally[0]) if tally else 0
-
-    def label_counts(self, tally: Tally) -> dict[str, int]:
-        counts = tally[1:] or [0] * len(self.labels)
-        return dict(zip(self.labels.names, map(int, counts), strict=True))
-
-    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
-        """Measure the Bray-Curtis dissimilarity from the labels' rates on the validation rows.
-
-        Those are rates of predictions, because a threshold that suits F1 does not make a label
-        as common as it truly is. They are a sample too, which adds to the part of chance.
-        """
-        if not self.settings.label_rates:
-            return {}
-        rows = max(1, self.predicted_rows(tally))
-        rates, usual = np.divide(tally[1:], rows), np.array(self.settings.label_rates)
-        total = float((rates + usual).sum()) or 1.0
-        distance = float(abs(rates - usual).sum()) / total
-        usual_rows = self.settings.rated_rows
-        pooled = (rates * rows + usual * usual_rows) / (rows + usual_rows)
-        variances = pooled * (1 - pooled) * (1 / rows + 1 / usual_rows)
-        # The size of each label's error is about half-normal.
-        mean_error = np.sqrt(2 / math.pi * variances).sum()
-        standard_error = math.sqrt((1 - 2 / math.pi) * variances.sum())
-        chance = float(mean_error + STANDARD_ERRORS * standard_error) / total
-        shares = dict(zip(self.labels.names, rates.tolist(), strict=True))
-        usual_shares = dict(zip(self.labels.names, usual.tolist(), strict=True))
-        return {"class_mix": Drift(shares, usual_shares, distance, max(0.0, distance - chance))}
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Regression: each row gets a number."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +9,8 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import require
 from scorer.model.decision import Decision
-from scorer.model.schema import Training
 from scorer.model.scores import Scores
-from scorer.model.tasks.task import STANDARD_ERRORS, Drift, Outcome, Tally, Task
+from scorer.model.tasks.task import Outcome, Tally, Task
 
 # Rows that all get about the same number are judged as if they had this variance.
 MIN_VARIANCE = 0.01
@@ -31,14 +29,12 @@ class Regression(Task):
     agreed = "variance"
 
     def check_settings(self) -> None:
+        super().check_settings()
         require(len(self.labels) == 1, "a regression has one output")
 
     def facts(self) -> dict[str, Any]:
         scale = {"offset": self.settings.offset, "scale": self.settings.scale}
         return {"labels": [], "label_type": "double", **scale}
-
-    def targets(self, codes: Array, values: Sequence[Any], source: str) -> tuple[Array, list[str]]:
-        return np.array(values, np.float64)[codes], self.labels.names
 
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         return {"scores": scores.probabilities[:, 0], "answered": scores.answered}
@@ -54,7 +50,7 @@ class Regression(Task):
         return [to_arrow(self.numbers(outcome["scores"]), outcome["answered"])]
 
     def agreement(self, expected: Array, found: Array) -> float:
-        """Return the share of the variance of the expected numbers that the others explain."""
+        """Return R squared, with the expected numbers as the truth."""
         error = float(np.square(found - expected).mean())
         variance = max(float(expected.var()), MIN_VARIANCE)
         return max(0.0, 1 - error / variance)
@@ -69,22 +65,5 @@ class Regression(Task):
         rows, total = stored
         return type(rows) is int and rows >= 0 and type(total) is float and math.isfinite(total)
 
-    def predicted_rows(self, tally: Tally) -> int:
-        return int(tally[0]) if tally else 0
-
     def label_counts(self, tally: Tally) -> dict[str, int]:
         return {}
-
-    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
-        """Compare the mean prediction with the mean of the training labels."""
-        rows = max(1, self.predicted_rows(tally))
-        shift = tally[1] / rows
-        beyond_chance = max(0.0, abs(shift) - STANDARD_ERRORS / math.sqrt(rows))
-        offset = self.settings.offset
-        mean = offset + self.settings.scale * shift
-        return {"mean_prediction": Drift(mean, offset, _distance(shift), _distance(beyond_chance))}
-
-
-def _distance(shift: float) -> float:
-    """Return the total variation distance between two normals so many deviations apart."""
-    return math.erf(abs(shift) / math.sqrt(8))

@@ -1,9 +1,5 @@
 """Single-label classification: each row belongs to exactly one class."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -12,9 +8,8 @@ from scorer.compute.kernels import kernel
 from scorer.errors import UsageError
 from scorer.model.decision import Decision
 from scorer.model.labels import NO_CLASS
-from scorer.model.schema import Training
 from scorer.model.scores import Scores
-from scorer.model.tasks.task import STANDARD_ERRORS, Drift, Outcome, Tally, Task
+from scorer.model.tasks.task import Outcome, Tally, Task
 
 NO_THRESHOLD = -1.0
 
@@ -35,13 +30,6 @@ class SingleLabel(Task):
                 f"--top asks for {decision.top} labels, and the model has only "
                 f"{len(self.labels)}; ask for fewer."
             )
-
-    def targets(self, codes: Array, values: Sequence[Any], source: str) -> tuple[Array, list[str]]:
-        used_codes = np.unique(codes)
-        numbers, names = self.labels.extended([values[code] for code in used_codes], source)
-        class_of_code = np.zeros(len(values), np.int64)
-        class_of_code[used_codes] = numbers
-        return class_of_code[codes], names
 
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         """A label with a threshold wins if its probability reaches it, and otherwise cannot."""
@@ -69,7 +57,8 @@ class SingleLabel(Task):
 
     def _thresholds(self, decision: Decision) -> Array:
         """Return each class's threshold, or NO_THRESHOLD."""
-        return self.overridden(np.full(len(self.labels), NO_THRESHOLD, np.float32), decision)
+        unset = np.full(len(self.labels), NO_THRESHOLD, np.float32)
+        return self.override_thresholds(unset, decision)
 
     def types(self, decision: Decision) -> dict[str, pa.DataType]:
         label_type, probability_type = self.labels.array.type, pa.float32()
@@ -98,46 +87,16 @@ class SingleLabel(Task):
         highest: Array = outputs.max(1)
         return highest
 
-    def certainty(self, scores: Scores) -> Array:
-        return self.clarity(scores.probabilities)
-
     def tally(self, outcome: Outcome) -> Tally:
         classes = outcome["classes"]
         tally: Tally = np.bincount(classes[classes != NO_CLASS], None, len(self.labels)).tolist()
         return tally
 
     def is_tally(self, stored: Tally) -> bool:
-        return len(stored) == len(self.labels) and all(type(n) is int and n >= 0 for n in stored)
+        return super().is_tally([0, *stored])
 
     def predicted_rows(self, tally: Tally) -> int:
         return int(sum(tally))
-
-    def label_counts(self, tally: Tally) -> dict[str, int]:
-        return dict(zip(self.labels.names, map(int, tally or [0] * len(self.labels)), strict=True))
-
-    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
-        """Measure the total variation distance between the two mixes of classes."""
-        rows = max(1, self.predicted_rows(tally))
-        mix = np.divide(tally, rows)
-        usual_mix = np.divide(training.class_rows, max(1, sum(training.class_rows)))
-        distance = float(abs(mix - usual_mix).sum() / 2)
-        beyond_chance = max(0.0, distance - _chance_distance(usual_mix, rows))
-        names = self.labels.names
-        shares = dict(zip(names, mix.tolist(), strict=True))
-        usual_shares = dict(zip(names, usual_mix.tolist(), strict=True))
-        return {"class_mix": Drift(shares, usual_shares, distance, beyond_chance)}
-
-
-def _chance_distance(mix: Array, rows: int) -> float:
-    """Return how far from a mix a random sample of it may lie.
-
-    The error in a common class's share is about half-normal. That of a class which is expected
-    less than once is at most twice the variance of one draw.
-    """
-    variances = mix * (1 - mix)
-    mean_errors = np.minimum(np.sqrt(2 / math.pi * variances / rows), 2 * variances)
-    standard_error = math.sqrt((1 - 2 / math.pi) / rows) / 2
-    return float(mean_errors.sum() / 2 + STANDARD_ERRORS * standard_error)
 
 
 @kernel
@@ -169,15 +128,15 @@ def _choose(
 ) -> None:
     """Take the argmax, with a class ranked first if it reaches its threshold and last if not."""
     for row in range(len(answered)):
-        best, most = 0, -np.inf
+        best, best_merit = 0, -np.inf
         for label in range(len(thresholds)):
             merit = np.float64(probabilities[row, label])
             if thresholds[label] != NO_THRESHOLD:
                 merit += 2 if merit >= thresholds[label] else -2
-            best = label if merit > most else best
-            most = max(merit, most)
+            best = label if merit > best_merit else best
+            best_merit = max(merit, best_merit)
         confidence[row] = probabilities[row, best]
-        classes[row] = best if answered[row] and most >= 0 else NO_CLASS
+        classes[row] = best if answered[row] and best_merit >= 0 else NO_CLASS
 
 
 @kernel

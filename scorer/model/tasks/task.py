@@ -1,52 +1,50 @@
-"""The interface that each task implements for scoring."""
+"""What scoring needs to know of a task: how a graph's outputs become result columns.
+
+A task also has an `Evaluation` and a `TrainingTask`. They are in the layers above, so that scoring
+imports neither the reports nor PyTorch.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
-from scorer.errors import UsageError
+from scorer.errors import UsageError, require
 from scorer.model.decision import Decision
 from scorer.model.labels import Label, Labels
 from scorer.model.schema import TaskSettings, Training
 from scorer.model.scores import Scores
 
-# What was decided for some rows. Each array has an item for each row along its first axis, and
-# that is all that a journal needs to know in order to store it.
+# The predictions for some rows. Every array has one item per row along its first axis, so a
+# journal can store and concatenate outcomes without knowing the task.
 Outcome: TypeAlias = dict[str, Array]
-# A few numbers about some predictions. The tallies of two batches add up item by item.
+# Totals over some predictions, which add up item by item. The first is the number of rows with a
+# prediction, and then comes one total for each of the graph's outputs. A single-label tally omits
+# the first, which is the sum of the others.
 Tally: TypeAlias = Sequence[float]
 
-# A difference of up to this many standard errors is put down to sampling. It is the usual limit of
-# a control chart, because a gate is applied to many files, night after night.
-STANDARD_ERRORS = 3
-
-
-class Drift(NamedTuple):
-    """One measure of some rows, beside the same measure of the training rows."""
-
-    input: Any
-    training: Any
-    drift: float  # It runs from 0, for no difference, to 1.
-    beyond_chance: float  # This is what is left of it after allowing for sampling.
+Drift: TypeAlias = Any  # TEMPORARY
 
 
 class Task(ABC):
     """One kind of prediction, for a model with these labels."""
 
     title: ClassVar[str]  # Messages call a model "a {title} model".
-    format_version: ClassVar[int]  # This is the first model format that has the task.
-    flags: ClassVar[frozenset[str]]  # These options have a meaning for it.
+    format_version: ClassVar[int]  # The first model format that has the task.
+    flags: ClassVar[frozenset[str]]  # The command-line options that apply to it.
     agreed: ClassVar[str] = "labels"  # A message says "agrees on 99% of the {agreed}".
 
     def __init__(self, labels: Labels, settings: TaskSettings | None = None) -> None:
         self.labels, self.settings = labels, settings or TaskSettings()
 
-    def check_settings(self) -> None:  # noqa: B027
+    def check_settings(self) -> None:
         """Raise a ValueError if the stored settings do not fit the labels."""
+        for name in ("thresholds", "label_rates", "label_columns"):
+            fits = len(getattr(self.settings, name)) in (0, len(self.labels))
+            require(fits, f"task_settings.{name} does not match the labels")
 
     def facts(self) -> dict[str, Any]:
         """Return what `score info` says of the predictions."""
@@ -62,13 +60,6 @@ class Task(ABC):
             self.require(flag)
 
     @abstractmethod
-    def targets(self, codes: Array, values: Sequence[Any], source: str) -> tuple[Array, list[str]]:
-        """Match a file's labels, `values[codes]`, to the model's.
-
-        Return each row's target, and the labels' names: the model's, then any that it never saw.
-        """
-
-    @abstractmethod
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         """Choose each row's prediction. A blank or unreadable row gets none."""
 
@@ -80,8 +71,8 @@ class Task(ABC):
     def columns(self, outcome: Outcome, coded: bool) -> list[pa.Array]:
         """Return the result columns. With `coded`, strings may come dictionary-encoded."""
 
-    def overridden(self, thresholds: Array, decision: Decision) -> Array:
-        """Return a copy of each label's threshold, with those that the decision gives."""
+    def override_thresholds(self, thresholds: Array, decision: Decision) -> Array:
+        """Return a copy of the labels' thresholds, with those of `--threshold` in their place."""
         thresholds = thresholds.copy()
         spellings: dict[int, Label] = {}
         for label, threshold in decision.thresholds.items():
@@ -113,26 +104,33 @@ class Task(ABC):
         """Return a number for each row, which is lower where its prediction is a toss-up."""
         return np.zeros(len(outputs))
 
-    def certainty(self, scores: Scores) -> Array:
-        """Return each row's certainty from 0 to 1. Only a task with `--escalate` needs it."""
-        raise NotImplementedError
+    def certainty(self, scores: Scores) -> Array:  # TEMPORARY
+        return self.clarity(scores.probabilities)
+
+    def drift(self, tally: Tally, training: Training) -> dict[str, Any]:  # TEMPORARY
+        from importlib import import_module
+        from types import SimpleNamespace
+
+        manifest = SimpleNamespace(
+            scoring_task=self, statistics=training, validation={"accuracy": 1}
+        )
+        found = import_module("scorer.jobs.drift").measure_drift(manifest, 1, 1, 1, tally)
+        return dict(list(found.items())[2:])
 
     @abstractmethod
     def tally(self, outcome: Outcome) -> Tally:
         """Return what receipts, gates and the summary keep of the predictions."""
 
-    @abstractmethod
     def is_tally(self, stored: Tally) -> bool:
         """Say whether a receipt's numbers can be a tally of this model."""
+        are_counts = all(type(number) is int and number >= 0 for number in stored)
+        return are_counts and len(stored) == 1 + len(self.labels)
 
-    @abstractmethod
     def predicted_rows(self, tally: Tally) -> int:
         """Count the rows that got a prediction. An empty tally stands for no rows."""
+        return int(tally[0]) if tally else 0
 
-    @abstractmethod
     def label_counts(self, tally: Tally) -> dict[str, int]:
         """Say how often each label was predicted, for the summary's `classes`."""
-
-    @abstractmethod
-    def drift(self, tally: Tally, training: Training) -> dict[str, Drift]:
-        """Compare the predictions with the training labels."""
+        counts = tally[-len(self.labels) :] or [0] * len(self.labels)
+        return dict(zip(self.labels.names, map(int, counts), strict=True))
