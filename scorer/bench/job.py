@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
-from scorer.jobs.pipeline import Pipeline, expected_columns
+from scorer.jobs.pipeline import Pipeline
+from scorer.jobs.plan import expected_columns
 from scorer.model.loaded import Model
 from scorer.storage.places import Place
 from scorer.tables.dataset import largest_source
@@ -116,6 +117,3 @@ class FileBenchmark:
             with suppress(_TimeIsUp), pipeline.sink(file, self.source.output_name) as sink:
                 pipeline.run([sink])
         return _Pass(pipeline.counts.rows, pipeline.timer.seconds, reader.cutting_seconds)
-
-
-Job = FileBenchmark  # TEMPORARY

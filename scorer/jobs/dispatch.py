@@ -10,14 +10,13 @@ from scorer.compute.parallel import ordered_map, spare_descriptors
 from scorer.compute.progress import FileMeter, Meter, has_terminal, progress_bar
 from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError
-from scorer.jobs.folder import remove_drafts
 from scorer.jobs.options import Options
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
 from scorer.jobs.worker import Worker
 from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer
-from scorer.storage.places import Local
+from scorer.storage.places import Local, remove_drafts
 
 SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the cores whole.
 FILES_PER_PROCESS = 32  # For fewer, starting the process would take longer than it saves.

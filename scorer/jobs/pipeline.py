@@ -1,12 +1,11 @@
 """The path of a file's rows, from its reader to its output. `Pipeline.run` lists the stages."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import combinations
-from typing import Any, BinaryIO, NamedTuple, TypeAlias, cast
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
@@ -19,12 +18,12 @@ from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer, Texts
 from scorer.model.tasks.task import Outcome
 from scorer.storage.appending import Appender
-from scorer.tables.columns import as_text, name_key
+from scorer.tables.columns import as_text
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
-from scorer.tables.joined import JoinedReader, Rows
+from scorer.tables.joined import JoinedReader, JoinedRows
 from scorer.tables.reader import Batch, Chunk
-from scorer.tables.writer import OutputSchema, Writer
+from scorer.tables.writer import OutputSchema, Writer, check_clash
 from scorer.text.tokens import SharedTokens
 
 BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
@@ -64,21 +63,6 @@ class Sink:
             return writer.encode(batch, pa.Table.from_arrays(columns, schema=added))
         return writer.encode(batch, pa.Table.from_arrays(columns, added.names))
 
-    def columns_hash(self) -> str:
-        """Hash the kept columns, if the other outputs of the data set must have the same ones."""
-        source = self._schema.reader.source
-        if not source.shares_schema:
-            return ""
-        # Of the formats that need one schema, only Parquet has types. Names are normalized,
-        # because with --keep each output spells a name as its input does.
-        has_types = self._schema.output.format == "parquet"
-        columns = [
-            (name_key(field.name), str(field.type) if has_types else "")
-            for field in self.needs
-            if field.name not in source.mirrored_keys
-        ]
-        return hashlib.sha256(json.dumps(columns).encode()).hexdigest()[:16]
-
 
 class Pipeline:
     """Scores the rows of one open file, once. Its public attributes then hold the totals."""
@@ -102,7 +86,7 @@ class Pipeline:
         self._decisions = scorer.decisions(options.decision)
         self._result_schema = scorer.schema(self._decisions)
         self._members_columns = scorer.input_columns(partial(reader.find_texts, options.text))
-        self._kept, self._kept_joined = _kept_columns(reader, options.keep)
+        self._kept, self._kept_joined = reader.find_kept(options.keep)
 
         names = (name for columns in self._members_columns for name in columns)
         self.text_columns = list(dict.fromkeys(names))
@@ -159,7 +143,7 @@ class Pipeline:
         ]
         return _ScoredBatch(parts, encoded)
 
-    def _look_up_or_score(self, rows: Rows, first_row: int) -> Iterator[_Part]:
+    def _look_up_or_score(self, rows: JoinedRows, first_row: int) -> Iterator[_Part]:
         """Take from the journal the rows that an interrupted run finished, and score the rest."""
         count = len(rows.unmatched)
         if not count:  # Every line of the batch was blank or malformed.
@@ -172,7 +156,7 @@ class Pipeline:
             yield _Part(size, saved or self._score(rows, start, size), is_new=saved is None)
             start += size
 
-    def _score(self, rows: Rows, start: int, size: int) -> ScoredRows:
+    def _score(self, rows: JoinedRows, start: int, size: int) -> ScoredRows:
         """Run the models on some rows of a batch, and decide their predictions."""
         scorer = self._model.scorer
         columns = [column.slice(start, size) for column in rows.texts]
@@ -206,9 +190,7 @@ class Pipeline:
         schema = self._output_schema(name)
         timed = partial(self.timer.timed, "write")
         with closing(Appender(file, self._threads, timed)) as appender:
-            # A workbook is a zip archive, whose writer goes back over what it wrote.
-            target = file if name.format == "xlsx" else cast(BinaryIO, appender)
-            writer = open_writer(target, schema)
+            writer = open_writer(appender, schema)
             try:
                 yield Sink(writer, schema, self._model.scorer)
                 timed(writer.finish)
@@ -220,29 +202,11 @@ class Pipeline:
     def _output_schema(self, name: FileName) -> OutputSchema:
         """The output has the kept columns of the input, those of a joined file, and the results."""
         reader, join, joined = self._reader.reader, self._reader.join, self._kept_joined
-        OutputSchema(reader, self._kept, self._result_schema, name, {}).check_clash(joined)
+        check_clash(reader, joined, self._result_schema.names)
         joined_fields = [join.table.field(column) for column in joined] if join else []
         added = pa.schema([*joined_fields, *self._result_schema])
         metadata = {b"score.model": json.dumps(self._model.scorer.provenance()).encode()}
         return OutputSchema(reader, self._kept, added, name, metadata, bool(joined))
-
-
-def expected_columns(scorer: Scorer, options: Options) -> list[str]:
-    """Name the columns that a run will ask for, by which a reader can recognize the header."""
-    own = [name for member in scorer.members.values() for name in member.manifest.columns]
-    key = [options.reading.on] if options.reading.on else []
-    return [*(options.text or dict.fromkeys(own)), *(options.keep or ()), *key]
-
-
-def _kept_columns(
-    reader: JoinedReader, keep: Sequence[str] | None
-) -> tuple[list[str] | None, list[str]]:
-    """Split --keep into the input's columns, where None means all, and the joined file's."""
-    if keep is None:
-        return None, []
-    names = dict.fromkeys(reader.find(column, "--keep") for column in keep)
-    joined = [name for name in names if reader.is_joined(name)]
-    return [name for name in names if name not in joined], joined
 
 
 def _unnumbered(chunk: Chunk) -> tuple[Batch, int]:

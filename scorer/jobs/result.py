@@ -20,7 +20,6 @@ class FileResult(NamedTuple):
     text_columns: Sequence[str] = ()
     stage_seconds: Mapping[str, float] | None = None
     problem: str = ""
-    columns: str = ""  # See `Receipt.columns`.
 
     @staticmethod
     def failed(state: OutputState, cause: str) -> "FileResult":

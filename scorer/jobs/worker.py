@@ -16,7 +16,8 @@ from scorer.compute.progress import FileMeter
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
-from scorer.jobs.pipeline import Pipeline, expected_columns
+from scorer.jobs.pipeline import Pipeline
+from scorer.jobs.plan import expected_columns
 from scorer.jobs.receipt import Receipt, mark_of
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState
@@ -108,15 +109,13 @@ class Worker:
                 pipeline = Pipeline(joined, self.model, options, journal, threads, meter)
                 with pipeline.sink(file, parse_name(output.name)) as sink:
                     pipeline.run([sink])
-                columns = sink.columns_hash()
 
             if self._stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
             if source.signature() != signature:
                 journal.delete()
                 raise ScoreError(f"{source} changed while it was read; run this again.")
-            result = self._result(state, pipeline)
-            result = result._replace(bad_rows=len(malformed or ()), columns=columns)
+            result = self._result(state, pipeline, bad_rows=len(malformed or ()))
             self._check_gates(result)
 
             bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
@@ -133,11 +132,12 @@ class Worker:
         key = hashlib.sha256(json.dumps([__version__, *facts]).encode()).hexdigest()[:32]
         return Journal(folder, key, self.options.inputs_of(source))
 
-    def _result(self, state: OutputState, pipeline: Pipeline) -> FileResult:
+    def _result(self, state: OutputState, pipeline: Pipeline, bad_rows: int = 0) -> FileResult:
         return FileResult(
             state,
             "scored",
             counts=pipeline.counts,
+            bad_rows=bad_rows,
             resumed_rows=pipeline.resumed_rows,
             device=self.model.device,
             text_columns=pipeline.text_columns,
@@ -169,7 +169,7 @@ class Worker:
             text_columns=result.text_columns,
             bad_rows=result.bad_rows,
             bad_rows_mark=bad_rows_mark,
-            columns=result.columns,
+            columns=result.state.files.columns,
         )
 
 

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, first_sentence
 from scorer.model.manifest import Manifest
-from scorer.tables.columns import as_text, find_texts, string_columns
+from scorer.tables.columns import as_text, find_texts, matching, splits, string_columns
+from scorer.tables.nested import nested_column
 
 SOURCE = "The table"
 BYTES = pa.large_binary()
@@ -31,9 +32,7 @@ def text_columns(data: Any, text: ColumnNames, manifest: Manifest) -> list[pa.Ar
             return _frame_columns(data, asked, manifest)
         data = as_arrow(data)
         if isinstance(data, pa.Table):
-            strings = partial(string_columns, data.schema)
-            names = find_texts(data.column_names, asked, manifest.text_columns, SOURCE, strings)
-            return [as_text(data[name], name) for name in names]
+            return _table_columns(data, asked, manifest)
         data = _as_rows(data)
     if asked:
         warnings.warn("`text` has no effect, because the data is not a table.", stacklevel=4)
@@ -46,6 +45,14 @@ def _is_pandas(data: Any, *kinds: str) -> bool:
     return pandas is not None and any(isinstance(data, getattr(pandas, kind)) for kind in kinds)
 
 
+def _table_columns(table: pa.Table, asked: list[str], manifest: Manifest) -> list[pa.Array]:
+    nested = _nested_fields(table, table.column_names, asked or manifest.columns)
+    strings = partial(string_columns, table.schema)
+    available = [*table.column_names, *nested]
+    names = find_texts(available, asked, manifest.text_columns, SOURCE, strings)
+    return [as_text(nested[name] if name in nested else table[name], name) for name in names]
+
+
 def _frame_columns(frame: Any, asked: list[str], manifest: Manifest) -> list[pa.Array]:
     if not all(type(name) is str for name in frame.columns):
         frame = frame.rename(columns=str)
@@ -54,8 +61,21 @@ def _frame_columns(frame: Any, asked: list[str], manifest: Manifest) -> list[pa.
     def strings() -> list[str]:
         return [name for name in frame if infer_dtype(frame[name]) in ("string", "categorical")]
 
-    names = find_texts(list(frame), asked, manifest.text_columns, SOURCE, strings)
-    return [text_column(frame[name], name) for name in names]
+    nested = _nested_fields(frame, list(frame), asked or manifest.columns)
+    names = find_texts([*frame, *nested], asked, manifest.text_columns, SOURCE, strings)
+    return [text_column(nested[name] if name in nested else frame[name], name) for name in names]
+
+
+def _nested_fields(table: Any, columns: list[str], wanted: list[str]) -> dict[str, Any]:
+    """Return the values of the dotted names, such as `review.body`, in a table or a frame."""
+    found = {}
+    for dotted in wanted:
+        if "." not in dotted or matching(columns, dotted):
+            continue
+        parents = {name: table[name] for name, _ in splits(columns, dotted)}
+        if (values := nested_column(as_arrow(parents), dotted)) is not None:
+            found[dotted] = values
+    return found
 
 
 def _as_rows(data: Any) -> Any:

@@ -174,7 +174,7 @@ class Cascade(OneModel):
 
     def unsure(self, first: Scores, below: float) -> Array:
         """Mark the rows to escalate. If `below` is 1, even a row that rounds to 1 is marked."""
-        doubted = (self.task.certainty(first) < below) | (below == 1) | first.unreadable
+        doubted = (self.task.clarity(first.probabilities) < below) | (below == 1) | first.unreadable
         unsure: Array = doubted & ~first.blank
         return unsure
 

@@ -111,6 +111,16 @@ def test_the_keys_of_a_dict_are_never_scored(sentiment, orient):
             sentiment.score(data)
 
 
+@pytest.mark.parametrize("wrap", [dict, pa.table, pd.DataFrame, pl.DataFrame])
+def test_a_dotted_name_reaches_a_nested_field(sentiment, wrap):
+    reviews = [None if text is None else {"en": {"body": text}, "stars": 1} for text in TEXTS]
+    data = wrap({"title": ["a"] * 5, "review": reviews})
+    assert sentiment.score(data, text="Review.en.body") == sentiment.score(TEXTS)
+    for name, message in [("review.en", "not text"), ("review.fr", "no column 'review.fr'")]:
+        with pytest.raises(scorer.ScoreError, match=message):
+            sentiment.score(data, text=name)
+
+
 def test_odd_values(sentiment):
     assert sentiment.score([]).schema == sentiment.score("one text").schema
     assert sentiment.score(["good \ud83d", 42]) == sentiment.score(["good", "42"])
