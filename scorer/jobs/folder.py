@@ -1,154 +1,464 @@
-"""Keep `_SUCCESS` true: every file below it is current, and appears once.
+"""Keep `_SUCCESS` true: every file that score wrote below it is current, and appears once.
 
-The order of the steps is what makes this hold after a kill or a power cut. `_SUCCESS` goes before
-anything changes, and the backlog then says what is about to change. An old output is deleted only
-once its replacement is on the disk, and `_SUCCESS` comes back last.
+The marker also covers the outputs that a run was not given, so those are reviewed here.
+
+The order of the steps is what keeps it true after a kill or a power cut. `_SUCCESS` is deleted
+before anything changes, and the backlog then lists what is about to change. An old output is
+deleted only once its replacement is on the disk, and `_SUCCESS` is written last.
 """
 
 import logging
+import os
 import posixpath
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import compress
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from scorer.errors import listing
+from scorer.compute.parallel import ordered_map
+from scorer.errors import ScoreError, explain_os_error, listing
+from scorer.jobs.lock import SUCCESS, withdraw_success
 from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan
+from scorer.jobs.receipt import Receipt
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
-from scorer.jobs.state import Backlog, OutputState, StateFolder, Unfinished
-from scorer.jobs.success import SUCCESS, withdraw_success
-from scorer.jobs.survey import Survey
-from scorer.storage.places import folders_above, is_below, real_addresses
-from scorer.storage.places import remove_drafts as remove_drafts  # TEMPORARY
+from scorer.jobs.state import Backlog, OutputState, StateFolder, folders_holding, key_of
+from scorer.storage.inputs import dropped_files
+from scorer.storage.listing import is_hidden
+from scorer.storage.places import (
+    Local,
+    Place,
+    Signature,
+    folders_above,
+    is_below,
+    real_address,
+    real_addresses,
+    remove_drafts,
+    threads_for,
+)
+from scorer.tables.extensions import known_name
+from scorer.tables.formats import open_file
+from scorer.tables.reader import ReadOptions, Request
+from scorer.tables.recognition import is_passed_over
+from scorer.tables.source import Source
 
 log = logging.getLogger(__name__)
 
+# Why a file in the backlog withholds `_SUCCESS`, by its status there.
+UNFINISHED_REASONS = {
+    "new": "an earlier run did not finish it",
+    "pending": "an earlier run did not finish it",
+    "failed": "it failed in an earlier run",
+    "gated": "a gate stopped it in an earlier run",
+}
+
+
+class Orphan(NamedTuple):
+    """An output whose input is gone, or is written to another output by this run."""
+
+    state: OutputState
+    receipt: Receipt
+    # An input that this run's folders and globs would not find may just be on a disk that is not
+    # mounted, so its output is never pruned.
+    can_prune: bool
+    replacement: OutputState | None = None  # The input's new output.
+    is_dropped: bool = False  # The input belongs to a table whose log no longer lists it.
+
 
 class OutputFolder:
+    """An output folder during one run, which calls `begin`, `prune` and `close` in that order.
+
+    Outputs are told apart by their real addresses, because a link may lead to the folder.
+    """
+
     def __init__(
         self,
         plan: Plan,
         state: StateFolder,
         related: list[StateFolder],
-        others: Survey,
+        planned: list[OutputState],
+        model: str,
         options: Options,
     ) -> None:
+        """Review the files that are in the folder but not `planned`, and change nothing.
+
+        `related` has the state of other runs' outputs that hold this folder or lie inside it.
+        """
         self._plan = plan
         self._state = state
-        # The `_SUCCESS` of another run's folder matters only if one of these files lies in it.
-        outputs = real_addresses(files.output for files in plan.files) if related else []
-        outputs += [state.real_output for state in others.gone if options.prune]
-        addresses = real_addresses(folder.output for folder in related)
-        self._related = [
-            folder
-            for folder, address in zip(related, addresses, strict=True)
-            if any(is_below(output, address) for output in outputs)
-        ]
-        self._others = others
+        self._related = related
+        self._planned = planned
         self._options = options
+        self._address = real_address(plan.output)
         self._backlog = state.backlog()
-        # Pruning takes outputs off these two lists.
-        self._gone = others.gone
-        self._replaced = others.replaced
-        # An input outside the folders and globs may only be unmounted, so it is never pruned.
-        is_covered = plan.inputs.would_find([state.files.source for state in others.gone])
-        self._prunable = list(compress(others.gone, is_covered))
-        self.orphans = self._orphans()
-        successors = [] if options.keep_orphans else others.successors
-        suspects = dict.fromkeys(map(str, successors), "it may have replaced an input that is gone")
-        # These are the files of other runs that withhold `_SUCCESS`, each with the reason.
-        self.obstacles = sorted((suspects | others.obstacles).items())
+        # The marker's signature at the start, for as long as the run has changed nothing.
+        self._previous_success: Signature | None = None
+        # The orphans whose rows may be in a newer output too.
+        self._doubled = {state.real_output_of(name) for name in self._backlog.doubled}
+        # The same for a related folder. Only a run on that folder stores or clears these.
+        self._doubled_in_related: set[str] = set()
+        # The entries of the backlog that this run will not settle.
+        self._unfinished: dict[str, tuple[str, str]] = {}
+        # Receipts whose input and output are both gone.
+        self._leftovers: list[OutputState] = []
+        # The files that withhold `_SUCCESS` without failing this run, each with the reason.
+        self.obstacles: dict[str, str] = {}
 
-    def begin(self, settled: list[FileResult], pending: list[Pending]) -> None:
-        """Withdraw `_SUCCESS` if it may not hold, and store what is about to happen."""
-        earlier = self._backlog
-        unfinished = self._open_files(settled)
-        for item in pending:
-            unfinished[item.state.name] = Unfinished(item.state.location, "pending")
-        backlog = Backlog(unfinished, self._doubled(pending))
-        changes = bool(pending or (self.orphans and self._options.prune))
-        if changes or self.obstacles or self._replaced or backlog.unfinished or backlog.doubled:
-            withdraw_success([self._state, *self._related])
-        if earlier.unfinished:  # That run may have been killed.
-            remove_drafts(self._plan.output / name for name in earlier.unfinished)
+        others = self._read_receipts()
+        self.other_outputs = [output for output, _ in others]
+        self._find_outputs_without_receipts()
+        self._orphans, current = self._review_inputs(others, model)
+        self._review_backlogs(current)
+        # These are reported in the summary, whether or not they are then pruned.
+        self.orphans = [orphan.state for orphan in self._orphans if orphan.can_prune]
+
+    # Reviewing the outputs of other runs
+
+    def _read_receipts(self) -> list[tuple[OutputState, Receipt]]:
+        """Return each output that is not planned, and that a receipt matches."""
+        planned = {state.real_output for state in self._planned}
+        planned_keys = defaultdict(set)
+        for state in self._planned:
+            planned_keys[state.folder].add(key_of(state.name))
+        found: dict[str, tuple[OutputState, Receipt]] = {}
+        for folder in (self._state, *self._related):
+            for state, receipt in self._read_receipts_in(folder, planned_keys[folder.folder]):
+                if state.real_output not in planned:
+                    found.setdefault(state.real_output, (state, receipt))
+        return list(found.values())
+
+    def _read_receipts_in(
+        self, folder: StateFolder, skipped_keys: set[str]
+    ) -> list[tuple[OutputState, Receipt]]:
+        damaged_keys = set()
+
+        def read(key: str) -> tuple[OutputState, Receipt] | None:
+            try:
+                state = folder.state_at(key)
+                if state is None:
+                    damaged_keys.add(key)
+                elif is_below(state.real_output, self._address):
+                    if receipt := state.receipt():
+                        # After a kill between two renames, this is the older of two receipts.
+                        if receipt.location != state.location:
+                            state = folder.state_named(state.name, receipt.location)
+                        return state, receipt
+                    if state.files.source.signature() is None:
+                        self._leftovers.append(state)
+            except (OSError, ScoreError) as error:
+                self.obstacles[str(folder.folder / f"{key}.json")] = _cause_of(error)
+            return None
+
+        keys = [key for key in folder.receipt_keys() if key not in skipped_keys]
+        found = list(filter(None, ordered_map(read, keys, threads_for([folder.folder]))))
+        for name in folder.output_files() if damaged_keys else []:
+            output = folder.output / name
+            if key_of(name) in damaged_keys and is_below(real_address(output), self._address):
+                self.obstacles[str(output)] = "its receipt is damaged"
+        return found
+
+    def _find_outputs_without_receipts(self) -> None:
+        """An output that was edited, or whose state was lost, may hold rows that others hold.
+
+        A user's own files may lie in the folder too, so only those with a prediction column count.
+        """
+        known = {state.real_output for state in self._planned + self.other_outputs}
+        unknown = [
+            self._plan.output / name
+            for name in self._state.output_files()
+            if f"{self._address}/{name}" not in known
+            and known_name(name)
+            and not any(map(is_hidden, name.split("/")))
+        ]
+        unknown = [place for place in unknown if real_address(place) not in known]
+        verdicts = ordered_map(_has_predictions, unknown, threads_for(unknown))
+        for place, has_predictions in zip(unknown, verdicts, strict=True):
+            if has_predictions:
+                self.obstacles.setdefault(str(place), "it has results, but no receipt matches it")
+
+    def _review_inputs(
+        self, others: list[tuple[OutputState, Receipt]], model: str
+    ) -> tuple[list[Orphan], set[str]]:
+        """Compare each output with its input. Return the orphans, and the current inputs."""
+        if not others:
+            return [], set()
+        fingerprint = self._options.fingerprint()
+        planned = dict(zip(_input_addresses(self._planned), self._planned, strict=True))
+        inputs = [state.files.source for state, _ in others]
+        addresses = real_addresses(inputs)
+        output_counts = Counter(addresses)
+        signatures = self._signatures(inputs)
+        dropped = self._dropped(inputs)
+
+        replaced, gone, current = [], [], set()
+        for (state, receipt), address in zip(others, addresses, strict=True):
+            source = state.files.source
+            if address in planned:
+                replaced.append(Orphan(state, receipt, True, replacement=planned[address]))
+            elif receipt.signature is None or source not in signatures:
+                continue  # It came from a pipe, or cannot be reached.
+            elif source in dropped or signatures[source] is None:
+                gone.append((state, receipt))
+            elif change := receipt.change(signatures[source], model, fingerprint):
+                self.obstacles[str(source)] = f"{change} since it was scored"
+            elif output_counts[address] > 1:
+                self.obstacles[str(source)] = "it has more than one output"
+            else:
+                current.add(address)
+
+        gone_inputs = [state.files.source for state, _ in gone]
+        if not self._options.keep_orphans:
+            for place in self._possible_renames(gone_inputs, {*planned, *addresses}):
+                self.obstacles.setdefault(str(place), "it may have replaced an input that is gone")
+        covered = self._plan.inputs.would_find(gone_inputs)
+        orphans = [
+            Orphan(state, receipt, can_prune, is_dropped=state.files.source in dropped)
+            for (state, receipt), can_prune in zip(gone, covered, strict=True)
+        ]
+        return orphans + replaced, current
+
+    def _signatures(self, inputs: list[Place]) -> dict[Place, Signature | None]:
+        """Return each input's signature. One that cannot be reached is an obstacle instead."""
+        signatures = {}
+
+        def read(place: Place) -> None:
+            try:
+                signatures[place] = place.signature()
+            except OSError as error:
+                self.obstacles[str(place)] = _cause_of(error)
+
+        list(ordered_map(read, inputs, threads_for(inputs)))
+        return signatures
+
+    def _dropped(self, inputs: list[Place]) -> set[Place]:
+        """Return the inputs that their table's log no longer lists."""
+        try:
+            return dropped_files(inputs) if inputs else set()
+        except (OSError, ScoreError) as error:
+            self.obstacles["an input of an earlier run"] = _cause_of(error)
+            return set()
+
+    def _possible_renames(self, gone: list[Place], scored: set[str]) -> list[Place]:
+        """List the unscored files beside a gone input, in folders that this run does not read."""
+        read_folders = {state.files.source.parent.address for state in self._planned}
+        suffixes = defaultdict(set)
+        for source in gone:
+            if source.parent.address not in read_folders:
+                suffixes[source.parent].add(PurePosixPath(source.name).suffix)
+        places = [
+            folder / name
+            for folder, wanted in suffixes.items()
+            for name in (folder.files("*") if folder.is_folder() else [])
+            if "/" not in name and PurePosixPath(name).suffix in wanted
+            if not (is_hidden(name) or is_passed_over(name))
+        ]
+        pairs = zip(places, real_addresses(places), strict=True)
+        return [place for place, address in pairs if address not in scored]
+
+    def _review_backlogs(self, current: set[str]) -> None:
+        """Withhold `_SUCCESS` for what earlier runs, here or in a related folder, left open."""
+        entries = []
+        for folder in (self._state, *self._related):
+            backlog = self._backlog if folder is self._state else folder.backlog()
+            for name, (location, status) in backlog.unfinished.items():
+                state = folder.state_named(name, location)
+                if is_below(state.real_output, self._address):
+                    entries.append((state, status))
+            if folder is not self._state and not self._options.keep_orphans:
+                self._doubled_in_related.update(map(folder.real_output_of, backlog.doubled))
+        if not entries:
+            return
+
+        planned = set(_input_addresses(self._planned))
+        unsettled = []
+        for state, status in entries:
+            address = real_address(state.files.source)
+            # A gate stops a file even if its output is current.
+            if address not in planned and (address not in current or status == "gated"):
+                unsettled.append((state, status))
+        inputs = [state.files.source for state, _ in unsettled]
+        signatures, dropped = self._signatures(inputs), self._dropped(inputs)
+        for state, status in unsettled:
+            source = state.files.source
+            is_gone = source in dropped or (source in signatures and signatures[source] is None)
+            if not is_gone:
+                self.obstacles[str(source)] = UNFINISHED_REASONS.get(status, "it failed")
+                if state.folder == self._state.folder:
+                    self._unfinished[state.name] = (state.location, status)
+
+    # Changing the folder
+
+    def begin(
+        self, settled: list[FileResult], pending: list[Pending], previous_success: Signature | None
+    ) -> None:
+        """Withdraw `_SUCCESS`, and store in the backlog what is about to change."""
+        previous_success = withdraw_success(self._plan.output) or previous_success
+        earlier = self._backlog.unfinished
+        self._previous_success = None if pending or earlier else previous_success
+        if earlier:  # That run may have been killed.
+            remove_drafts(self._plan.output / name for name in earlier)
             self._state.folder.remove_drafts(None)
-        self._keep(backlog)
+
+        arrivals = [item.state for item in pending if item.has_new_rows]
+        arrivals += [
+            self._state.state_named(name, location)
+            for name, (location, status) in earlier.items()
+            if status == "new"
+        ]
+        if self._orphans and not (previous_success or self._state.receipt_keys()):
+            arrivals += self._planned  # No run on this folder has seen these outputs before.
+        self._suspect_orphans(arrivals)
+        if self.obstacles or self.refusal() or any(result.problem for result in settled):
+            self._withdraw_related(self._planned)
+        self._store_backlog(settled, pending)
+
+    def _suspect_orphans(self, arrivals: list[OutputState]) -> None:
+        """Note the orphans whose rows may have come back in a new or changed input.
+
+        Other orphans are taken to have expired, as the old partitions of a nightly job do.
+        """
+        gone = [orphan for orphan in self._orphans if not orphan.replacement]
+        if self._options.keep_orphans:
+            self._doubled.clear()
+        elif gone and arrivals:
+            output_folders = {posixpath.dirname(state.real_output) for state in arrivals}
+            input_folders = set(map(posixpath.dirname, _input_addresses(arrivals)))
+            signatures = self._signatures([state.files.source for state in arrivals])
+            # A file that is moved keeps its size and modification time, or in S3 its ETag.
+            moved = {tuple(signature[:2]) for signature in signatures.values() if signature}
+            gone_inputs = _input_addresses(orphan.state for orphan in gone)
+            for orphan, address in zip(gone, gone_inputs, strict=True):
+                signature = orphan.receipt.signature or []
+                if (
+                    orphan.can_prune
+                    or posixpath.dirname(orphan.state.real_output) in output_folders
+                    or posixpath.dirname(address) in input_folders
+                    or (orphan.receipt.counts.rows and tuple(signature[:2]) in moved)
+                ):
+                    self._doubled.add(orphan.state.real_output)
+        self._doubled |= {orphan.state.real_output for orphan in gone if orphan.is_dropped}
 
     def prune(self, results: list[FileResult]) -> None:
-        """Delete each orphan whose rows cannot be waiting in a file that failed."""
-        failed = {result.state.name for result in results if result.problem}
-        doomed = [old for old, new in self._replaced if new.name not in failed]
-        if not failed:
-            doomed += self._prunable
-        if doomed:
-            self._sync(result.state for result in results)
-        for state in doomed:
-            log.warning("Deleting %s, whose input is gone or has another output.", _name(state))
-            state.files.output.delete()
-        self._sync(doomed)
-        for state in doomed + self._others.leftovers:
+        """Delete the orphans, except those whose rows may belong to a file that failed."""
+        failed = {result.state.real_output for result in results if result.problem}
+        deleted, kept = [], []
+        for orphan in self._orphans:
+            if orphan.replacement:
+                is_safe = orphan.replacement.real_output not in failed
+            else:
+                is_safe = orphan.can_prune and not failed
+            if is_safe:
+                deleted.append(orphan.state)
+            else:
+                kept.append(orphan)
+        if deleted:
+            self._previous_success = None
+            self._withdraw_related(deleted)
+            self._sync(self._planned)
+            for state in deleted:
+                output = state.files.output
+                log.warning("Deleting %s, whose input is gone or has another output.", output)
+                output.delete()
+            self._sync(deleted)
+        for state in deleted + self._leftovers:
             state.forget()
-        deleted = {state.real_output for state in doomed}
-        self._replaced = [pair for pair in self._replaced if pair[0].real_output not in deleted]
-        self._gone = [state for state in self._gone if state.real_output not in deleted]
-        self._prunable = [state for state in self._prunable if state.real_output not in deleted]
+        self._orphans = kept
         folders = {(self._plan.output / name).parent for name in self._state.output_files()}
         for folder in (self._state.folder, *folders):
             folder.remove_drafts(None)
 
-    def finish(self, results: list[FileResult]) -> None:
-        """Store what is still open, and write `_SUCCESS` if nothing is."""
-        success = self._plan.output / SUCCESS
-        backlog = Backlog(self._open_files(results), self._doubled([]))
-        is_whole = not (backlog.unfinished or self.refusal() or self.obstacles)
-        if not is_whole:
-            withdraw_success([self._state, *self._related])
-        elif success.signature() is not None:
-            self._keep(backlog)
+    def close(self, results: list[FileResult]) -> None:
+        """Store what is still unfinished, and write `_SUCCESS` if all is in order."""
+        has_failed = any(result.problem for result in results)
+        is_complete = not (has_failed or self.obstacles or self.refusal())
+        if not is_complete:
+            self._withdraw_related(self._planned)
+        if not self._previous_success:
+            # A killed run may have published files that this one skipped, so all are synced.
+            self._sync(self._planned + self.other_outputs)
+        self._store_backlog(results, [])
+        if not is_complete:
             return
-        # A killed run may have published files that this one skipped, so all are synced.
-        self._sync([*(result.state for result in results), *self._others.outputs])
-        self._keep(backlog)
-        if is_whole:
-            self._plan.output.remove_drafts([SUCCESS])
-            with success.published():
-                pass
-            self._plan.output.sync()
+        success = self._plan.output / SUCCESS
+        self._plan.output.remove_drafts([SUCCESS])
+        with success.published():
+            pass
+        if self._previous_success and isinstance(success, Local):
+            # Nothing changed, so tools such as make must not see a newer marker.
+            modified = int(self._previous_success[1])
+            os.utime(success.path, ns=(modified, modified))
+        self._plan.output.sync()
+
+    def _store_backlog(self, results: list[FileResult], pending: list[Pending]) -> None:
+        entries = [(result.state, str(result.status)) for result in results if result.problem]
+        entries += [(item.state, "pending") for item in pending]
+        name_of = self._state.name_of
+        unfinished = dict(self._unfinished)
+        for state, status in entries:
+            unfinished[name_of(state.real_output)] = (state.location, status)
+        doubled = self._doubled & {orphan.state.real_output for orphan in self._orphans}
+        backlog = Backlog(unfinished, set(map(name_of, doubled)))
+        if backlog != self._backlog:
+            # The backlog names inputs, so it is as private as the folders that list them.
+            folders = {files.source.parent for files in self._plan.files}
+            first_input = [files.source for files in self._plan.files[:1]]
+            self._state.store_backlog(backlog, [*self._plan.roots, *folders, *first_input])
+            self._backlog = backlog
+
+    def _withdraw_related(self, outputs: list[OutputState]) -> None:
+        for folder in folders_holding(outputs, self._related):
+            withdraw_success(folder.output)
+
+    def _sync(self, outputs: list[OutputState]) -> None:
+        """Sync the state, and each folder from these outputs up to the output folder's parent."""
+        top = self._plan.output.parent
+        folders = {self._state.folder, top, *(state.folder for state in outputs)}
+        for folder in {state.files.output.parent for state in outputs}:
+            above = [folder, *folders_above(folder)]
+            folders.update(place for place in above if is_below(place.address, top.address))
+        for folder in folders:
+            folder.sync()
+
+    # Telling the user
 
     def refusal(self) -> str | None:
-        """Say which outputs may hold rows that another output holds too."""
+        """Return a message if some rows are stale, or may be in two outputs."""
         folder = self._plan.output
-        if replaced := [_name(old) for old, _ in self._replaced]:
+        if replaced := [orphan for orphan in self._orphans if orphan.replacement]:
             return (
-                f"{folder} holds rows twice, because the inputs of {listing(replaced, 3)} now have "
-                "other outputs; pass --prune to delete the old ones (--keep-orphans keeps only "
-                "outputs whose input is gone)."
+                f"{folder} holds rows twice, because the inputs of {_listing(replaced, 3)} now "
+                "have other outputs; pass --prune to delete the old ones (--keep-orphans keeps "
+                "only outputs whose input is gone)."
             )
-        doubled = self._doubled([])
-        if names := [_name(state) for state in self._gone if state.name in doubled]:
-            prunable = doubled <= {state.name for state in self._prunable}
-            if doubled & self._others.dropped:
-                return (
-                    f"{folder} holds rows that the Delta table has deleted or rewritten, in "
-                    f"{listing(names, 3)}; {'' if prunable else 'name the whole table and '}"
-                    "pass --prune to delete those outputs."
-                )
+        suspects = self._doubled | self._doubled_in_related
+        doubled = [orphan for orphan in self._orphans if orphan.state.real_output in suspects]
+        if dropped := [orphan for orphan in doubled if orphan.is_dropped]:
+            can_prune = all(orphan.can_prune for orphan in dropped)
+            first_step = "" if can_prune else "name that whole table and "
+            return (
+                f"{folder} holds rows that their table has deleted or rewritten, in "
+                f"{_listing(dropped, 3)}; {first_step}pass --prune to delete those outputs."
+            )
+        if doubled:
+            can_prune = all(orphan.can_prune for orphan in doubled)
+            first_step = "" if can_prune else "name their folder and pass "
             return (
                 f"{folder} may hold rows twice, because there are new inputs and those of "
-                f"{listing(names, 3)} are gone; pass --keep-orphans if old inputs expire, or "
-                f"{'' if prunable else 'name their folder and pass '}--prune if they were renamed."
+                f"{_listing(doubled, 3)} are gone; pass --keep-orphans if old inputs expire, or "
+                f"{first_step}--prune if they were renamed."
             )
         return None
 
-    def report(self) -> None:
-        """Name the outputs that are left without an input, and what else withholds `_SUCCESS`."""
-        orphans = self._orphans()
+    def warn(self) -> None:
+        """Name the orphans that remain, and the files that withhold `_SUCCESS`."""
+        orphans = [orphan for orphan in self._orphans if orphan.can_prune]
         if orphans and not self._options.keep_orphans:
             log.warning(
                 "The input of %s is gone, or has another output now; --prune deletes it.",
-                listing(map(_name, orphans), 5),
+                _listing(orphans, 5),
             )
-        if obstacles := self.obstacles:
+        if obstacles := sorted(self.obstacles.items()):
             named = ", ".join(f"{name} ({reason})" for name, reason in obstacles[:5])
             more = f" and {len(obstacles) - 5:,} more" if len(obstacles) > 5 else ""
             log.warning(
@@ -159,50 +469,44 @@ class OutputFolder:
                 more,
             )
 
-    def _orphans(self) -> list[OutputState]:
-        return self._prunable + [old for old, _ in self._replaced]
 
-    def _open_files(self, results: list[FileResult]) -> dict[str, Unfinished]:
-        return self._others.unfinished | {
-            result.state.name: Unfinished(result.state.location, result.status)
-            for result in results
-            if result.problem
-        }
+def notify_related_folders(related: list[StateFolder], pending: list[Pending]) -> None:
+    """Withdraw `_SUCCESS` from other runs' output folders that hold a pending file.
 
-    def _doubled(self, pending: list[Pending]) -> set[str]:
-        """Name the outputs without an input that new rows have arrived beside, now or earlier."""
-        suspects = set(self._backlog.doubled)
-        if arrivals := [item.state for item in pending if item.has_new_rows]:
-            folders = {posixpath.dirname(state.real_output) for state in arrivals}
-            suspects |= {state.name for state in self._prunable}
-            suspects |= {
-                state.name
-                for state in self._gone
-                if posixpath.dirname(state.real_output) in folders
-            }
-        if self._options.keep_orphans:
-            suspects = set()
-        return (suspects | self._others.dropped) & {state.name for state in self._gone}
-
-    def _keep(self, backlog: Backlog) -> None:
-        if backlog != self._backlog:
-            # The backlog names inputs, so it is as private as the folders that list them.
-            folders = {files.source.parent for files in self._plan.files}
-            self._state.folder.remove_drafts(["backlog"])
-            first_input = [files.source for files in self._plan.files[:1]]
-            self._state.keep_backlog(backlog, [*self._plan.roots, *folders, *first_input])
-        self._backlog = backlog
-
-    def _sync(self, states: Iterable[OutputState]) -> None:
-        """Sync the state, and each folder from these outputs up to the output folder's parent."""
-        top = self._plan.output.parent
-        folders = {self._state.folder, top}
-        for folder in {state.files.output.parent for state in states}:
-            above = [folder, *folders_above(folder)]
-            folders.update(place for place in above if is_below(place.address, top.address))
-        for folder in folders:
-            folder.sync()
+    The file also goes into their backlogs. The next run on such a folder then knows that new rows
+    have arrived, which may be those of one of its orphans.
+    """
+    items = {item.state.real_output: item for item in pending}
+    for folder, outputs in folders_holding([item.state for item in pending], related).items():
+        if not folder.is_folder:
+            continue
+        withdraw_success(folder.output)
+        backlog = folder.backlog()
+        for state in outputs:
+            name = folder.name_of(state.real_output)
+            if items[state.real_output].has_new_rows:
+                backlog.unfinished[name] = (state.location, "new")
+            else:
+                backlog.unfinished.setdefault(name, (state.location, "pending"))
+        input_folders = {state.files.source.parent for state in outputs}
+        folder.store_backlog(backlog, [*input_folders, outputs[0].files.source])
 
 
-def _name(state: OutputState) -> str:
-    return str(state.files.output)
+def _has_predictions(place: Place) -> bool:
+    try:
+        with open_file(Request(Source.of(place), ReadOptions(), (), {}, is_quiet=True)) as reader:
+            return any(name.endswith("prediction") for name in reader.names)
+    except Exception:  # A file that score cannot read is not one that it wrote.
+        return False
+
+
+def _input_addresses(outputs: Iterable[OutputState]) -> list[str]:
+    return real_addresses(state.files.source for state in outputs)
+
+
+def _cause_of(error: Exception) -> str:
+    return explain_os_error(error).partition(";")[0]
+
+
+def _listing(orphans: list[Orphan], most: int) -> str:
+    return listing((orphan.state.files.output for orphan in orphans), most)

@@ -13,13 +13,13 @@ from scorer.errors import ScoreError, UsageError
 from scorer.model.decision import Decision
 from scorer.model.labels import label_key
 from scorer.storage.inputs import GLOB
+from scorer.storage.listing import partition_of
 from scorer.storage.places import Place, place_of
-from scorer.tables.dataset import sources_in_silence
+from scorer.tables.dataset import list_sources
 from scorer.tables.reader import ReadOptions
-from scorer.tables.source import partition_of
 
-# A fingerprint always covers these. It covers any other option only where that is not at its
-# default, so that adding an option leaves earlier receipts current.
+# These options are always in the fingerprint. Any other is in it only if it is not at its default,
+# so that a release can add an option without making the stored receipts stale.
 ALWAYS_FINGERPRINTED = {
     "probabilities",
     "prefix",
@@ -37,7 +37,7 @@ class Options:
     reading: ReadOptions = field(default_factory=ReadOptions)
     text: Sequence[str] = ()
     keep: Sequence[str] | None = None
-    format: str | None = None  # This is the extension of outputs that are not named one by one.
+    format: str | None = None  # The extension of the outputs in a folder or a pipe.
     bad_rows: str | os.PathLike[str] | None = None
     max_unscored: float | None = None
     max_drift: float | None = None
@@ -52,7 +52,7 @@ class Options:
 
     @classmethod
     def of(cls, **keywords: Any) -> Self:
-        """Sort a call's keywords into the decision's, the reader's and the run's own."""
+        """Build the options from flat keywords, as `scorer.run` takes them."""
         decision = Decision(**_take_fields(Decision, keywords))
         reading = ReadOptions(**_take_fields(ReadOptions, keywords))
         return cls(decision=decision, reading=reading, **keywords)
@@ -95,7 +95,7 @@ class Options:
         join = self.reading.join
         if join and not (GLOB.search(os.fspath(join)) or _exists(place_of(join))):
             raise ScoreError(f"There is no file {join}; check --join.")
-        return [source.place for source in sources_in_silence(join)] if join else []
+        return [source.place for source in list_sources(join)] if join else []
 
     def fingerprint(self) -> str:
         """Hash all that shapes an output besides its input and the model."""

@@ -1,7 +1,6 @@
-"""The stored account of how one output file was made."""
+"""The stored record of the input, model and options that made one output file."""
 
 import hashlib
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -18,17 +17,18 @@ MARK_BYTES = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
-    source: str  # It is relative to the output's folder, so that the two can move together.
-    location: str  # This is the input too, seen from the folder that any link leads to.
-    mark: str  # It tells this output from any other file of its name.
-    signature: Signature | None = None
+    # The input's path from the output's folder, so that the two can be moved together.
+    source: str
+    location: str  # The same, but from the real folder if a link leads to the output.
+    mark: str  # A hash of the output, from `mark_of`.
+    signature: Signature | None = None  # The input's, or None for a pipe.
     model: str = ""
-    options: str = ""
+    options: str = ""  # See `Options.fingerprint`.
     counts: Counts = field(default_factory=Counts)
     text_columns: Sequence[str] = ()
     bad_rows: int = 0
     bad_rows_mark: str = ""
-    columns: str = ""  # This hashes a converted file's columns, which its siblings share.
+    columns: str = ""  # A hash of the schema that the output shares with the job's other files.
 
     def change(self, signature: Signature | None, model: str, options: str) -> str | None:
         """Say why the output is not current, if it is not."""
@@ -54,12 +54,11 @@ class Receipt:
             for numbers in (values.pop("counts"), *values.pop("further_counts", []))
         ]
         receipt = cls(**values, counts=Counts(models))
-        sums = [n for counts in models for name, n in counts._asdict().items() if name != "tally"]
-        tallies = [number for counts in models for number in counts.tally]
         texts = [receipt.source, receipt.location, receipt.columns, *receipt.text_columns]
         if not (
-            all(type(n) is int and n >= 0 for n in [*sums, receipt.bad_rows])
-            and all(type(n) is int or math.isfinite(n) for n in tallies)
+            all(counts.is_well_formed() for counts in models)
+            and type(receipt.bad_rows) is int
+            and receipt.bad_rows >= 0
             and all(isinstance(text, str) and "\0" not in text for text in texts)
             and re.fullmatch("[0-9a-f]{24}", receipt.mark)
         ):

@@ -1,20 +1,26 @@
-"""What is kept beside an output: a receipt for each file, journals, the open files, and a lock.
+"""The state that is kept beside an output: receipts, journals, bad rows and a backlog.
 
-It lies outside an output folder where it can, because Polars reads every file in a folder.
+.NAME.score/
+    KEY.json      the receipts of one output file, whose name hashes to KEY
+    KEY.journal/  its results so far, while it is unfinished
+    KEY.bad       its input's malformed rows
+    backlog       what earlier runs left open in an output folder
+    lock
 """
 
 import hashlib
 import json
-import os
 import posixpath
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 from scorer.errors import ScoreError
+from scorer.jobs.lock import existing_state_place, locked, state_place
 from scorer.jobs.plan import FilePair
 from scorer.jobs.receipt import Receipt, mark_of
 from scorer.storage.places import Local, Place, folders_above, place_of, real_address
@@ -22,23 +28,14 @@ from scorer.storage.places import Local, Place, folders_above, place_of, real_ad
 STATE_VERSION = 2
 
 
-class OutputLocked(ScoreError):
-    """Another run is writing the same output."""
-
-
-class Unfinished(NamedTuple):
-    """A file that a run set out to score, and that is not known to be in order."""
-
-    location: str  # This is the input, as `Receipt.location` gives it.
-    status: str  # It is "pending", "failed" or "gated".
-
-
 @dataclass
 class Backlog:
     """What earlier runs left open in an output folder, by the names of the output files."""
 
-    unfinished: dict[str, Unfinished] = field(default_factory=dict)
-    doubled: set[str] = field(default_factory=set)  # Their rows may be in a newer output too.
+    # For each file, its input as in `Receipt.location`, and a status: "pending", "failed", "gated",
+    # or "new" if a run on another output set out to write new rows to it.
+    unfinished: dict[str, tuple[str, str]] = field(default_factory=dict)
+    doubled: set[str] = field(default_factory=set)  # Orphans whose rows may be in another output.
 
 
 @dataclass(frozen=True)
@@ -46,9 +43,9 @@ class OutputState:
     """The state of one output file."""
 
     files: FilePair
-    name: str  # It is relative to the output folder.
-    real_output: str  # This address is the same whatever link leads to the output folder.
-    folder: Place
+    name: str  # The output's name, relative to the output folder whose state this is.
+    real_output: str  # The output's address, with any link to the output folder followed.
+    folder: Place  # The state folder.
 
     def _part(self, extension: str) -> Place:
         return self.folder / f"{key_of(self.name)}{extension}"
@@ -63,10 +60,12 @@ class OutputState:
 
     @cached_property
     def source(self) -> str:
+        """The input as `Receipt.source` stores it."""
         return _relative(self.files.source.address, self.files.output.address)
 
     @cached_property
     def location(self) -> str:
+        """The input as `Receipt.location` stores it."""
         if self.real_output == self.files.output.address:
             return self.source
         return _relative(self.files.source.address, self.real_output)
@@ -76,6 +75,9 @@ class OutputState:
             return True
         earlier = _locate(receipt.location, self.real_output)
         return real_address(earlier) == real_address(self.files.source)
+
+    def is_stored(self) -> bool:
+        return self._part(".json").signature() is not None
 
     def is_damaged(self) -> bool:
         return _read_receipts(self._part(".json")) is None
@@ -98,9 +100,9 @@ class OutputState:
             return receipt.bad_rows_mark in ("", mark_of(file))
 
     def record(self, receipt: Receipt, inputs: Iterable[Place], publishing: ExitStack) -> None:
-        """Draft a receipt on the stack that holds the output's draft, so that it is renamed first.
+        """Store a receipt when `publishing` closes, just before the output's draft is renamed.
 
-        The old receipt holds until the output is renamed too, so it is kept beside the new one.
+        The old receipt is stored too, in case the run is killed between the two renames.
         """
         receipts = [kept.to_json() for kept in (receipt, self.receipt()) if kept]
         file = publishing.enter_context(_published(self._part(".json"), inputs))
@@ -117,29 +119,50 @@ class OutputState:
 
 
 class StateFolder:
-    """The state of all the files of one output. Every link to an output leads to the same one."""
+    """The state of one run's output, which is a file or a folder."""
 
     def __init__(self, output: Place, is_folder: bool) -> None:
         self.output = output
-        typed = place_of(output.address)
-        self._base = output if is_folder else output.parent
+        self.is_folder = is_folder
+        self.folder = existing_state_place(output, is_folder)
+        self._base = output if is_folder else output.parent  # Names are relative to this.
         self._real_base = real_address(self._base).rstrip("/")
-        self.folder = _state_place(place_of(real_address(typed)) if is_folder else typed, is_folder)
-        # Version 1 kept the state of a linked folder beside the link.
-        self._beside_link = typed.parent / f".{typed.name}.score"
-        self._proper = self.folder
-        if self._beside_link.is_folder() and not self.folder.is_folder():
-            self.folder = self._beside_link
+
+    @property
+    def real_output(self) -> str:
+        return self._real_base if self.is_folder else self.real_output_of(self.output.name)
+
+    def real_output_of(self, name: str) -> str:
+        return f"{self._real_base}/{name}"
+
+    def name_of(self, real_output: str) -> str:
+        return real_output.removeprefix(f"{self._real_base}/")
 
     def state_of(self, files: FilePair) -> OutputState:
         name = files.output.address.removeprefix(self._base.address).lstrip("/")
-        return OutputState(files, name, f"{self._real_base}/{name}", self.folder)
+        return OutputState(files, name, self.real_output_of(name), self.folder)
+
+    def states_of(self, files: list[FilePair], related: list["StateFolder"]) -> list[OutputState]:
+        """Return the state of each output file, which stays with the run that first wrote it.
+
+        For example, `-o out/a.csv` keeps its state in `out/.a.csv.score`, and a later `-o out`
+        finds the file's receipt there.
+        """
+        states = [self.state_of(pair) for pair in files]
+        candidates = defaultdict(list)
+        for folder, inside in folders_holding(states, related).items():
+            for state in inside:
+                name = folder.name_of(state.real_output)
+                other = OutputState(state.files, name, state.real_output, folder.folder)
+                if other.is_stored():
+                    candidates[state.real_output].append(other)
+        return [_best_state(state, candidates.get(state.real_output, [])) for state in states]
 
     def state_named(self, name: str, location: str) -> OutputState:
-        source = _locate(location, f"{self._real_base}/{name}")
+        source = _locate(location, self.real_output_of(name))
         return self.state_of(FilePair(source, self._base / name))
 
-    def keys(self) -> list[str]:
+    def receipt_keys(self) -> list[str]:
         names = self.folder.files("*.json") if self.folder.is_folder() else []
         return [name.removesuffix(".json") for name in names]
 
@@ -158,13 +181,16 @@ class StateFolder:
     def backlog(self) -> Backlog:
         stored = _read(self.folder / "backlog") or {}
         try:
-            entries = stored["unfinished"].items()
-            unfinished = {name: Unfinished(*map(str, entry)) for name, entry in entries}
+            unfinished = {
+                name: (str(location), str(status))
+                for name, (location, status) in stored["unfinished"].items()
+            }
             return Backlog(unfinished, set(map(str, stored["doubled"])))
-        except (KeyError, TypeError, AttributeError):
+        except (KeyError, TypeError, ValueError, AttributeError):
             return Backlog()
 
-    def keep_backlog(self, backlog: Backlog, inputs: Iterable[Place]) -> None:
+    def store_backlog(self, backlog: Backlog, inputs: Iterable[Place]) -> None:
+        self.folder.remove_drafts(["backlog"])
         if backlog.unfinished or backlog.doubled:
             stored = {"unfinished": backlog.unfinished, "doubled": sorted(backlog.doubled)}
             with _published(self.folder / "backlog", inputs) as file:
@@ -178,8 +204,7 @@ class StateFolder:
         found = []
         for folder in folders_above(place_of(real_address(self.output))):
             with suppress(OSError):  # The folders above an output may be closed to this user.
-                place = _state_place(folder, is_folder=True)
-                if place.is_folder() and (place.files("*.json") or place.files("backlog")):
+                if state_place(folder, is_folder=True).is_folder():
                     found.append(StateFolder(folder, is_folder=True))
         return found
 
@@ -196,31 +221,42 @@ class StateFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other runs out. S3 has no locks, but there an object appears whole or not at all."""
-        if not (isinstance(self.folder, Local) and isinstance(self._proper, Local)):
+        """Keep other runs out, and move any state of version 1 to where it belongs."""
+        proper = state_place(self.output, self.is_folder)
+        with locked(self.folder, self.output):
+            if self.folder != proper:
+                assert isinstance(self.folder, Local) and isinstance(proper, Local)
+                proper.path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(self.folder.path, proper.path)
+                self.folder = proper
             yield
-            return
-        from filelock import FileLock, Timeout
 
-        if not self.folder.is_folder():
-            with suppress(OSError):  # A file of this name is damaged state.
-                self.folder.path.unlink()
-        self.folder.path.mkdir(parents=True, exist_ok=True)
-        lock = self.folder / "lock"
-        if lock.is_folder():
-            lock.delete()
-        try:
-            held = FileLock(lock.path, blocking=False).acquire()
-        except Timeout:
-            raise OutputLocked(
-                f"Another run is writing {self.output}; wait for it, or choose another -o."
-            ) from None
-        with held:
-            if self.folder != self._proper:
-                self._proper.path.parent.mkdir(parents=True, exist_ok=True)
-                shutil.move(self.folder.path, self._proper.path)
-                self.folder = self._proper
-            yield
+
+def folders_holding(
+    outputs: list[OutputState], folders: list[StateFolder]
+) -> dict[StateFolder, list[OutputState]]:
+    """Return the state folders whose output is or holds any of `outputs`, each with those."""
+    by_address = {folder.real_output: folder for folder in folders}
+    found = defaultdict(list)
+    for state in outputs if folders else []:
+        address = state.real_output
+        while address:
+            if address in by_address:
+                found[by_address[address]].append(state)
+            address = address.rpartition("/")[0]
+    return found
+
+
+def _best_state(own: OutputState, others: list[OutputState]) -> OutputState:
+    """Prefer a state whose receipt matches the output, and then any that is stored already."""
+    if not others:
+        return own
+    stored = [own, *others] if own.is_stored() else others
+    with suppress(OSError, ScoreError):  # The review of this file reports the error.
+        for state in stored:
+            if state.receipt():
+                return state
+    return stored[0]
 
 
 def key_of(name: str) -> str:
@@ -237,20 +273,6 @@ def _locate(location: str, output: str) -> Place:
     if "://" in location or "://" in output:
         return place_of(location)
     return place_of(posixpath.normpath(posixpath.join(posixpath.dirname(output), location)))
-
-
-def _state_place(output: Place, is_folder: bool) -> Place:
-    if is_folder and not _has_room_beside(output):
-        return output / ".score"
-    return output.parent / f".{output.name}.score"
-
-
-def _has_room_beside(folder: Place) -> bool:
-    if not isinstance(folder, Local):
-        return folder.parent != folder
-    if os.path.ismount(folder.path) or (folder.path / ".score").is_dir():
-        return False
-    return not folder.path.parent.exists() or os.access(folder.path.parent, os.W_OK)
 
 
 def _published(place: Place, inputs: Iterable[Place]) -> AbstractContextManager[BinaryIO]:

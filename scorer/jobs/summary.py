@@ -1,13 +1,17 @@
 """What a run did."""
 
+import time
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from scorer.errors import listing
 from scorer.jobs.counts import Counts, ModelCounts
+from scorer.jobs.folder import OutputFolder
 from scorer.jobs.result import FileResult
+from scorer.jobs.review import Pending
 from scorer.model.scorers import OneModel, Scorer
 from scorer.model.stages import STAGES
+from scorer.storage.places import Place
 
 SHOWN_CLASSES = 6
 UNSCORED = {
@@ -28,7 +32,7 @@ class Summary:
     output: str
     model: str
     model_sha256: str
-    device: str | None  # It is None if no model had to be loaded.
+    device: str | None  # None if no model had to be loaded.
     text_columns: list[str]
     files: dict[str, int]
     rows: int
@@ -42,40 +46,12 @@ class Summary:
     drift: dict[str, dict[str, Any]]
     models: dict[str, dict[str, Any]]
     problems: list[dict[str, str]]
-    orphans: list[str]  # The inputs of these outputs are gone.
-    not_current: list[dict[str, str]]  # These files of other runs withhold _SUCCESS.
-    pending: list[dict[str, str]]  # A dry run says what it would score, and why.
+    orphans: list[str]  # Outputs whose input is gone.
+    not_current: list[dict[str, str]]  # Files of other runs that withhold _SUCCESS.
+    pending: list[dict[str, str]]  # What a dry run would score, and why.
     seconds: float
     rows_per_second: float  # The rows that were resumed do not count.
     stage_seconds: dict[str, float]
-
-    @classmethod
-    def of(cls, results: list[FileResult], scorer: Scorer, seconds: float, **rest: Any) -> Self:
-        worked = [result for result in results if result.status != "skipped"]
-        counts = Counts.total([result.counts for result in worked])
-        statuses = [result.status for result in results]
-        facts = {name: _facts(member, own) for name, member, own in counts.by_member(scorer)}
-        timings = [result.stage_seconds for result in results if result.stage_seconds]
-        resumed_rows = sum(result.resumed_rows for result in results)
-        return cls(
-            **next(iter(facts.values())),
-            models={name: own for name, own in facts.items() if name},
-            device=", ".join(sorted({r.device for r in results if r.device})) or None,
-            text_columns=list(dict.fromkeys(name for r in results for name in r.text_columns)),
-            files={name: statuses.count(name) for name in ("scored", "skipped", "failed", "gated")},
-            rows=counts.rows,
-            bad_rows=sum(result.bad_rows for result in results),
-            resumed_rows=resumed_rows,
-            problems=[
-                {"input": str(r.state.files.source), "status": r.status, "problem": r.problem}
-                for r in results
-                if r.problem
-            ],
-            seconds=round(seconds, 3),
-            rows_per_second=round((counts.rows - resumed_rows) / seconds, 1),
-            stage_seconds={s: round(sum(timing[s] for timing in timings), 3) for s in STAGES},
-            **rest,
-        )
 
     def __str__(self) -> str:
         lines = [f"Would score {item['input']}: {item['reason']}." for item in self.pending]
@@ -105,6 +81,48 @@ class Summary:
             "Taken from an earlier, unfinished run": self.resumed_rows,
         }
         return "\n".join(lines + _counted(remarks))
+
+
+def summarize(
+    output: Place,
+    results: list[FileResult],
+    pending: list[Pending],
+    folder: OutputFolder | None,
+    scorer: Scorer,
+    started: float,
+) -> Summary:
+    """`pending` lists what a dry run would score, and `started` is from `time.perf_counter`."""
+    seconds = time.perf_counter() - started
+    counts = Counts.total([result.counts for result in results if result.status != "skipped"])
+    statuses = [result.status for result in results]
+    facts = {name: _facts(member, own) for name, member, own in counts.by_member(scorer)}
+    timings = [result.stage_seconds for result in results if result.stage_seconds]
+    resumed_rows = sum(result.resumed_rows for result in results)
+    obstacles = sorted(folder.obstacles.items()) if folder else []
+    return Summary(
+        output=str(output),
+        **next(iter(facts.values())),
+        models={name: own for name, own in facts.items() if name},
+        device=", ".join(sorted({r.device for r in results if r.device})) or None,
+        text_columns=list(dict.fromkeys(name for r in results for name in r.text_columns)),
+        files={name: statuses.count(name) for name in ("scored", "skipped", "failed", "gated")},
+        rows=counts.rows,
+        bad_rows=sum(result.bad_rows for result in results),
+        resumed_rows=resumed_rows,
+        problems=[
+            {"input": str(r.state.files.source), "status": r.status, "problem": r.problem}
+            for r in results
+            if r.problem
+        ],
+        orphans=[str(state.files.output) for state in folder.orphans] if folder else [],
+        not_current=[{"file": name, "reason": reason} for name, reason in obstacles],
+        pending=[
+            {"input": str(item.state.files.source), "reason": item.reason} for item in pending
+        ],
+        seconds=round(seconds, 3),
+        rows_per_second=round((counts.rows - resumed_rows) / seconds, 1),
+        stage_seconds={s: round(sum(timing[s] for timing in timings), 3) for s in STAGES},
+    )
 
 
 def _facts(member: OneModel, counts: ModelCounts) -> dict[str, Any]:

@@ -11,14 +11,15 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import BinaryIO, Protocol, Self, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, Protocol, Self, TypeAlias
 from urllib.parse import unquote
-
-import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
 from scorer.storage.listing import list_files, list_hidden_folders
 from scorer.storage.publish import URL_AS_PATH, is_stream, published, remove_drafts_in, sync_folder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 URL = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+)://(.*)", re.DOTALL)
 REMOTE_THREADS = 16
@@ -54,7 +55,7 @@ class Place(Protocol):
     def hidden_folders(self) -> list[str]:
         """List the hidden folders that `files` passes over, relative to here."""
 
-    def open(self) -> pa.NativeFile: ...
+    def open(self) -> "pa.NativeFile": ...
 
     def published(self, inputs: Iterable["Place"] = ()) -> AbstractContextManager[BinaryIO]:
         """Give a file to write and read back, which takes this name only once it is whole.
@@ -63,7 +64,7 @@ class Place(Protocol):
         """
 
     def remove_drafts(self, names: Iterable[str] | None) -> None:
-        """Remove what a killed process left of these files in this folder, or of all for None."""
+        """Remove the drafts of these files from this folder, or all its drafts for None."""
 
     def sync(self) -> None:
         """Make the renames and deletions in this folder outlast a power cut."""
@@ -172,13 +173,15 @@ class Local:
     def hidden_folders(self) -> list[str]:
         return list_hidden_folders(self.path)
 
-    def open(self) -> pa.NativeFile:
+    def open(self) -> "pa.NativeFile":
+        import pyarrow as pa  # A run withdraws `_SUCCESS` before it pays for this import.
+
         if is_stream(self.path):  # Opening a pipe would wait for a writer forever.
             raise ScoreError(f"{self} is a pipe or a device; put a regular file in its place.")
         return pa.OSFile(os.fsencode(self.path))
 
     def published(self, inputs: Iterable[Place] = ()) -> AbstractContextManager[BinaryIO]:
-        # The private copy of a pipe says nothing of who may read its rows.
+        # A pipe's temporary copy is always private, so it sets no limit.
         return published(self.path, [place.path for place in inputs if type(place) is Local])
 
     def remove_drafts(self, names: Iterable[str] | None) -> None:

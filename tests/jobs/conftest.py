@@ -3,6 +3,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+import scorer
+
 
 @pytest.fixture
 def tree(in_scratch_folder, data):
@@ -21,4 +23,39 @@ def nightly(score):
         model = () if "-m" in options else ("-m", "sentiment")
         return score("run", source, *model, "-o", "out", "--json", *options, code=code)
 
+    return run
+
+
+@pytest.fixture
+def write():
+    """Write a CSV file with a row for each id."""
+
+    def write(name, *ids, text="a great film", extra=""):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text("id,text\n" + "".join(f"{n},{text}\n" for n in ids) + extra)
+
+    return write
+
+
+@pytest.fixture
+def ids():
+    """List the ids in an output folder of CSV files."""
+
+    def ids(folder="out"):
+        files = Path(folder).rglob("[!.]*.csv")
+        rows = [row for file in files for row in file.read_text().splitlines()[1:]]
+        return sorted(int(row.split(",")[0]) for row in rows)
+
+    return ids
+
+
+@pytest.fixture
+def run(in_scratch_folder, sentiment, write):
+    """Call `scorer.run`, by default on two days of CSV files with the ids 1, 2 and 3."""
+
+    def run(source="in", output="out", **options):
+        return scorer.run(source, output, **{"model": sentiment, "threads": 1, **options})
+
+    write("in/dt=1/a.csv", 1, 2)
+    write("in/dt=2/a.csv", 3)
     return run

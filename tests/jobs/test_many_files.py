@@ -231,7 +231,7 @@ def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
     for number in range(4):
         pq.write_table(data.invent(1 + number), f"few/{number}.parquet")
     model, began, over = scorer.load(threads=2), threading.Event(), threading.Event()
-    real, workers = model.scorer.scores, set()
+    real, workers = model.member.scores, set()
 
     def scores(run, texts):
         workers.add(threading.current_thread())
@@ -242,7 +242,7 @@ def test_a_file_in_hand_is_not_published_after_an_interrupt(data, monkeypatch):
         over.wait(10)
         return real(run, texts)
 
-    monkeypatch.setattr(model.scorer, "scores", scores)
+    monkeypatch.setattr(model.member, "scores", scores)
     with pytest.raises(KeyboardInterrupt):
         scorer.run("few", "out", model=model)
     over.set()

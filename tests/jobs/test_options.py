@@ -41,5 +41,5 @@ def test_a_device_applies_to_a_model_that_is_loaded_already(tree, sentiment):
 
 
 def test_a_keyword_that_nothing_takes_is_refused(tree, sentiment):
-    with pytest.raises(TypeError, match="'thread'"):
+    with pytest.raises(scorer.ScoreError, match="`thread`"):
         scorer.run("in", "out", model=sentiment, thread=2)
