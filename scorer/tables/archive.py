@@ -25,7 +25,7 @@ def too_large(path: Place, kind: str, remedy: str) -> ScoreError:
 
 @contextmanager
 def opened_zip(path: Place, file: pa.NativeFile) -> Iterator[ZipFile]:
-    """Open a zip whose members can be trusted to expand no further than it says."""
+    """Open a zip. Only stored and Deflate members are allowed, since their size can be bounded."""
     try:
         with ZipFile(file) as archive:
             for member in archive.infolist():

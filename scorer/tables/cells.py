@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from scorer.compute.arrays import byte_ranges, from_strings, offsets_of, to_arrow
 from scorer.errors import ScoreError
 from scorer.tables.columns import BINARY_TYPES, is_string
-from scorer.tables.floats import float_texts
 from scorer.tables.quoting import csv_quoting, json_quoting, quoted
 from scorer.tables.strings import concatenate, literal
 
@@ -52,7 +51,7 @@ def _escaped_texts(texts: pa.Array) -> pa.Array:
 
 
 def json_members(names: Sequence[str], columns: Sequence[pa.ChunkedArray]) -> list[pa.Array | str]:
-    """Return the parts that, joined row by row, stand between the braces of an object."""
+    """Return the keys and values that, joined row by row, make the members of a JSON object."""
     values = []
     for name, column in zip(names, columns, strict=True):
         with _naming_the_column(name, column.type):
@@ -127,8 +126,6 @@ def _texts(values: pa.Array) -> pa.Array:
         return pc.if_else(values.is_valid(), texts, pa.nulls(len(texts), texts.type))
     if pa.types.is_fixed_size_binary(values.type):
         raise UnicodeError
-    if values.type == pa.float32():
-        return float_texts(values)
     if isinstance(values.type, pa.JsonType):
         values = values.storage
     texts = values.cast(pa.large_string())

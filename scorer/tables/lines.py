@@ -21,7 +21,7 @@ BAD_ROW_OVERHEAD = 100  # Python takes about this many bytes to hold one more ro
 
 
 class LineReader(Reader):
-    row_unit = "line"  # A message counts rows in these.
+    row_unit = "line"  # What a message calls a row's position.
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

@@ -1,4 +1,7 @@
-"""Put strings in quotes and escape them, as CSV or JSON does."""
+"""Put strings in quotes and escape them, as CSV or JSON does.
+
+Arrow's string functions need a pass for each special character, which is several times slower.
+"""
 
 import json
 from functools import cache
@@ -90,8 +93,8 @@ def _quote(
         for at in range(start, stop):
             byte = data[np.uintp(at)]
             if escape_sizes[byte]:
-                for place in range(escape_sizes[byte]):
-                    out[size] = escapes[byte, place]
+                for step in range(escape_sizes[byte]):
+                    out[size] = escapes[byte, step]
                     size += 1
             else:
                 out[np.uintp(size)] = byte

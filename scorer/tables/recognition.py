@@ -97,7 +97,7 @@ def is_bare_parquet(path: Place) -> bool:
 
 
 def choose_data(found: Found) -> Found:
-    """Keep the data among the files of a folder or a glob. Earlier results go unmentioned."""
+    """Keep the data among the files of a folder or a glob. Earlier results are not reported."""
     not_rows = _beside_saved_datasets(found)
     names = [name for name in found.names if not is_passed_over(name) and name not in not_rows]
     pattern = (found.pattern or "").lower()
@@ -105,15 +105,15 @@ def choose_data(found: Found) -> Found:
     def is_data(name: str) -> bool:
         if is_data_name(name):
             return True
-        kind = _rarer_kind(name)
+        kind = _optional_kind(name)
         try:
             return kind in pattern if kind else is_bare_parquet(found.root / name)
         except ScoreError:
-            return True  # It may hold rows, so it fails in its own turn.
+            return True  # It may hold rows, so the error is reported when it is read.
 
     verdicts = ordered_map(is_data, names, threads_for([found.root]))
     chosen = [name for name, verdict in zip(names, verdicts, strict=True) if verdict]
-    chosen = chosen or [name for name in names if _rarer_kind(name) in (".xlsx", ".zip")]
+    chosen = chosen or [name for name in names if _optional_kind(name) in (".xlsx", ".zip")]
     return found._replace(names=chosen, left_out=sorted(set(names) - set(chosen)))
 
 
@@ -155,8 +155,8 @@ def _listed_shards(state: Place) -> list[str]:
         ) from None
 
 
-def _rarer_kind(name: str) -> str | None:
-    """Return the extension of a readable file that a folder may hold for other uses."""
+def _optional_kind(name: str) -> str | None:
+    """Return the extension of a file that is data only on request, such as .txt or .xlsx."""
     parsed = known_name(name)
     if parsed:
         return parsed.kind

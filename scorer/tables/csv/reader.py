@@ -13,9 +13,7 @@ import pyarrow.csv
 
 from scorer.compute.arrays import Array, from_strings
 from scorer.errors import ScoreError
-from scorer.tables.csv.dialect import sniff
-from scorer.tables.csv.escapes import with_doubled_quotes
-from scorer.tables.csv.sample import split_lines
+from scorer.tables.csv.dialect import sniff, split_lines, with_doubled_quotes
 from scorer.tables.kinds import UNTYPED
 from scorer.tables.lines import LineReader, block_size
 from scorer.tables.reader import (
@@ -99,7 +97,7 @@ class CsvReader(LineReader):
     ) -> Iterator[Chunk]:
         dialect = self.dialect
         above = dialect.titles + dialect.header
-        blocks = _after(self.blocks(block_size(size, wanted)), len(above.encode()))
+        blocks = _skip_bytes(self.blocks(block_size(size, wanted)), len(above.encode()))
         first_line = len(list(split_lines(above))) + 1
         # In a file of one column, the delimiter is an ordinary character.
         delimiter = ord(dialect.delimiter) if len(self.names) > 1 else NONE
@@ -197,7 +195,9 @@ class CsvReader(LineReader):
         return pc.if_else(filled, texts, pa.nulls(len(lines), texts.type)).cast(pa.string())
 
 
-def _after(blocks: Iterator[tuple[bytes, float]], skipped: int) -> Iterator[tuple[bytes, float]]:
+def _skip_bytes(
+    blocks: Iterator[tuple[bytes, float]], skipped: int
+) -> Iterator[tuple[bytes, float]]:
     for block, progress in blocks:
         if len(block) > skipped or not block:
             yield block[skipped:], progress

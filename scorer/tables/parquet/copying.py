@@ -17,26 +17,25 @@ from scorer.tables.parquet import thrift
 from scorer.tables.parquet.footer import (
     ColumnChunk,
     RowGroup,
+    StoredParquet,
     columns_of,
     encode_footer,
+    explained,
     kept_sorting,
     leaves_of,
 )
-from scorer.tables.parquet.groups import (
+from scorer.tables.parquet.output import (
     WrittenChunk,
     describe_group,
-    encode_chunks,
-    shared_blank_footer,
-)
-from scorer.tables.parquet.pages import BLOCK_BYTES, PageReader
-from scorer.tables.parquet.schema import (
     dictionary_columns,
+    encode_chunks,
     kept_columns,
     output_keys,
     output_schema,
+    shared_blank_footer,
 )
+from scorer.tables.parquet.pages import BLOCK_BYTES, PageReader
 from scorer.tables.parquet.spec import MAGIC, ChunkField, Element, File, Metadata, PageType
-from scorer.tables.parquet.stored import StoredParquet, explained
 from scorer.tables.parquet.thrift import I32, I64, STRUCT, Value, get, items, struct_list
 from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
@@ -79,7 +78,7 @@ class CopyingWriter(Writer):
         self._results: list[pa.Table] = []
         self._rows = 0
         self._open: deque[_OpenGroup] = deque()
-        self._written: list[bytes] = []  # What the footer will say of each finished row group.
+        self._written: list[bytes] = []  # The footer's entry for each finished row group.
         file.write(MAGIC)
 
     def encode(self, batch: Batch, results: pa.Table) -> pa.Table:
@@ -155,7 +154,7 @@ class CopyingWriter(Writer):
     def _read(
         self, chunk: ColumnChunk, start: int, offsets: dict[int, int]
     ) -> Iterator[memoryview]:
-        """Give a chunk's pages, and note where the first of each kind will be in the output."""
+        """Yield a chunk's pages, and put the new offset of the first of each kind in `offsets`."""
         with explained(self._stored.path):
             reader = PageReader(self._stored.file, chunk, chunk.start + chunk.size)
             for page in reader.pages(read_ahead=BLOCK_BYTES):

@@ -4,12 +4,16 @@ Arrow's own objects for column chunks are not used, because asking for one that 
 damaged aborts the process.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from scorer.tables.parquet import allowed, thrift
+from scorer.errors import ScoreError, first_sentence
+from scorer.storage.places import Place
+from scorer.tables.parquet import spec, thrift
 from scorer.tables.parquet.spec import (
     ENCRYPTED_MAGIC,
     MAGIC,
@@ -23,7 +27,17 @@ from scorer.tables.parquet.spec import (
     SizeStatistics,
     Sorting,
 )
-from scorer.tables.parquet.thrift import BINARY, I32, I64, STRUCT, Struct, Value, get, items
+from scorer.tables.parquet.thrift import (
+    BINARY,
+    I32,
+    I64,
+    STRUCT,
+    Struct,
+    ThriftError,
+    Value,
+    get,
+    items,
+)
 
 TRAILER_BYTES = 8  # The footer is followed by its size and the magic number.
 
@@ -36,6 +50,10 @@ class Encrypted(Exception):
     """The footer or some of the columns are encrypted."""
 
 
+class PageTooLarge(Exception):
+    """Decompressing a page of the file would take far more memory than its size suggests."""
+
+
 class ColumnChunk(NamedTuple):
     start: int
     size: int
@@ -46,7 +64,7 @@ class ColumnChunk(NamedTuple):
     codec: int
     file_path: bytes  # It is empty unless the chunk lies in another file.
     is_allowed: bool
-    encoded: bytes  # All that the footer says of it.
+    encoded: bytes  # The chunk's entry in the footer, as Thrift.
 
     @property
     def largest_decoded_size(self) -> int:
@@ -60,7 +78,7 @@ class RowGroup(NamedTuple):
     sorting: list[Struct]
 
 
-class Column(NamedTuple):
+class TopColumn(NamedTuple):
     """A top-level column."""
 
     elements: list[Struct]  # Its tree, depth first.
@@ -75,11 +93,11 @@ class Column(NamedTuple):
     def list_depths(self) -> list[int]:
         """How many lists enclose each leaf, which is its highest repetition level."""
         depths = []
-        awaited = [0]  # This is a stack, with the depth above each element that is still to come.
+        parent_depths = [0]  # A stack, with an entry for each element that is still to come.
         for element in self.elements:
             repetition = get(element, Element.REPETITION, I32, Repetition.REQUIRED)
-            depth = awaited.pop() + (repetition == Repetition.REPEATED)
-            awaited += [depth] * get(element, Element.CHILDREN, I32, 0)
+            depth = parent_depths.pop() + (repetition == Repetition.REPEATED)
+            parent_depths += [depth] * get(element, Element.CHILDREN, I32, 0)
             if is_leaf(element):
                 depths.append(depth)
         return depths
@@ -89,8 +107,8 @@ class Footer:
     def __init__(self, source: pa.NativeFile) -> None:
         encoded = read_footer(source)
         self.start = source.size() - TRAILER_BYTES - len(encoded)
-        summary = thrift.Summary((File.GROUPS, Group.CHUNKS), _column_chunk)
-        self.fields = thrift.decode(encoded, summary)
+        summarizer = thrift.Summarizer((File.GROUPS, Group.CHUNKS), _column_chunk)
+        self.fields = thrift.decode(encoded, summarizer)
         if File.ENCRYPTION in self.fields or File.SIGNING_KEY in self.fields:
             raise Encrypted
         self.columns = columns_of(self.fields)
@@ -107,18 +125,18 @@ class Footer:
             for pair in items(self.fields, File.KEY_VALUES)
         }
 
-    def allows(self, columns: list[Column]) -> bool:
-        """Tell whether these columns are on the allow-list, and lie where they should."""
+    def allows(self, columns: list[TopColumn]) -> bool:
+        """Tell whether these columns are on the allow-list, and no chunks overlap."""
         elements = (element for column in columns for element in column.elements)
         return (
-            allowed.is_allowed_file(self.fields)
+            spec.is_allowed_file(self.fields)
             and len(items(self.fields, File.COLUMN_ORDERS)) in (0, self.leaf_count)
-            and all(map(allowed.is_allowed_element, elements))
-            and all(_is_sound(group, columns) for group in self.groups if group.rows)
-            and self._chunks_lie_apart()
+            and all(map(spec.is_allowed_element, elements))
+            and all(_has_copyable_chunks(group, columns) for group in self.groups if group.rows)
+            and self._chunks_are_disjoint()
         )
 
-    def _chunks_lie_apart(self) -> bool:
+    def _chunks_are_disjoint(self) -> bool:
         chunks = (chunk for group in self.groups if group.rows for chunk in group.chunks)
         spans = sorted((chunk.start, chunk.start + chunk.size) for chunk in chunks)
         spans = [(0, len(MAGIC)), *spans, (self.start, self.start)]
@@ -148,20 +166,20 @@ def encode_footer(fields: Struct) -> bytes:
     return encoded + len(encoded).to_bytes(4, "little") + MAGIC
 
 
-def columns_of(footer: Struct) -> list[Column]:
+def columns_of(footer: Struct) -> list[TopColumn]:
     columns = []
     elements: list[Struct] = []
-    awaited = 1  # This many elements are still to come in the current column.
+    remaining = 1  # This many elements are still to come in the current column.
     first_leaf = leaf = 0
     for element in items(footer, File.SCHEMA)[1:]:
         children = get(element, Element.CHILDREN, I32, 0)
         elements.append(element)
-        awaited += children - 1
+        remaining += children - 1
         if is_leaf(element):
             leaf += 1
-        if not awaited:
-            columns.append(Column(elements, range(first_leaf, leaf)))
-            elements, awaited, first_leaf = [], 1, leaf
+        if not remaining:
+            columns.append(TopColumn(elements, range(first_leaf, leaf)))
+            elements, remaining, first_leaf = [], 1, leaf
     if elements:
         raise Damaged("its schema is incomplete")
     return columns
@@ -171,7 +189,7 @@ def is_leaf(element: Struct) -> bool:
     return Element.TYPE in element and not get(element, Element.CHILDREN, I32, 0)
 
 
-def leaves_of(columns: list[Column]) -> list[int]:
+def leaves_of(columns: list[TopColumn]) -> list[int]:
     return [leaf for column in columns for leaf in column.leaves]
 
 
@@ -204,12 +222,12 @@ def _column_chunk(chunk: Struct, encoded: bytes) -> ColumnChunk:
         type=get(metadata, Metadata.TYPE, I32),
         codec=get(metadata, Metadata.CODEC, I32),
         file_path=get(chunk, ChunkField.FILE_PATH, BINARY, b""),
-        is_allowed=allowed.is_allowed_chunk(chunk),
+        is_allowed=spec.is_allowed_chunk(chunk),
         encoded=encoded,
     )
 
 
-def _is_sound(group: RowGroup, columns: list[Column]) -> bool:
+def _has_copyable_chunks(group: RowGroup, columns: list[TopColumn]) -> bool:
     for column in columns:
         for leaf in column.leaves:
             chunk = group.chunks[leaf]
@@ -218,3 +236,34 @@ def _is_sound(group: RowGroup, columns: list[Column]) -> bool:
             if chunk.values > group.rows and column.is_flat:
                 return False
     return True
+
+
+class StoredParquet(NamedTuple):
+    """An open file, for a writer that copies its pages or its type annotations."""
+
+    path: Place
+    file: pa.NativeFile
+    footer: Footer
+    columns: dict[str, TopColumn]
+    metadata: dict[bytes, bytes]  # The keys of the Arrow schema.
+
+
+@contextmanager
+def explained(path: Place) -> Iterator[None]:
+    """Turn whatever is wrong with the file into one sentence."""
+    try:
+        yield
+    except Encrypted:
+        raise ScoreError(
+            f"{path} is encrypted, in whole or in part; score a decrypted copy."
+        ) from None
+    except PageTooLarge as error:
+        raise ScoreError(
+            f"{path} has a page that {error}; "
+            "write the file again with smaller pages or row groups."
+        ) from None
+    except (Damaged, ThriftError, UnicodeError, pa.ArrowException, OSError) as error:
+        raise ScoreError(
+            f"{path} cannot be read as Parquet ({first_sentence(error, 200)}); "
+            "check that it is complete and not damaged."
+        ) from error

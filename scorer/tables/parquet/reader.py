@@ -1,4 +1,9 @@
-"""Read Parquet in batches of a bounded size."""
+"""Read Parquet in batches of a bounded size. There are three ways to decode a batch:
+
+- Several small row groups are decoded whole, on a worker's thread.
+- A large row group of flat columns is cut at page boundaries, and workers decode the runs of pages.
+- Any other row group is decoded in order, on the reading thread.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -8,20 +13,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from scorer.compute.arrays import codes_of
+from scorer.compute.arrays import Array, codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, listing
 from scorer.tables.columns import as_text, is_string
-from scorer.tables.parquet import int96, sizing
-from scorer.tables.parquet.bundles import bundles
-from scorer.tables.parquet.footer import Damaged, Footer, RowGroup, leaves_of
+from scorer.tables.parquet import sizing
+from scorer.tables.parquet.footer import (
+    Damaged,
+    Footer,
+    RowGroup,
+    StoredParquet,
+    explained,
+    leaves_of,
+)
 from scorer.tables.parquet.runs import RunDecoder
 from scorer.tables.parquet.shares import Share
-from scorer.tables.parquet.sizing import ChunkPages, Leaf, RowLimit
-from scorer.tables.parquet.stored import StoredParquet, explained
+from scorer.tables.parquet.sizing import ChunkPages, Leaf, RowLimit, bundles
+from scorer.tables.parquet.spec import Element, Type
+from scorer.tables.parquet.thrift import I32, get
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, Reader, Request
 
 FIRST_BATCH_ROWS = 8
+
+MAX_MICROSECONDS = 2**63 // 1000 - 1  # That many still fit as nanoseconds.
 
 
 class ParquetReader(Reader):
@@ -31,7 +45,7 @@ class ParquetReader(Reader):
         with explained(self.path):
             self.footer = Footer(self.file)
             self._check_self_contained()
-            unit, self._too_precise = int96.choose_unit(self.file, self.footer)
+            unit, self._too_precise = _choose_int96_unit(self.file, self.footer)
             self._settings = {
                 "coerce_int96_timestamp_unit": unit,
                 "page_checksum_verification": True,
@@ -256,3 +270,47 @@ def _split_by_size(batch: pa.RecordBatch, size: int) -> list[pa.RecordBatch]:
     if sizes.sum() <= 2 * size:
         return [batch]
     return [batch[start:stop] for start, stop in even_runs(sizes, size)]
+
+
+def _int96_columns(footer: Footer) -> list[int]:
+    return [
+        at
+        for at, column in enumerate(footer.columns)
+        if any(get(element, Element.TYPE, I32, -1) == Type.INT96 for element in column.elements)
+    ]
+
+
+def _choose_int96_unit(source: pa.NativeFile, footer: Footer) -> tuple[str, list[int]]:
+    """Return the unit for INT96 timestamps, and the columns that would lose digits in it.
+
+    They hold nanoseconds over any span of years. Arrow has either nanoseconds, from 1677 to 2262,
+    or microseconds, and drops what does not fit without an error.
+    """
+    columns = _int96_columns(footer)
+    if not columns or any(key.startswith(b"org.apache.spark.") for key in footer.key_values()):
+        return "us", []  # Spark has only microseconds.
+    files = [
+        pq.ParquetFile(source, coerce_int96_timestamp_unit=unit, pre_buffer=False)
+        for unit in ("us", "ns")
+    ]
+    with_nanoseconds, has_far_dates = set(), False
+    for at in columns:
+        for leaf in footer.columns[at].leaves:
+            if not any(g.rows and g.chunks[leaf].type == Type.INT96 for g in footer.groups):
+                continue
+            for micro, nano in zip(*(_timestamp_counts(file, leaf) for file in files), strict=True):
+                has_far_dates |= bool((np.abs(micro) > MAX_MICROSECONDS).any())
+                if (micro * 1000 != nano).any():  # Both sides wrap around alike.
+                    with_nanoseconds.add(at)
+    if with_nanoseconds and not has_far_dates:
+        return "ns", []
+    return "us", sorted(with_nanoseconds)
+
+
+def _timestamp_counts(file: pq.ParquetFile, leaf: int) -> Iterator[Array]:
+    groups = range(file.num_row_groups)
+    for batch in file.reader.iter_batches(2**16, groups, [leaf], use_threads=False):
+        values = batch.column(0)
+        while pa.types.is_nested(values.type):
+            values = values.field(0) if pa.types.is_struct(values.type) else values.values
+        yield np.from_dlpack(values.drop_null().view(pa.int64()))

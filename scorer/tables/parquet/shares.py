@@ -5,8 +5,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from scorer.compute.slicing import even_runs
-from scorer.tables.parquet.footer import Footer
-from scorer.tables.parquet.stored import explained
+from scorer.tables.parquet.footer import Footer, explained
 from scorer.tables.source import Source
 
 
@@ -16,7 +15,7 @@ class Share(Source):
 
     groups: range
     rows: range
-    signature: list[int | str] | None  # The ranges hold only for this state of the file.
+    signature: list[int | str] | None  # The ranges are valid only while the file has this one.
 
 
 def divide(source: Source, count: int) -> list[Share]:

@@ -1,6 +1,12 @@
-"""Work out from the page headers where to cut a row group, so that no batch fills the memory."""
+"""Decide which rows make a batch, before any of them is decoded.
 
+A large row group is cut by its page headers, so that no batch fills the memory. Small row groups
+are bundled, since each batch has a fixed cost.
+"""
+
+import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -8,22 +14,21 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array
-from scorer.tables.parquet.footer import ColumnChunk
-from scorer.tables.parquet.pages import Page, PageReader
+from scorer.tables.parquet.footer import ColumnChunk, Footer, PageTooLarge, RowGroup, TopColumn
+from scorer.tables.parquet.pages import Page, PageReader, rows_started
 from scorer.tables.parquet.runs import longest_entry, longest_prefix
-from scorer.tables.parquet.spec import Encoding, PageType, Type
-from scorer.tables.parquet.thrift import Struct
+from scorer.tables.parquet.spec import Element, Encoding, PageType, Type
+from scorer.tables.parquet.thrift import I32, Struct, get
 
 MAX_DECODED = 2**26  # A batch is kept from growing far beyond this many bytes.
-MAX_PAGE_BYTES = 2**27  # A page is decompressed whole. It may be larger than this only if...
-MAX_EXPANSION = 16  # ...that is no more than this many times its size in the file.
+# A page is decompressed whole, so it is refused if it is over both of these limits.
+MAX_PAGE_BYTES = 2**27
+MAX_EXPANSION = 16  # Its decompressed size, divided by its size in the file.
 LIST_VALUE_BYTES = 8  # Even a null in a list takes this, for its levels and its offset.
 MAX_PAGE_PARTS = 2**16
 RUN_OVERHEAD = 2**15  # Starting a run of pages takes about as long as decoding this many bytes.
 
-
-class PageTooLarge(Exception):
-    """Decompressing a page of the file would take far more memory than its size suggests."""
+VALUE_BYTES = 8  # This is the size of a number, or of a string's offset.
 
 
 class Leaf(NamedTuple):
@@ -48,7 +53,10 @@ class ChunkPages:
         pages = list(PageReader(source, chunk, limit).pages())
         for page in pages:
             if page.raw_size > max(MAX_PAGE_BYTES, MAX_EXPANSION * (page.stop - page.body)):
-                raise PageTooLarge
+                raise PageTooLarge(
+                    f"expands more than {MAX_EXPANSION} times and is then over the limit of "
+                    f"{MAX_PAGE_BYTES // 2**20} MiB"
+                )
         self.chunk = chunk
         self.leaf = leaf
         self._source = source
@@ -81,7 +89,7 @@ class ChunkPages:
         return page.raw_size + page.values * value_bytes
 
     def spans(self, rows: int) -> Spans:
-        """Say where the bytes lie among the group's rows. Only in a list does that take reading."""
+        """Estimate the decoded bytes in ranges of rows. A large list's levels are read for it."""
         sizes = np.array([self.decoded_size(page) for page in self.data], np.int64)
         is_large_list = self.leaf.list_depth and sizes.sum() > MAX_DECODED // 2
         if is_large_list and (spans := self._list_spans()):
@@ -91,8 +99,6 @@ class ChunkPages:
 
     def _list_spans(self) -> Spans | None:
         """Cut the pages into small parts, since a few rows may hold most of the values."""
-        from scorer.tables.parquet.levels import rows_started
-
         bounds, sizes = [0], []
         for page in self.data:
             size = self.decoded_size(page)
@@ -127,7 +133,7 @@ class ChunkPages:
 
 
 class RowLimit:
-    """Says how many rows can be decoded at once from any point of a row group.
+    """Tells how many rows can be decoded at once from any point of a row group.
 
     The bytes of each span are taken to be spread evenly over its rows.
     """
@@ -178,6 +184,7 @@ def page_cuts(chunks: list[ChunkPages], size: int, most_rows: int) -> list[tuple
 
 
 def _is_economical(chunks: list[ChunkPages], ranges: list[tuple[int, int]], total: int) -> bool:
+    """Tell whether each range fits a batch, and pages that ranges share add little work."""
     work = 0
     for start, stop in ranges:
         decoded = 0
@@ -190,3 +197,42 @@ def _is_economical(chunks: list[ChunkPages], ranges: list[tuple[int, int]], tota
         if decoded > MAX_DECODED or work > 1.5 * total:
             return False
     return True
+
+
+def bundles(
+    footer: Footer, numbers: Iterable[int], columns: list[TopColumn], size: int, most_rows: int
+) -> Iterator[list[int]]:
+    """Yield lists of row group numbers: several groups that fit one batch, or a single group."""
+    bundle: list[int] = []
+    held_bytes, held_rows = 0.0, 0
+    for number in numbers:
+        group = footer.groups[number]
+        decoded = _decoded_bytes(group, columns)
+        if bundle and (held_bytes + decoded > size or held_rows + group.rows > most_rows):
+            yield bundle
+            bundle, held_bytes, held_rows = [], 0.0, 0
+        bundle.append(number)
+        held_bytes += decoded
+        held_rows += group.rows
+    if bundle:
+        yield bundle
+
+
+def _decoded_bytes(group: RowGroup, columns: list[TopColumn]) -> float:
+    """Estimate a group's size from the footer. One that must be read alone is infinitely large."""
+    if group.sorting:  # The order holds only within the group.
+        return math.inf
+    total = 0
+    for column in columns:
+        if not column.is_flat:
+            return math.inf
+        chunk = group.chunks[column.leaves.start]
+        if chunk.values != group.rows:
+            return math.inf
+        values_size = 0
+        if chunk.type == Type.BYTE_ARRAY:
+            values_size = chunk.string_bytes or chunk.largest_decoded_size
+        elif chunk.type == Type.FIXED_LEN_BYTE_ARRAY:
+            values_size = get(column.elements[0], Element.LENGTH, I32, 0) * chunk.values
+        total += max(chunk.raw_size, values_size + VALUE_BYTES * chunk.values)
+    return total

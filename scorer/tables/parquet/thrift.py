@@ -38,21 +38,21 @@ SMALL_INTEGERS = {
 _new_tuple = tuple.__new__  # It makes a Value in half the time that calling the class takes.
 
 
-class Summary(NamedTuple):
+class Summarizer(NamedTuple):
     """Replaces each struct at a path of fields as soon as it is read, to save memory."""
 
     path: tuple[int, ...]
     make: Callable[[Struct, bytes], Any]  # It is given the struct and its encoding.
 
 
-def decode(data: bytes, summary: Summary | None = None) -> Struct:
-    return decode_at(data, 0, summary)[0]
+def decode(data: bytes, summarizer: Summarizer | None = None) -> Struct:
+    return decode_at(data, 0, summarizer)[0]
 
 
-def decode_at(data: bytes, at: int, summary: Summary | None = None) -> tuple[Struct, int]:
+def decode_at(data: bytes, at: int, summarizer: Summarizer | None = None) -> tuple[Struct, int]:
     """Return the struct at a position, and the position after it."""
     try:
-        return _read_struct(data, at, 0, summary)
+        return _read_struct(data, at, 0, summarizer)
     except IndexError:
         raise Truncated("its metadata ends too soon") from None
     except VarintError as error:
@@ -90,19 +90,21 @@ def struct_list(structs: list[Any]) -> Value:
     return Value(LIST, Value(STRUCT, structs))
 
 
-def _read(data: bytes, at: int, kind: int, depth: int, summary: Summary | None) -> tuple[Any, int]:
+def _read(
+    data: bytes, at: int, kind: int, depth: int, summarizer: Summarizer | None
+) -> tuple[Any, int]:
     if kind in INTEGERS:
         zigzag, at = read_varint(data, at)
         return (zigzag >> 1) ^ -(zigzag & 1), at
     if depth > MAX_DEPTH:
         raise ThriftError("its metadata is nested too deeply")
     if kind == STRUCT:
-        if summary and not summary.path:
+        if summarizer and not summarizer.path:
             struct, stop = _read_struct(data, at, depth, None)
-            return summary.make(struct, data[at:stop]), stop
-        return _read_struct(data, at, depth, summary)
+            return summarizer.make(struct, data[at:stop]), stop
+        return _read_struct(data, at, depth, summarizer)
     if kind in (LIST, SET):
-        return _read_list(data, at, depth, summary)
+        return _read_list(data, at, depth, summarizer)
     if kind == BINARY:
         size, at = read_varint(data, at)
     elif kind in FIXED_SIZES:
@@ -114,19 +116,23 @@ def _read(data: bytes, at: int, kind: int, depth: int, summary: Summary | None) 
     return data[at : at + size], at + size
 
 
-def _read_list(data: bytes, at: int, depth: int, summary: Summary | None) -> tuple[Value, int]:
+def _read_list(
+    data: bytes, at: int, depth: int, summarizer: Summarizer | None
+) -> tuple[Value, int]:
     size, kind = divmod(data[at], 16)
     at += 1
     if size == 15:  # A long list gives its size separately.
         size, at = read_varint(data, at)
     values = []
     for _ in range(size):  # Each item takes at least a byte, so a false size soon fails.
-        value, at = _read(data, at, kind, depth + 1, summary)
+        value, at = _read(data, at, kind, depth + 1, summarizer)
         values.append(value)
     return _new_tuple(Value, (kind, values)), at
 
 
-def _read_struct(data: bytes, at: int, depth: int, summary: Summary | None) -> tuple[Struct, int]:
+def _read_struct(
+    data: bytes, at: int, depth: int, summarizer: Summarizer | None
+) -> tuple[Struct, int]:
     struct = {}
     field = 0
     while header := data[at]:
@@ -145,8 +151,10 @@ def _read_struct(data: bytes, at: int, depth: int, summary: Summary | None) -> t
             value: Any = (zigzag >> 1) ^ -(zigzag & 1)
         elif kind in (TRUE, FALSE):
             value = b""
-        elif summary and summary.path[0] == field:
-            value, at = _read(data, at, kind, depth + 1, Summary(summary.path[1:], summary.make))
+        elif summarizer and summarizer.path[0] == field:
+            value, at = _read(
+                data, at, kind, depth + 1, Summarizer(summarizer.path[1:], summarizer.make)
+            )
         else:
             value, at = _read(data, at, kind, depth + 1, None)
         struct[field] = _new_tuple(Value, (kind, value))

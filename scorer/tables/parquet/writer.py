@@ -9,23 +9,27 @@ import pyarrow as pa
 
 from scorer.storage.appending import Appender
 from scorer.tables.parquet.footer import (
-    Column,
+    StoredParquet,
+    TopColumn,
     columns_of,
     encode_footer,
+    explained,
     is_leaf,
     kept_sorting,
     leaves_of,
 )
-from scorer.tables.parquet.groups import WrittenChunk, blank_footer, describe_group, encode_chunks
-from scorer.tables.parquet.schema import (
+from scorer.tables.parquet.output import (
+    WrittenChunk,
+    blank_footer,
+    describe_group,
     dictionary_columns,
+    encode_chunks,
     is_legacy_timestamp,
     kept_columns,
     output_keys,
     output_schema,
 )
 from scorer.tables.parquet.spec import MAGIC, Element, File, Logical, Type
-from scorer.tables.parquet.stored import StoredParquet, explained
 from scorer.tables.parquet.thrift import I32, I64, STRUCT, TRUE, Struct, Value, get, struct_list
 from scorer.tables.reader import Batch
 from scorer.tables.writer import OutputSchema, Writer
@@ -39,16 +43,16 @@ class ParquetWriter(Writer):
     def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs, self._schema = layout.kept(), output_schema(layout)
-        # These are the kept columns that a Parquet input holds, by their places in the output.
-        self._originals: dict[int, Column] = {}
-        self._sorted_groups: deque[int] = deque()  # The rows still to come of each.
+        # These are the kept columns that a Parquet input holds, by their positions in the output.
+        self._originals: dict[int, TopColumn] = {}
+        self._sorted_groups: deque[int] = deque()  # How many rows each has left to write.
         settings: dict[str, Any] = {"use_dictionary": dictionary_columns(self._schema)}
         self._sorting: list[Struct] = []
         if stored := layout.reader.copyable.parquet:
             originals = kept_columns(stored, layout)
-            places = [at for at, name in enumerate(layout.kept_names) if name in stored.columns]
-            self._originals = dict(zip(places, originals, strict=True))
-            are_first = places == list(range(len(places)))
+            positions = [at for at, name in enumerate(layout.kept_names) if name in stored.columns]
+            self._originals = dict(zip(positions, originals, strict=True))
+            are_first = positions == list(range(len(positions)))
             with explained(stored.path):
                 self._sorting = _common_sorting(stored, originals) if are_first else []
                 settings |= _time_settings(originals, layout.results)
@@ -84,8 +88,8 @@ class ParquetWriter(Writer):
         footer[File.GROUPS] = struct_list(groups)
         footer[File.ROWS] = Value(I64, sum(rows for rows, _ in self._groups))
         columns = columns_of(footer)
-        for place, original in self._originals.items():
-            _restore_annotations(original, columns[place])
+        for position, original in self._originals.items():
+            _restore_annotations(original, columns[position])
         footer[File.KEY_VALUES] = output_keys(footer, self.layout)
         self.file.write(encode_footer(footer))
 
@@ -99,15 +103,15 @@ class ParquetWriter(Writer):
         self._held_bytes = self._held_rows = 0
 
 
-def _common_sorting(stored: StoredParquet, columns: list[Column]) -> list[Struct]:
+def _common_sorting(stored: StoredParquet, columns: list[TopColumn]) -> list[Struct]:
     """Return the sort keys if every row group has the same."""
     new_leaves = {leaf: at for at, leaf in enumerate(leaves_of(columns))}
     orders = [kept_sorting(group, new_leaves) for group in stored.footer.groups if group.rows]
     return orders[0] if orders and all(order == orders[0] for order in orders) else []
 
 
-def _time_settings(columns: list[Column], results: pa.Schema) -> dict[str, bool]:
-    """Store times as the input did, where Arrow's one setting for a file can say so."""
+def _time_settings(columns: list[TopColumn], results: pa.Schema) -> dict[str, bool]:
+    """Return settings that store times as the input did. Each applies to a whole file."""
     times, has_int96 = [], False
     has_int64 = any("timestamp" in str(field.type) for field in results)
     for element in (element for column in columns for element in column.elements):
@@ -126,8 +130,8 @@ def _is_true(struct: Struct, field: int) -> bool:
     return field in struct and struct[field].kind == TRUE
 
 
-def _restore_annotations(original: Column, column: Column) -> None:
-    """Give back the types that Arrow changes, or reads as bare bytes or structs, like INTERVAL."""
+def _restore_annotations(original: TopColumn, column: TopColumn) -> None:
+    """Restore the types that Arrow changes or reads as plain bytes or structs, such as INTERVAL."""
     before, after = original.elements, column.elements
     if len(before) != len(after):  # A legacy list has gained a level.
         before, after = list(filter(is_leaf, before)), list(filter(is_leaf, after))

@@ -15,8 +15,7 @@ from scorer.errors import ScoreError, listing
 from scorer.tables import archive
 from scorer.tables.arrow import split_table
 from scorer.tables.columns import matching
-from scorer.tables.csv.dialect import SAMPLE_LINES
-from scorer.tables.csv.sample import column_names, header_of_rows
+from scorer.tables.csv.dialect import SAMPLE_LINES, column_names, header_of_rows
 from scorer.tables.kinds import UNTYPED, Survey
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, EmptyFile, Reader, Request
 from scorer.tables.xlsx.workbook import (

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorer.compute.arrays import read_only
-from scorer.tables.search import find_any
+from scorer.tables.records import find_any
 
 
 @pytest.mark.kernels

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scorer.tables.parquet.footer import Footer
-from scorer.tables.parquet.levels import rows_started
-from scorer.tables.parquet.pages import PageReader
+from scorer.tables.parquet.pages import PageReader, rows_started
 
 ROWS = st.lists(st.lists(st.integers(1, 20), min_size=1, max_size=3), min_size=1, max_size=30)
 
