@@ -10,7 +10,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, first_sentence
-from scorer.tables.columns import as_text, is_string
+from scorer.tables.columns import as_text, distinct_names, is_string, with_fields
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Reader, Request
 from scorer.tables.recognition import ARROW_FILE_MAGIC
 
@@ -20,8 +20,13 @@ class ArrowReader(Reader):
         super().__init__(request)
         self._file = self.source.open()
         with self._explaining_errors():
-            self._schema = self._open().schema
-            self.names = self._schema.names
+            own_schema = self._open().schema
+            self.names = distinct_names(own_schema.names)
+        fields = [
+            field.with_name(name).with_type(_without_views(field.type))
+            for field, name in zip(own_schema, self.names, strict=True)
+        ]
+        self._schema = pa.schema(fields, own_schema.metadata)
 
     def close(self) -> None:
         self._file.close()
@@ -66,15 +71,16 @@ class ArrowReader(Reader):
         self, positions: list[int], size: int, rows: int
     ) -> Iterator[tuple[pa.Table, float]]:
         """Join small record batches, since scoring has a fixed cost for each batch."""
+        schema = pa.schema([self._schema.field(at) for at in positions])
         held: list[pa.RecordBatch] = []
         held_bytes = held_rows = 0
         for stored, progress in self._stored_batches():
-            batch = stored.select(positions).replace_schema_metadata()
+            batch = stored.select(positions)
             # Arrow trusts a file's offsets, and the compiled kernels check no bounds.
             batch.validate(full=True)
             if not len(batch):
                 continue
-            held.append(batch)
+            held.append(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
             held_bytes += stored.get_total_buffer_size()
             held_rows += len(batch)
             # Each record batch may have its own categories, which one batch could not hold.
@@ -94,6 +100,19 @@ class ArrowReader(Reader):
                 f"{self.path} cannot be read as Arrow ({first_sentence(error, 200)}); "
                 "check that it is complete and not damaged."
             ) from error
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Replace the string views that Polars writes, which much of Arrow and pandas cannot take."""
+    if kind == pa.string_view():
+        return pa.large_string()
+    if kind == pa.binary_view():
+        return pa.large_binary()
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    fields = [kind.field(at) for at in range(kind.num_fields)]
+    inner = [field.with_type(_without_views(field.type)) for field in fields]
+    return with_fields(kind, inner)
 
 
 def split_table(table: pa.Table, size: int, rows: int) -> Iterator[pa.Table]:

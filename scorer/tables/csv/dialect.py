@@ -14,7 +14,7 @@ from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from scorer.errors import ScoreError, UsageError
-from scorer.tables.columns import header_hint, name_key
+from scorer.tables.columns import distinct_names, header_hint, name_key
 from scorer.tables.extensions import FileName
 from scorer.tables.kinds import MAX_COLUMNS
 from scorer.tables.reader import ReadOptions
@@ -39,7 +39,7 @@ def split_lines(text: str) -> Iterator[str]:
 
 
 def column_names(cells: list[str]) -> list[str]:
-    return [cell or f"column{number}" for number, cell in enumerate(cells, 1)]
+    return distinct_names([cell or f"column{number}" for number, cell in enumerate(cells, 1)])
 
 
 def header_of_rows(rows: list[list[str]], expected: Sequence[str]) -> int:

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from scorer.compute.arrays import Array, codes_of
 from scorer.compute.slicing import even_runs, text_sizes
 from scorer.errors import ScoreError, listing
-from scorer.tables.columns import as_text, is_string
+from scorer.tables.columns import as_text, distinct_names, is_string
 from scorer.tables.parquet import sizing
 from scorer.tables.parquet.footer import (
     Damaged,
@@ -52,12 +52,16 @@ class ParquetReader(Reader):
                 "pre_buffer": False,  # With it, memory grows with the file.
             }
             self._parquet = pq.ParquetFile(self.file, buffer_size=2**20, **self._settings)
-            self._schema = self._parquet.schema_arrow
-            self.names = self._schema.names
+            own_schema = self._parquet.schema_arrow
+            self.names = distinct_names(own_schema.names)
+            fields = map(pa.Field.with_name, own_schema, self.names)
+            self._schema = pa.schema(fields, own_schema.metadata)
             if len(self.names) != len(self.footer.columns):
                 raise Damaged("its schema has stray columns")
         self._fitting_rows = FIRST_BATCH_ROWS
-        columns = dict(zip(self.names, self.footer.columns, strict=True))
+        # A column whose repeated name was numbered cannot be copied with its description.
+        described = zip(self.names, own_schema.names, self.footer.columns, strict=True)
+        columns = {name: column for name, own_name, column in described if name == own_name}
         metadata = self._schema.metadata or {}
         stored = StoredParquet(self.path, self.file, self.footer, columns, metadata)
         self.copyable = Copyable(parquet=stored)
@@ -90,7 +94,7 @@ class ParquetReader(Reader):
                 if len(numbers) > 1:
                     done += self._rows_in(numbers)
                     progress = done / self.footer.rows
-                    yield partial(self._decode_groups, numbers, leaves, progress)
+                    yield partial(self._decode_groups, numbers, leaves, schema, progress)
                     continue
                 [number] = numbers
                 group = self.footer.groups[number]
@@ -186,14 +190,16 @@ class ParquetReader(Reader):
                 columns.append(column.slice(skipped, len(rows)))
             return Batch(pa.Table.from_arrays(columns, schema=schema), progress)
 
-    def _decode_groups(self, numbers: list[int], leaves: list[int], progress: float) -> Batch:
+    def _decode_groups(
+        self, numbers: list[int], leaves: list[int], schema: pa.Schema, progress: float
+    ) -> Batch:
         """Decode whole row groups on a worker's thread, which needs a reader of its own."""
         with explained(self.path):
             file = pq.ParquetFile(self.file, metadata=self._parquet.metadata, **self._settings)
             table = file.reader.read_row_groups(numbers, leaves, use_threads=False)
             if len(table) != (promised := self._rows_in(numbers)):
                 raise Damaged(f"some row groups promise {promised} rows and hold {len(table)}")
-            return Batch(table.replace_schema_metadata(), progress)
+            return Batch(pa.Table.from_arrays(table.columns, schema=schema), progress)
 
     def _stream(
         self,

@@ -7,7 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from scorer.errors import ScoreError, first_sentence
 from scorer.storage.appending import Appender
+from scorer.tables.columns import with_wide_indices
 from scorer.tables.parquet.footer import (
     StoredParquet,
     TopColumn,
@@ -42,7 +44,11 @@ ANNOTATIONS = (Element.CONVERTED_TYPE, Element.LOGICAL_TYPE)
 class ParquetWriter(Writer):
     def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
-        self.needs, self._schema = layout.kept(), output_schema(layout)
+        self.needs = layout.kept()
+        # A row group may gather the categories of many batches, which narrow indices cannot count.
+        schema = output_schema(layout)
+        fields = [field.with_type(with_wide_indices(field.type)) for field in schema]
+        self._schema = pa.schema(fields, schema.metadata)
         # These are the kept columns that a Parquet input holds, by their positions in the output.
         self._originals: dict[int, TopColumn] = {}
         self._sorted_groups: deque[int] = deque()  # How many rows each has left to write.
@@ -59,7 +65,13 @@ class ParquetWriter(Writer):
             if self._sorting:
                 self._sorted_groups.extend(g.rows for g in stored.footer.groups if g.rows)
         self._settings = settings
-        self._footer = blank_footer(self._schema, settings)
+        try:
+            self._footer = blank_footer(self._schema, settings)
+        except pa.ArrowNotImplementedError as error:
+            raise ScoreError(
+                f"{layout.reader.path} has a column that Parquet cannot hold "
+                f"({first_sentence(error, 200)}); leave it out with --keep."
+            ) from error
         self._held: list[pa.Table] = []
         self._held_bytes = self._held_rows = 0
         self._groups: list[tuple[int, Future[list[WrittenChunk]]]] = []

@@ -150,3 +150,27 @@ def test_pandas_reads_a_result_whose_name_a_dropped_column_had(score):
     frame.to_parquet("in.parquet")
     score("run", "in.parquet", "--keep", "text")
     assert 0.5 < pd.read_parquet("in.scored.parquet").confidence[0] < 1
+
+
+def test_pandas_reads_the_categories_of_many_row_groups(score, either_writer):
+    towns = [f"town {number}" for number in range(300)]
+    frames = [
+        pd.DataFrame({"text": "fine", "town": pd.Categorical(towns[start : start + 100])})
+        for start in (0, 100, 200)
+    ]
+    tables = list(map(pa.Table.from_pandas, frames))
+    with pq.ParquetWriter("in.parquet", tables[0].schema) as writer:
+        for table in tables:
+            writer.write_table(table)
+    score("run", "in.parquet")
+    found = pd.read_parquet("in.scored.parquet").town
+    assert (found.dtype, list(found)) == ("category", towns)
+
+
+@pytest.mark.parametrize("group_rows", [1, 2])
+def test_columns_of_one_name_are_numbered(score, group_rows):
+    table = pa.table([["a", "b"], [1, 2], ["fine", "bad"]], ["tag", "tag", "text"])
+    pq.write_table(table, "in.parquet", row_group_size=group_rows)
+    score("run", "in.parquet")
+    found = pq.read_table("in.scored.parquet", columns=["tag_1", "tag_2"])
+    assert found.to_pydict() == {"tag_1": ["a", "b"], "tag_2": [1, 2]}
