@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array, to_arrow
+from scorer.labelled.copies import mix_bits, sum_by_text
 from scorer.model.file import ModelFile, invalid_model
 from scorer.text.characters import Characters
 from scorer.text.columns import SLICE_BYTES, joined_slices
@@ -34,19 +35,15 @@ class Fingerprint(msgspec.Struct):
 
 
 def row_hashes(columns: Sequence[pa.Array], characters: Characters) -> Array:
-    """Hash each row's words, so that case, spacing and line ends make no difference."""
-    parts = []
+    """Hash each row's words, so that case, spacing and line ends make no difference.
+
+    Model files store bits of these hashes, so the formula must not change.
+    """
+    sums = []
     for texts in joined_slices(columns, SLICE_BYTES):
         tokens = split(texts, characters)
-        sums = np.zeros(len(tokens.keys) + 1, np.uint64)
-        np.cumsum(tokens.keys, out=sums[1:])
-        parts.append(np.diff(sums[tokens.offsets]))
-    hashes = np.concatenate(parts)
-    # SplitMix64's finalizer makes the sums of texts that share words independent.
-    hashes = (hashes ^ hashes >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    hashes = (hashes ^ hashes >> 27) * np.uint64(0x94D049BB133111EB)
-    mixed: Array = hashes ^ hashes >> 31
-    return mixed
+        sums.append(sum_by_text(tokens.keys, tokens.offsets))
+    return mix_bits(np.concatenate(sums))
 
 
 def fingerprint(columns: Sequence[pa.Array], tokenizer: Tokenizer) -> dict[str, Any]:

@@ -27,6 +27,8 @@ from scorer.tables.reader import (
 from scorer.tables.source import Source
 
 NO_STYLE = Copyable()
+# A column of mixed objects keeps their texts in a struct, which cannot pass for a text or a label.
+OBJECT_TEXT = pa.struct([("python_object", pa.string())])
 
 
 class Frame(Reader):
@@ -38,6 +40,8 @@ class Frame(Reader):
         source = Source(place_of(name), parse_name("typed.parquet"))
         super().__init__(Request(source, ReadOptions(), (), None))
         self.table, self.names, self.copyable = table, table.column_names, style
+        self._fields = _struct_fields(table)
+        self.extra_names = list(self._fields)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -46,13 +50,40 @@ class Frame(Reader):
     def schema(self) -> pa.Schema:
         return self.table.schema
 
+    @property
+    def metadata(self) -> dict[bytes, bytes]:
+        return self.table.schema.metadata or {}
+
+    def select(self, names: Sequence[str]) -> pa.Schema:
+        return self._with_fields(names).schema
+
+    def _with_fields(self, names: Sequence[str]) -> pa.Table:
+        """Return some columns, among which may be fields of structs."""
+        names = list(dict.fromkeys(names))
+        table = self.table.select([name for name in names if name not in self._fields])
+        for name in names:
+            if name in self._fields:
+                table = table.append_column(name, self._fields[name])
+        return table.select(names)
+
     def chunks(
         self, wanted: pa.Schema, size: int = BATCH_BYTES, rows: int = BATCH_ROWS
     ) -> Iterator[Chunk]:
-        table = self.table.select(wanted.names)
+        table = self._with_fields(wanted.names)
         step = max(1, min(rows, len(table) * size // max(1, table.get_total_buffer_size())))
         for start in range(0, len(table), step):
             yield partial(Batch, table.slice(start, step), min(1, (start + step) / len(table)))
+
+
+def _struct_fields(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """Return the fields inside a table's structs, by dotted names such as `review.body`."""
+    fields: dict[str, pa.ChunkedArray] = {}
+    level = table
+    while any(pa.types.is_struct(kind) for kind in level.schema.types):
+        level = level.flatten()
+        fields |= dict(zip(level.column_names, level.columns, strict=True))
+    own = set(table.column_names)
+    return {name: values for name, values in fields.items() if name not in own}
 
 
 Data: TypeAlias = Names | Frame
@@ -93,10 +124,16 @@ def _table_of_columns(columns: list[tuple[str, Any]]) -> pa.Table:
     for name, values in columns:
         if isinstance(values, str) or not hasattr(values, "__len__"):
             raise UsageError(f"{name!r} is a single value; give each column as a list.")
+        if isinstance(values, Mapping):  # Arrow would take its keys for the rows.
+            raise UsageError(
+                f"{name!r} is a dict; give each column as a list, as to_dict('list') does."
+            )
         try:
             array, metadata = pa.array(values, from_pandas=True), None
         except (pa.ArrowException, UnicodeError, OverflowError, TypeError):
             array, metadata = _mixed(values, name)
+        if pa.types.is_temporal(array.type) and _has_several_types(values):
+            array, metadata = _mixed(values, name)  # Arrow would make a date of a number.
         typed.append(pa.field(name, array.type, metadata=metadata))
         arrays.append(array)
     if len(set(map(len, arrays))) > 1:
@@ -111,4 +148,15 @@ def _mixed(values: Any, name: str) -> tuple[pa.Array, dict[bytes, bytes] | None]
     try:
         return text_column(values, name), UNTYPED
     except ScoreError:
-        return pa.array([{"object": repr(value)} for value in values]), None
+        cells = [None if _is_missing(value) else (str(value),) for value in values]
+        return pa.array(cells, OBJECT_TEXT), None
+
+
+def _has_several_types(values: Any) -> bool:
+    holds_objects = isinstance(values, list | tuple) or getattr(values, "dtype", None) == "O"
+    return holds_objects and len({type(value) for value in values if not _is_missing(value)}) > 1
+
+
+def _is_missing(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and pandas.isna(value) is True)

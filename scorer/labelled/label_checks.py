@@ -2,15 +2,17 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
+from collections.abc import Collection
 
 import numpy as np
 
 from scorer.compute.arrays import Array, codes_of
 from scorer.errors import ScoreError, listing
-from scorer.labelled.label_forms import MISSING_WORDS, NUMBER, tags_of
-from scorer.labelled.reading import Labelled
-from scorer.model.labels import label_key
+from scorer.labelled.label_column import LabelColumn, Labelled, labels_in
+from scorer.labelled.label_forms import INTERVAL, MISSING_WORDS, NUMBER, WAY_THROUGH
+from scorer.model.labels import Labels, label_key
 
 log = logging.getLogger(__name__)
 
@@ -21,28 +23,51 @@ SENTENCE_WORDS = 4
 WHOLE = re.compile(r"[-+]?\d+")
 DECIMAL = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")
 HALF = re.compile(r"[-+]?\d*[.,]50*")
-WAY_THROUGH = "if each value really is a class, add --set check_labels=false."
+# Besides these, any other mark can join tags. These are also common inside the name of one class.
+WORD_JOINERS = " -_"
 
 
 def check_labels(data: Labelled, usable: Array) -> None:
-    """`usable` numbers the rows that have both text and a label."""
+    """Check a single-label model's classes. `usable` numbers the rows with text and a label."""
     keys = sorted({label_key(data.values[code]) for code in np.unique(data.codes[usable])})
     _check_not_swapped(data, usable, keys)
     _check_not_tags(data.label_column, keys)
+    _check_no_other_separator(data.label_column, keys)
     _check_not_continuous(data.label_column, keys, len(usable))
     _warn_of_missing_words(keys)
 
 
 def check_tags(data: Labelled, keys: list[str]) -> None:
-    """Check the labels of a multi-label model, whose `keys` are those of single labels."""
+    """Check the labels of a multi-label model. `keys` has the key of each."""
     if not data.separator:
         _check_not_tags(data.label_column, keys)
+        if all(len(labels) <= 1 for labels in data.values):
+            _check_no_other_separator(data.label_column, keys)
     if sum(bool(DECIMAL.fullmatch(key)) for key in keys) > MAX_DECIMALS:
         raise ScoreError(
             f"The column {data.label_column!r} holds many numbers with decimals, which are no "
             "labels; to predict numbers, train a regression for each one."
         )
     _warn_of_missing_words(keys)
+
+
+def check_not_joined(column: LabelColumn, labels: Labels) -> None:
+    """Refuse to evaluate on a label such as `a,b`, if `a` and `b` are the model's labels."""
+    classes = set(labels.keys)
+    for value in column.values:
+        for label in labels_in(value):
+            key = label_key(label)
+            if not isinstance(label, str) or key in classes:
+                continue
+            splits = [_tags_of(key), *(_parts(key, mark) for mark in _separators([key]))]
+            if any(len(tags) > 1 and classes.issuperset(tags) for tags in splits):
+                remedy = " and the model is not multi-label; give each row one label"
+                if isinstance(value, tuple):
+                    remedy = " as one label; split them with --label-separator"
+                raise ScoreError(
+                    f"The column {column.name!r} holds several tags in a row, such as "
+                    f"{listing([label])},{remedy}."
+                )
 
 
 def _warn_of_missing_words(keys: list[str]) -> None:
@@ -70,21 +95,63 @@ def _check_not_swapped(data: Labelled, usable: Array, keys: list[str]) -> None:
 
 def _check_not_tags(column: str, keys: list[str]) -> None:
     """Tell joined tags from names such as "Paris, France", whose parts keep their places."""
-    tags = {key: tags_of(key) for key in keys if not HALF.fullmatch(key)}
+    keys = [key for key in keys if not (HALF.fullmatch(key) or INTERVAL.fullmatch(key))]
+    tags = {key: _tags_of(key) for key in keys}
     joined = {key: parts for key, parts in tags.items() if len(parts) > 1}
     alone = {parts[0] for parts in tags.values() if len(parts) == 1}
     first = {parts[0] for parts in joined.values()}
     later = {part for parts in joined.values() for part in parts[1:]}
-    free = alone | (first & later)
-    tagged = [key for key, parts in joined.items() if key[0] == "[" or free.intersection(parts)]
+    movable = alone | (first & later)
+    tagged = [
+        key
+        for key, parts in joined.items()
+        if key.startswith(("['", '["')) or movable.intersection(parts)
+    ]
     if tagged and 2 * len(tagged) >= len(joined) and not _are_decimal_commas(list(joined)):
-        raise ScoreError(
-            f"The column {column!r} holds several tags in a row, such as {listing(tagged[:1])}; "
-            f"for a multi-label model give --label-separator or, {WAY_THROUGH}"
-        )
+        raise _several_tags(column, tagged[0])
     uses = Counter(part for parts in joined.values() for part in parts)
     if tagged or max(uses.values(), default=0) > 1:
         log.warning("Kept each of %s as one class, not as several tags.", listing(joined, 3))
+
+
+def _check_no_other_separator(column: str, keys: list[str]) -> None:
+    """Refuse labels such as `a#b` or `a b`, if most with that mark consist of other labels."""
+    for mark in _separators(keys):
+        splits = {key: _parts(key, mark) for key in keys}
+        alone = {parts[0] for parts in splits.values() if len(parts) == 1}
+        joined = {key: parts for key, parts in splits.items() if len(set(parts)) > 1}
+        tagged = [key for key, parts in joined.items() if alone.issuperset(parts)]
+        if mark == "-":  # `1-2` is a range.
+            tagged = [key for key in tagged if not NUMBER.fullmatch(joined[key][0])]
+        needed = max(len(joined) / 2, 2 if mark in WORD_JOINERS else 1)
+        if len(tagged) >= needed:
+            raise _several_tags(column, tagged[0])
+
+
+def _tags_of(key: str) -> list[str]:
+    """Split a label at the usual separators, as in `a,b`, `a|b`, `a; b` or `['a' 'b']`."""
+    tags = [part.strip(" []{}()'\"") for part in re.split(r"[,|;]|' '", key)]
+    return [tag for tag in tags if tag]
+
+
+def _separators(keys: Collection[str]) -> list[str]:
+    """List the other marks in some labels. A point and brackets belong to numbers and names."""
+    marks = {c for c in "".join(keys) if unicodedata.category(c)[0] in "PSZ"}
+    return sorted(marks - set(",|;.[]{}()"))
+
+
+def _parts(key: str, separator: str) -> list[str]:
+    return [part.strip() for part in key.split(separator) if part.strip()]
+
+
+def _several_tags(column: str, example: str) -> ScoreError:
+    remedy = "give --label-separator"
+    if example[0] in "[{(" and example[-1] in "]})":
+        remedy = "write every cell as a JSON list"
+    return ScoreError(
+        f"The column {column!r} holds several tags in a row, such as {listing([example])}; "
+        f"for a multi-label model {remedy} or, {WAY_THROUGH}"
+    )
 
 
 def _are_decimal_commas(keys: list[str]) -> bool:

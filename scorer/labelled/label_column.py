@@ -1,8 +1,14 @@
-"""Gather a column of labels from batches whose files may type it differently."""
+"""Gather a column of labels from batches whose files may store them differently.
+
+Each cell becomes one label, a tuple of labels, EMPTY, or no value at all. A tuple comes from a
+list, or from an object that has a 0 or a 1 for each label, as spaCy's `cats` does.
+"""
 
 import json
 from collections import defaultdict
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -10,26 +16,80 @@ import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, codes_of
 from scorer.errors import ScoreError
-from scorer.labelled.label_forms import EMPTY, MAX_NUMBER, Column
 from scorer.model.labels import label_key
 from scorer.tables.cells import json_values
-from scorer.tables.columns import as_text
+from scorer.tables.columns import as_text, is_string
 from scorer.tables.kinds import UNTYPED
 
+# The names of a Hugging Face `ClassLabel`'s numbers, or None for any other column.
+ClassNames: TypeAlias = tuple[str, ...] | None
+
+EMPTY = ""  # This is a cell with nothing in it, as against a null.
 NO_LABEL = -1  # Hugging Face's `ClassLabel` uses this number too.
+YES, NO = {"1", "true", "yes", "y", "t", "x"}, {"0", "false", "no", "n", "f"}
+MAX_NUMBER = 1e150  # The square of a larger one may overflow.
 MANY_NUMBERS = 100
 JSON_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
-def has_class_labels(metadata: dict[bytes, bytes], name: str) -> bool:
-    """Tell whether Hugging Face's metadata calls a column, or its list's items, a `ClassLabel`."""
+@dataclass(frozen=True)
+class LabelColumn:
+    """The labels of some rows, dictionary-encoded."""
+
+    name: str
+    values: list[Any]  # These are the distinct labels, as they were typed.
+    codes: Array  # Each row's position in `values`, or NO_LABEL.
+    type: pa.DataType | None  # It is None if the files do not say, or disagree.
+
+    def recoded(self, values: Sequence[Any]) -> Self:
+        """Replace each value. The rows of one that becomes None have no label."""
+        is_kept = np.array([*(value is not None for value in values), False])
+        positions = np.where(is_kept, is_kept.cumsum() - 1, NO_LABEL)
+        kept = [value for value in values if value is not None]
+        return replace(self, values=kept, codes=positions[self.codes])
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Texts, with their labels in the form that a task takes."""
+
+    columns: list[str]
+    label_column: str
+    texts: list[pa.Array]
+    unmatched: Array  # For each row, whether the joined file lacks its key.
+    values: list[Any]  # The distinct labels: single values, tuples of them, or floats.
+    codes: Array  # Each row's position in `values`, or NO_LABEL.
+    type: pa.DataType | None  # It is None if the files do not say, or disagree.
+    extras: dict[str, pa.Array]  # Further columns as text, by the option that named them.
+    task: str = "single"
+    indicators: Sequence[str] = ()  # If several columns of 0 and 1 gave the labels, their names.
+    separator: str | None = None
+    has_class_names: bool = False  # Whether the files declare these classes by name.
+    # The number that the files store for each of those names, if they agree.
+    class_numbers: Mapping[str, int] = field(default_factory=dict)
+
+
+def labels_in(value: Any) -> tuple[Any, ...]:
+    """Return the labels of one of a column's values."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def class_names_of(metadata: dict[bytes, bytes] | None, column: str) -> ClassNames:
+    """Read the names of a `ClassLabel`, or of a list of them, from Hugging Face's metadata."""
     try:
-        feature = json.loads(metadata[b"huggingface"])["info"]["features"][name]
+        features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
+        feature = features
+        for name in [column] if column in features else column.split("."):
+            feature = feature[name]
         if isinstance(feature, list):
             [feature] = feature
-        return bool(feature.get("feature", feature)["_type"] == "ClassLabel")
+        feature = feature.get("feature", feature)
+        if feature["_type"] == "ClassLabel":
+            return tuple(map(str, feature.get("names") or ()))
     except (KeyError, ValueError, TypeError, AttributeError):
-        return False
+        pass
+    return None
 
 
 class _Storage(NamedTuple):
@@ -37,110 +97,144 @@ class _Storage(NamedTuple):
 
     type: pa.DataType  # This is the type of one label, also where a row has a list of them.
     is_list: bool
-    is_json: bool  # The values come as JSON texts, as lists always do.
+    is_map: bool
+    is_json: bool  # The values come as JSON texts, as lists and objects always do.
     is_untyped: bool
-    is_class_label: bool
+    class_names: ClassNames
 
 
-class LabelColumn:
-    """Batches are kept dictionary-encoded, so that Python looks at each distinct value once."""
+class StoredLabels:
+    """A column's batches. They are dictionary-encoded, so Python decodes each value only once."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self._batches: list[tuple[_Storage, pa.DictionaryArray]] = []
 
-    def append(self, column: pa.ChunkedArray, field: pa.Field, is_class_label: bool) -> None:
-        is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    def append(self, column: pa.ChunkedArray, field: pa.Field, class_names: ClassNames) -> None:
+        is_list, is_map = isinstance(column.type, LIST_TYPES), pa.types.is_map(column.type)
         item_type = column.type.value_type if is_list else column.type
-        if pa.types.is_nested(item_type):
-            raise _nested(field.name)
-        labels = json_values(column, field.name) if is_list else column.combine_chunks()
-        is_json = isinstance(labels.type, pa.JsonType)
+        if is_list and pa.types.is_dictionary(item_type) and is_string(item_type):
+            column = _with_plain_items(column)
+        if pa.types.is_nested(column.type):
+            cells = json_values(column, field.name)
+        else:
+            cells = column.combine_chunks()
+        is_json = isinstance(cells.type, pa.JsonType)
         is_untyped = field.metadata == UNTYPED
-        storage = _Storage(_label_type(item_type), is_list, is_json, is_untyped, is_class_label)
-        distinct = _distinct(labels.storage if is_json else labels, field.name)
-        self._batches.append((storage, distinct))
+        storage = _Storage(
+            _label_type(item_type), is_list, is_map, is_json, is_untyped, class_names
+        )
+        self._batches.append((storage, _encoded(cells.storage if is_json else cells, field.name)))
 
-    def finish(self) -> Column:
-        labels = _DistinctLabels(self.name)
-        codes = [labels.codes(storage, distinct) for storage, distinct in self._batches]
-        return Column(self.name, labels.values, np.concatenate(codes), labels.common_type())
+    def class_orders(self) -> list[tuple[str, ...]]:
+        """Return the different lists of names that the files give to their class numbers."""
+        orders = (storage.class_names for storage, _ in self._batches)
+        return [names for names in dict.fromkeys(orders) if names]
 
-    def continuous(self) -> Column | None:
+    def decode(self, use_names: bool) -> LabelColumn:
+        """With `use_names`, a class number becomes its name."""
+        orders = self.class_orders() if use_names else []
+        # A file that has only the numbers follows the others, if they agree on the names.
+        shared_names = orders[0] if len(orders) == 1 else ()
+        values: list[Any] = []
+        positions: dict[str, int] = {}  # The key is the value's repr, since Python has True == 1.
+        known_cells: defaultdict[_Storage, dict[Any, int]] = defaultdict(dict)
+        types: set[pa.DataType | None] = set()
+
+        def position(value: Any) -> int:
+            if value is None:
+                return NO_LABEL
+            if positions.setdefault(repr(value), len(values)) == len(values):
+                values.append(value)
+            return positions[repr(value)]
+
+        codes = []
+        for storage, batch in self._batches:
+            known, cells = known_cells[storage], batch.dictionary.to_pylist()
+            for cell in cells:
+                if cell in known:
+                    continue
+                value = _decoded(cell, storage, self.name)
+                if orders:
+                    value = _named(value, storage.class_names, shared_names, self.name)
+                types.update(_type_of(x, storage) for x in labels_in(value) if label_key(x))
+                known[cell] = position(value)
+            # A file without types has no nulls. It has empty cells.
+            null = position(EMPTY) if storage.is_untyped and batch.null_count else NO_LABEL
+            codes.append(np.array([*map(known.get, cells), null])[codes_of(batch)])
+        kind = None if orders else _common_type(types)
+        return LabelColumn(self.name, values, np.concatenate(codes), kind)
+
+    def continuous(self) -> LabelColumn | None:
         """Return the labels as floats, if they are many different numbers and not all are whole.
 
-        Such labels may differ in every row, and Arrow converts them far faster than `finish` and
+        Such labels may differ in every row, and Arrow converts them far faster than `decode` and
         `as_numbers` do. Those read whatever Arrow cannot, such as percentages.
         """
-        if any(
-            storage.is_class_label or storage.type == pa.bool_() for storage, _ in self._batches
-        ):
+        if any(storage.type == pa.bool_() for storage, _ in self._batches):
             return None
         try:
-            parts = [_floats(distinct) for _, distinct in self._batches]
+            parts = [_floats(batch) for _, batch in self._batches]
         except pa.ArrowInvalid:
             return None
-        distinct = pa.concat_arrays(parts).dictionary_encode()
-        if len(distinct.dictionary) < MANY_NUMBERS:
+        encoded = pa.concat_arrays(parts).dictionary_encode()
+        if len(encoded.dictionary) < MANY_NUMBERS:
             return None
-        numbers: Array = np.from_dlpack(distinct.dictionary)
+        numbers: Array = np.from_dlpack(encoded.dictionary)
         if not (abs(numbers) <= MAX_NUMBER).all() or (numbers == numbers.round()).all():
             return None
-        return Column(self.name, numbers.tolist(), codes_of(distinct), pa.float64())
+        return LabelColumn(self.name, numbers.tolist(), codes_of(encoded), pa.float64())
 
 
-class _DistinctLabels:
-    """Numbers the labels in the order of their first use."""
+def _decoded(cell: Any, storage: _Storage, column: str) -> Any:
+    """Return a cell's label, a tuple of them, EMPTY, or None if its row has no label."""
+    value = _from_json(cell, storage.is_map, column) if storage.is_json else cell
+    items = value if isinstance(value, list) else [value]
+    if storage.class_names is not None:
+        items = [item for item in items if item != NO_LABEL]
+    labels = tuple(filter(label_key, items))
+    if isinstance(value, list):
+        # In a file without types, an empty list is a line of fastText's that has no label.
+        return labels if labels or not storage.is_untyped else None
+    if labels:
+        return value
+    return EMPTY if isinstance(value, str) else None
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.values: list[Any] = []
-        self._positions: dict[str, int] = {}
-        self._stored_codes: defaultdict[_Storage, dict[Any, int]] = defaultdict(dict)
-        self._types: set[pa.DataType | None] = set()
 
-    def codes(self, storage: _Storage, distinct: pa.DictionaryArray) -> Array:
-        """Return the position in `values` of each row of a batch, or NO_LABEL."""
-        known = self._stored_codes[storage]
-        stored_values = distinct.dictionary.to_pylist()
-        for stored in stored_values:
-            if stored not in known:
-                known[stored] = self._code(storage, stored)
-        # A file without types has no nulls. It has empty cells.
-        null = self._position(EMPTY) if storage.is_untyped and distinct.null_count else NO_LABEL
-        codes: Array = np.array([*map(known.get, stored_values), null])[codes_of(distinct)]
-        return codes
+def _from_json(text: str, is_map: bool, column: str) -> Any:
+    """Return a value or a flat list. An object gives the list of the keys that it marks."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        raise _nested(column) from None
+    if is_map:  # Arrow's map type comes as a list of pairs.
+        value = {str(key): mark for key, mark in value}
+    if isinstance(value, dict):
+        marks = {key: label_key(mark) for key, mark in value.items() if mark is not None}
+        if not set(marks.values()) <= YES | NO:
+            raise _nested(column)
+        return [key for key, mark in marks.items() if mark in YES]
+    if isinstance(value, list) and any(isinstance(item, list | dict) for item in value):
+        raise _nested(column)
+    return value
 
-    def common_type(self) -> pa.DataType | None:
-        """Return the labels' type, or None if it must be guessed from how they are written."""
-        if len(self._types) == 1:
-            return next(iter(self._types))
-        if self._types and all(kind and pa.types.is_integer(kind) for kind in self._types):
-            return pa.int64()
+
+def _named(value: Any, own_names: ClassNames, shared_names: tuple[str, ...], column: str) -> Any:
+    """Replace class numbers with their file's names, or else with the other files' names."""
+    if isinstance(value, tuple):
+        return tuple(_named(label, own_names, shared_names, column) for label in value)
+    key, names = label_key(value), own_names or shared_names
+    is_number = key.removeprefix("-").isdecimal() and value not in names
+    if not (is_number and names):
+        return value
+    if int(key) == NO_LABEL:
         return None
-
-    def _code(self, storage: _Storage, stored: Any) -> int:
-        value = _out_of_json(stored, self.name) if storage.is_json else stored
-        items = value if isinstance(value, list) else [value]
-        labels = tuple(item for item in items if _is_label(item, storage))
-        self._types.update(_type_of(label, storage) for label in labels)
-        if isinstance(value, list):
-            # In a file without types, an empty list is a line of fastText's that has no label.
-            return self._position(labels) if labels or not storage.is_untyped else NO_LABEL
-        if labels:
-            return self._position(value)
-        return self._position(EMPTY) if isinstance(value, str) else NO_LABEL
-
-    def _position(self, value: Any) -> int:
-        # The key is not the value itself, because Python takes True for 1.
-        position = self._positions.setdefault(repr(value), len(self.values))
-        if position == len(self.values):
-            self.values.append(value)
-        return position
-
-
-def _is_label(value: Any, storage: _Storage) -> bool:
-    return bool(label_key(value)) and not (storage.is_class_label and value == NO_LABEL)
+    if not 0 <= int(key) < len(names):
+        raise ScoreError(
+            f"The column {column!r} holds the class number {key}, but its ClassLabel has only "
+            f"{len(names)} names; correct the number or the names."
+        )
+    return names[int(key)]
 
 
 def _type_of(label: Any, storage: _Storage) -> pa.DataType | None:
@@ -149,13 +243,22 @@ def _type_of(label: Any, storage: _Storage) -> pa.DataType | None:
     return JSON_TYPES[type(label)] if storage.is_json and not storage.is_list else storage.type
 
 
-def _floats(distinct: pa.DictionaryArray) -> pa.Array:
+def _common_type(types: set[pa.DataType | None]) -> pa.DataType | None:
+    """Return the labels' type, or None if it must be guessed from how they are written."""
+    if len(types) == 1:
+        return next(iter(types))
+    if types and all(kind and pa.types.is_integer(kind) for kind in types):
+        return pa.int64()
+    return None
+
+
+def _floats(batch: pa.DictionaryArray) -> pa.Array:
     """Return each row's number, or null for an empty cell."""
-    values = distinct.dictionary
+    values = batch.dictionary
     if values.type == pa.string():
         is_filled = pc.binary_length(values).cast(pa.bool_())
         values = pc.if_else(is_filled, values, pa.nulls(len(values), pa.string()))
-    return values.cast(pa.float64()).take(distinct.indices)
+    return values.cast(pa.float64()).take(batch.indices)
 
 
 def _label_type(kind: pa.DataType) -> pa.DataType:
@@ -165,29 +268,24 @@ def _label_type(kind: pa.DataType) -> pa.DataType:
     return kind if is_kept else pa.string()
 
 
-def _distinct(labels: pa.Array, name: str) -> pa.DictionaryArray:
-    kind = _label_type(labels.type)
+def _with_plain_items(lists: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Decode lists of categories. Arrow cannot do so in one step for Polars' string views."""
+    categories = pa.dictionary(pa.int64(), pa.large_string())
+    return lists.cast(pa.large_list(categories)).cast(pa.large_list(pa.large_string()))
+
+
+def _encoded(cells: pa.Array, column: str) -> pa.DictionaryArray:
+    kind = _label_type(cells.type)
     if kind == pa.string():
-        labels = as_text(labels, name).cast(pa.binary())
+        cells = as_text(cells, column).cast(pa.binary())
     try:
-        return labels.cast(kind).dictionary_encode()
+        return cells.cast(kind).dictionary_encode()
     except pa.ArrowInvalid:
-        raise ScoreError(f"The labels in {name!r} are not UTF-8 text; check --label.") from None
+        raise ScoreError(f"The labels in {column!r} are not UTF-8 text; check --label.") from None
 
 
-def _out_of_json(text: str, name: str) -> Any:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        raise _nested(name) from None
-    items = value if isinstance(value, list) else [value]
-    if any(isinstance(item, list | dict) for item in items):
-        raise _nested(name)
-    return value
-
-
-def _nested(name: str) -> ScoreError:
+def _nested(column: str) -> ScoreError:
     return ScoreError(
-        f"The column {name!r} holds nested values; give each row a label or a list of them, "
-        f"or name a field inside, as in --label {name}.name."
+        f"The column {column!r} holds nested values; give each row a label, a list of them or an "
+        f"object with 0 or 1 for each, or name a field inside, as in --label {column}.name."
     )

@@ -1,85 +1,90 @@
-"""Tell the task from a column of labels, and put the labels in that task's form.
+"""Choose the task for a column of labels, and put the labels in that task's form.
 
-As read, a value is one label, a tuple of them if the file has a list, or EMPTY.
+The patterns and spellings here are matched against `label_key`, which is in lower case.
 """
 
 import json
 import logging
 import math
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, listing
-from scorer.model.labels import label_key
+from scorer.labelled.label_column import (
+    EMPTY,
+    MAX_NUMBER,
+    NO,
+    NO_LABEL,
+    YES,
+    LabelColumn,
+    labels_in,
+)
+from scorer.model.labels import label_key, same_label_groups
 
 log = logging.getLogger(__name__)
 
-EMPTY = ""  # This is a cell with nothing in it, as against a null.
-# The patterns and spellings here are matched against `label_key`, which is in lower case.
 NUMBER = re.compile(r"[-+]?[$\u20ac\u00a3]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)? ?%?")
+INFINITY = re.compile(r"[-+]?(inf|infinity|\u221e)")
+_BOUND = r"([-+]?(?:inf|\d+\.?\d*(?:e[-+]?\d+)?|\.\d+))"
+INTERVAL = re.compile(rf"[\[(\]] ?{_BOUND} ?[,;] ?{_BOUND} ?[\])\[]")
+VERSION = re.compile(r"v?\d+(\.\w+)+")
 THOUSANDS = re.compile(r"\D*[1-9]\d{0,2},\d{3}\D*")
 # Databases, spreadsheets and pandas write these for a missing value, and they name no class.
 MISSING_MARKS = {"\\n", "#n/a", "<na>"}
 # These mean a missing value among numbers. Among words they can be classes: NA is Namibia.
 MISSING_WORDS = {"na", "n/a", "n.a.", "nan", "null", "(null)", "none", "nil", "-", "?", "."}
-YES, NO = {"1", "true", "yes", "y", "t", "x"}, {"0", "false", "no", "n", "f"}
 QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-MAX_NUMBER = 1e150  # The square of a larger one may overflow.
+OBJECT = re.compile(r"""\{ ?(["']).*\1 ?:.*\}""")
 MAX_VERSIONS = 10
+MANY_WHOLE_NUMBERS = 20  # More may well be amounts, such as ages, and not the numbers of classes.
+WAY_THROUGH = "if each value really is a class, add --set check_labels=false."
 
 
-@dataclass(frozen=True)
-class Column:
-    """The labels of some rows."""
-
-    name: str
-    values: list[Any]  # These are the distinct labels, as they were typed.
-    codes: Array  # Each row's position in `values`, or -1 if it has no label.
-    type: pa.DataType | None  # It is None if the files do not say, or disagree.
-
-    def recoded(self, values: Sequence[Any]) -> Self:
-        """Replace each value. The rows of one that becomes None have no label."""
-        is_kept = np.array([*(value is not None for value in values), False])
-        positions = np.where(is_kept, is_kept.cumsum() - 1, -1)
-        kept = [value for value in values if value is not None]
-        return replace(self, values=kept, codes=positions[self.codes])
-
-
-def tags_of(key: str) -> list[str]:
-    """Split a label that is a list of tags, such as `a,b`, `a|b`, `a; b` or `['a', 'b']`."""
-    parts = re.split(r"[,|;]|' '", key)
-    tags = [part.strip(" []{}()'\"") for part in parts]
-    return [tag for tag in tags if tag]
-
-
-def tidied(column: Column, classes: Collection[str], source: object) -> Column:
-    """Read lists that are written as text, and spellings of a missing value as no label.
-
-    A value that is one of a model's `classes` stays as it is.
-    """
+def without_missing(column: LabelColumn, classes: Collection[str], source: object) -> LabelColumn:
+    """Read spellings of a missing value as no label, unless they are among a model's `classes`."""
     keys = [label_key(value) for value in column.values]
     others = set(keys) - MISSING_MARKS - MISSING_WORDS - {EMPTY}
-    are_lists = all(key[0] + key[-1] == "[]" and key not in classes for key in others)
-    are_values = all(NUMBER.fullmatch(key) or key in ("true", "false") for key in others)
+    are_values = all(_is_number(key) or key in ("true", "false") for key in others)
+    are_bracketed = all(map(_is_bracketed, others))
     missing = set(MISSING_MARKS)
-    if others and (are_values or are_lists):
+    if others and (are_values or are_bracketed):
         missing |= MISSING_WORDS
-    values = list(column.values)
-    if codes := [code for code, key in enumerate(keys) if key in missing and key not in classes]:
-        log.warning("%s: read %s as no label.", source, listing(values[code] for code in codes))
-        for code in codes:
-            values[code] = None
-    if others and are_lists:  # An empty list is written out here, so an empty cell is a null.
-        lists = [_written_list(value) if value else None for value in values]
-        return replace(column.recoded(lists), type=None)
-    return column.recoded(values)
+    missing -= set(classes)
+    pairs = list(zip(column.values, keys, strict=True))
+    if found := [value for value, key in pairs if key in missing]:
+        log.warning("%s: read %s as no label.", source, listing(found))
+    return column.recoded([None if key in missing else value for value, key in pairs])
+
+
+def with_written_lists(column: LabelColumn, classes: Collection[str], task: str) -> LabelColumn:
+    """Read lists that are written into cells as text, if every cell has one."""
+    cells = [value for value in column.values if value != EMPTY]
+    keys = [label_key(cell) for cell in cells]
+    if objects := [key for key in keys if OBJECT.fullmatch(key) and key not in classes]:
+        raise ScoreError(
+            f"The column {column.name!r} holds objects written as text, such as "
+            f"{listing(objects[:1])}; write each row's labels as a JSON list or, {WAY_THROUGH}"
+        )
+    if not cells or not all(_is_bracketed(key) and key not in classes for key in keys):
+        return column
+    lists = {cell: _written_list(str(cell)) for cell in cells}
+    if not _are_lists(lists, classes, task):
+        return column
+    # An empty list is written out here, so an empty cell is a null.
+    return replace(column.recoded(list(map(lists.get, column.values))), type=None)
+
+
+def _is_bracketed(key: str) -> bool:
+    return key.startswith("[") and key.endswith("]")
 
 
 def _written_list(text: str) -> tuple[str, ...]:
@@ -87,26 +92,120 @@ def _written_list(text: str) -> tuple[str, ...]:
     with suppress(ValueError, RecursionError):
         return tuple(str(item) for item in json.loads(text) if label_key(item))
     inside = text.strip()[1:-1].strip()
-    if inside.startswith(("'", '"', "np.str_(")):
+    if _has_quoted_items(text):
         items = [single or double for single, double in QUOTED.findall(inside)]
     else:
         items = inside.split() if re.fullmatch(r"[-\d.\s]*", inside) else inside.split(",")
     return tuple(item.strip() for item in items if label_key(item))
 
 
-def task_of(column: Column, verbatim: bool) -> str:
+def _has_quoted_items(text: str) -> bool:
+    return text.strip()[1:].lstrip().startswith(("'", '"', "np.str_("))
+
+
+def _are_lists(lists: dict[Any, tuple[str, ...]], classes: Collection[str], task: str) -> bool:
+    """Tell lists from the names of classes, such as `[Bug]`, `[Bug][UI]` and `[0, 10]`."""
+    if any(_has_quoted_items(str(cell)) for cell in lists):
+        return True
+    uses = Counter(label_key(item) for items in lists.values() for item in items)
+    if any(item in classes for item in uses):
+        return True
+    if not all(map(_is_balanced, uses)):
+        return False
+    if task != "multilabel" and _are_bins(list(map(label_key, lists))):
+        return False
+    if all(map(NUMBER.fullmatch, uses)):
+        return True
+    # Words without quotes are a list's items only if they are seen to combine.
+    lengths = set(map(len, lists.values()))
+    return lengths != {1} and (task == "multilabel" or 0 in lengths or max(uses.values()) > 1)
+
+
+def _are_bins(keys: list[str]) -> bool:
+    """Say whether the labels are intervals that do not overlap."""
+    matches = [match for key in set(keys) if (match := INTERVAL.fullmatch(key))]
+    bins = sorted((float(match[1]), float(match[2])) for match in matches)
+    bounds = [bound for interval in bins for bound in interval]
+    return len(bins) == len(set(keys)) and all(low <= high for low, high in pairwise(bounds))
+
+
+def _is_balanced(text: str) -> bool:
+    """Say whether every bracket that opens also closes, in that order."""
+    depth = 0
+    for bracket in re.findall(r"[][(){}]", text):
+        depth += 1 if bracket in "[({" else -1
+        if depth < 0:
+            return False
+    return depth == 0
+
+
+def with_one_case(column: LabelColumn) -> LabelColumn:
+    """Respell the labels that are alike only by Turkish rules of case, so that they share a key."""
+    rows = np.bincount(column.codes[column.codes != NO_LABEL], minlength=len(column.values))
+    uses: Counter[Any] = Counter()
+    for value, count in zip(column.values, rows.tolist(), strict=True):
+        uses.update({label: count for label in labels_in(value) if isinstance(label, str)})
+    if all(label.isascii() for label in uses):
+        return column
+    groups = same_label_groups(uses)
+    groups_with_key = Counter(key for group in groups for key in set(map(label_key, group)))
+    respelled: dict[Any, Any] = {}
+    for group in groups:
+        if len(set(map(label_key, group))) > 1:
+            # The spelling that stays must not have the key of another class.
+            usual = max(group, key=lambda x: (groups_with_key[label_key(x)] == 1, uses[x]))
+            respelled |= dict.fromkeys(group, usual)
+            log.warning("Read the labels %s as one class.", listing(group))
+    values = [
+        tuple(respelled.get(label, label) for label in value)
+        if isinstance(value, tuple)
+        else respelled.get(value, value)
+        for value in column.values
+    ]
+    return replace(column, values=values)
+
+
+def task_of(column: LabelColumn, verbatim: bool) -> str:
     """Choose the task for one column. With `verbatim`, any single value is a class."""
     if any(isinstance(value, tuple) and len(value) != 1 for value in column.values):
         return "multilabel"
-    keys = [label_key(value) for value in as_classes(column).values]
-    if verbatim or not all(NUMBER.fullmatch(key) and "," not in key for key in keys):
+    if verbatim:
         return "single"
-    numbers = list(map(_number, keys))
-    are_versions = len(set(numbers)) < len(set(keys)) <= MAX_VERSIONS  # 1.1 and 1.10 are versions.
-    return "single" if are_versions or all(map(float.is_integer, numbers)) else "regression"
+    keys = sorted({label_key(value) for value in as_classes(column).values})
+    numbers = [_number(key) for key in keys if NUMBER.fullmatch(key) and "," not in key]
+    are_whole = all(map(float.is_integer, numbers))
+    if len(numbers) < len(keys):
+        _refuse_stray_words(column.name, keys, are_whole)
+        return "single"
+    are_versions = len(set(numbers)) < len(keys) <= MAX_VERSIONS  # 1.1 and 1.10 are versions.
+    if not (are_whole or are_versions):
+        return "regression"
+    if len(numbers) > MANY_WHOLE_NUMBERS:
+        log.warning(
+            "Read the %s whole numbers in %r as classes, with no order; give --task regression to "
+            "predict a number, or --task single to say that they are classes.",
+            f"{len(numbers):,}",
+            column.name,
+        )
+    return "single"
 
 
-def as_classes(column: Column, separator: str | None = None) -> Column:
+def _refuse_stray_words(column: str, keys: list[str], are_whole: bool) -> None:
+    """Do not let a few cells, such as `inf` or `#DIV/0!`, turn ratings into classes."""
+    words = [key for key in keys if not (NUMBER.fullmatch(key) or VERSION.fullmatch(key))]
+    are_few = 0 < 2 * len(words) < len(keys)
+    if are_few and (not are_whole or all(map(INFINITY.fullmatch, words))):
+        raise ScoreError(
+            f"The column {column!r} holds {listing(words, 3)} among numbers, and a regression "
+            f"needs a finite number in each; empty those cells or, {WAY_THROUGH}"
+        )
+
+
+def _is_number(key: str) -> bool:
+    return bool(NUMBER.fullmatch(key) or INFINITY.fullmatch(key))
+
+
+def as_classes(column: LabelColumn, separator: str | None = None) -> LabelColumn:
     """Give each row one label. An empty list, like an empty cell, is no label."""
     values = []
     for value in column.values:
@@ -121,18 +220,29 @@ def as_classes(column: Column, separator: str | None = None) -> Column:
     return column.recoded(values)
 
 
-def as_lists(column: Column, separator: str | None) -> Column:
+def as_lists(column: LabelColumn, separator: str | None) -> LabelColumn:
     """Give each row a tuple of labels. An empty cell is an empty one."""
     if _are_indicators(column.values):
         positions = list(map(_positions_of_ones, column.values))
         return replace(column.recoded(positions), type=pa.int64())
     lists = []
     for value in column.values:
-        labels = value if isinstance(value, tuple) else [value]
+        labels = labels_in(value)
         if separator:
-            labels = [part.strip() for label in labels for part in str(label).split(separator)]
+            labels = tuple(tag for text in labels for tag in _split(text, separator, column.name))
         lists.append(tuple(filter(label_key, labels)))
     return replace(column.recoded(lists), type=None if separator else column.type)
+
+
+def _split(label: Any, separator: str, column: str) -> list[str]:
+    """Split joined tags, but never between brackets, which would leave halves of them in labels."""
+    tags = [tag.strip() for tag in str(label).split(separator)]
+    if _is_balanced(str(label)) and not all(map(_is_balanced, tags)):
+        raise ScoreError(
+            f"In {column!r}, --label-separator would cut {listing([label])} between its brackets; "
+            "remove the brackets, or write each row's labels as a JSON list."
+        )
+    return tags
 
 
 def _are_indicators(values: list[Any]) -> bool:
@@ -150,7 +260,7 @@ def _positions_of_ones(vector: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(at for at, item in enumerate(vector) if label_key(item) in YES)
 
 
-def joined_indicators(columns: list[Column]) -> Column:
+def joined_indicators(columns: list[LabelColumn]) -> LabelColumn:
     """Make each row's list from columns of 0 and 1. A row with a gap has no label.
 
     If no column has a 0, as where a spreadsheet has only ticks, a gap stands for one.
@@ -161,11 +271,12 @@ def joined_indicators(columns: list[Column]) -> Column:
     packed, codes = np.unique(np.packbits(cells == 1, axis=1), axis=0, return_inverse=True)
     names = [column.name for column in columns]
     values = [tuple(names[at] for at in np.flatnonzero(row)) for row in np.unpackbits(packed, 1)]
-    codes = np.where((cells < 0).any(1), -1, codes.ravel())
-    return Column(", ".join(names), values, codes, pa.string())
+    codes = np.where((cells < 0).any(1), NO_LABEL, codes.ravel())
+    return LabelColumn(", ".join(names), values, codes, pa.string())
 
 
-def _indicator(column: Column) -> Array:
+def _indicator(column: LabelColumn) -> Array:
+    """Return 1, 0, or -1 for a gap, for each row."""
     keys = [label_key(value) for value in column.values]
     if others := [key for key in keys if key not in YES | NO]:
         raise ScoreError(
@@ -176,7 +287,7 @@ def _indicator(column: Column) -> Array:
     return cells
 
 
-def as_numbers(column: Column, separator: str | None = None) -> Column:
+def as_numbers(column: LabelColumn, separator: str | None = None) -> LabelColumn:
     """Give each row a float. A sign for a currency or a percentage is dropped."""
     column = as_classes(column)
     keys = [label_key(value) for value in column.values]
@@ -204,7 +315,7 @@ def _number(key: str) -> float:
 
 
 # Each function takes a column and the separator of its labels, and puts it in a task's form.
-FORMS: dict[str, Callable[[Column, str | None], Column]] = {
+FORMS: dict[str, Callable[[LabelColumn, str | None], LabelColumn]] = {
     "single": as_classes,
     "multilabel": as_lists,
     "regression": as_numbers,

@@ -1,44 +1,46 @@
-"""Texts with their labels, for `score train` and `score eval`."""
+"""Read texts with their labels, for `score train`, `score eval` and `score audit`."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array
+from scorer.compute.arrays import Array, offsets_of, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
+from scorer.labelled import label_forms
 from scorer.labelled.frames import Data, Frame, as_data
-from scorer.labelled.label_column import LabelColumn, has_class_labels
-from scorer.labelled.label_forms import FORMS, Column, joined_indicators, tags_of, task_of, tidied
-from scorer.model.labels import label_key
+from scorer.labelled.label_checks import check_not_joined
+from scorer.labelled.label_column import (
+    NO,
+    NO_LABEL,
+    YES,
+    ClassNames,
+    LabelColumn,
+    Labelled,
+    StoredLabels,
+    class_names_of,
+)
+from scorer.model.labels import Labels, label_key
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS
 from scorer.storage.places import Local, place_of
+from scorer.tables.columns import as_text, name_key
 from scorer.tables.dataset import NameList, find_sources
 from scorer.tables.folder import is_label_folder, read_folder
 from scorer.tables.formats import open_reader
-from scorer.tables.growing import GrowingTexts
 from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import ReadOptions
 
+__all__ = ["Labelled", "label_folders", "read_labelled"]
 
-@dataclass(frozen=True)
-class Labelled:
-    columns: list[str]
-    label_column: str
-    texts: list[pa.Array]
-    unmatched: Array  # For each row, whether the joined file lacks its key.
-    values: list[Any]  # The distinct labels in the task's form: values, tuples of them, or floats.
-    codes: Array  # Each row's position in `values`, or -1 if it has no label.
-    type: pa.DataType | None  # It is None if the files do not say, or disagree.
-    extras: dict[str, pa.Array]  # Further columns as text, by the option that named them.
-    task: str = "single"
-    indicators: Sequence[str] = ()  # If several columns of 0 and 1 gave the labels, their names.
-    separator: str | None = None
+log = logging.getLogger(__name__)
+
+LABEL_TWICE = "--label names a column twice; give each one once."
 
 
 class _Wanted(NamedTuple):
@@ -73,20 +75,44 @@ class _Wanted(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """Some rows of a data set."""
+    """A batch of a data set's rows."""
 
-    names: tuple[list[str], list[str]]  # The names of the text columns, and of the labels'.
-    texts: list[pa.Array]  # The extra columns follow the text columns.
-    # Each label column comes with its field, and with whether it is a Hugging Face `ClassLabel`.
-    labels: list[tuple[pa.ChunkedArray, pa.Field, bool]]
-    unmatched: Array
-
-
-class _Gathered(NamedTuple):
     text_names: list[str]
     texts: list[pa.Array]  # The extra columns follow the text columns.
-    labels: list[LabelColumn]
+    labels: Mapping[str, tuple[pa.ChunkedArray, pa.Field, ClassNames]]
     unmatched: Array
+
+
+class _GrowingTexts:
+    """One array of texts, built from batches without ever holding them all twice."""
+
+    def __init__(self) -> None:
+        # A large bytearray grows in place, where joining the batches at the end would copy them.
+        self._data = bytearray()
+        self._lengths: list[Array] = [np.zeros(0, np.int64)]
+        self._is_valid: list[Array] = [np.zeros(0, bool)]
+
+    def append(self, column: pa.Array) -> None:
+        texts = as_text(column, "").cast(pa.large_binary())
+        if not len(texts):
+            return
+        validity, offsets, data = texts.buffers()
+        first, last = texts.offset, texts.offset + len(texts)
+        bounds = np.frombuffer(offsets, np.int64, last + 1)[first:]
+        self._data += memoryview(data or b"")[bounds[0] : bounds[-1]]
+        self._lengths.append(np.diff(bounds))
+        is_valid = np.ones(len(texts), bool)
+        if texts.null_count:
+            bits = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
+            is_valid = bits[first:last].astype(bool)
+        self._is_valid.append(is_valid)
+
+    def finish(self) -> pa.Array:
+        is_valid = np.concatenate(self._is_valid)
+        validity = np.packbits(is_valid, bitorder="little")
+        offsets = offsets_of(np.concatenate(self._lengths))
+        buffers = [pa.py_buffer(part) for part in (validity, offsets, self._data)]
+        return pa.Array.from_buffers(pa.large_binary(), len(is_valid), buffers)
 
 
 def read_labelled(
@@ -98,53 +124,131 @@ def read_labelled(
     verbatim: bool = False,
     task: str = "single",
     separator: str | None = None,
+    known: Labels | None = None,
     **extras: str,
 ) -> Labelled:
-    """Read a table, or files. A manifest supplies the task, and any unnamed columns.
+    """Read a table, or files. With the task "auto", the labels decide.
 
-    With the task "auto", the labels decide. A label that stands for a missing value is no label,
-    unless `verbatim` is set. Of several manifests, the first leads, and the labels of all are kept.
+    A manifest supplies the task, any columns that are not named, and the classes to expect. Of
+    several, the first supplies the task and columns. Without one, `known` may give the classes.
+    With `verbatim`, no cell is read as a missing value or as a list written out.
     """
     given = as_data(data)
     if not isinstance(label, Sequence | None):
         raise UsageError("--label takes a column's name; put the labels in a column of the data.")
     manifests = [manifest] if isinstance(manifest, Manifest) else manifest or []
     manifest = manifests[0] if manifests else None
+    expected = [known] if known else [found.labels for found in manifests]
     label_names = [label] if isinstance(label, str) else label or _indicator_columns(manifests)
+    task = _task_for_options(manifest.task if manifest else task, label_names, separator)
+
     wanted = _Wanted(text, label_names, manifest, extras)
-    task = _task_for_options(manifest.task if manifest else task, wanted.labels, separator)
-    rows = _gather(given, reading, wanted)
-    indicators = [column.name for column in rows.labels] if len(rows.labels) > 1 else []
-    if manifest and not indicators:
-        separator = separator or manifest.scoring_task.settings.label_separator
+    text_names, columns, stored, unmatched = _gather(given, reading, wanted)
+    texts, extra_columns = columns[: len(text_names)], columns[len(text_names) :]
+
+    def decoded(labels: StoredLabels, use_names: bool) -> LabelColumn:
+        column = labels.decode(use_names)
+        column = _without_headers(
+            column, dict(zip(text_names, texts, strict=True)), unmatched, given
+        )
+        if verbatim or use_names:
+            return column
+        classes = {key for found in expected for key in found.keys}
+        column = label_forms.without_missing(column, classes, given)
+        return label_forms.with_written_lists(column, classes, task)
+
+    first = stored[0]
+    indicators = [labels.name for labels in stored] if len(stored) > 1 else []
+    use_names = not indicators and task != "regression" and _names_suit(first, expected)
     may_be_numbers = task == "regression" or (task == "auto" and not verbatim)
-    if may_be_numbers and (labels := rows.labels[0].continuous()):
-        task = "regression"
-    else:
-        columns = [column.finish() for column in rows.labels]
-        if not verbatim:
-            classes = {key for found in manifests for key in found.labels.keys}
-            columns = [tidied(column, classes, given) for column in columns]
-        if task == "auto":
-            task = task_of(columns[0], verbatim)
-        labels = joined_indicators(columns) if indicators else FORMS[task](columns[0], separator)
+    if indicators:
         for found in manifests:
             _check_indicators(indicators, found)
-            _check_no_joined_tags(labels, found)
-    width = len(rows.text_names)
+        flags = [decoded(labels, _are_yes_and_no(labels)) for labels in stored]
+        labels = label_forms.joined_indicators(flags)
+    elif may_be_numbers and (numbers := first.continuous()):
+        task, labels = "regression", numbers
+    else:
+        labels = decoded(first, use_names)
+        if task == "auto":
+            task = label_forms.task_of(labels, verbatim or use_names)
+        if manifest:
+            separator = separator or manifest.scoring_task.settings.label_separator
+        labels = label_forms.FORMS[task](labels, separator)
+        if not expected:
+            labels = label_forms.with_one_case(labels)
+        for found in manifests:
+            check_not_joined(labels, found.labels)
+
+    orders = first.class_orders() if use_names else []
+    numbered_names = orders[0] if len(orders) == 1 else ()
     return Labelled(
-        columns=rows.text_names,
+        columns=text_names,
         label_column=labels.name,
-        texts=rows.texts[:width],
-        unmatched=rows.unmatched,
+        texts=texts,
+        unmatched=unmatched,
         values=labels.values,
         codes=labels.codes,
         type=labels.type,
-        extras=dict(zip(extras, rows.texts[width:], strict=True)),
+        extras=dict(zip(extras, extra_columns, strict=True)),
         task=task,
         indicators=indicators,
         separator=separator,
+        has_class_names=use_names,
+        class_numbers={name: number for number, name in enumerate(numbered_names)},
     )
+
+
+def _names_suit(labels: StoredLabels, models: list[Labels]) -> bool:
+    """Say whether to read a `ClassLabel` as its names, and not as its numbers.
+
+    The numbers are for a model that knows more of them than of the names, because it was trained
+    on them or has other words for its classes. No model may then have a name at another number.
+    """
+    orders = labels.class_orders()
+    if len(orders) != 1:
+        return bool(orders)  # Where the files' orders differ, a number has no single meaning.
+    knows_numbers_better = False
+    for model in models:
+        by_name, by_number = model.match(orders[0]), model.match(range(len(orders[0])))
+        pairs = zip(by_name, by_number, strict=True)
+        if model.type == "string" and any(name not in (None, number) for name, number in pairs):
+            return True
+        knows_numbers_better |= by_number.count(None) < by_name.count(None)
+    return not knows_numbers_better
+
+
+def _are_yes_and_no(labels: StoredLabels) -> bool:
+    """Say whether the names of a `ClassLabel` tell which of its numbers means yes."""
+    names = {label_key(name) for order in labels.class_orders() for name in order}
+    return bool(names) and names <= YES | NO
+
+
+def _without_headers(
+    labels: LabelColumn, texts: dict[str, pa.Array], unmatched: Array, source: object
+) -> LabelColumn:
+    """Give no label to a row that repeats the header, as where files were concatenated."""
+
+    def is_name(cell: object, name: str) -> bool:
+        cell = cell.decode(errors="replace") if isinstance(cell, bytes) else cell
+        return isinstance(cell, str) and name_key(cell.strip('\ufeff"')) == name_key(name)
+
+    codes = [code for code, value in enumerate(labels.values) if is_name(value, labels.name)]
+    if not codes:
+        return labels
+    rows = np.flatnonzero(np.isin(labels.codes, codes))
+    is_header = unmatched[rows]  # A header's key is the key column's name, which has no match.
+    for name, column in texts.items():
+        cells = column.take(to_arrow(rows)).cast(pa.large_binary()).to_pylist()
+        is_header |= [is_name(cell, name) for cell in cells]
+    if not is_header.any():
+        return labels
+    log.warning("%s: rows that repeat the header have no label: %d.", source, is_header.sum())
+    kept = labels.codes.copy()
+    kept[rows[is_header]] = NO_LABEL
+    unused = set(codes) - set(kept[rows].tolist())
+    values = [None if code in unused else value for code, value in enumerate(labels.values)]
+    return replace(labels, codes=kept).recoded(values)
 
 
 def _task_for_options(task: str, labels: Sequence[str], separator: str | None) -> str:
@@ -156,7 +260,7 @@ def _task_for_options(task: str, labels: Sequence[str], separator: str | None) -
     if separator and len(labels) > 1:
         raise UsageError("--label-separator splits one column; give one --label, or leave it out.")
     if len(set(map(label_key, labels))) < len(labels):
-        raise UsageError("--label names a column twice; give each one once.")
+        raise UsageError(LABEL_TWICE)
     if task not in ("auto", "multilabel"):
         option = "--label-separator" if separator else "A second --label"
         raise UsageError(f"{option} has no meaning for a {TASKS[task].title} model; leave it out.")
@@ -177,29 +281,11 @@ def _indicator_columns(manifests: list[Manifest]) -> list[str]:
 def _check_indicators(names: list[str], manifest: Manifest) -> None:
     present = set(manifest.labels.match(names))
     absent = [name for number, name in enumerate(manifest.labels.names) if number not in present]
-    if names and absent:
+    if absent:
         raise ScoreError(
             f"No column stands for the model's labels {listing(absent)}; give a --label for "
             "each, with the label's name."
         )
-
-
-def _check_no_joined_tags(labels: Column, manifest: Manifest) -> None:
-    """Refuse a label such as `a,b` if `a` and `b` are the model's labels."""
-    classes = set(manifest.labels.keys)
-    for value in labels.values:
-        is_list = isinstance(value, tuple)
-        for label in value if is_list else [value]:
-            if not isinstance(label, str) or (key := label_key(label)) in classes:
-                continue
-            if len(tags := tags_of(key)) > 1 and classes.issuperset(tags):
-                remedy = " and the model is not multi-label; give each row one label"
-                if is_list:
-                    remedy = " as one label; split them with --label-separator"
-                raise ScoreError(
-                    f"The column {labels.name!r} holds several tags in a row, such as "
-                    f"{listing([label])},{remedy}."
-                )
 
 
 def label_folders(given: NameList, names_columns: bool) -> tuple[list[Path], list[str]]:
@@ -209,30 +295,32 @@ def label_folders(given: NameList, names_columns: bool) -> tuple[list[Path], lis
     return paths, [name for name in given if name not in folders]
 
 
-def _gather(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> _Gathered:
-    """Read batch by batch, so that no text is held twice."""
+def _gather(
+    given: NameList | Frame, reading: ReadOptions, wanted: _Wanted
+) -> tuple[list[str], list[pa.Array], list[StoredLabels], Array]:
+    """Return the text columns' names, the text and extra columns, the labels, and `unmatched`.
+
+    The batches are appended as they are read, so that no text is held twice.
+    """
     if not given:
         raise UsageError("There is nothing to read; name a file or a folder.")
-    names: tuple[list[str], list[str]] | None = None
-    columns: list[GrowingTexts] = []
-    labels: list[LabelColumn] = []
-    unmatched = [np.zeros(0, bool)]
+    text_names: list[str] = []
+    columns: list[_GrowingTexts] = []
+    labels: list[StoredLabels] = []
+    unmatched: list[Array] = []
     for part in _parts(given, reading, wanted):
-        if names is None:
-            names = part.names
-            columns = [GrowingTexts() for _ in part.texts]
-            labels = [LabelColumn(name) for name in names[1]]
+        if not unmatched:
+            text_names = part.text_names
+            columns = [_GrowingTexts() for _ in part.texts]
+            labels = [StoredLabels(name) for name in part.labels]
         for column, texts in zip(columns, part.texts, strict=True):
             column.append(texts)
-        for label_column, cells in zip(labels, part.labels, strict=True):
-            label_column.append(*cells)
+        for stored, cells in zip(labels, part.labels.values(), strict=True):
+            stored.append(*cells)
         unmatched.append(part.unmatched)
-    if names is None:
+    if not unmatched:
         raise ScoreError(f"No row of {given} has both text and a label, since it has no rows.")
-
-    text_names, _ = names
-    arrays = [column.finish() for column in columns]
-    return _Gathered(text_names, arrays, labels, np.concatenate(unmatched))
+    return text_names, [column.finish() for column in columns], labels, np.concatenate(unmatched)
 
 
 def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> Iterator[_Part]:
@@ -261,8 +349,9 @@ def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> It
 
 def _fixed_part(names: tuple[list[str], list[str]], table: pa.Table) -> _Part:
     texts = [table["text"].combine_chunks()]
-    labels = [(table["label"], table.field("label"), False)]
-    return _Part(names, texts, labels, np.zeros(len(table), bool))
+    text_names, [label_name] = names
+    labels = {label_name: (table["label"], table.field("label"), None)}
+    return _Part(text_names, texts, labels, np.zeros(len(table), bool))
 
 
 def _table_parts(view: JoinedReader, wanted: _Wanted) -> Iterator[_Part]:
@@ -273,6 +362,8 @@ def _table_parts(view: JoinedReader, wanted: _Wanted) -> Iterator[_Part]:
     else:
         names = [view.find(name, "--text") for name in wanted.text]
     labels = [view.find(name, "--label") for name in wanted.label_names]
+    if len(set(labels)) < len(labels):
+        raise UsageError(LABEL_TWICE)
     if both := [label for label in labels if label in names]:
         raise ScoreError(f"The column {both[0]!r} cannot be both --text and --label.")
     extras = [view.find(name, f"--{option}") for option, name in wanted.extras.items()]
@@ -284,12 +375,15 @@ def _table_parts(view: JoinedReader, wanted: _Wanted) -> Iterator[_Part]:
     fields = dict(zip(own, typed, strict=True))
     if view.join:
         fields |= {label: view.join.table.field(label) for label in joined}
-    class_labels = {label for label in own if has_class_labels(reader.metadata, label)}
+    class_names = {label: class_names_of(reader.metadata, label) for label in own}
+    if view.join:
+        metadata = view.join.table.schema.metadata
+        class_names |= {label: class_names_of(metadata, label) for label in joined}
     for chunk in reader.chunks(view.wanted(typed, [*names, *extras])):
         table = chunk().table
         rows = view.rows(table, [*names, *extras], joined)
-        cells = []
+        cells = {}
         for label in labels:
             column = rows.joined[label] if label in joined else table[label]
-            cells.append((column, fields[label], label in class_labels))
-        yield _Part((names, labels), rows.texts, cells, rows.unmatched)
+            cells[label] = column, fields[label], class_names[label]
+        yield _Part(names, rows.texts, cells, rows.unmatched)

@@ -1,25 +1,41 @@
-"""Rows with their targets, and their division into training and validation rows."""
+"""Rows with their targets, and their division into training and validation rows.
 
+A split spreads each *stratum*, such as a class, evenly over its sides, and lets no *link* cross
+between them. A link is a number for a text or a group, which copies of the text and rows of the
+group share. The array `links` has the shape [rows, links in a row].
+"""
+
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, to_arrow
-from scorer.text.columns import distinct, joined, row_sizes
+from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
+from scorer.labelled.copies import BLANK, copy_hashes, numbered
+from scorer.text.characters import current_characters
+from scorer.text.columns import blank_rows, distinct, joined, row_sizes
 
+log = logging.getLogger(__name__)
+
+Sides: TypeAlias = tuple[Array, Array]  # The numbers of the training and the validation rows.
+
+MIN_VALIDATION_ROWS = 500  # A smaller split is too noisy, so cross-validation is preferred.
 MAX_CATEGORY_BYTES = 24
 MAX_CATEGORIES = 200
 FOLDS = 5
 ENOUGH_ROWS = 1000  # Cross-validation stops once it has validated on this many rows.
+SHARED_TEXTS_HELD = 1 / 3  # See `_separate_copies`.
 
 
 @dataclass(frozen=True)
 class Rows:
+    """Labelled rows, stored so that selecting some of them does not copy their texts."""
+
     texts: list[pa.Array]  # Each column is dictionary-encoded, over its distinct texts.
     targets: Array  # Only the task knows their form.
     weights: Array  # How many rows each one counts as.
@@ -44,6 +60,23 @@ class Rows:
     @property
     def nbytes(self) -> int:
         return sum(self.column_bytes)
+
+    @cached_property
+    def dictionary_hashes(self) -> list[Array]:
+        """For each column, a hash of each distinct text, which its copies share."""
+        return [copy_hashes([column.dictionary]) for column in self.texts]
+
+    @property
+    def free_columns(self) -> list[int]:
+        """The columns that are not categories."""
+        return [at for at, is_category in enumerate(self.is_category) if not is_category]
+
+    def repeated(self) -> Self:
+        """Return the rows that have a copy among the others."""
+        pairs = zip(self.dictionary_hashes, self.texts, strict=True)
+        hashes = np.sum([hashes[codes_of(column)] for hashes, column in pairs], axis=0)
+        numbers = numbered(hashes)
+        return self.take(np.flatnonzero(np.bincount(numbers)[numbers] > 1))
 
     def take(self, rows: Array) -> Self:
         texts = [column.take(to_arrow(rows)) for column in self.texts]
@@ -78,12 +111,110 @@ def _is_category(column: pa.DictionaryArray) -> bool:
     return is_few and bool(row_sizes(column).mean() <= MAX_CATEGORY_BYTES)
 
 
-def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Array, Array]:
+def choose_splits(
+    rows: Rows, strata: Array, groups: pa.Array | None, share: float, seed: int, allow_folds: bool
+) -> tuple[list[Split], bool]:
+    """Return one split, or the folds of a cross-validation if one split would be too small.
+
+    Also return whether the validation rows were weighted, to make up for rows that join no side.
+    """
+    links = _text_links(rows)
+    if groups is None:
+        sides = choose_sides(strata, links, share, seed, allow_folds)
+    else:
+        sides = _choose_grouped_sides(strata, links, _group_links(groups), share, seed, allow_folds)
+    splits = [Split(rows.take(training), rows.take(validation)) for training, validation in sides]
+    training, validation = sides[0]
+    unused = len(rows) - len(training) - len(validation)
+    if len(sides) > 1 or not unused:
+        return splits, False
+    log.info("%s rows have something on each side of the split, and join neither.", f"{unused:,}")
+    weighted = _rebalanced(splits[0].validation, strata[validation], strata)
+    return [Split(splits[0].training, weighted)], True
+
+
+def texts_seen_in(training: Rows, validation: Rows) -> tuple[Array, Array]:
+    """Flag the validation rows all of whose texts are training texts, and those with any."""
+    free = training.free_columns
+    known = np.concatenate([copy_hashes([training.texts[at]], ordered=True) for at in free])
+    hashes = np.stack([copy_hashes([validation.texts[at]], ordered=True) for at in free], axis=1)
+    is_blank = hashes == BLANK
+    is_seen = np.isin(hashes, known) & ~is_blank
+    has_any = is_seen.any(axis=1)
+    return has_any & (is_seen | is_blank).all(axis=1), has_any
+
+
+def _text_links(rows: Rows) -> Array:
+    """Give the copies of a text one link, in whichever columns they are."""
+    by_column = [rows.dictionary_hashes[at] for at in rows.free_columns]
+    starts = offsets_of(np.array(list(map(len, by_column))))[:-1]
+    entries = np.stack([codes_of(rows.texts[at]) for at in rows.free_columns], axis=1) + starts
+    hashes = np.concatenate(by_column)
+    return _unlink_blanks(entries, numbered(hashes), hashes == BLANK)
+
+
+def _group_links(groups: pa.Array) -> Array:
+    names, entries = distinct(groups)
+    is_blank = blank_rows([names], current_characters())
+    return _unlink_blanks(entries[:, None], np.arange(len(names)), is_blank)
+
+
+def _unlink_blanks(entries: Array, links: Array, is_blank: Array) -> Array:
+    """Look up the link of each cell's dictionary entry. A blank cell gets a link of its own."""
+    own_links = len(links) + np.arange(entries.size).reshape(entries.shape)
+    return np.where(is_blank[entries], own_links, links[entries])
+
+
+def choose_sides(
+    strata: Array, links: Array, share: float, seed: int, allow_folds: bool
+) -> list[Sides]:
+    """Return the rows of each fold if one split would be too small, and else those of a split."""
+    is_small = share * len(strata) < MIN_VALIDATION_ROWS
+    if allow_folds and is_small and (folds := cross_validation_folds(strata, links, seed)):
+        return folds
+    return [split_rows(strata, links, share, seed)]
+
+
+def _choose_grouped_sides(
+    strata: Array, texts: Array, groups: Array, share: float, seed: int, allow_folds: bool
+) -> list[Sides]:
+    """Keep both the groups and the copies of a text together."""
+    links = np.hstack([texts, groups + texts.max() + 1])
+    if texts.shape[1] > 1:
+        return choose_sides(strata, links, share, seed, allow_folds)
+    components = _components(links, int(links.max()) + 1)[links[:, :1]]
+    if _fit_in_folds(components[:, 0]):
+        return choose_sides(strata, components, share, seed, allow_folds)
+    # One text such as "Thanks" can connect most groups. Then the groups are split first.
+    by_group = choose_sides(strata, groups, share, seed, allow_folds)
+    sides = [_separate_copies(strata, texts[:, 0], held, seed) for _, held in by_group]
+    return [both for both in sides if _validation_rows(both)] or sides[:1]
+
+
+def _separate_copies(strata: Array, texts: Array, validation: Array, seed: int) -> Sides:
+    """Leave out the validation rows that have a copy in training.
+
+    If those are most of them, some of the texts leave the training side instead.
+    """
+    is_held = np.zeros(len(strata), bool)
+    is_held[validation] = True
+    is_text_held = ~np.isin(texts, texts[~is_held])
+    if is_text_held.sum() < len(validation) / 2:
+        is_text_held |= _hold_out(strata, texts, SHARED_TEXTS_HELD, seed)
+    return _sides(strata, np.stack([is_held, is_text_held], axis=1))
+
+
+def _rebalanced(validation: Rows, strata: Array, all_strata: Array) -> Rows:
+    """Weight the validation rows, so that their mix of strata is that of all the rows."""
+    wanted = np.bincount(all_strata)
+    found = np.bincount(strata, minlength=len(wanted)).clip(1)
+    return replace(validation, weights=validation.weights * (wanted / found)[strata])
+
+
+def split_rows(strata: Array, links: Array, share: float, seed: int) -> Sides:
     """Return the training and the validation rows, which have no link in common.
 
-    `links` has the shape [rows, n]. It gives a number to each of a row's texts and to its group,
-    and no number may appear on both sides of the split. Each connected component of rows
-    therefore goes to one side as a whole.
+    Each connected component of rows goes to one side as a whole.
 
     Randomly paired "unrelated" rows can connect nearly everything into one component. In that
     case, up to three of the commonest strata are ignored in finding the components, and a row of
@@ -109,17 +240,17 @@ def split_rows(strata: Array, links: Array, share: float, seed: int) -> tuple[Ar
     return best
 
 
-def _validation_rows(sides: tuple[Array, Array]) -> int:
+def _validation_rows(sides: Sides) -> int:
     return len(sides[1])
 
 
-def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple[Array, Array]]:
+def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[Sides]:
     """Return the training and validation rows of each fold, with no link across any of them.
 
     The list is empty if one connected component of rows is too large to fit in a fold.
     """
     groups = _components(links, int(links.max()) + 1)[links[:, 0]]
-    if np.bincount(groups).max() > max(1, len(strata) / FOLDS):
+    if not _fit_in_folds(groups):
         return []
     fold_of_row = deal_folds(strata, groups, seed)
     folds, validated = [], 0
@@ -129,6 +260,10 @@ def cross_validation_folds(strata: Array, links: Array, seed: int) -> list[tuple
             folds.append((np.flatnonzero(~held), np.flatnonzero(held)))
             validated += int(held.sum())
     return folds
+
+
+def _fit_in_folds(components: Array) -> bool:
+    return bool(np.bincount(components).max() <= max(1, len(components) / FOLDS))
 
 
 def deal_folds(strata: Array, keys: Array, seed: int) -> Array:
@@ -142,7 +277,7 @@ def deal_folds(strata: Array, keys: Array, seed: int) -> Array:
     return folds
 
 
-def _sides(strata: Array, held: Array) -> tuple[Array, Array]:
+def _sides(strata: Array, held: Array) -> Sides:
     """Return the rows with no held link, and those whose links are all held.
 
     If that would leave a stratum with no training row, every row is a training row.

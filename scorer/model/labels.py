@@ -2,20 +2,24 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import pyarrow as pa
+from msgspec import Meta
 
 from scorer.compute.arrays import Array, from_strings, to_arrow
+from scorer.compute.stored import Count, read_record
 from scorer.errors import ScoreError, listing, require
 
 Label: TypeAlias = str | int | float | bool
 NO_CLASS = -1
-FEW_CLASSES = 4  # Slicing out so many labels is quicker than a call of `take`.
-MAX_NAMES = 10_000  # An evaluation takes so many labels, with those that the model never saw.
+DOTLESS_I = "\u0131"
+DOTTED_I = "i\u0307"  # Python gives this as the lower case of the capital I with a dot.
+FEW_ROWS = 4  # For up to this many rows, slicing is quicker than a call of `take`.
+MAX_NAMES = 10_000  # This limits an evaluation's labels, with those that the model never saw.
 
 
 def spelling(label: Label) -> str:
@@ -24,20 +28,47 @@ def spelling(label: Label) -> str:
 
 
 def label_key(label: Label | None) -> str:
-    """Return what `Pos` and `pos `, or `1` and `1.0`, have in common. Empty means no label."""
+    """Return what `Pos` and `pos `, or `1` and `1.0`, have in common. Empty means no label.
+
+    Receipts hold hashes of these keys, and no two classes of a model share one, so the rule must
+    not change.
+    """
     if label is None or label != label:
         return ""
     key = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().split())
     return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", key)
 
 
+def turkish_key(label: Label) -> str:
+    """Return `label_key` by Turkish rules of case, in which the capital I has no dot when small."""
+    text = unicodedata.normalize("NFKC", str(label))
+    return label_key(text.replace("I", DOTLESS_I)).replace(DOTTED_I, "i")
+
+
+def same_label_groups(labels: Iterable[Label]) -> list[list[Label]]:
+    """Group the labels that differ only in how they were typed, by either rule of case."""
+    groups = []
+    by_key: dict[str, list[Label]] = {}
+    by_turkish_key: dict[str, list[Label]] = {}
+    # The rules disagree about a capital I, so labels with one come last and join what is there.
+    for label in sorted(labels, key=lambda label: "I" in str(label)):
+        key, turkish = label_key(label), turkish_key(label)
+        group = by_turkish_key.get(turkish) or by_key.get(key) or []
+        if not group:
+            groups.append(group)
+        group.append(label)
+        by_key.setdefault(key, group)
+        by_turkish_key.setdefault(turkish, group)
+    return groups
+
+
 @dataclass(frozen=True)
 class Labels:
     """The classes, in the order of the model's probabilities."""
 
-    values: list[Label]
+    values: Annotated[list[Label], Meta(min_length=1, max_length=2**15 - 1)]  # A class is an int16.
     type: str  # This is the name of an Arrow type.
-    aliases: dict[str, int] = field(default_factory=dict)  # Other names map to class numbers.
+    aliases: dict[str, Count] = field(default_factory=dict)  # Other names map to class numbers.
 
     @staticmethod
     def of_texts(texts: list[str]) -> "Labels":
@@ -49,7 +80,7 @@ class Labels:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Labels":
-        labels = Labels(**stored)
+        labels = read_record(Labels, stored)
         require(len(set(labels.names)) == len(labels), "labels.values has a label twice")
         in_range = all(number < len(labels) for number in labels.aliases.values())
         require(in_range, "labels.aliases names a class that does not exist")
@@ -76,7 +107,7 @@ class Labels:
 
     def of_classes(self, classes: Array, coded: bool) -> pa.Array:
         """Return each class's label, or null for NO_CLASS."""
-        if len(classes) <= FEW_CLASSES and not coded:
+        if len(classes) <= FEW_ROWS and not coded:
             numbers = classes.tolist()
             if NO_CLASS not in numbers:
                 slices = [self.array.slice(number, 1) for number in numbers] or [self.array[:0]]
@@ -86,13 +117,27 @@ class Labels:
             return pa.DictionaryArray.from_arrays(codes, self.array, safe=False)
         return self.array.take(codes)
 
+    def with_numbers(self, numbers: Mapping[str, int]) -> "Labels":
+        """Add each class's number in a data set as an alias, unless a class is named by digits."""
+        if not numbers or any(key.isdecimal() for key in self.keys):
+            return self
+        classes = zip(numbers.values(), self.match(numbers), strict=True)
+        aliases = {str(number): found for number, found in classes if found is not None}
+        return replace(self, aliases=aliases)
+
     def match(self, labels: Iterable[Label]) -> list[int | None]:
         """Return each label's class. Aliases count only if they account for every label."""
+        labels = list(labels)
         keys = [label_key(label) for label in labels]
         classes = {key: number for number, key in enumerate(self.keys)}
         if all(key in classes or key in self.aliases for key in keys):
             classes |= self.aliases
-        return [classes.get(key) for key in keys]
+            return [classes[key] for key in keys]
+        turkish = {turkish_key(value): number for number, value in enumerate(self.values)}
+        return [
+            classes.get(key, turkish.get(turkish_key(label)))
+            for label, key in zip(labels, keys, strict=True)
+        ]
 
     def extended(self, labels: Sequence[Label], source: str) -> tuple[list[int], list[str]]:
         """Return each of a file's labels as a class, and the classes' names.

@@ -8,6 +8,7 @@ import pytest
 
 from scorer.errors import ScoreError
 from scorer.labelled.reading import read_labelled
+from scorer.model.labels import Labels
 from scorer.tables.reader import ReadOptions
 
 
@@ -67,6 +68,59 @@ def test_minus_one_is_no_label_only_in_a_class_label(kind, first):
     metadata = {"huggingface": json.dumps({"info": {"features": {"label": {"_type": kind}}}})}
     pq.write_table(pa.table({"text": ["a", "b"], "label": [-1, 1]}, metadata=metadata), "a.parquet")
     assert read("a.parquet")[0] == [("a", first), ("b", 1)]
+
+
+def class_labels(numbers, names):
+    feature = {"_type": "ClassLabel", "names": names}
+    if isinstance(numbers[0], list):
+        feature = {"_type": "List", "feature": feature}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"label": feature}}})}
+    return pa.table({"text": ["a"] * len(numbers), "label": numbers}, metadata=metadata)
+
+
+def labels_of(data, **options):
+    return [label for _, label in read(data, **options)[0]]
+
+
+def test_each_file_gives_its_own_names_to_its_class_numbers():
+    pq.write_table(class_labels([0, 1, -1], ["x", "y"]), "a.parquet")
+    pq.write_table(class_labels([0, 1], ["y", "x"]), "b.parquet")
+    write("c.csv", "text,label\na,1\na,x\n")
+    assert labels_of(["a.parquet", "b.parquet"]) == ["x", "y", None, "y", "x"]
+    assert labels_of(["a.parquet", "c.csv"]) == ["x", "y", None, "y", "x"]
+
+
+def test_lists_of_class_numbers_in_a_table_are_named():
+    table = class_labels([[0, 1], [1, 0]], ["x", "y"])
+    assert labels_of(table, task="auto") == [("x", "y"), ("y", "x")]
+    with pytest.raises(ScoreError, match="class number 2"):
+        read(class_labels([2], ["x", "y"]))
+
+
+@pytest.mark.parametrize(
+    ("names", "known", "expected"),
+    [
+        (["x", "y"], Labels([0, 1], "int64"), [0, 1]),
+        (["1", "2"], Labels([0, 1], "int64"), [0, 1]),
+        (["1", "2"], Labels([1, 2], "int64"), ["1", "2"]),
+        (["bad", "pos"], Labels(["neg", "pos"], "string", {"0": 0, "1": 1}), [0, 1]),
+        (["pos", "bad"], Labels(["neg", "pos"], "string", {"0": 0, "1": 1}), ["pos", "bad"]),
+    ],
+)
+def test_class_numbers_stay_for_a_model_that_knows_them_better(names, known, expected):
+    assert labels_of(class_labels([0, 1], names), known=known) == expected
+
+
+def test_dotted_names_reach_into_the_structs_of_a_table():
+    table = pa.table({"r": [{"body": "a", "meta": {"tags": ["x", "y"]}}, None]})
+    rows, _ = read(table, ["r.body"], "r.meta.tags", task="auto")
+    assert rows == [("a", ("x", "y")), (None, None)]
+
+
+def test_lists_of_categories_are_labels():
+    items = pa.DictionaryArray.from_arrays([0, 1, 1], pa.array(["x", "y"], pa.string_view()))
+    table = pa.table({"text": ["a", "b"], "label": pa.LargeListArray.from_arrays([0, 2, 3], items)})
+    assert labels_of(table, task="auto") == [("x", "y"), ("y",)]
 
 
 def test_the_texts_are_not_held_twice():

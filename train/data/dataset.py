@@ -1,39 +1,52 @@
-"""Read the training rows, settle their labels, and set some aside for validation."""
+"""From labelled data to the rows that a model trains and is validated on.
+
+`scorer.labelled` reads the labels. The task settles its classes from them, and turns each label
+into a target, which is what its loss takes. Then some rows are set aside for validation.
+"""
 
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, codes_of, offsets_of, to_arrow
+from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError
+from scorer.labelled.copies import copy_hashes, count_conflicts, numbered
 from scorer.labelled.frames import Data
 from scorer.labelled.reading import Labelled, read_labelled
-from scorer.labelled.splitting import Rows, Split, cross_validation_folds, deduplicated, split_rows
+from scorer.labelled.splitting import MIN_VALIDATION_ROWS as MIN_VALIDATION_ROWS  # TEMPORARY
+from scorer.labelled.splitting import (
+    Rows,
+    Split,
+    choose_sides,
+    choose_splits,
+    deduplicated,
+    texts_seen_in,
+)
 from scorer.model.labels import Labels
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
-from scorer.text.columns import blank_rows, distinct
+from scorer.text.columns import blank_rows
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
 
-MIN_VALIDATION_ROWS = 500
+MIN_UNSEEN_ROWS = 100  # A --validation file must keep this many rows, or half of them.
 CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sources:
+    """Where the labelled rows are, and which columns to read."""
+
     data: Data
     text: Sequence[str] = ()
     label: str | Sequence[str] | None = None
     label_separator: str | None = None
-    vectors: Sequence[str] = ()
     validation: Data | None = None
     group: str | None = None
     weight: str | None = None
@@ -48,7 +61,7 @@ class Dataset:
     everything: Rows  # All usable rows of the training file.
     splits: list[Split]  # There are several for cross-validation.
     is_rebalanced: bool  # Whether the validation rows are weighted back to the mix of strata.
-    left_out: dict[str, int]
+    left_out: dict[str, int]  # The number of unusable rows, by cause.
     # Where each row of `everything` is in the training file. A teacher's rows may follow these.
     positions: Array
     has_true_labels: bool = True  # Otherwise even the validation rows' targets are a teacher's.
@@ -76,98 +89,104 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     given = {option: column for option, column in extras.items() if column}
     data, usable, left_out = _read(sources.data, sources, recipe, given)
     recipe = replace(recipe, task=data.task)
-    task = recipe.task_type.settle(data, usable, recipe.check_labels)
-    everything = _rows(data, usable, task, str(sources.data))
-    if path := sources.validation:
-        held, held_usable, _ = _read(path, sources, recipe, {})
-        splits = [Split(everything, _rows(held, held_usable, task, str(path)))]
-        is_rebalanced = False
+    # Classes that a file declares by name need no check that they are classes.
+    task = recipe.task_type.settle(data, usable, recipe.check_labels and not data.has_class_names)
+    everything = _rows(data, usable, task, sources.data)
+    _warn_of_conflicts(everything, sources.data)
+
+    if validation := _given_validation(sources, recipe, task, everything):
+        splits, is_rebalanced = [Split(everything, validation)], False
     else:
-        group = data.extras["group"].take(to_arrow(usable)) if sources.group else None
-        splits, is_rebalanced = _split(everything, group, task, recipe)
-        if not len(splits[0].validation):
-            raise ScoreError(
-                f"{sources.data} has too few different {'groups' if sources.group else 'texts'} "
-                "for each label to set any aside; add rows, or train with --validation."
-            )
+        groups = data.extras["group"].take(to_arrow(usable)) if sources.group else None
+        strata = task.strata(everything.targets)
+        # Cross-validation leaves no single model to keep, so it needs `refit`.
+        splits, is_rebalanced = choose_splits(
+            everything,
+            strata,
+            groups,
+            recipe.validation_share,
+            recipe.seed,
+            allow_folds=recipe.refit,
+        )
+    if not len(splits[0].validation):
+        units = "groups or texts" if sources.group else "texts"
+        raise ScoreError(
+            f"{sources.data} has too few different {units} "
+            "for each label to set any aside; add rows, or give --validation other texts."
+        )
     return Dataset(
         data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out, usable
     )
-
-
-def _split(
-    rows: Rows, group: pa.Array | None, task: TrainingTask, recipe: Recipe
-) -> tuple[list[Split], bool]:
-    """Return the splits, and whether the validation rows had to be weighted."""
-    strata = task.strata(rows.targets)
-    sides = _sides(strata, _links(rows, group), recipe)
-    kept, aside = sides[0]
-    unused = len(rows) - len(kept) - len(aside)
-    if not unused:
-        return [Split(rows.take(kept), rows.take(aside)) for kept, aside in sides], False
-    log.info("%s rows have a text on each side of the split, and join neither.", f"{unused:,}")
-    validation = _rebalanced(rows.take(aside), strata[aside], strata)
-    return [Split(rows.take(kept), validation)], True
 
 
 def taught_dataset(
     columns: list[str], label_column: str, task: TrainingTask, rows: Rows, recipe: Recipe
 ) -> Dataset:
     """Split rows that have only a teacher's targets."""
-    positions = np.arange(len(rows))
-    links = positions[:, None]  # No two of these rows are the same.
-    sides = _sides(task.strata(rows.targets), links, recipe)
-    splits = [Split(rows.take(kept), rows.take(aside)) for kept, aside in sides]
+    # The figures tell agreement on rows like these, so only whole rows count as copies.
+    links = numbered(copy_hashes(rows.texts))[:, None]
+    strata = task.strata(rows.targets)
+    sides = choose_sides(strata, links, recipe.validation_share, recipe.seed, recipe.refit)
+    splits = [Split(rows.take(training), rows.take(validation)) for training, validation in sides]
     if not len(splits[0].validation):
         raise ScoreError("The teacher gave each class too few rows to set any aside; add rows.")
     return Dataset(
-        columns, label_column, task, rows, splits, False, {}, positions, has_true_labels=False
+        columns,
+        label_column,
+        task,
+        rows,
+        splits,
+        False,
+        {},
+        np.arange(len(rows)),
+        has_true_labels=False,
     )
 
 
-def _sides(strata: Array, links: Array, recipe: Recipe) -> list[tuple[Array, Array]]:
-    """Cross-validate if one split would be too small, and the model is refitted in any case."""
-    sides = []
-    if recipe.refit and recipe.validation_share * len(strata) < MIN_VALIDATION_ROWS:
-        sides = cross_validation_folds(strata, links, recipe.seed)
-    return sides or [split_rows(strata, links, recipe.validation_share, recipe.seed)]
+def _given_validation(
+    sources: Sources, recipe: Recipe, task: TrainingTask, training: Rows
+) -> Rows | None:
+    """Return the rows of --validation that are no copies of training rows, if enough are left."""
+    path = sources.validation
+    if not path:
+        return None
+    data, usable, _ = _read(path, sources, recipe, {}, task.labels)
+    rows = _rows(data, usable, task, path)
+    is_copy, shares_a_text = texts_seen_in(training, rows)
+    unseen = rows.take(np.flatnonzero(~is_copy))
+    overlap = f"{path}: {is_copy.sum():,} of {len(rows):,} rows are also in the training data"
+    if len(unseen) < min(MIN_UNSEEN_ROWS, len(rows) / 2):
+        log.warning("%s, so a split of the training rows is used for validation instead.", overlap)
+        return None
+    if is_copy.any():
+        log.warning("%s, and are left out of the validation.", overlap)
+    if count := int((shares_a_text & ~is_copy).sum()):
+        log.warning(
+            "%s: in %s rows, one of the texts is also in the training data, so the figures may be "
+            "too high for wholly new texts.",
+            path,
+            f"{count:,}",
+        )
+    return unseen
 
 
-def _rebalanced(validation: Rows, strata: Array, all_strata: Array) -> Rows:
-    """The split took more of some strata than of others, so let weights restore their mix."""
-    wanted = np.bincount(all_strata)
-    found = np.bincount(strata, minlength=len(wanted)).clip(1)
-    return replace(validation, weights=validation.weights * (wanted / found)[strata])
-
-
-def _links(rows: Rows, group: pa.Array | None) -> Array:
-    """Number each row's texts and group, so that equal ones share a number."""
-    texts = list(compress(rows.texts, np.logical_not(rows.is_category)))
-    if group is None:
-        return _numbered(texts)
-    groups = _numbered([group.dictionary_encode("encode")])
-    if len(texts) == 1:
-        return groups
-    links = _numbered(texts)
-    return np.hstack([links, groups + links.max() + 1])
-
-
-def _numbered(columns: list[pa.DictionaryArray]) -> Array:
-    """Give equal texts one number, in whichever column they are. A blank text has its own."""
-    values = [column.dictionary for column in columns]
-    firsts = offsets_of(np.array([len(texts) for texts in values]))
-    places = np.stack([codes_of(column) for column in columns], 1) + firsts[:-1]
-    numbers = np.arange(firsts[-1])
-    if len(columns) > 1:
-        numbers = distinct(pa.concat_arrays([v.cast(pa.large_binary()) for v in values])).rows
-    blank = np.concatenate([blank_rows([texts], current_characters()) for texts in values])
-    alone = firsts[-1] + np.arange(places.size).reshape(places.shape)
-    links: Array = np.where(blank[places], alone, numbers[places])
-    return links
+def _warn_of_conflicts(rows: Rows, path: Data) -> None:
+    repeated = rows.repeated()
+    if len(repeated) and (count := count_conflicts(repeated.texts, repeated.targets)):
+        log.warning(
+            "%s: texts with conflicting labels in different rows: %s. All their rows are used, so "
+            "to correct a label, replace its row.",
+            path,
+            f"{count:,}",
+        )
 
 
 def _read(
-    path: Data, sources: Sources, recipe: Recipe, extras: dict[str, str]
+    path: Data,
+    sources: Sources,
+    recipe: Recipe,
+    extras: dict[str, str],
+    known: Labels | None = None,
 ) -> tuple[Labelled, Array, dict[str, int]]:
     """Return a file's rows, the numbers of those with text and a label, and counts of the rest."""
     verbatim = not recipe.check_labels
@@ -177,6 +196,7 @@ def _read(
         sources.text,
         sources.label,
         manifest=None,
+        known=known,
         verbatim=verbatim,
         task=recipe.task,
         separator=sources.label_separator,
@@ -202,17 +222,18 @@ def _read(
     return data, usable, left_out
 
 
-def _rows(data: Labelled, usable: Array, task: TrainingTask, source: str) -> Rows:
-    targets = task.targets(data, usable, source)
-    return Rows.of(data.texts, targets, _weights(data, usable, source)).take(usable)
+def _rows(data: Labelled, usable: Array, task: TrainingTask, path: Data) -> Rows:
+    targets = task.targets(data, usable, str(path))
+    weights = np.ones(len(targets), np.float32)
+    if "weight" in data.extras:
+        weights[usable] = _weights(data.extras["weight"].take(to_arrow(usable)), path)
+    return Rows.of(data.texts, targets, weights).take(usable)
 
 
-def _weights(data: Labelled, usable: Array, path: Data) -> Array:
-    if "weight" not in data.extras:
-        return np.ones(len(data.codes), np.float32)
+def _weights(cells: pa.Array, path: Data) -> Array:
     with suppress(pa.ArrowInvalid):
-        weights: Array = data.extras["weight"].cast(pa.float32()).to_numpy(zero_copy_only=False)
-        if (np.isfinite(weights) & (weights > 0))[usable].all():
+        weights: Array = cells.cast(pa.float32()).to_numpy(zero_copy_only=False)
+        if (np.isfinite(weights) & (weights > 0)).all():
             # Weights that add up to 1 would leave the penalty stronger than all the rows together.
-            return weights / min(weights[usable].max(), np.float32(1))
+            return weights / min(weights.max(), np.float32(1))
     raise ScoreError(f"The --weight column of {path} must hold a number above 0 in every row.")

@@ -1,6 +1,6 @@
 """Take what looks like a secret out of the texts that a vocabulary is counted from.
 
-A model file holds words as text and phrases as hashes, and a hash of a few digits is easy to
+A model file holds words as text and word n-grams as hashes, and a hash of a few digits is easy to
 reverse. Every table in a tokenizer is counted from redacted texts, so one rule covers them all.
 The patterns are RE2's, which Arrow runs in linear time and without the GIL.
 """
@@ -10,9 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, codes_of, to_arrow
+from scorer.labelled.copies import NUMBERS, PUNCTUATION, copy_hashes, numbered
 
-MIN_ROWS = 50  # What so many different texts have in common is nobody's secret.
+MIN_TEXTS = 50  # What so many different texts have in common is nobody's secret.
 MIN_DIGITS = 6
+# With this many digits or characters, a secret is more likely a phone number or a key than a code.
+PERSONAL_DIGITS, PERSONAL_LENGTH = 9, 16
+ACCOUNT_DIGITS = 14  # So many may be a card or an account, which is secret however common it is.
 MIN_MIX = 8  # This many letters and digits in a row, with some of each, look like a key.
 MIN_GROUPED_MIX = 12  # So do this many characters in groups, if they alternate often.
 
@@ -30,7 +34,6 @@ CANDIDATE = rf"{_ADDRESS}|{_ATTACHED}*{_DIGIT}(?:{_ATTACHED}|(?:{_GAP})?{_DIGIT}
 _LETTER = r"[a-z\x{80}-\x{10ffff}]"
 _EITHER = r"[0-9a-z\x{80}-\x{10ffff}]"
 _SWITCH = rf"(?:{_LETTER}[0-9]|[0-9]{_LETTER})"
-MANY_DIGITS = rf"(?s)(?:{_DIGIT}.*){{{MIN_DIGITS}}}"
 LONG_MIX = "|".join(
     rf"{_EITHER}{{{before}}}{_SWITCH}{_EITHER}{{{MIN_MIX - 2 - before}}}"
     for before in range(MIN_MIX - 1)
@@ -41,7 +44,10 @@ MARKER = "\0"  # The tokenizer reads this as a space, so a text loses nothing by
 
 
 def redacted(texts: pa.Array) -> pa.Array:
-    """Replace each secret with a space, unless at least MIN_ROWS different texts have it."""
+    """Replace each secret with a space, unless at least MIN_TEXTS different texts have it.
+
+    The texts must be those of one column. Joined to others, one text would count as many.
+    """
     strings = texts.cast(pa.large_binary()).fill_null(b"").view(pa.large_string())
     strings = pc.replace_substring(strings, MARKER, " ")
     marked = pc.replace_substring_regex(strings, CANDIDATE, rf"{MARKER}\0{MARKER}")
@@ -56,12 +62,25 @@ def redacted(texts: pa.Array) -> pa.Array:
     if not len(places):
         return texts
 
-    owners = codes_of(strings.dictionary_encode())[rows[places]]
-    replacements = _harmless_remains(flat.take(places), owners)
+    replacements = _harmless_remains(flat.take(places), _owners(strings, rows[places]))
     is_secret = np.zeros(len(flat), bool)
     is_secret[places] = True
     flat = pc.replace_with_mask(flat, pa.array(is_secret), replacements)
     return pc.binary_join(pa.ListArray.from_arrays(segments.offsets, flat), _text(""))
+
+
+def _owners(texts: pa.Array, rows: Array) -> Array:
+    """Number the texts of some rows, in two columns, such that copies share a number.
+
+    In the second column, texts that differ only in their numbers are copies too, as those of one
+    message that is sent again and again with another date or reference.
+    """
+    used, rows = np.unique(rows, return_inverse=True)
+    texts = texts.take(used)
+    ignored = PUNCTUATION, PUNCTUATION + NUMBERS
+    numbers = [numbered(copy_hashes([texts], kinds, ordered=True)) for kinds in ignored]
+    owners: Array = np.stack(numbers, axis=1)[rows]
+    return owners
 
 
 def _normalized(candidates: pa.Array) -> pa.Array:
@@ -71,17 +90,14 @@ def _normalized(candidates: pa.Array) -> pa.Array:
 
 
 def _looks_secret(candidates: pa.Array) -> Array:
-    def matches(pattern: str) -> Array:
-        return _flags(pc.match_substring_regex(candidates, pattern))
-
     is_long = pc.utf8_length(candidates).to_numpy() >= MIN_GROUPED_MIX
-    is_mix = matches(LONG_MIX) | (is_long & matches(ALTERNATING))
-    found: Array = matches("@") | matches(MANY_DIGITS) | is_mix
+    is_mix = _matches(candidates, LONG_MIX) | (is_long & _matches(candidates, ALTERNATING))
+    found: Array = _matches(candidates, "@") | (_digits(candidates) >= MIN_DIGITS) | is_mix
     return found
 
 
 def _harmless_remains(secrets: pa.Array, owners: Array) -> pa.Array:
-    """Return what may stay of each secret. `owners` numbers the text that each one is in.
+    """Return what may stay of each secret. `owners` identifies the text that each one is in.
 
     An address keeps its name or its domain if that is common. A number keeps a common code that
     merely stands next to other digits, but no short group, since those would spell it out.
@@ -92,19 +108,40 @@ def _harmless_remains(secrets: pa.Array, owners: Array) -> pa.Array:
     split = pc.split_pattern(pc.if_else(is_address, normalized, groups), "@")
     parts, parents = split.flatten(), split.value_parent_indices().to_numpy()
     stands_alone = _flags(is_address)[parents] | _looks_secret(parts)
-    stays = stands_alone & _is_common(parts, owners[parents])
+    stays = stands_alone & _is_common(parts, owners[parents], _flags(is_address)[parents])
     kept = pa.ListArray.from_arrays(split.offsets, pc.if_else(stays, parts, _text(" ")))
     remains = pc.binary_join(kept, pc.if_else(is_address, _text("@"), _text(" ")))
-    return pc.if_else(_is_common(normalized, owners), secrets, remains)
+    return pc.if_else(_is_common(normalized, owners, _flags(is_address)), secrets, remains)
 
 
-def _is_common(values: pa.Array, owners: Array) -> Array:
-    """Say of each value whether at least MIN_ROWS different owners have it."""
+def _is_common(values: pa.Array, owners: Array, is_address: Array) -> Array:
+    """Say of each value whether so many different texts have it that it may stay."""
+    digits = _digits(values)
+    is_long = pc.utf8_length(values).to_numpy() >= PERSONAL_LENGTH
+    is_personal = is_address | is_long | (digits >= PERSONAL_DIGITS)
     codes = codes_of(values.dictionary_encode())
-    span = owners.max() + 1
-    uses = pc.unique(to_arrow(codes * span + owners)).to_numpy()
-    common: Array = np.bincount(uses // span)[codes] >= MIN_ROWS
+    texts = np.where(
+        is_personal, _count_owners(codes, owners[:, 1]), _count_owners(codes, owners[:, 0])
+    )
+    common: Array = (texts >= MIN_TEXTS) & (digits < ACCOUNT_DIGITS)
     return common
+
+
+def _count_owners(codes: Array, owners: Array) -> Array:
+    """Return, for each item, how many different owners the items with its code have."""
+    span = owners.max() + 1
+    pairs = pc.unique(to_arrow(codes * span + owners)).to_numpy()
+    counts: Array = np.bincount(pairs // span)[codes]
+    return counts
+
+
+def _digits(values: pa.Array) -> Array:
+    counts: Array = pc.count_substring_regex(values, _DIGIT).to_numpy()
+    return counts
+
+
+def _matches(values: pa.Array, pattern: str) -> Array:
+    return _flags(pc.match_substring_regex(values, pattern))
 
 
 def _flags(booleans: pa.Array) -> Array:

@@ -1,4 +1,7 @@
-"""Choose what a model knows, from its training rows."""
+"""Build a model's tokenizer: the words and n-grams that it knows, counted in its training rows.
+
+Every table is counted from a `Corpus`, whose texts have had their secrets taken out.
+"""
 
 import string
 import unicodedata
@@ -14,7 +17,7 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, codes_of, to_arrow
 from scorer.labelled.splitting import Rows
 from scorer.text.characters import current_characters, fold
-from scorer.text.columns import joined
+from scorer.text.columns import distinct, joined
 from scorer.text.counting import Counting
 from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
@@ -23,16 +26,18 @@ from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import Tokens, split
 from scorer.text.words import DROPPED, Rules, WordEncoder
 from scorer.train.data.redaction import redacted
-from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.recipe import Recipe, of_column
 
 MAX_WEIGHTS = 2**24  # This keeps the file of a linear model with many classes near 16 MB.
-MOST_OF_THE_TEXT = 2 / 3
+DOMINANT_SHARE = 2 / 3  # A column with this share of all the text gets no stream of its own.
 LEAD_USES = 3  # Each of the `lead_words` counts as this many uses.
-LONG_TEXT = 12  # A text with fewer bytes than this for each token of the lead is mostly its lead.
-MANY_REPEATS = 10
-RARE_ONE_IN = 200
-MAX_FORMS = 2**19
+# The lead is a text's first `lead` tokens. It gets a stream of its own if the texts are much
+# longer, which is when they have this many bytes for each of those tokens.
+LONG_TEXT = 12
+MANY_REPEATS = 10  # A model could memorize texts that are each in this many rows.
+RARE_ONE_IN = 200  # For the overlap features, a term is rare if at most one text in so many has it.
+MAX_OVERLAP_TERMS = 2**17
+MAX_FORMS = 2**19  # This limits the different spellings that are stemmed.
 MAX_SPELLED = 200  # A token with more characters is not a word, and could be a whole text.
 SAMPLE_BYTES = 36 * 2**20  # Counting in more text than this costs memory and changes little.
 
@@ -58,7 +63,7 @@ class Corpus:
 
 
 class Corpora:
-    """Some rows, with the corpus of any of their columns."""
+    """Makes the corpus of any columns of some rows, once for all the candidate recipes."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -85,9 +90,14 @@ class Corpora:
             if deduplicate:
                 rows = rows.take(np.unique(codes_of(rows.texts[columns[0]]), return_index=True)[1])
             sample = rows.sample(len(rows), SAMPLE_BYTES)
-            texts = redacted(joined([sample.texts[column] for column in columns]))
+            texts = joined([_redacted_column(sample.texts[column]) for column in columns])
             self._made[columns, deduplicate] = Corpus(texts, len(self.rows) / len(rows))
         return self._made[columns, deduplicate]
+
+
+def _redacted_column(column: pa.DictionaryArray) -> pa.Array:
+    texts, rows = distinct(column)
+    return redacted(texts).take(to_arrow(rows))
 
 
 def count_words(tokens: Tokens) -> WordCounts:
@@ -101,18 +111,18 @@ def count_words(tokens: Tokens) -> WordCounts:
 
 
 def build_tokenizer(corpora: Corpora, classes: int, recipe: Recipe) -> Tokenizer:
-    tokenizer = Tokenizer(resolve(recipe.family.streams)(corpora, classes, recipe))
+    if not recipe.family.has_ngrams:
+        streams = _word_streams(corpora, recipe)
+    elif len(corpora.columns) > 1 and recipe.columns == "separate":
+        streams = _separate_streams(corpora, classes, recipe)
+    else:
+        streams = _shared_streams(corpora, classes, recipe)
+    tokenizer = Tokenizer(streams)
     if not (tokenizer.separate_columns and recipe.overlap):
         return tokenizer
     compared = sorted(_shortest_first(corpora)[-2:])
     overlap = build_overlap([corpora.separate(column).texts for column in compared])
     return replace(tokenizer, overlap=overlap, compared=compared)
-
-
-def ngram_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
-    if len(corpora.columns) > 1 and recipe.columns == "separate":
-        return _separate_streams(corpora, classes, recipe)
-    return _shared_streams(corpora, classes, recipe)
 
 
 def _shared_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
@@ -125,7 +135,7 @@ def _shared_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stre
     max_length = max(of_column(recipe.max_length, column) for column in order)
     streams = [Stream(order, build_ngrams(corpora.together(order), recipe, size), max_length)]
     for column, nbytes in enumerate(corpora.rows.column_bytes):
-        if nbytes < MOST_OF_THE_TEXT * corpora.rows.nbytes:
+        if nbytes < DOMINANT_SHARE * corpora.rows.nbytes:
             own_size = max(3, size // (2 * len(order)))
             encoder = build_ngrams(corpora.together([column]), recipe, own_size)
             streams.append(Stream([column], encoder, of_column(recipe.max_length, column)))
@@ -155,7 +165,7 @@ def _shortest_first(corpora: Corpora) -> list[int]:
     return sorted(corpora.columns, key=corpora.rows.column_bytes.__getitem__)
 
 
-def word_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stream]:
+def _word_streams(corpora: Corpora, recipe: Recipe) -> list[Stream]:
     streams = []
     for column in corpora.columns:
         encoder = build_words(corpora.separate(column).texts, recipe, column)
@@ -183,7 +193,11 @@ def commonest_words(word_counts: WordCounts, min_count: int, most: int) -> list[
 
 
 def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> NgramEncoder:
-    """Keep the commonest entries: words up to half of `size`, pieces a quarter, then phrases."""
+    """Keep the commonest terms, up to `size`.
+
+    Words take at most half, character n-grams ("pieces" in a model file) a quarter, and word
+    n-grams ("phrases") the rest.
+    """
     tokens, examples, counts = corpus.word_counts
     if lead:
         leading = _leading(tokens, lead)
@@ -224,7 +238,7 @@ def _leading(tokens: Tokens, count: int) -> Tokens:
 
 
 def _count_repeats(keys: Array, min_count: int) -> tuple[Array, Array]:
-    """Count keys in place. Most phrases occur once, and are dropped before they take memory."""
+    """Count the keys that have `min_count` uses. They are sorted in place, to save memory."""
     keys.sort()
     extra = min_count - 1
     later = keys[extra:]
@@ -282,6 +296,6 @@ def build_overlap(columns: list[pa.Array]) -> Overlap:
     # Terms in very few texts weigh as much as unknown ones. Otherwise the training texts, whose
     # terms are all known, would look different from any others.
     floor = max(2, len(texts) // RARE_ONE_IN)
-    kept = commonest(counts, floor + 1, 2**17)
+    kept = commonest(counts, floor + 1, MAX_OVERLAP_TERMS)
     rarity = np.log((len(texts) + floor) / np.append(floor, counts[kept]))
     return Overlap(current_characters(), keys[kept], rarity.astype(np.float32))

@@ -5,6 +5,7 @@ import pyarrow.csv
 import pytest
 
 from scorer.errors import ScoreError
+from scorer.model.labels import Labels
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.recipes.recipe import Recipe
 
@@ -28,6 +29,10 @@ NOT_CLASSES = [
     (["bug|ui", "ui|docs", "bug|docs"], "multi-label"),
     (["bug", "ui", "bug; urgent"], "multi-label"),
     (["1", "2", "1,2"], "multi-label"),
+    (["bug", "ui", "bug#ui"], "--label-separator"),
+    (["bug", "user help", "bug + user help"], "--label-separator"),
+    (["bug", "ui", "docs", "bug ui", "ui docs"], "--label-separator"),
+    (["{bug}", "{ui}", "{bug,ui}"], "JSON list"),
 ]
 
 
@@ -53,6 +58,10 @@ def test_half_steps_are_a_regression_unless_classes_are_asked_for():
         ["Food, Drink", "Home, Garden", "Toys"],
         ["Paris, France", "Lyon, France", "Paris, Texas"],
         ["DE", "NA", "US"],
+        ["(0, 10]", "(10, 20]", "(20, 30]"],
+        ["C", "C#", "C++", "audio", "audio/video"],
+        ["1", "2", "3", "1-2", "2-3"],
+        ["k\u0131r", "kir"],
     ],
 )
 def test_unusual_names_of_classes_are_kept(labels):
@@ -66,6 +75,20 @@ def test_a_missing_value_among_numbers_is_no_label(missing, caplog):
     found = loaded()
     assert (found.labels.values, found.left_out["no_label"]) == ([0, 1], 80)
     assert "as no label" in caplog.text
+
+
+def test_turkish_capitals_make_no_further_classes():
+    write(
+        ["\u0130ade", "\u0130ade", "iade", "IADE", "Ar\u0131za", "ARIZA", "ARIZA", "Info", "info"]
+    )
+    labels = loaded().labels
+    assert labels.names == ["ARIZA", "Info", "\u0130ade"]
+    assert labels.match(["ar\u0131za", "iade", "INFO"]) == [0, 2, 1]
+
+
+def test_a_model_with_both_turkish_spellings_keeps_them_apart():
+    names = ["ARIZA", "Ar\u0131za"]
+    assert Labels(names, "string").match([*names, "other"]) == [0, 1, None]
 
 
 def test_swapped_columns_are_refused():
@@ -94,5 +117,6 @@ def test_eval_leaves_out_missing_labels_and_refuses_tags(score):
     write(["0", "1", "NA"], rows=9)
     options = ["--text", "body", "--label", "tag"]
     assert score("eval", "in.csv", *options, "--json").json["unlabelled"] == 3
-    write(["pos", "neg", "pos|neg"], rows=9)
-    assert "several tags" in score("eval", "in.csv", *options, code=1).err
+    for separator in "|#":
+        write(["pos", "neg", f"pos{separator}neg"], rows=9)
+        assert "several tags" in score("eval", "in.csv", *options, code=1).err

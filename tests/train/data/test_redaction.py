@@ -25,6 +25,7 @@ SECRETS = [
     "550e8400-e29b-41d4-a716-446655440000",
     "QWER-7TYU-IOP3-ASDF",
 ]
+NAMES = [first + second for first in "abcdefgh" for second in "stuvwxyz"]
 
 
 def words_left(texts):
@@ -56,8 +57,34 @@ def test_a_code_stays_once_fifty_different_texts_have_it(rows, left):
     assert words_left(texts * 3) == [left] * rows * 3
 
 
+@pytest.mark.parametrize(
+    ("secret", "texts"),
+    [
+        (
+            "483920",
+            [f"{'My PIN'.swapcase() if n % 2 else 'my pin'} {{}}{' !' * n}" for n in range(60)],
+        ),
+        ("4155550134", [f"Ticket {n}: call me on {{}} today" for n in range(60)]),
+        ("annquill", [f"Reminder {n} for {{}}@zeta.org" for n in range(60)]),
+        ("4929173355018862", [f"{name} wrote: my card {{}} was charged" for name in NAMES]),
+    ],
+)
+def test_near_copies_of_a_text_do_not_make_its_secret_common(secret, texts):
+    assert secret not in str(words_left([text.format(secret) for text in texts]))
+
+
+@pytest.mark.parametrize("recipe", ["default", "pair", "fnc-bilstm"])
+def test_a_text_with_many_partners_is_one_text(recipe):
+    columns = [pa.array(NAMES), pa.array(["my pin 483920 was refused"] * len(NAMES))]
+    rows = Rows.of(columns, np.zeros(len(NAMES)), np.ones(len(NAMES)))
+    corpora = Corpora(rows)
+    tokenizer = build_tokenizer(corpora, 2, make_recipe(load_settings(recipe, {"min_count": 1})))
+    assert "483920" not in json.dumps(tokenizer.to_json())
+    assert "483920" not in str(corpora.together([0, 1]).texts.to_pylist())
+
+
 def test_an_address_keeps_only_its_common_parts():
-    texts = [f"From jo.doe{row}@mail.org to help@shop.com." for row in range(50)]
+    texts = [f"From jo.{name}@mail.org to help@shop.com." for name in NAMES[:50]]
     assert words_left(texts) == [["From", "@mail.org", "to", "help@shop.com."]] * 50
 
 
