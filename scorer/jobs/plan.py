@@ -134,17 +134,15 @@ def settle_columns(
         for source, output_format in zip(sources, formats, strict=True)
         if source.is_part and not is_converted(source, output_format)
     ]
-    examples = find_examples(unconverted, reading, expected) if may_be_empty else {}
+    examples = find_examples(unconverted, reading, expected, options.keep) if may_be_empty else {}
     sources = share_schema(sources, reading, expected, options.keep, formats)
     folder_keys = {key for source in sources for key in source.output_partition}
     hashes: dict[tuple[int, str], str] = {}
     settled = []
     for pair, source, output_format in zip(files, sources, formats, strict=True):
-        schema = source.shared_schema or source.schema
         if source.name.format in examples and not is_converted(source, output_format):
-            example, example_schema = examples[source.name.format]
-            source = replace(source, example=example, shared_schema=None)
-            schema = source.schema or example_schema
+            source = replace(source, example=examples[source.name.format])
+        schema = source.shared_schema or source.schema or (source.example and source.example.schema)
         columns = OWN_COLUMNS
         if schema and output_format != "jsonl":
             # Thousands of files share a few schemas, so each is hashed once.

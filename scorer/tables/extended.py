@@ -15,7 +15,7 @@ from scorer.tables.cells import json_values, typed_texts
 from scorer.tables.columns import find_column, matching, string_columns
 from scorer.tables.kinds import UNTYPED, Survey
 from scorer.tables.nested import NestedField, completed_type, find_nested, with_type
-from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Reader, Request
+from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Copyable, Reader, Request
 
 
 class _Wrapper(Reader):
@@ -217,21 +217,21 @@ class ExtendedReader(_Wrapper):
 class EmptyPart(Reader):
     """A part with nothing in it, as Spark and Hive write for a task that had no rows.
 
-    It has the shared columns or else those of `example`, and any others that are asked of it.
+    It has the shared columns or else those of its example, and any others that are asked of it.
     """
 
-    def __init__(self, request: Request, example: Reader | None) -> None:
+    def __init__(self, request: Request) -> None:
         super().__init__(request)
         schema = self.source.shared_schema or pa.schema([])
-        if example:
-            self.copyable = example.copyable._replace(parquet=None)
-            # JSON output names no columns, and finding their types would read the whole example.
-            if not schema and not example.is_json:
-                schema = example.schema
+        if example := self.source.example:
+            schema = example.schema
+            self.copyable = Copyable(csv=example.csv, json_array=example.json_array)
         self._fields = {field.name: field for field in schema}
-        asked = [name for name in request.expected if not matching(schema.names, name)]
-        self.names = schema.names or list(dict.fromkeys(asked))
-        self.extra_names = list(dict.fromkeys(asked)) if schema else []
+        asked = [
+            name for name in dict.fromkeys(request.expected) if not matching(schema.names, name)
+        ]
+        self.names = schema.names or asked
+        self.extra_names = asked if schema else []
 
     @property
     def schema(self) -> pa.Schema:

@@ -30,7 +30,9 @@ def open_reader(
     except EmptyFile:
         if not source.is_part:
             raise
-        return _open_empty_part(request)
+        from scorer.tables.extended import EmptyPart
+
+        return EmptyPart(request)
 
 
 def open_columns(request: Request) -> Reader:
@@ -45,18 +47,6 @@ def open_columns(request: Request) -> Reader:
     if source.schema:
         reader = DeclaredReader(request, reader, source.schema)
     return ExtendedReader(request, reader)
-
-
-def _open_empty_part(request: Request) -> Reader:
-    from scorer.tables.extended import EmptyPart
-
-    example = request.source.example
-    if example is None:
-        return EmptyPart(request, None)
-    # To find a late key, a JSON reader would go through the whole example.
-    expected = () if example.name.format == "jsonl" else request.expected
-    with open_columns(Request(example, request.reading, expected, {}, is_quiet=True)) as reader:
-        return EmptyPart(request, reader)
 
 
 def open_file(request: Request) -> Reader:

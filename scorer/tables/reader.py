@@ -11,7 +11,7 @@ import pyarrow as pa
 from scorer.errors import ScoreError
 from scorer.tables.columns import string_columns
 from scorer.tables.kinds import Survey
-from scorer.tables.source import Source
+from scorer.tables.source import CsvStyle, Source
 
 if TYPE_CHECKING:
     from scorer.tables.parquet.stored import StoredParquet
@@ -55,17 +55,6 @@ class Batch(NamedTuple):
 
 # Reading is serial and parsing need not be, so a reader leaves the parsing to the caller's workers.
 Chunk: TypeAlias = Callable[[], Batch]
-
-
-class CsvStyle(NamedTuple):
-    """How a CSV file was written."""
-
-    kind: str  # The format's extension.
-    delimiter: str
-    newline: str
-    header: str  # The header as written, or nothing.
-    has_byte_order_mark: bool
-    has_plain_lines: bool  # Whether each of `Batch.lines` is a row of standard CSV.
 
 
 class Copyable(NamedTuple):

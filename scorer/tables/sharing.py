@@ -1,4 +1,4 @@
-"""Settle the one schema that the converted files of a data set share."""
+"""Settle the columns that a file takes from the other files of its data set."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ from scorer.storage.places import threads_for
 from scorer.tables.columns import matching
 from scorer.tables.formats import open_columns
 from scorer.tables.kinds import NULL, Survey
-from scorer.tables.reader import EmptyFile, ReadOptions, Request
-from scorer.tables.source import Source
+from scorer.tables.reader import EmptyFile, Reader, ReadOptions, Request
+from scorer.tables.source import Example, Source
 
 # A file that holds no rows, not even when it is compressed or a workbook, is smaller than this.
 MAX_EMPTY_BYTES = 2**16
@@ -65,34 +65,45 @@ def share_schema(
     shared = []
     for source, found, output_format in zip(sources, surveyed, formats, strict=True):
         needs_types = output_format == "parquet" or source.name.format == "jsonl"
-        is_empty = not (found.survey.kinds or found.source.fault or keep is not None)
         if is_converted(source, output_format):
             schema = typed if needs_types else names_only
             shared.append(replace(found.source, shared_schema=schema, shares_schema=True))
-        elif is_empty and output_format != "jsonl":
-            shared.append(replace(source, shared_schema=typed))
         else:
-            shared.append(source)
+            shared.append(replace(source, example=Example(typed)))
     return shared
 
 
 def find_examples(
-    sources: Sequence[Source], reading: ReadOptions, expected: Sequence[str]
-) -> dict[str, tuple[Source, pa.Schema]]:
-    """Find the first file of each format that has columns, for the empty parts to follow.
-
-    Each comes with its columns, except that those of JSON are not looked for.
-    """
-    examples: dict[str, tuple[Source, pa.Schema]] = {}
+    sources: Sequence[Source],
+    reading: ReadOptions,
+    expected: Sequence[str],
+    keep: Sequence[str] | None,
+) -> dict[str, Example]:
+    """Make an example for each format from the first of its files that is not empty."""
+    examples = {}
     for source in sources:
         if source.name.format in examples:
             continue
+        # JSON output has no header, and to find a key or its type would take a pass over the file.
         is_json = source.name.format == "jsonl"
         request = Request(source, reading, () if is_json else expected, {}, is_quiet=True)
         # A file that cannot be opened reports that in its own turn.
         with suppress(Exception), open_columns(request) as reader:
-            examples[source.name.format] = source, pa.schema([]) if is_json else reader.schema
+            if is_json:
+                schema = pa.schema([])
+            elif keep is None:
+                schema = reader.schema
+            else:
+                schema = reader.select(list(_spellings(reader, keep).values()))
+            style = reader.copyable
+            examples[source.name.format] = Example(schema, style.csv, style.json_array)
     return examples
+
+
+def _spellings(reader: Reader, keep: Sequence[str]) -> dict[str, str]:
+    """Return how a file spells each of these names, if it has it."""
+    names = [*reader.names, *reader.extra_names]
+    return {name: found[0] for name in keep if (found := matching(names, name))}
 
 
 def _survey(
@@ -101,8 +112,7 @@ def _survey(
     try:
         source = replace(source, surveyed_as=source.place.signature())
         with open_columns(Request(source, reading, expected, {}, is_quiet=True)) as reader:
-            names = [*reader.names, *reader.extra_names]
-            spellings = {name: found[0] for name in keep or () if (found := matching(names, name))}
+            spellings = _spellings(reader, keep or ())
             only = None if keep is None else frozenset(spellings.values())
             return _Surveyed(source, reader.survey(only), spellings)
     except EmptyFile:

@@ -1,6 +1,7 @@
 """One file of a data set, described in the same way whether a listing or a table's log gave it."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -10,6 +11,25 @@ from scorer.tables.extensions import ZIP, FileName
 from scorer.tables.recognition import input_name
 
 __all__ = ["Source", "partition_of"]  # TEMPORARY
+
+
+class CsvStyle(NamedTuple):
+    """How a CSV file was written."""
+
+    kind: str  # The format's extension.
+    delimiter: str
+    newline: str
+    header: str  # The header as written, or nothing.
+    has_byte_order_mark: bool
+    has_plain_lines: bool  # Whether each of `Batch.lines` is a row of standard CSV.
+
+
+class Example(NamedTuple):
+    """What an empty part takes from another file, so that its output is like that file's."""
+
+    schema: pa.Schema
+    csv: CsvStyle | None = None
+    json_array: bool = False
 
 
 @dataclass(frozen=True)
@@ -27,7 +47,7 @@ class Source:
     # The columns that all converted files get. A type of null leaves the type to each file.
     shared_schema: pa.Schema | None = None
     surveyed_as: Signature | None = None  # The shared schema holds for this state of the file.
-    example: "Source | None" = None  # If the file is empty, it has the columns of this one.
+    example: Example | None = None  # It is used only if the file is empty.
     shares_schema: bool = False  # TEMPORARY
 
     @staticmethod
@@ -57,5 +77,4 @@ class Source:
 
     def portable(self) -> "Source":
         """Name the file in full, for a process that has another working folder."""
-        example = self.example.portable() if self.example else None
-        return replace(self, place=place_of(self.place.address), example=example)
+        return replace(self, place=place_of(self.place.address))

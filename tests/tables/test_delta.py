@@ -1,5 +1,7 @@
 import datetime
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import deltalake
@@ -8,7 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from scorer.errors import ScoreError
 from scorer.labelled.rows import read_labelled
+from scorer.storage.delta import TableLog
+from scorer.storage.places import place_of
 from scorer.tables.reader import ReadOptions
 
 GOOD = "A great film, I loved it"
@@ -150,3 +155,119 @@ def test_the_outputs_of_an_emptied_table_are_stale_until_they_are_pruned(score, 
     score(*RUN, "--prune", "--bad-rows", "bad.txt")
     assert [path.name for path in Path("out").iterdir()] == ["_SUCCESS"]
     assert "no current rows" in score("eval", "in", "--label", "id", code=1).err
+
+
+def outputs(column):
+    """Read the outputs as one table, which they are only if their schemas agree."""
+    tables = [pq.ParquetFile(path).read() for path in Path("out").rglob("*.parquet")]
+    return pa.concat_tables(tables).sort_by("id")[column].to_pylist()
+
+
+def in_list(value):
+    return pa.array([[value, None]])
+
+
+def in_map(value):
+    return pa.array([[("key", value)]], pa.map_(pa.string(), pa.scalar(value).type))
+
+
+def in_struct(value):
+    return pa.array([{"inner": value}])
+
+
+def declare(column):
+    """Make the log declare `review` with the type of `column`, and leave the file as it is."""
+    table = pa.table({"id": [1], "text": [GOOD], "review": column})
+    schema = deltalake.Schema.from_arrow(table.schema).to_json()
+    edit_log(lambda kind, content: kind == "metaData" and content.update(schemaString=schema))
+
+
+@pytest.mark.parametrize("nest", [in_struct, in_list, in_map])
+def test_nested_fields_match_in_any_case_and_absent_ones_are_null(score, nest):
+    append([1], Review=nest({"Stars": 5, "body": "x"}))
+    declare(nest({"added": 0.5, "body": "", "stars": 0}))
+    score(*RUN)
+    assert outputs("review") == nest({"added": None, "body": "x", "stars": 5}).to_pylist()
+
+
+def test_a_field_that_the_table_gains_reaches_the_earlier_outputs(score):
+    append([1], review=[{"body": GOOD}])
+    score(*RUN)
+    append([2], review=[{"body": GOOD, "stars": 1}])
+    score(*RUN)
+    assert [review["stars"] for review in outputs("review")] == [None, 1]
+    assert score(*RUN, "--json").json["files"]["skipped"] == 2
+
+
+def test_a_column_that_is_not_kept_leaves_the_outputs_current(score):
+    append([1])
+    score(*RUN, "--keep=id")
+    append([2], stars=[5])
+    assert score(*RUN, "--keep=id", "--json").json["files"]["skipped"] == 1
+
+
+@pytest.mark.parametrize("older", [{}, {"review": [{"stars": 5}]}])
+def test_a_named_field_that_an_older_file_lacks_is_null(score, older):
+    append([1], **older)
+    append([2], review=[{"stars": 1, "body": GOOD}])
+    score(*RUN, "--text=review.body", "--keep=id", "--keep=review.body")
+    assert outputs("prediction") == [None, "pos"]
+    assert outputs("review.body") == [None, GOOD]
+
+
+@pytest.mark.parametrize(
+    ("named", "ids"),
+    [
+        ("in/month=1", [1, 2, 3]),
+        ("in/month=01", [1, 2, 3]),
+        ("in/month=1/*/*.parquet", [1, 2, 3]),
+        ("in/month=1/team=a%20b", [1, 3]),
+        ("in/*/team=c", [2]),
+    ],
+)
+def test_a_named_partition_has_the_files_that_the_log_gives_it(score, named, ids):
+    teams = ["a b", "c", "a b"]
+    append([1, 2, 4], ["month", "team"], month=[1, 1, 10], team=teams)
+    Path("in/month=1").rename("in/month=01")
+
+    def move(kind, content):
+        if kind == "add":
+            content["path"] = content["path"].replace("month=1/", "month=01/")
+
+    edit_log(move)
+    append([3], ["month", "team"], month=[1], team=["a b"])
+    score("run", named, *RUN[2:])
+    assert outputs("id") == ids
+
+
+def test_the_log_is_read_from_the_region_of_the_bucket(monkeypatch):
+    signatures = []
+
+    class BucketInParis(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200 if "/eu-west-3/" in self.headers["Authorization"] else 301)
+            self.send_header("x-amz-bucket-region", "eu-west-3")
+            self.end_headers()
+
+        def do_GET(self):
+            signatures.append(self.headers["Authorization"])
+            self.send_error(403)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), BucketInParis) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+            monkeypatch.setenv(name, "us-east-1")
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            monkeypatch.setenv(name, "test")
+        try:
+            with pytest.raises(ScoreError, match="cannot be read"):
+                TableLog(place_of("s3://paris/table"))
+        finally:
+            server.shutdown()
+    assert signatures
+    assert all("/eu-west-3/" in signature for signature in signatures)

@@ -23,11 +23,11 @@ from scorer.tables.reader import (
     Batch,
     Chunk,
     Copyable,
-    CsvStyle,
     EmptyFile,
     Request,
 )
 from scorer.tables.records import BACKSLASH, BAD_QUOTE, NONE, QUOTE, Marks, Records, scan
+from scorer.tables.source import CsvStyle
 from scorer.tables.strings import cut_out, joined_bytes
 
 log = logging.getLogger(__name__)
