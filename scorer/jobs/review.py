@@ -67,12 +67,6 @@ def review(
     return results, pending
 
 
-def review_columns(
-    results: list[FileResult],
-) -> tuple[list[FileResult], list[Pending]]:  # TEMPORARY
-    return results, []
-
-
 def _have_same_columns(current: list[_Current]) -> bool:
     """Tell from the receipts alone whether outputs that must share their columns do so.
 

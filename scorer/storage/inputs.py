@@ -42,9 +42,6 @@ class Inputs(NamedTuple):
         outer = {key: value for key, value in partition.items() if key not in log.schema.names}
         return outer | log.live[name], log.schema
 
-    def is_dropped(self, file: Place) -> bool:  # TEMPORARY
-        return _is_dropped(file, self.logs)
-
     def would_find(self, files: Sequence[Place]) -> list[bool]:
         """Say of each file whether a folder or a glob covers its name. The files need not exist."""
         searches = [found for found in self.found if found.pattern]

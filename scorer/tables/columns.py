@@ -55,15 +55,18 @@ def splits(names: Sequence[str], dotted: str) -> Iterator[tuple[str, str]]:
 def distinct_names(names: Sequence[str]) -> list[str]:
     """Number the uses of a repeated name: `Labels_1`, `Labels_2`.
 
-    The first is numbered too, so that an option which names `Labels` does not pick one by chance.
+    The first is numbered too, and so is any other spelling, so that an option which names `Labels`
+    does not pick one of them by chance.
     """
-    numbers = {name: count(1) for name, uses in Counter(names).items() if uses > 1}
+    numbers = {name_key(name): count(1) for name, uses in Counter(names).items() if uses > 1}
+    if not numbers:
+        return list(names)
     taken = {name.casefold() for name in names}
     distinct = []
     for name in names:
         new_name = name
-        while name in numbers and new_name.casefold() in taken:
-            new_name = f"{name}_{next(numbers[name])}"
+        while name_key(name) in numbers and new_name.casefold() in taken:
+            new_name = f"{name}_{next(numbers[name_key(name)])}"
         taken.add(new_name.casefold())
         distinct.append(new_name)
     return distinct

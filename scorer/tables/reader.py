@@ -14,7 +14,7 @@ from scorer.tables.kinds import Survey
 from scorer.tables.source import CsvStyle, Source
 
 if TYPE_CHECKING:
-    from scorer.tables.parquet.stored import StoredParquet
+    from scorer.tables.parquet.footer import StoredParquet
 
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15

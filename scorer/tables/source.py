@@ -10,8 +10,6 @@ from scorer.storage.places import Place, Signature, place_of
 from scorer.tables.extensions import ZIP, FileName
 from scorer.tables.recognition import input_name
 
-__all__ = ["Source", "partition_of"]  # TEMPORARY
-
 
 class CsvStyle(NamedTuple):
     """How a CSV file was written."""

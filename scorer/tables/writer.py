@@ -2,7 +2,6 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,12 +45,6 @@ class OutputSchema:
 
     def kept(self) -> pa.Schema:
         """Return the input columns that the output has."""
-        uses = Counter(self.reader.names)
-        if repeated := {name for name in self.kept_names if uses[name] > 1}:
-            raise ScoreError(
-                f"{self.reader.path} has more than one column named {listing(sorted(repeated))}; "
-                "rename them, or leave them out with --keep."
-            )
         return self.reader.select(self.kept_names)
 
     def check_clash(self, names: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from scorer.errors import ScoreError
-from scorer.labelled.rows import read_labelled
+from scorer.labelled.reading import read_labelled
 from scorer.storage.delta import TableLog
 from scorer.storage.places import place_of
 from scorer.tables.reader import ReadOptions

@@ -183,6 +183,7 @@ def test_an_empty_output_gets_the_columns_of_a_file_that_comes_later(score):
 
 def test_repeated_names_are_numbered_apart_from_all_others():
     assert distinct_names(["a", "A_1", "a", "b"]) == ["a_2", "A_1", "a_3", "b"]
+    assert distinct_names(["a", "A", "a"]) == ["a_1", "A_2", "a_3"]
 
 
 @pytest.mark.parametrize(("kind", "written"), [("parquet", "csv"), ("arrow", "parquet")])

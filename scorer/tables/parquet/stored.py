@@ -1,1 +1,0 @@
-from scorer.tables.parquet.footer import StoredParquet as StoredParquet  # TEMPORARY
