@@ -14,7 +14,7 @@ from timing import SCORE, arguments, header, output_of, row
 
 import scorer
 from scorer.evaluation.metrics import fnc_score
-from scorer.train.data.splitting import split_rows
+from scorer.labelled.splitting import split_rows
 
 CLASSES = ["agree", "disagree", "discuss", "unrelated"]
 COLUMNS = ["--text=Headline", "--text=articleBody", "--label=Stance"]

@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 from english import english
 
 import scorer
-from scorer.export.graph import seal
+from scorer.export.build import seal
 from scorer.model.file import ModelFile, open_model
 from scorer.storage.publish import published
 
 # Chosen on folds of the two training splits. The sentences are few and short beside IMDB's
-# reviews, so they count for more, and so do word pieces.
+# reviews, so they count for more, and so do character n-grams.
 SENTENCE_WEIGHT = 15
 SETTINGS = {"search": False, "l2": 4, "piece_weight": 2.5}
 ALIASES = {"0": 0, "negative": 0, "1": 1, "positive": 1}

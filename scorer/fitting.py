@@ -1,6 +1,7 @@
-"""The public functions that train: `fit`, `train` and `audit`. The commands are shells over them.
+"""The public functions that train: `fit`, `train` and `audit`.
 
-Each checks its options, and only then imports PyTorch and the modules that need it.
+Each checks its options, and only then imports PyTorch and the modules that need it. The commands
+are thin shells over them.
 """
 
 import logging
@@ -12,12 +13,13 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
 from scorer.export.destination import Destination, FittedModel
-from scorer.export.sources import ExportOptions, ExportSource
+from scorer.export.sources import export_model
 from scorer.labelled.frames import as_data, check_reading, file_names
 from scorer.model.file import ModelFile
 from scorer.model.manifest import Manifest
+from scorer.storage.permissions import Limit, read_permissions
 from scorer.storage.places import Local, lies_in, place_of
-from scorer.tables.dataset import NameList, Names, guarding_files, sources_in_silence
+from scorer.tables.dataset import NameList, Names, guarding_files, list_sources
 from scorer.tables.extensions import parse_name
 from scorer.tables.folder import is_label_folder
 from scorer.train.options import AuditOptions, PathLike, TrainOptions
@@ -35,9 +37,9 @@ def fit(data: Any, output: PathLike | None = None, **keywords: Any) -> FittedMod
     The keywords are the fields of `TrainOptions` and of `ReadOptions`.
     """
     options = TrainOptions.from_keywords(keywords)
-    file, inputs = _train_and_export(data, output, options)
+    file, permissions = _train_and_export(data, output, options)
     device = "cpu" if file.manifest.cpu_only else options.device
-    return FittedModel(file, inputs, device, options.threads)
+    return FittedModel(file, permissions, device, options.threads)
 
 
 def train(data: Names, output: PathLike, **keywords: Any) -> Manifest:
@@ -48,15 +50,15 @@ def train(data: Names, output: PathLike, **keywords: Any) -> Manifest:
 
 def _train_and_export(
     data: Any, output: PathLike | None, options: TrainOptions
-) -> tuple[ModelFile, list[Path]]:
-    """Return the model, and the input files whose permissions limit those of any copy of it."""
+) -> tuple[ModelFile, list[Limit]]:
+    """Return the model, and the permissions of its inputs, which no copy of it may exceed."""
     data = as_data(data)
     data_sets = data, options.validation, options.unlabelled
     check_reading(options.reading, *data_sets)
     inputs = guarding_files(file_names(*data_sets, options.reading.join))
-    # A student passes on what its teacher knows.
-    inputs += [path for path in options.teacher_files if path.is_file()]
-    destination = _check_destination(output, options, inputs)
+    # A student passes on what its teacher knows, so the teacher's files count too.
+    permissions = read_permissions([*inputs, *options.teacher_files])
+    destination = _check_destination(output, options, permissions)
 
     with using_pytorch(options.threads):
         from scorer.export.tracing import export_checkpoint
@@ -65,20 +67,20 @@ def _train_and_export(
 
         checkpoint, sample = train_checkpoint(data, options)
         if destination is None:
-            return export_checkpoint(checkpoint, UNSAVED, sample, options), inputs
+            return export_checkpoint(checkpoint, UNSAVED, sample, options), permissions
         saved = destination.new_checkpoint()
-        save_checkpoint(checkpoint, saved, inputs)
+        save_checkpoint(checkpoint, saved, permissions)
         try:
             file = export_checkpoint(checkpoint, os.fspath(destination.model), sample, options)
             destination.publish(file.content, saved)
         except BaseException:
             log.warning("The training is kept in %s, which `score export` can finish.", saved)
             raise
-    return file, inputs
+    return file, permissions
 
 
 def _check_destination(
-    output: PathLike | None, options: TrainOptions, inputs: list[Path]
+    output: PathLike | None, options: TrainOptions, permissions: list[Limit]
 ) -> Destination | None:
     if output is None:
         if options.overwrite:
@@ -86,7 +88,7 @@ def _check_destination(
         return None
     if options.teacher and Path(options.teacher).resolve() == Path(output).resolve():
         raise UsageError("The student would replace its teacher; change -o.")
-    destination = Destination(Path(output), options.overwrite, inputs)
+    destination = Destination(Path(output), options.overwrite, permissions)
     destination.check(with_checkpoint=True)
     return destination
 
@@ -122,26 +124,11 @@ def _check_audit_output(name: PathLike, inputs: NameList, overwrite: bool) -> No
     if not output.is_file():
         return
     tables = [given for given in inputs if not is_label_folder(given)]
-    locations = [source.place for source in sources_in_silence(tables)] if tables else []
+    locations = [source.place for source in list_sources(tables)] if tables else []
     if any(isinstance(found, Local) and output.samefile(found.path) for found in locations):
         raise ScoreError(f"The output would replace the input {output}; change -o.")
     if not overwrite:  # Even an earlier audit may hold someone's corrections by now.
         raise ScoreError(f"{output} exists; pass --overwrite to replace it, or change -o.")
 
 
-def export(source: PathLike, output: PathLike, **keywords: Any) -> Manifest:  # TEMPORARY
-    options = ExportOptions.from_keywords(keywords)
-    if Path(source).resolve() == Path(output).resolve():
-        raise UsageError("The model would replace the checkpoint; change -o.")
-    origin = ExportSource(os.fspath(source), options)
-    origin.check()
-    saved = origin.checkpoint_file
-    destination = Destination(Path(output), options.overwrite, [saved] if saved else [])
-    destination.check(with_checkpoint=Path(source).resolve() == destination.pending)
-    with using_pytorch():
-        from scorer.export.tracing import export_checkpoint
-
-        checkpoint, sample, original = origin.load()
-        file = export_checkpoint(checkpoint, os.fspath(output), sample, options, original)
-    destination.publish(file.content, saved)
-    return file.manifest
+export = export_model  # TEMPORARY

@@ -26,7 +26,7 @@ from scorer.train.recipes.recipe import (
     shipped_recipes,
 )
 from scorer.train.recipes.settings import EncoderSettings, PretrainedSettings
-from scorer.train.tasks import TASKS
+from scorer.train.tasks import TASK_NAMES
 
 PathLike: TypeAlias = str | os.PathLike[str]
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -96,8 +96,8 @@ class LearningOptions(FileOptions):
 
     def __post_init__(self) -> None:
         check_threads(self.threads)
-        if self.task is not None and self.task not in TASKS:
-            raise UsageError(f"--task takes {listing(TASKS)}, not {self.task!r}.")
+        if self.task is not None and self.task not in TASK_NAMES:
+            raise UsageError(f"--task takes {listing(TASK_NAMES)}, not {self.task!r}.")
 
     def settings_of(self, recipe: str) -> dict[str, Any]:
         """Return a recipe's settings, as these options change them."""
@@ -163,7 +163,8 @@ class TrainOptions(LearningOptions, Precision):
 
     @property
     def teacher_files(self) -> list[Path]:
-        return [Path(name) for name in (self.classes, self.teacher) if name]
+        paths = [Path(name) for name in (self.classes, self.teacher) if name]
+        return [path for path in paths if path.is_file()]
 
     @cached_property
     def all_settings(self) -> dict[str, Any]:

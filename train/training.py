@@ -10,6 +10,7 @@ import pyarrow as pa
 import torch
 
 from scorer.errors import ScoreError
+from scorer.evaluation.report.sentences import no_better_warning
 from scorer.labelled.fingerprint import fingerprint
 from scorer.labelled.frames import Data
 from scorer.model.manifest import Manifest
@@ -19,14 +20,11 @@ from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_a
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import LearningOptions, TrainOptions
 from scorer.train.recipes.recipe import applicable, make_recipe
-from scorer.train.runtime import using_pytorch
 from scorer.train.search import Chosen, fit_ensemble, search
 from scorer.train.teaching import teachers
 from scorer.train.teaching.teachers import PseudoLabels
 
 log = logging.getLogger(__name__)
-
-limited_threads = using_pytorch  # TEMPORARY
 
 
 def train_checkpoint(data: Data, options: TrainOptions) -> tuple[Checkpoint, list[pa.Array]]:
@@ -46,6 +44,8 @@ def train_checkpoint(data: Data, options: TrainOptions) -> tuple[Checkpoint, lis
         chosen = search(_plan_student(dataset, pseudo_labels, options, device), device)
         rows = dataset.splits[0].training if chosen.ensemble else dataset.everything
         teaching = pseudo_labels.record | {"model_labelled_rows": len(rows)}
+    if warning := no_better_warning(chosen.figures):
+        log.warning("%s", warning)
     return finish(chosen, device, teaching), dataset.check_texts()
 
 

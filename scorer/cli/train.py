@@ -87,7 +87,8 @@ def command(data: tuple[str, ...], output: Path, as_json: bool = False, **chosen
     DATA is labelled files, folders or globs, or a folder with a subfolder of text files for each
     label.
     """
-    from scorer.evaluation.description import readable_training, validation_sentence
+    from scorer.evaluation.description import readable_training
+    from scorer.evaluation.report.sentences import validation_sentence
     from scorer.fitting import train
 
     values.refuse_conflicting_settings(chosen.get("settings", ()))

@@ -5,7 +5,7 @@ import click
 from scorer.cli import values
 from scorer.cli.options import OUTPUT, Decorator, file_option, option, together
 from scorer.train.recipes.recipe import setting_names
-from scorer.train.tasks import TASKS
+from scorer.train.tasks import TASK_NAMES
 
 TRAINING = "Training"
 
@@ -44,7 +44,7 @@ def settings(meaning: str) -> Decorator:
 
 task = option(
     "--task",
-    type=click.Choice(list(TASKS)),
+    type=click.Choice(list(TASK_NAMES)),
     section=TRAINING,
     help="A row has one label, several, or a number (default: by the labels).",
 )

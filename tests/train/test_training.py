@@ -8,6 +8,7 @@ import torch
 
 import scorer
 from scorer.errors import ScoreError
+from scorer.labelled.frames import as_data
 from scorer.labelled.splitting import split_rows
 from scorer.text.inputs import Inputs
 from scorer.train.calibration import temperature_scaling
@@ -15,8 +16,9 @@ from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import plan_training
 from scorer.train.loop import best_epoch
 from scorer.train.networks.additive import additive_scores, plain_scores
+from scorer.train.options import TrainOptions
 from scorer.train.recipes.recipe import Recipe, load_settings, make_recipe
-from scorer.train.training import train
+from scorer.train.training import train, train_checkpoint
 
 TRAIN = ["--text", "text", "--label", "label", "-o", "model.onnx"]
 SMALL = {"model": "sequence", "embedding": 8, "hidden": 8, "learning_rate": 0.02}
@@ -222,3 +224,13 @@ def test_only_a_checkpoint_of_ours_is_replaced(score, data):
         score("train", "in.parquet", *TRAIN)
     torch.save({"mine": torch.ones(1)}, "model.pt")
     assert "not one of score's" in score("train", "in.parquet", *TRAIN, code=1).err
+
+
+def test_a_model_that_learns_nothing_is_called_no_better(data, caplog):
+    options = TrainOptions(text=["text"], label=["label"], settings={"search": False})
+    table = data.invent(300)
+    train_checkpoint(as_data(table), options)
+    assert "no better" not in caplog.text
+    noise = pa.array(np.random.default_rng(0).choice(["a", "b"], 300, p=[0.85, 0.15]))
+    train_checkpoint(as_data(table.set_column(2, "label", noise)), options)
+    assert "no better" in caplog.text

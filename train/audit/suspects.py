@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,7 +22,9 @@ from scorer.model.schema import TaskSettings
 from scorer.model.scores import Scores
 from scorer.model.tasks import TASKS
 from scorer.storage.appending import Appender
+from scorer.storage.permissions import Limit, read_permissions
 from scorer.storage.publish import published
+from scorer.tables.cells import escape_formulas
 from scorer.tables.dataset import NameList, guarding_files
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_writer
@@ -47,13 +49,10 @@ CPU = torch.device("cpu")
 RESULT_NAMES = {"prediction": "suggested_label", "confidence": "suggested_probability"}
 
 
-def audit(*arguments: Any, **keywords: Any) -> pa.Table:  # TEMPORARY
-    return __import__("scorer.fitting").fitting.audit(*arguments, **keywords)  # TEMPORARY
-
-
 def rank_suspects(data: NameList | Frame, output: Path | None, options: AuditOptions) -> pa.Table:
     """Return the rows with a suggested label, the likeliest mistake first, and write `output`."""
-    settings, inputs = options.model_settings, file_names(data, options.reading.join)
+    permissions = read_permissions(guarding_files(file_names(data, options.reading.join)))
+    settings = options.model_settings
     dataset = load_dataset(sources_of(data, options), make_recipe(settings))
     dataset.task.check_settings(settings)
     name = parse_name("table.parquet" if output is None else output.name)
@@ -61,15 +60,26 @@ def rank_suspects(data: NameList | Frame, output: Path | None, options: AuditOpt
     if len(rows.table) != len(dataset.everything) + sum(dataset.left_out.values()):
         raise ScoreError(f"{data} changed while it was read; run this again.")
 
-    # The output is opened first, so that whatever is wrong with it shows before the training.
-    layout = OutputSchema(rows, None, _result_schema(dataset, options.prefix), name, {})
+    result_schema = _result_schema(dataset, options.prefix)
+    layout = OutputSchema(rows, None, result_schema, name, {})
     layout.check_clash(rows.names)
-    with nullcontext() if output is None else _writing(output, inputs, layout) as writer:
+    # People open an audit in a spreadsheet, which would run a CSV cell such as =1+1 as a formula.
+    is_csv = name.format == "csv"
+    if is_csv:
+        header = Frame(escape_formulas(rows.table.slice(0, 0)), str(rows), rows.copyable)
+        layout = OutputSchema(
+            header, None, escape_formulas(result_schema.empty_table()).schema, name, {}
+        )
+
+    # The output is opened first, so that whatever is wrong with it shows before the training.
+    with nullcontext() if output is None else _writing(output, permissions, layout) as writer:
         outputs = _out_of_fold_outputs(dataset, settings)
         order, results = _suggestions(dataset, outputs, len(rows.table))
-        ranked = reorderable(rows.table).take(to_arrow(order)).replace_schema_metadata()
-        added = pa.Table.from_arrays(results, schema=layout.results).take(to_arrow(order))
-        if writer:
+        ranked = rows.table.take(to_arrow(order)).replace_schema_metadata()
+        added = pa.Table.from_arrays(results, schema=result_schema).take(to_arrow(order))
+        if writer and is_csv:
+            _write(writer, escape_formulas(ranked), escape_formulas(added))
+        elif writer:
             _write(writer, ranked, added)
     columns = [*ranked.columns, *added.columns]
     return pa.Table.from_arrays(columns, [*ranked.column_names, *added.column_names])
@@ -79,7 +89,9 @@ def _whole_rows(data: NameList | Frame, options: AuditOptions, for_json: bool) -
     named, reading = [*options.text, *options.label], options.reading
     rows = data if isinstance(data, Frame) else read_whole_rows(data, reading, named, for_json)
     refuse_repeated_names(rows.names, rows)
-    return with_joined(rows, reading, named) if reading.join else rows
+    if reading.join:
+        rows = with_joined(rows, reading, named)
+    return Frame(reorderable(rows.table), str(rows), rows.copyable)
 
 
 def _result_schema(dataset: Dataset, prefix: str) -> pa.Schema:
@@ -149,11 +161,10 @@ def _suggestions(dataset: Dataset, outputs: Array, rows: int) -> tuple[Array, li
 
 
 @contextmanager
-def _writing(output: Path, inputs: NameList, layout: OutputSchema) -> Iterator[Writer]:
-    with published(output, guarding_files(inputs)) as file:
+def _writing(output: Path, permissions: list[Limit], layout: OutputSchema) -> Iterator[Writer]:
+    with published(output, permissions) as file:
         # With one thread, an appender writes at once, and has nothing to finish or to close.
-        appender = cast(BinaryIO, Appender(file, 1, operator.call))
-        writer = open_writer(appender if layout.output.format == "parquet" else file, layout)
+        writer = open_writer(Appender(file, 1, operator.call), layout)
         try:
             yield writer
             writer.finish()

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -11,13 +10,14 @@ from scorer.errors import ScoreError, listing
 from scorer.labelled.frames import Frame
 from scorer.labelled.reading import label_folders
 from scorer.tables.cells import json_values
-from scorer.tables.columns import as_text
-from scorer.tables.dataset import NameList, sources_in_silence
+from scorer.tables.columns import as_text, with_fields, with_wide_indices
+from scorer.tables.dataset import NameList, list_sources
 from scorer.tables.folder import read_folder, text_files
 from scorer.tables.formats import open_reader
 from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.jsonl.writer import spelled_as_written
 from scorer.tables.reader import Copyable, ReadOptions
+from scorer.tables.sharing import share_schema
 
 VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 NARROW = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
@@ -37,14 +37,11 @@ def read_whole_rows(
         table = pa.concat_tables(read_folder(folder, reading.encoding, (), None))
         files = from_strings([_printable(str(file)) for file in text_files(folder)])
         tables.append(table.add_column(0, "file", files))
-    sources = sources_in_silence(others) if others else []
+    sources = share_schema(list_sources(others), reading, columns) if others else []
     as_written = for_json and all(source.name.format == "jsonl" for source in sources)
     for source in sources:
-        is_part = source.siblings is not None
-        shares_schema = is_part and source.name.format != "parquet"
-        keys = list(source.partition) if is_part else []
-        part = replace(source, shares_schema=shares_schema)
-        with open_reader(part, reading, [*columns, *keys]) as reader:
+        keys = list(source.partition) if source.is_part else []
+        with open_reader(source, reading, [*columns, *keys]) as reader:
             own = reader.schema.names
             refuse_repeated_names(own, source.place)
             wanted = reader.select([*own, *(key for key in keys if key in reader.extra_names)])
@@ -53,11 +50,11 @@ def read_whole_rows(
             tables.append(reader.read(wanted))
             if (csv := reader.copyable.csv) and not style.csv:
                 style = Copyable(csv._replace(has_plain_lines=False))
-    return Frame(_joined(tables), str(names), style)
+    return Frame(_concatenated(tables), str(names), style)
 
 
 def with_joined(rows: Frame, reading: ReadOptions, columns: Sequence[str]) -> Frame:
-    """Add those `columns` that only a joined file has, since a reviewer must see text and label."""
+    """Add those `columns` that only a joined file has, so that text and label are both shown."""
     view = JoinedReader(rows, open_join(reading))
     found = dict.fromkeys(view.find(name, "--text or --label") for name in columns)
     joined = [name for name in found if view.is_joined(name)]
@@ -83,35 +80,34 @@ def refuse_repeated_names(names: Sequence[str], source: object) -> None:
 def reorderable(table: pa.Table) -> pa.Table:
     """Replace the types whose rows Arrow cannot reorder, or cannot hold in a single array."""
     for at, field in enumerate(table.schema):
-        stand_ins = VIEWS if table[at].nbytes < MAX_NARROW_BYTES else VIEWS | NARROW
-        if (kind := _replaced(field.type, stand_ins)) != field.type:
+        replacements = VIEWS if table[at].nbytes < MAX_NARROW_BYTES else VIEWS | NARROW
+        kind = with_wide_indices(_replaced(field.type, replacements))
+        if kind != field.type:
             table = table.set_column(at, field.with_type(kind), table[at].cast(kind))
     return table
 
 
-def _replaced(kind: pa.DataType, stand_ins: dict[pa.DataType, pa.DataType]) -> pa.DataType:
-    def inner(field: pa.Field) -> pa.Field:
-        return field.with_type(_replaced(field.type, stand_ins))
-
-    if pa.types.is_struct(kind):
-        return pa.struct(map(inner, kind.fields))
-    if pa.types.is_large_list(kind):
-        return pa.large_list(inner(kind.value_field))
-    if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
-        return pa.list_(inner(kind.value_field), getattr(kind, "list_size", -1))
+def _replaced(kind: pa.DataType, replacements: dict[pa.DataType, pa.DataType]) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _replaced(kind.value_type, stand_ins), kind.ordered)
-    return next((new for old, new in stand_ins.items() if kind == old), kind)
+        value_type = _replaced(kind.value_type, replacements)
+        return pa.dictionary(kind.index_type, value_type, kind.ordered)
+    if kind.num_fields:
+        fields = [kind.field(at) for at in range(kind.num_fields)]
+        return with_fields(kind, [f.with_type(_replaced(f.type, replacements)) for f in fields])
+    return next((new for old, new in replacements.items() if kind == old), kind)
 
 
-def _joined(tables: list[pa.Table]) -> pa.Table:
+def _concatenated(tables: list[pa.Table]) -> pa.Table:
     """A column that a file lacks is null there, and one whose type is disputed becomes text."""
+    tables = [table for table in tables if len(table)] or tables  # An empty file has no real types.
     types = defaultdict(set)
     for table in tables:
         for field in table.schema:
             if field.type != pa.null():
                 types[field.name].add(field.type)
-    disputed = {name for name, found in types.items() if len(found) > 1 and not _agree(found)}
+    disputed = {
+        name for name, found in types.items() if len(found) > 1 and not _differ_only_in_width(found)
+    }
     settled = []
     for table in tables:
         for at, name in enumerate(table.column_names):
@@ -126,7 +122,6 @@ def _joined(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(settled, promote_options="permissive")
 
 
-def _agree(types: set[pa.DataType]) -> bool:
-    """Say whether the types differ only in width, so that one of them holds all the values."""
+def _differ_only_in_width(types: set[pa.DataType]) -> bool:
     kinds = (pa.types.is_signed_integer, pa.types.is_floating)
     return any(all(map(is_kind, types)) for is_kind in kinds)

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from scorer.errors import UsageError, listing
 from scorer.train.families import FAMILIES, Family
-from scorer.train.networks.catalog import resolve
 from scorer.train.recipes.settings import (
     DropoutSettings,
     EncoderSettings,
@@ -24,7 +23,6 @@ from scorer.train.recipes.settings import (
     VocabularySettings,
     WordSettings,
 )
-from scorer.train.tasks import TASKS
 
 if TYPE_CHECKING:
     from scorer.train.tasks.task import TrainingTask
@@ -59,9 +57,10 @@ class Recipe(
         return FAMILIES[self.model]
 
     @property
-    def task_type(self) -> "type[TrainingTask]":
-        task_type: type[TrainingTask] = resolve(TASKS[self.task])
-        return task_type
+    def task_type(self) -> "type[TrainingTask]":  # TEMPORARY
+        from scorer.train.tasks.table import TRAINING_TASKS
+
+        return TRAINING_TASKS[self.task]
 
 
 FIELDS = {item.name: item for item in fields(Recipe)}

@@ -1,18 +1,15 @@
-"""Every setting with its type, default and range, in the groups that a family can take.
-
-docs/training.md describes each setting.
-"""
+"""Every setting with its type, default and range, in the groups that a family can take."""
 
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from scorer.train.tasks import TASKS
+from scorer.train.tasks import TASK_NAMES
 
 if TYPE_CHECKING:
     TaskName = str
 else:
-    TaskName = Literal["auto", *TASKS]
+    TaskName = Literal["auto", *TASK_NAMES]
 # networks/blocks.py has the class for each of these names.
 AttentionName = Literal["none", "self", "multihead", "both"]
 PoolingName = Literal["last", "max", "mean", "attention"]
@@ -58,8 +55,8 @@ class VocabularySettings:
 @dataclass(frozen=True, kw_only=True)
 class NgramSettings:
     search: bool = True
-    max_phrase: int = within(3, 1, 8)
-    max_piece: int = within(5, 1, 8)
+    max_phrase: int = within(3, 1, 8)  # The most words in a word n-gram.
+    max_piece: int = within(5, 1, 8)  # The most characters in a character n-gram.
     piece_weight: float = within(1.0, 0)
     count_power: float = within(0.0, 0, 1)
     lead_words: int = within(0, 0, 2**20)

@@ -39,7 +39,8 @@ from scorer.train.networks.classifier import Classifier
 from scorer.train.options import TrainOptions
 from scorer.train.recipes.recipe import Recipe, make_recipe
 from scorer.train.search import fit_ensemble, search
-from scorer.train.tasks.single import SingleLabel
+from scorer.train.tasks.single import SingleLabelTraining
+from scorer.train.tasks.table import TRAINING_TASKS
 from scorer.train.tasks.task import TrainingTask
 from scorer.train.teaching.class_names import class_probabilities, read_class_names
 from scorer.train.teaching.neighbours import NeighbourGraph
@@ -161,7 +162,7 @@ def _by_model_alone(
     model = load(options.teacher, options.device, options.threads)
     manifest = model.manifest
     _check_task(recipe, manifest.task, "--teacher")
-    task_type = replace(recipe, task=manifest.task).task_type
+    task_type = TRAINING_TASKS[manifest.task]
     task_type.check_settings(options.own_settings)
     columns = list(options.text or manifest.columns)
     _check_columns(model, columns)
@@ -198,7 +199,7 @@ def _outputs_of_model(
 ) -> tuple[list[pa.Array], Array, dict[str, Any]]:
     """Return the texts that the model can read, its outputs for them, and a record of it."""
     with row_progress("Labelling", len(texts[0])) as advance:
-        scores = model.reporting(advance).scores(texts, model.threads)
+        scores = model.scores(texts, model.threads, advance)
     if not scores.answered.any():
         raise ScoreError(f"{model.file.name} can read none of the texts; choose another --teacher.")
     if unanswered := int((~scores.answered).sum()):
@@ -294,8 +295,8 @@ def _by_class_names(
     data: Data, options: TrainOptions, recipe: Recipe, device: torch.device
 ) -> tuple[Dataset, PseudoLabels]:
     assert options.classes
-    _check_task(recipe, SingleLabel.name, "--classes")
-    SingleLabel.check_settings(options.own_settings)
+    _check_task(recipe, SingleLabelTraining.name, "--classes")
+    SingleLabelTraining.check_settings(options.own_settings)
     columns = list(options.text)
     labels, descriptions = read_class_names(options.classes)
     texts = draw_unlabelled(data, options.reading, columns, options.most_teacher_rows, recipe.seed)
@@ -312,7 +313,9 @@ def _by_class_names(
     )
     record = {"teacher": f"class names, by {encoder_recipe.base}"}
     pseudo_labels = PseudoLabels(texts, targets, record, encoder=encoder)
-    return _as_dataset(pseudo_labels, columns, "label", SingleLabel(labels), recipe), pseudo_labels
+    return _as_dataset(
+        pseudo_labels, columns, "label", SingleLabelTraining(labels), recipe
+    ), pseudo_labels
 
 
 def lexicon_of(encoder: Base, rows: Rows, device: torch.device) -> Lexicon | None:

@@ -3,6 +3,7 @@ import json
 from pathlib import Path
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -127,3 +128,35 @@ def test_a_url_is_not_taken_for_a_local_folder(score):
     done = score("audit", "in.csv", *COLUMNS, "-o", "store://bucket/out.csv", code=2)
     assert "local file" in done.err
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.xlsx"])
+def test_a_formula_stays_text_in_a_spreadsheet(rows, output):
+    labels = {"good": "=good", "bad": "@bad"}
+    extra = {"=SUM(A1)": "=1+1", "change": "-5"}
+    table = pa.Table.from_pylist([row | {"label": labels[row["label"]]} | extra for row in rows])
+    returned = scorer.audit(table, output, **QUICK)
+    assert set(returned["=SUM(A1)"].to_pylist()) == {"=1+1"}
+    if output == "out.xlsx":
+        cells = [cell for row in openpyxl.load_workbook(output).active.rows for cell in row]
+        assert "f" not in {cell.data_type for cell in cells}
+        assert "=1+1" in {cell.value for cell in cells}
+        return
+    delimiter = "," if output == "out.csv" else "\t"
+    first, *_ = csv.DictReader(Path(output).read_text().splitlines(), delimiter=delimiter)
+    assert (first["'=SUM(A1)"], first["change"]) == ("'=1+1", "-5")
+    assert {first["label"], first["suggested_label"]} == {"'=good", "'@bad"}
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize("output", ["out.parquet", "out.csv"])
+def test_parts_may_have_categories_of_their_own(rows, output, ordered):
+    Path("in").mkdir()
+    for part in (0, 1):
+        frame = pd.DataFrame(rows[100 * part : 100 * part + 100])
+        frame["town"] = pd.Categorical([f"town {key}" for key in frame["id"]], ordered=ordered)
+        frame.to_parquet(f"in/{part}.parquet")
+    scorer.audit("in", output, **QUICK)
+    found = pd.read_parquet(output) if output == "out.parquet" else pd.read_csv(output)
+    assert sorted(found["id"]) == list(range(200))
+    assert list(found["town"]) == [f"town {key}" for key in found["id"]]

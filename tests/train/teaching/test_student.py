@@ -112,3 +112,31 @@ def test_a_teacher_with_other_labels_is_refused(trained, score, data):
     pq.write_table(data.invent(30, ("good", "meh")), "few.parquet")
     done = score("train", *WITH_LABELS, "--teacher", trained(), *QUICK, code=1)
     assert "are not those of the rows" in done.err
+
+
+def test_a_teacher_that_has_seen_the_validation_rows_is_reported(trained, data, caplog):
+    plain, columns = data.invent(300, seed=1), {"text": "text", "label": "label"}
+    seen, fresh = data.invent(60), data.invent(60, seed=7)  # The teacher learnt from seed 0.
+    assert taught(trained(), seen, plain, **columns).training["teacher_seen_share"] > 0.8
+    assert "figures are too high" in caplog.text
+
+    caplog.clear()
+    manifest = taught(trained(), seen, plain, validation=fresh, **columns)
+    assert "teacher_seen_share" not in manifest.training
+    assert "too high" not in caplog.text
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_plain_text_needs_no_match_among_joined_labels(trained, data, caplog, has_key):
+    rows = data.invent(200, seed=4)
+    pq.write_table(rows.select(["id", "label"])[:20], "labels.parquet")
+    texts = rows.select(["id", "text"])
+    plain = texts if has_key else texts.select(["text"])
+    with caplog.at_level("INFO", "scorer"):
+        taught(trained(), texts, plain, text="text", label="label", join="labels.parquet", on="id")
+    assert "labels 180 of the 200 rows" in caplog.text
+
+
+def test_a_class_that_the_teacher_never_gives_is_reported(trained, data, caplog):
+    taught(trained(labels=("good", "bad", "meh")), data.invent(100, seed=1))
+    assert "never gives the classes 'meh'" in caplog.text
