@@ -24,10 +24,10 @@ log = logging.getLogger(__name__)
 
 LBFGS_STEPS = 20  # This many steps of L-BFGS count as one epoch.
 # An epoch is an improvement if the validation loss falls by both this share and this amount.
-MIN_GAIN = 0.002
-MIN_FALL = 2e-4
-MIN_STEPS = 400
-MAX_GRADIENT = 1.0
+MIN_RELATIVE_GAIN = 0.002
+MIN_ABSOLUTE_GAIN = 2e-4
+MIN_STEPS = 400  # Early stopping waits for this many steps.
+MAX_GRADIENT_NORM = 1.0
 WARM_UP = 0.1  # The learning rate rises over this share of a linear schedule.
 SORTED_BATCHES = 50  # Rows are sorted by length within runs of this many batches.
 
@@ -40,8 +40,9 @@ def _optimizer(parameters: list[nn.Parameter], recipe: Recipe) -> torch.optim.Op
         return torch.optim.Adam(parameters, rate, eps=epsilon, fused=True)
     if recipe.optimizer == "rmsprop":
         return torch.optim.RMSprop(parameters, rate, alpha=0.9, eps=epsilon)
-    search = "strong_wolfe"
-    return torch.optim.LBFGS(parameters, rate, LBFGS_STEPS, history_size=5, line_search_fn=search)
+    return torch.optim.LBFGS(
+        parameters, rate, LBFGS_STEPS, history_size=5, line_search_fn="strong_wolfe"
+    )
 
 
 def fit(
@@ -62,7 +63,7 @@ def fit(
     is_weighted = bool(validation and np.ptp(validation.weights) > 1e-3)
     history: History = []
     for epoch in range(1, recipe.epochs + 1):
-        batches = _shuffled(training.inputs, recipe.batch_size, random)
+        batches = _shuffled_batches(training.inputs, recipe.batch_size, random)
         losses = []
         with progress_bar(f"Epoch {epoch}") as show:
             for rows in batches:
@@ -73,11 +74,11 @@ def fit(
             figures |= _validate(steps.result, validation, data)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
-        log.log(log_level, "Epoch %d: %s", epoch, _in_words(figures, is_weighted))
+        log.log(log_level, "Epoch %d: %s", epoch, _describe_epoch(figures, is_weighted))
         history.append(figures)
         if not validation or best_epoch(history) == epoch:
             best = copy.deepcopy(steps.result.state_dict())
-        elif epoch - best_epoch(history) >= recipe.patience and steps.have_had_a_chance():
+        elif epoch - best_epoch(history) >= recipe.patience and steps.is_past_slow_start():
             break
     network.load_state_dict(best)
     return history
@@ -88,7 +89,7 @@ class _Steps:
 
     def __init__(self, network: Network, training: Examples, data: Dataset, recipe: Recipe) -> None:
         self.network, self.inputs, self.recipe = network, training.inputs, recipe
-        self.whole = network.prepare(training)  # The batch of all rows, once it has been built.
+        self.full_batch = network.prepare(training)  # None until it has been built.
         self.parameters = [values for values in network.parameters() if values.requires_grad]
         self.optimizer = _optimizer(self.parameters, recipe)
         self.loss = data.task.loss(recipe.loss, training.targets, recipe.class_weights)
@@ -104,9 +105,9 @@ class _Steps:
         if self.recipe.batch_size:
             batch = self.network.batch(self.inputs, rows)
         else:
-            if not self.whole:
-                self.whole = self.network.batch(self.inputs, rows)
-            batch = self.whole
+            if not self.full_batch:
+                self.full_batch = self.network.batch(self.inputs, rows)
+            batch = self.full_batch
         if self.recipe.schedule == "linear":
             done = (self.rows_seen + len(rows) / 2) / (self.recipe.epochs * len(self.targets))
             share = min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
@@ -127,8 +128,8 @@ class _Steps:
             if average.is_floating_point():
                 average.lerp_(weights[name], rate)
 
-    def have_had_a_chance(self) -> bool:
-        """A network can idle for a few hundred steps before it starts to learn."""
+    def is_past_slow_start(self) -> bool:
+        """A network can take a few hundred steps before it starts to learn, so do not stop sooner."""
         return self.recipe.optimizer == "lbfgs" or self.taken >= MIN_STEPS
 
     def _objective(self, rows: Array, batch: Sequence[Any]) -> float:
@@ -141,19 +142,20 @@ class _Steps:
                 loss = loss + self.recipe.l2 / (2 * len(self.targets)) * self.network.penalty()
             loss.backward()  # type: ignore[no-untyped-call]
         if self.recipe.optimizer != "lbfgs":  # Its line search needs the true gradient.
-            torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT)
+            torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
         return loss.item()
 
 
 def best_epoch(history: History) -> int:
     best, lowest = 0, math.inf
     for epoch, figures in enumerate(history, 1):
-        if figures["validation_loss"] < min(lowest * (1 - MIN_GAIN), lowest - MIN_FALL):
+        to_beat = min(lowest * (1 - MIN_RELATIVE_GAIN), lowest - MIN_ABSOLUTE_GAIN)
+        if figures["validation_loss"] < to_beat:
             best, lowest = epoch, figures["validation_loss"]
     return best
 
 
-def _shuffled(inputs: Inputs, size: int, random: np.random.Generator) -> list[Array]:
+def _shuffled_batches(inputs: Inputs, size: int, random: np.random.Generator) -> list[Array]:
     """Deal rows into batches of similar lengths, which need little padding."""
     if not size:
         return [np.arange(len(inputs))]
@@ -176,6 +178,6 @@ def _validate(network: Network, validation: Examples, data: Dataset) -> dict[str
     }
 
 
-def _in_words(figures: dict[str, float], is_weighted: bool) -> str:
+def _describe_epoch(figures: dict[str, float], is_weighted: bool) -> str:
     text = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
     return text.replace("validation", "weighted validation") if is_weighted else text

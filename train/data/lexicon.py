@@ -1,4 +1,4 @@
-"""What a sentence encoder knows of single words, in a form that a linear student can use."""
+"""Word vectors from a sentence encoder, which tell a linear student which words are alike."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -23,7 +23,7 @@ LENGTH = 2.0  # This is the vectors' mean length, where a word's own weight coun
 class Lexicon:
     rows: dict[str, int]  # The row of each word in `vectors`. Row 0 is all zeros.
     vectors: Array
-    public_words: list[str]  # These are the encoder's, so a vocabulary reveals nothing by them.
+    public_words: list[str]  # These come from the encoder, so they reveal nothing of the texts.
 
     def extended(self, encoder: NgramEncoder, size: int) -> NgramEncoder:
         """Add the public words that a vocabulary lacks, until it has `size` entries."""

@@ -23,7 +23,7 @@ def additive_scores(queries: Tensor, keys: Tensor, mix: Tensor, lengths: Tensor)
     queries, keys = queries.clamp(-LIMIT, LIMIT), keys.clamp(-LIMIT, LIMIT)
     if torch.compiler.is_exporting() or queries.device.type != "cpu":
         return plain_scores(queries, keys, mix)
-    scores: Tensor = _Fused.apply(queries, keys, mix, lengths)  # type: ignore[no-untyped-call]
+    scores: Tensor = _FusedScores.apply(queries, keys, mix, lengths)  # type: ignore[no-untyped-call]
     return scores
 
 
@@ -37,15 +37,15 @@ def plain_scores(queries: Tensor, keys: Tensor, mix: Tensor) -> Tensor:
     return sum(parts[1:], parts[0])
 
 
-class _Fused(torch.autograd.Function):
+class _FusedScores(torch.autograd.Function):
     """Uses tanh(q + k) = 1 - 2 / (1 + exp(2q) · exp(2k)), so the inner loop has one division."""
 
     @staticmethod
     def forward(
         context: Any, queries: Tensor, keys: Tensor, mix: Tensor, lengths: Tensor
     ) -> Tensor:
-        grown = [(2 * side).exp().contiguous().numpy() for side in (queries, keys)]
-        context.saved = *grown, mix.detach().numpy().copy(), lengths.numpy()
+        exponentials = [(2 * side).exp().contiguous().numpy() for side in (queries, keys)]
+        context.saved = *exponentials, mix.detach().numpy().copy(), lengths.numpy()
         texts, _, length = queries.shape
         scores = torch.zeros(texts, length, length)
         _each_text(_forward, context.saved, scores)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from scorer.text.overlap import FEATURES
 from scorer.train.networks.additive import additive_scores
 from scorer.train.recipes.recipe import Recipe
 
@@ -110,13 +111,13 @@ class LastPooling(Pooling):
     def __init__(self, width: int, recipe: Recipe) -> None:
         super().__init__(width, recipe)
         self.forward_width = recipe.hidden if recipe.cell != "none" else width
-        self.both = self.forward_width < width
+        self.is_bidirectional = self.forward_width < width
 
     def forward(self, states: Tensor, extent: Extent) -> Tensor:
         texts, length = states.shape[:2]
         ends = torch.arange(texts, device=states.device) * length + extent.lengths - 1
         last = states.flatten(0, 1).index_select(0, ends)
-        if not self.both:
+        if not self.is_bidirectional:
             return last
         return torch.cat([last[:, : self.forward_width], states[:, 0, self.forward_width :]], 1)
 
@@ -146,6 +147,22 @@ ATTENTIONS: dict[str, list[type[SelfAttention | MultiHeadAttention | NoAttention
     "multihead": [MultiHeadAttention],
     "both": [SelfAttention, MultiHeadAttention],
 }
+
+
+class Comparison(nn.Module):
+    """A small network that scores a pair by the overlap between its two texts."""
+
+    HIDDEN = 32
+    GAIN = 4.0  # The features are scaled up, because they lie between 0 and 1 and most are small.
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(FEATURES, self.HIDDEN)
+        self.output = nn.Linear(self.HIDDEN, classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        scores: Tensor = self.output(self.hidden(features * self.GAIN).tanh())
+        return scores
 
 
 class RowNorm(nn.BatchNorm1d):

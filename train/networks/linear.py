@@ -2,7 +2,8 @@
 
 The sum is over a text's distinct ids. `count` is 1 unless the encoder counts uses. `scale` is an
 id's inverse document frequency, times a measure of how well it tells the classes apart. The norm is
-sqrt(Σ (count·scale)²), or the plain sqrt(Σ count²). A known word also stands for its pieces.
+sqrt(Σ (count·scale)²), or the plain sqrt(Σ count²). A known word also stands for its character
+n-grams, which the tokenizer and the settings call pieces.
 """
 
 import math
@@ -19,13 +20,13 @@ from scorer.text.ngrams import NgramEncoder, piece_keys
 from scorer.train.data.preparation import Examples, PreparedSplit
 from scorer.train.networks.linear_graph import TINY, LinearGraph, normalized_scores, quantized
 from scorer.train.networks.network import Network
-from scorer.train.networks.shared_weights import SharedWeights
 from scorer.train.networks.sparse import Bags
 from scorer.train.recipes.recipe import Recipe
+from scorer.train.tasks.table import TRAINING_TASKS
 
-# The pieces of a known word are scaled so that, together, they weigh as much as this many.
-TYPICAL_PIECES = 12
-# Pieces weigh less if the mean text has more ids than this, since it then has enough whole words.
+# Whatever its length, a known word's character n-grams together weigh as much as this many.
+TYPICAL_CHAR_NGRAMS = 12
+# Character n-grams weigh less if the mean text has more ids than this, as its words then suffice.
 SHORT_TEXT = 20
 # A batch looks up about this many bytes of weights, which makes the overhead of a call small.
 GATHERED_BYTES = 2**21
@@ -47,7 +48,7 @@ class Linear(Network):
         assert isinstance(encoder, NgramEncoder)
         self.classes, self.recipe, self.gain = classes, recipe, gain
         self.has_counts = encoder.counting is not None
-        self.task = recipe.task_type
+        self.task = TRAINING_TASKS[recipe.task]
         self.is_binary = self.task.is_binary(classes)
         outputs = 1 if self.is_binary else classes
         self.is_quantized = recipe.int8_weights and outputs > 1
@@ -68,10 +69,10 @@ class Linear(Network):
         keys, offsets = piece_keys(encoder.word_tokens, words, encoder.max_piece)
         ids, owners = encoder.index.find(keys), np.repeat(words + 1, np.diff(offsets))
         counts = np.bincount(owners[ids > 0], minlength=len(words) + 1)
-        self._word_pieces = Bags(
+        self._char_ngrams_of_words = Bags(
             torch.from_numpy(ids[ids > 0]), torch.from_numpy(counts), encoder.size
         )
-        self._first_piece = encoder.size - len(encoder.pieces)
+        self._first_char_ngram = encoder.size - len(encoder.pieces)
 
     def start_from(self, split: PreparedSplit) -> None:
         if split.vectors:
@@ -84,10 +85,10 @@ class Linear(Network):
         self.coordinates[:] = self._all_coordinates()
         self.shared = None
 
-    def _pieces(self) -> tuple[Bags, Tensor]:
-        """Return each word's pieces, and the square of the weight that each has in it."""
-        pieces = self._word_pieces = self._word_pieces.to(self.device)
-        return pieces, TYPICAL_PIECES / pieces.lengths.clamp(min=1).unsqueeze(1)
+    def _char_ngrams(self) -> tuple[Bags, Tensor]:
+        """Return each word's character n-grams, and the squared weight that each has in the word."""
+        char_ngrams = self._char_ngrams_of_words = self._char_ngrams_of_words.to(self.device)
+        return char_ngrams, TYPICAL_CHAR_NGRAMS / char_ngrams.lengths.clamp(min=1).unsqueeze(1)
 
     def prepare(self, training: Examples) -> list[Any]:
         texts = training.inputs.encoded[0]
@@ -104,7 +105,7 @@ class Linear(Network):
     def learn_scales(self, texts: Encoded, text_rows: Array, training: Examples) -> list[Any]:
         """Set the scales and the preconditioner, and return the batch of all the texts.
 
-        `text_rows` gives each row's text. A text in many rows is still one piece of evidence.
+        `text_rows` gives each row's text. A text counts once, however many rows it is in.
         """
         uses = np.bincount(text_rows)
         memberships = self.task.memberships(training.targets, self.classes)
@@ -122,21 +123,21 @@ class Linear(Network):
         return [bags, squares]
 
     def _set_scales(self, bags: Bags, by_class: Tensor) -> None:
-        pieces, shares = self._pieces()
+        char_ngrams, shares = self._char_ngrams()
         direct = bags.transposed.present @ by_class
-        frequencies = direct + pieces.transposed @ direct[: len(shares)]
+        frequencies = direct + char_ngrams.transposed @ direct[: len(shares)]
         total = frequencies.sum(1, keepdim=True)
         self.scale[1:] = ((by_class.sum() + 1) / (total[1:] + 1)).log().clamp(min=0) + 1
         if self.recipe.concentration:
             self.scale *= CONCENTRATION_FLOOR + _concentration(frequencies, by_class.sum(0))
         elif by_class.shape[1] == 2:
-            for kind in (slice(1, self._first_piece), slice(self._first_piece, None)):
+            for kind in (slice(1, self._first_char_ngram), slice(self._first_char_ngram, None)):
                 self.scale[kind] *= RATIO_FLOOR + _naive_bayes_ratio(frequencies[kind])
         if self.label_scales is not None:
-            surprise = _surprise(frequencies, by_class.sum(0))[:, : self.classes]
-            self.label_scales[:] = LABEL_SCALE_FLOOR + surprise
+            information = _mutual_information(frequencies, by_class.sum(0))[:, : self.classes]
+            self.label_scales[:] = LABEL_SCALE_FLOOR + information
         shortness = SHORT_TEXT / max(SHORT_TEXT, len(bags.ids) / len(bags.lengths))
-        self.scale[self._first_piece :] *= self.recipe.piece_weight * shortness**0.5
+        self.scale[self._first_char_ngram :] *= self.recipe.piece_weight * shortness**0.5
         if self.recipe.norm == "plain":  # A typical text should still have a length of 1.
             uses = direct.sum(1, keepdim=True)
             mean_square = (uses * self._squares()).sum() / (uses.sum() + TINY)
@@ -144,10 +145,10 @@ class Linear(Network):
 
     def _set_preconditioner(self, bags: Bags, squares: Tensor, weights: Tensor) -> None:
         """Set a Jacobi (diagonal) preconditioner, with which L-BFGS needs a third of the steps."""
-        pieces, shares = self._pieces()
-        reach = bags.transposed.squared @ (weights / (squares + TINY))
-        reach += pieces.transposed @ (shares * reach[: len(shares)])
-        curvature = (self.gain * self.scale) ** 2 * reach
+        char_ngrams, shares = self._char_ngrams()
+        feature_mass = bags.transposed.squared @ (weights / (squares + TINY))
+        feature_mass += char_ngrams.transposed @ (shares * feature_mass[: len(shares)])
+        curvature = (self.gain * self.scale) ** 2 * feature_mass
         curvature[0] = weights.sum()
         hessian_diagonal = 1 + curvature * self.task.curvature(self.classes)
         self.preconditioner[:] = (len(weights) / hessian_diagonal).sqrt()
@@ -178,15 +179,16 @@ class Linear(Network):
     def inference_batches(self, inputs: Inputs) -> list[Array]:
         return [np.arange(len(inputs))]  # Nothing is padded, so one batch wastes nothing.
 
-    def _with_pieces(self, table: Tensor, power: float) -> Tensor:
-        if self._first_piece == len(table):
+    def _with_char_ngrams(self, table: Tensor, power: float) -> Tensor:
+        """Add to each word's row the rows of its character n-grams."""
+        if self._first_char_ngram == len(table):
             return table
-        pieces, shares = self._pieces()
+        char_ngrams, shares = self._char_ngrams()
         words = torch.arange(len(shares), device=self.device)
-        return table.index_add(0, words, shares**power * (pieces @ table))
+        return table.index_add(0, words, shares**power * (char_ngrams @ table))
 
     def _for_all_ids(self, of_words: Tensor) -> Tensor:
-        """Add rows of zeros for the phrases and the pieces."""
+        """Add rows of zeros for the word n-grams and the character n-grams."""
         return nn.functional.pad(of_words, (0, 0, 0, len(self.scale) - len(of_words)))
 
     def _all_coordinates(self) -> Tensor:
@@ -199,10 +201,10 @@ class Linear(Network):
         factors = self.gain * self.scale * self.preconditioner
         if self.label_scales is not None:
             factors = factors * self.label_scales
-        return self._with_pieces(self._all_coordinates() * factors, 0.5)
+        return self._with_char_ngrams(self._all_coordinates() * factors, 0.5)
 
     def _squares(self) -> Tensor:
-        return self._with_pieces(self.scale**2, 1)
+        return self._with_char_ngrams(self.scale**2, 1)
 
     def _bias(self) -> Tensor:
         return self.coordinates[0] * self.preconditioner[0]
@@ -227,13 +229,46 @@ class Linear(Network):
         return LinearGraph(table, step, squares, self._bias(), self.has_counts, self.is_binary)
 
 
+class SharedWeights(nn.Module):
+    """The part of the words' weights that is a linear function of the words' vectors.
+
+    A word then learns from the rows of similar words, even if no row has the word itself.
+    """
+
+    vectors: Tensor
+    preconditioner: Tensor
+
+    def __init__(self, vectors: Tensor, outputs: int) -> None:
+        super().__init__()
+        width = vectors.shape[1]
+        self.coordinates = nn.Parameter(torch.zeros(width, outputs))
+        self.register_buffer("vectors", vectors, persistent=False)
+        self.register_buffer("preconditioner", torch.ones(width, 1))
+
+    def set_preconditioner(self, features: Tensor, curvatures: Tensor) -> None:
+        """Rotate the vectors so that the loss's Hessian is about diagonal, and scale each axis.
+
+        `features` has each text's weighted sum of vectors, and `curvatures` its weight there.
+        """
+        eigenvalues, axes = torch.linalg.eigh(features.T @ (curvatures * features))
+        self.vectors = self.vectors @ axes
+        self.preconditioner[:, 0] = (len(features) / (1 + eigenvalues.clamp(min=0))).sqrt()
+
+    def forward(self) -> Tensor:
+        """Return the weights of the first ids, which are the padding and the words."""
+        return self.vectors @ (self.coordinates * self.preconditioner)
+
+    def penalty(self) -> Tensor:
+        return (self.coordinates * self.preconditioner).square().sum()
+
+
 def _naive_bayes_ratio(frequencies: Tensor) -> Tensor:
     """Return the size of each term's log ratio between two classes, as NBSVM uses it."""
     rates = (frequencies + 1) / (frequencies + 1).sum(0)
     return (rates[:, :1] / rates[:, 1:]).log().abs()
 
 
-def _surprise(frequencies: Tensor, class_sizes: Tensor) -> Tensor:
+def _mutual_information(frequencies: Tensor, class_sizes: Tensor) -> Tensor:
     """Return the size of the smoothed pointwise mutual information of each term and class."""
     expected = frequencies.sum(1, keepdim=True) * class_sizes / class_sizes.sum()
     return ((frequencies + 1) / (expected + 1)).log().abs()

@@ -11,7 +11,7 @@ from scorer.compute.arrays import Array
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Examples, PreparedSplit
-from scorer.train.networks.comparison import Comparison
+from scorer.train.networks.blocks import Comparison
 from scorer.train.networks.linear import Linear
 from scorer.train.networks.linear_graph import LinearGraph
 from scorer.train.networks.network import Network
@@ -39,7 +39,7 @@ class LinearColumns(Network):
             Linear(stream.encoder, classes, recipe, 1 if self.is_separate or k == 0 else OWN_GAIN)
             for k, stream in enumerate(self.streams)
         ]
-        comparison = Comparison(0, classes) if tokenizer.overlap else None
+        comparison = Comparison(classes) if tokenizer.overlap else None
         self.joined = _Sum(self.linears, [2] * len(self.linears), self.is_separate, comparison)
         self.batch_ids = self.linears[0].batch_ids
         self.penalty_weights = [1.0] * len(self.linears)
@@ -63,10 +63,10 @@ class LinearColumns(Network):
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         arguments: list[Any] = []
         for k, linear in enumerate(self.linears):
-            texts, places = inputs.texts_of(k, rows)
+            texts, text_of_row = inputs.texts_of(k, rows)
             arguments += linear.batch_of(inputs.encoded[k], texts)
-            if places is not None:
-                arguments.append(torch.from_numpy(places).to(self.device))
+            if text_of_row is not None:
+                arguments.append(torch.from_numpy(text_of_row).to(self.device))
         if inputs.features is not None:
             arguments.append(torch.from_numpy(inputs.features[rows]).to(self.device))
         return arguments
@@ -94,7 +94,7 @@ class LinearColumns(Network):
 
 
 class _Sum(nn.Module):
-    """Adds up the scores of several streams, which are called sides here.
+    """Adds up the scores of several streams. Checkpoints store their modules as `sides`.
 
     The inputs come side by side: `input_counts[k]` tensors for side k and then, with `has_rows`,
     the index of each row's text. The comparison's features come last.

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from scorer.compute.arrays import Array
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import PreparedSplit
-from scorer.train.networks.blocks import ATTENTIONS, POOLINGS, dense_layers, extent_of
-from scorer.train.networks.comparison import Comparison
+from scorer.train.networks.blocks import ATTENTIONS, POOLINGS, Comparison, dense_layers, extent_of
 from scorer.train.networks.network import Network
 from scorer.train.networks.recurrent import Recurrent
 from scorer.train.recipes.recipe import Recipe
@@ -24,7 +23,7 @@ class Embedding(nn.Embedding):
         super().__init__(size, recipe.embedding, padding_idx=0)
         self.recipe = recipe
         self.weight.data[1:].uniform_(-0.05, 0.05)
-        self._probe: Tensor | None = None
+        self._gradient_sink: Tensor | None = None
         self._spread = 0.1  # `adversarial` is measured in this typical size of an entry.
 
     def start_from(self, vectors: Array) -> None:
@@ -38,11 +37,11 @@ class Embedding(nn.Embedding):
         On a batch's first pass it is zeros that collect a gradient. On the second it is a step of
         a set length along that gradient, which is the small change that raises the loss most.
         """
-        probe, self._probe = self._probe, None
-        if probe is None or probe.grad is None:
-            self._probe = torch.zeros_like(states, requires_grad=True)
-            return self._probe
-        direction = nn.functional.normalize(probe.grad.flatten(1), eps=1e-20).view_as(states)
+        sink, self._gradient_sink = self._gradient_sink, None
+        if sink is None or sink.grad is None:
+            self._gradient_sink = torch.zeros_like(states, requires_grad=True)
+            return self._gradient_sink
+        direction = nn.functional.normalize(sink.grad.flatten(1), eps=1e-20).view_as(states)
         return direction * self.recipe.adversarial * self._spread
 
     def forward(self, input: Tensor) -> Tensor:
@@ -80,7 +79,7 @@ class MultiHot(nn.Module):
         return torch.relu(self.embedding(ids).sum(1) + self.bias)  # The row for padding is zeros.
 
 
-class Sequence(nn.Module):
+class WordSequence(nn.Module):
     """An embedding, a recurrent layer, attention and pooling."""
 
     prefers_gpu = True
@@ -114,13 +113,13 @@ class Sequence(nn.Module):
         return torch.cat(vectors, 1)
 
 
-Reader = type[MultiHot | Sequence]
+TextReader = type[MultiHot | WordSequence]
 
 
 class Side(nn.Module):
     """Turns one text of a row into one vector."""
 
-    def __init__(self, size: int, recipe: Recipe, reader: Reader) -> None:
+    def __init__(self, size: int, recipe: Recipe, reader: TextReader) -> None:
         super().__init__()
         self.reader = reader(size, recipe)
         self.dense, self.width = dense_layers(self.reader.width, recipe)
@@ -131,14 +130,16 @@ class Side(nn.Module):
 
 
 class Neural(Network):
-    def __init__(self, tokenizer: Tokenizer, classes: int, recipe: Recipe, reader: Reader) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, classes: int, recipe: Recipe, reader: TextReader
+    ) -> None:
         super().__init__()
         sides = [Side(stream.encoder.size, recipe, reader) for stream in tokenizer.streams]
         self.sides = nn.ModuleList(sides)
         # Two compared texts also give the product and the absolute difference of their vectors.
         vectors = 1 if len(sides) == 1 else len(sides) + 2
         self.output = nn.Linear(sides[0].width * vectors, classes)
-        self.comparison = Comparison(0, classes) if tokenizer.overlap else None
+        self.comparison = Comparison(classes) if tokenizer.overlap else None
         self.prefers_gpu = reader.prefers_gpu
         self.batch_ids = reader.batch_ids(recipe, is_pair=len(sides) > 1)
         self.compared = list(tokenizer.compared)
@@ -163,11 +164,11 @@ class Neural(Network):
         return scores + self.comparison(inputs[-1]) if self.comparison else scores
 
     def exportable(self) -> nn.Module:
-        twin = copy.deepcopy(self)
-        for module in twin.modules():
+        copied = copy.deepcopy(self)
+        for module in copied.modules():
             if isinstance(module, Recurrent):
                 module.arrange_for_export()
-        return twin
+        return copied
 
 
 def build_multihot(
@@ -179,4 +180,4 @@ def build_multihot(
 def build_sequence(
     tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
 ) -> Network:
-    return Neural(tokenizer, classes, recipe, Sequence)
+    return Neural(tokenizer, classes, recipe, WordSequence)

@@ -53,18 +53,22 @@ class Recurrent(nn.Module):
     def forward(self, states: Tensor, extent: Extent) -> Tensor:
         if torch.compiler.is_exporting():
             return self._as_onnx(states, extent.lengths)
-        ahead: Tensor = self.directions[0](states)[0]
+        forward_states: Tensor = self.directions[0](states)[0]
         if len(self.directions) == 1:
-            return ahead
+            return forward_states
         texts, length = states.shape[:2]
         steps = torch.arange(length, device=states.device)
-        mirror = (extent.lengths[:, None] - 1 - steps) % length
-        mirror += torch.arange(texts, device=states.device)[:, None] * length
+        reversed_order = (extent.lengths[:, None] - 1 - steps) % length
+        reversed_order += torch.arange(texts, device=states.device)[:, None] * length
 
         def reverse(values: Tensor) -> Tensor:
-            return values.flatten(0, 1).index_select(0, mirror.flatten()).view(texts, length, -1)
+            return (
+                values.flatten(0, 1)
+                .index_select(0, reversed_order.flatten())
+                .view(texts, length, -1)
+            )
 
-        return torch.cat([ahead, reverse(self.directions[1](reverse(states))[0])], 2)
+        return torch.cat([forward_states, reverse(self.directions[1](reverse(states))[0])], 2)
 
     def _as_onnx(self, states: Tensor, lengths: Tensor) -> Tensor:
         """Emit the operator itself: the exporter would fix the length of a layer that it traced."""

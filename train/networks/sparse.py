@@ -42,10 +42,10 @@ class Bags:
     def transposed(self) -> "Bags":
         ids, lengths = self.ids.cpu().numpy(), self.lengths.cpu().numpy()
         values = np.empty(0, np.float32) if self.values is None else self.values.cpu().numpy()
-        rows, moved = np.empty_like(ids), np.empty_like(values)
+        rows, sorted_values = np.empty_like(ids), np.empty_like(values)
         counts = np.zeros(self.columns, np.int64)
-        _transpose(ids, lengths, values, rows, moved, counts, np.empty_like(counts))
-        new_values = None if self.values is None else torch.from_numpy(moved)
+        _transpose(ids, lengths, values, rows, sorted_values, counts, np.empty_like(counts))
+        new_values = None if self.values is None else torch.from_numpy(sorted_values)
         found = Bags(torch.from_numpy(rows), torch.from_numpy(counts), len(lengths), new_values)
         return found.to(self.ids.device)
 
@@ -60,25 +60,25 @@ def _transpose(
     lengths: Array,
     values: Array,
     rows: Array,
-    moved: Array,
+    sorted_values: Array,
     counts: Array,
-    places: Array,
+    next_slot: Array,
 ) -> None:
-    """List each column's rows by a counting sort, and move any values along with them."""
+    """List each column's rows by a counting sort, and sort any values with them."""
     for column in ids:
         counts[column] += 1
     used = 0
     for column in range(len(counts)):
-        places[column] = used
+        next_slot[column] = used
         used += counts[column]
     used = 0
     for row in range(len(lengths)):
         for at in range(used, used + lengths[row]):
-            place = places[ids[at]]
-            places[ids[at]] += 1
-            rows[place] = row
+            slot = next_slot[ids[at]]
+            next_slot[ids[at]] += 1
+            rows[slot] = row
             if len(values):
-                moved[place] = values[at]
+                sorted_values[slot] = values[at]
         used += lengths[row]
 
 

@@ -40,10 +40,10 @@ class NeighbourGraph:
         """Mix each text's row of values with its neighbours' rows."""
         own = mixed = torch.from_numpy(values).float()
         for _ in range(STEPS):
-            around = embedding_bag(
+            of_neighbours = embedding_bag(
                 self._neighbours, mixed, per_sample_weights=self._weights, mode="sum"
             )
-            mixed = own.lerp(around, NEIGHBOUR_SHARE)
+            mixed = own.lerp(of_neighbours, NEIGHBOUR_SHARE)
         return mixed.numpy()
 
 
