@@ -129,7 +129,7 @@ class _Steps:
                 average.lerp_(weights[name], rate)
 
     def is_past_slow_start(self) -> bool:
-        """A network can take a few hundred steps before it starts to learn, so do not stop sooner."""
+        """A network can take a few hundred steps before it starts to learn."""
         return self.recipe.optimizer == "lbfgs" or self.taken >= MIN_STEPS
 
     def _objective(self, rows: Array, batch: Sequence[Any]) -> float:

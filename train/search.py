@@ -150,7 +150,10 @@ def _as_agreement(figures: dict[str, Any], data: Dataset) -> dict[str, Any]:
     """A teacher's targets are not the truth, so keep only the headline, under another name."""
     own, intervals = data.task.headline, figures["intervals"]
     renamed = {data.headline: intervals[own]} if own in intervals else {}
-    return {data.headline: figures[own], "intervals": renamed, "constant": figures["constant"]}
+    constant = figures["constant"]
+    if constant["figure"] == own:
+        constant = constant | {"figure": data.headline}
+    return {data.headline: figures[own], "intervals": renamed, "constant": constant}
 
 
 # Comparing candidates

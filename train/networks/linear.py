@@ -86,7 +86,7 @@ class Linear(Network):
         self.shared = None
 
     def _char_ngrams(self) -> tuple[Bags, Tensor]:
-        """Return each word's character n-grams, and the squared weight that each has in the word."""
+        """Return each word's character n-grams, and the square of the weight of each."""
         char_ngrams = self._char_ngrams_of_words = self._char_ngrams_of_words.to(self.device)
         return char_ngrams, TYPICAL_CHAR_NGRAMS / char_ngrams.lengths.clamp(min=1).unsqueeze(1)
 
