@@ -15,12 +15,12 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import scorer
 from scorer.cli import main
+from scorer.labelled.splitting import Split
 from scorer.text.inputs import Inputs
 from scorer.train.calibration import platt_scaling
 from scorer.train.checkpoint import load_checkpoint
 from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import plan_training
-from scorer.train.data.rows import Split
 from scorer.train.networks.losses import binary_hinge
 from scorer.train.recipes.recipe import load_settings, make_recipe
 from scorer.train.tasks.multilabel import choose_thresholds

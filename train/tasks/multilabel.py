@@ -92,7 +92,7 @@ class MultiLabelTraining(TrainingTask):
         else:
             if check:
                 check_tags(data, sorted(spellings))
-            labels = classes.settled_labels(spellings, data.type)
+            labels = classes.settled_labels(spellings, data.type).with_numbers(data.class_numbers)
         task = cls(labels, data.indicators, data.separator)
         label_rows = task.targets(data, usable, "")[usable].sum(0)
         if np.isin(label_rows, [0, len(usable)]).all():

@@ -52,7 +52,7 @@ class SingleLabelTraining(TrainingTask):
                 "many for classes; check that --text and --label are right, and not swapped, or "
                 "for numbers add --task regression."
             )
-        task = cls(classes.settled_labels(spellings, data.type))
+        task = cls(classes.settled_labels(spellings, data.type).with_numbers(data.class_numbers))
         targets = task.targets(data, usable, "")[usable]
         classes.warn_of_lonely(task.labels, task.class_rows(targets))
         return task
