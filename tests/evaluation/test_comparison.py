@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 from sklearn import metrics as reference
@@ -196,3 +197,69 @@ def test_a_threshold_for_a_label_that_the_baseline_lacks_names_the_baseline(trai
     rows = pa.table({"text": ["plain"], "label": ["meh"]})
     with pytest.raises(scorer.ScoreError, match=r"The baseline .* names the label 'meh'"):
         scorer.evaluate(trained(labels=THREE), rows, baseline=trained(), thresholds={"meh": 0.2})
+
+
+def seeming(data, kinds, meanings=None):
+    """Return rows from pairs of what a text seems to be about and its label, with their counts."""
+    texts = [text for (seems, _), n in kinds.items() for text in data.invent(n, [seems])["text"]]
+    labels = [label for (_, label), count in kinds.items() for _ in range(count)]
+    labels = [meanings[label] for label in labels] if meanings else labels
+    return {"text": [text.as_py() for text in texts], "label": labels}
+
+
+@pytest.mark.parametrize("meanings", [None, {name: [name] for name in THREE}])
+def test_losing_a_rare_class_fails_the_gate_at_the_same_accuracy(data, meanings):
+    training = {("good", "good"): 100, ("bad", "bad"): 100}
+    old = fitted(seeming(data, training | {("meh", "meh"): 100}, meanings))
+    new = fitted(seeming(data, training | {("meh", "good"): 100}, meanings))
+    rows = seeming(data, training | {("meh", "meh"): 5, ("meh", "good"): 5}, meanings)
+    said, baseline = stopped(new, rows, baseline=old, max_drop=0.01)
+    assert baseline["figures"][baseline["gated"][0]]["change"] == 0
+    assert said.startswith("Macro F1 fell")
+
+
+@pytest.mark.parametrize("meanings", [None, TAGS, NUMBERS])
+def test_a_model_that_is_no_better_than_a_constant_is_reported(pair, data, meanings, caplog):
+    _, model = pair(meanings)
+    rows = rows_of(data, 150, meanings, seed=7)
+    assert model.manifest.validation["constant"]["beaten"]
+    assert scorer.evaluate(model, rows)["constant"]["beaten"]
+    assert "no better" not in caplog.text
+    figures = scorer.evaluate(model, rows_of(data, 150, meanings, 7, noise=1), html="page.html")
+    assert not figures["constant"]["beaten"]
+    assert "no better than that of always answering" in caplog.text
+    assert all(words in Path("page.html").read_text() for words in ("no better", "Always answer"))
+
+
+def test_abstaining_does_not_make_a_model_no_better_than_a_constant(pair, data):
+    figures = scorer.evaluate(pair(None)[1], rows_of(data, 90, seed=7), min_confidence=1)
+    assert figures["accuracy"] < figures["constant"]["value"]
+    assert figures["constant"]["beaten"]
+
+
+@pytest.mark.parametrize("meanings", [None, TAGS, NUMBERS])
+def test_rows_that_the_model_cut_are_counted(score, data, meanings):
+    rows = rows_of(data, 60, meanings)
+    settings = {"search": False, "max_length": 8}
+    scorer.fit(rows, "short.onnx", text="text", label="label", settings=settings)
+    rows["text"] = [" ".join(rows["text"])] * 2 + ["great film"] * 58
+    pq.write_table(pa.table(rows), "in.parquet")
+    assert scorer.evaluate("short.onnx", rows)["truncated"] == 2
+    assert "cut short: 2." in score("eval", "in.parquet", "-m", "short.onnx").out
+
+
+def test_a_cascade_is_evaluated_and_described_as_it_was_loaded(score, trained, data):
+    strong, rows = trained(labels=THREE), rows_of(data, 90, seed=8)
+    noisy = rows_of(data, 30, noise=0.5)
+    scorer.fit(noisy, "weak.onnx", text="text", label="label", settings={"search": False})
+    model = scorer.load("weak.onnx", escalate=strong, below=0.3)
+    right = np.equal(model.score(rows["text"])["prediction"].to_pylist(), rows["label"])
+    figures = scorer.evaluate(model, rows)
+    assert (figures["accuracy"], figures["cascade"]["below"]) == (right.mean(), 0.3)
+    recommended = scorer.evaluate(model, rows, below="recommended")
+    assert recommended["accuracy"] > figures["accuracy"]
+    facts = scorer.describe(model)
+    assert (facts["below"], facts["escalate"]) == (0.3, scorer.describe(strong))
+    pq.write_table(pa.table(rows), "in.parquet")
+    printed = score("eval", "in.parquet", "-m", "weak.onnx", "--escalate", strong, "--json").json
+    assert printed["cascade"]["below"] == recommended["cascade"]["below"]

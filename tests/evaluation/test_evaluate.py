@@ -96,3 +96,8 @@ def test_a_page_never_replaces_the_data(sentiment):
     with pytest.raises(scorer.ScoreError, match="would replace an input"):
         scorer.evaluate(sentiment, "in.csv", html="./in.csv")
     assert Path("in.csv").read_text() == content
+
+
+def test_a_dash_is_not_scored_as_a_text_or_made_a_folder(score):
+    assert "standard input" in score("predict", "fine", "-", code=2).err
+    assert "standard output" in score("embeddings", "sentiment", "-o", "-", code=2).err

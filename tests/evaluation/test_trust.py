@@ -163,3 +163,21 @@ def test_other_tasks_have_intervals_and_a_gate(trained, data, right, wrong, figu
 def test_an_option_that_would_do_nothing_is_refused(sentiment, data, options, message):
     with pytest.raises(scorer.ScoreError, match=message):
         scorer.evaluate(sentiment, data.invent(4), label="label", **options)
+
+
+def test_a_target_says_what_becomes_of_texts_that_have_no_class(score, trained, data):
+    model, known, other = trained(), data.invent(400, seed=9), data.invent(20, ["meh"])
+    pq.write_table(known, "known.parquet")
+    pq.write_table(other, "other.parquet")
+    options = "-m", model, "--target-accuracy=0.95"
+    assert "assumes that every text has" in score("eval", "known.parquet", *options).err
+
+    command = "eval", "known.parquet", "other.parquet", *options
+    done = score(*command, "--json")
+    threshold = done.json["target"]["min_confidence"]
+    results = scorer.load(model).score(other, min_confidence=threshold)
+    answered = 20 - results["prediction"].null_count
+    assert (done.json["unknown_label_rows"], done.json["unknown_label_answered"]) == (20, 20)
+    assert done.json["target"]["unknown_label_answered"] == answered < 20
+    assert "assumes" not in done.err
+    assert f"answers {answered} of the 20 rows with an unknown label" in score(*command).out
