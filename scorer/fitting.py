@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
 from scorer.export.destination import Destination, FittedModel
-from scorer.export.sources import export_model
 from scorer.labelled.frames import as_data, check_reading, file_names
 from scorer.model.file import ModelFile
 from scorer.model.manifest import Manifest
@@ -129,6 +128,3 @@ def _check_audit_output(name: PathLike, inputs: NameList, overwrite: bool) -> No
         raise ScoreError(f"The output would replace the input {output}; change -o.")
     if not overwrite:  # Even an earlier audit may hold someone's corrections by now.
         raise ScoreError(f"{output} exists; pass --overwrite to replace it, or change -o.")
-
-
-export = export_model  # TEMPORARY

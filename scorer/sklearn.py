@@ -14,7 +14,7 @@ from scorer.compute.arrays import Array
 from scorer.errors import listing, naming_keywords
 from scorer.fitting import fit
 from scorer.model.inmemory import text_column
-from scorer.model.labels import label_key
+from scorer.model.labels import label_key, same_label_groups
 from scorer.train.options import PathLike
 from scorer.train.recipes.recipe import Overrides, parse_overrides
 
@@ -64,7 +64,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_consistent_length(*texts.values(), labels, sample_weight)
         classes, class_numbers = np.unique(labels, return_inverse=True)
         names = _class_names(classes)
-        if len(set(map(label_key, names)) - {""}) < len(names):
+        if len(same_label_groups(names)) < len(names) or "" in map(label_key, names):
             raise ValueError(
                 f"Among the classes {listing(names)}, one is blank or two differ only in case "
                 "or spacing; give each a name of its own."
@@ -92,9 +92,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model = self.model_
         scores = model.scores(self._columns(X), model.threads)
         probabilities = np.zeros((len(scores.answered), len(self.classes_)))
-        for place, number in enumerate(model.manifest.labels.match(_class_names(self.classes_))):
+        for column, number in enumerate(model.manifest.labels.match(_class_names(self.classes_))):
             if number is not None:  # A class whose texts were all blank is not in the model.
-                probabilities[:, place] = scores.probabilities[:, number]
+                probabilities[:, column] = scores.probabilities[:, number]
         probabilities[~scores.answered] = self.class_prior_
         # scikit-learn's metrics expect the sums to be exact in 64 bits.
         normalized: Array = probabilities / probabilities.sum(1, keepdims=True)

@@ -27,7 +27,6 @@ class Family:
     # The groups of settings that it takes besides the general ones, and where its defaults differ.
     settings: tuple[type, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    streams: str = ""  # TEMPORARY
     # A lower precision is listed only where it makes scoring faster.
     precisions: tuple[str, ...] = ("fp32",)
     # Whether it has a table of word vectors, which --vectors fills and `score embeddings` reads.
@@ -86,25 +85,21 @@ TRANSFORMER_DEFAULTS = NEURAL_DEFAULTS | {
 FAMILIES = {
     "linear": Family(
         settings=(VocabularySettings, NgramSettings),
-        streams="data.vocabulary:ngram_streams",
     ),
     "multihot": Family(
         settings=NEURAL_SETTINGS,
         defaults=NEURAL_DEFAULTS,
-        streams="data.vocabulary:word_streams",
         word_vectors=True,
         distinct_words=True,
     ),
     "sequence": Family(
         settings=(*NEURAL_SETTINGS, SequenceSettings),
         defaults=NEURAL_DEFAULTS,
-        streams="data.vocabulary:word_streams",
         precisions=("fp32", "fp16"),
         word_vectors=True,
     ),
     "encoder": Family(
         settings=(VocabularySettings, NgramSettings, PretrainedSettings, EncoderSettings),
-        streams="data.vocabulary:ngram_streams",
         precisions=("fp32", "int8"),
     ),
     "transformer": Family(

@@ -13,9 +13,10 @@ from scorer.errors import ScoreError
 from scorer.evaluation.report.sentences import no_better_warning
 from scorer.labelled.fingerprint import fingerprint
 from scorer.labelled.frames import Data
+from scorer.labelled.splitting import MIN_VALIDATION_ROWS
 from scorer.model.manifest import Manifest
 from scorer.train.checkpoint import Checkpoint
-from scorer.train.data.dataset import MIN_VALIDATION_ROWS, Dataset, Sources, load_dataset
+from scorer.train.data.dataset import Dataset, Sources, load_dataset
 from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_all_rows
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import LearningOptions, TrainOptions

@@ -66,7 +66,7 @@ def order_rows():
     }
 
 
-def test_it_chooses_phrases_where_only_the_order_tells():
+def test_it_chooses_word_ngrams_where_only_the_order_tells():
     checkpoint = searched(order_rows())
     assert checkpoint.manifest.recipe["max_phrase"] > 1
     assert checkpoint.manifest.validation["accuracy"] == 1

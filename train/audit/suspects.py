@@ -14,7 +14,7 @@ import torch
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError
-from scorer.labelled.fingerprint import row_hashes
+from scorer.labelled.copies import copy_hashes
 from scorer.labelled.frames import Frame, file_names
 from scorer.labelled.splitting import Split, deal_folds
 from scorer.model.decision import USUAL_DECISION
@@ -29,12 +29,12 @@ from scorer.tables.dataset import NameList, guarding_files
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_writer
 from scorer.tables.writer import OutputSchema, Writer
-from scorer.text.characters import current_characters
 from scorer.train.audit.whole_rows import (
     read_whole_rows,
     refuse_repeated_names,
     reorderable,
     with_joined,
+    with_objects_as_text,
 )
 from scorer.train.data.dataset import Dataset, load_dataset
 from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_splits
@@ -87,7 +87,10 @@ def rank_suspects(data: NameList | Frame, output: Path | None, options: AuditOpt
 
 def _whole_rows(data: NameList | Frame, options: AuditOptions, for_json: bool) -> Frame:
     named, reading = [*options.text, *options.label], options.reading
-    rows = data if isinstance(data, Frame) else read_whole_rows(data, reading, named, for_json)
+    if isinstance(data, Frame):
+        rows = with_objects_as_text(data)
+    else:
+        rows = read_whole_rows(data, reading, named, for_json)
     refuse_repeated_names(rows.names, rows)
     if reading.join:
         rows = with_joined(rows, reading, named)
@@ -103,13 +106,12 @@ def _result_schema(dataset: Dataset, prefix: str) -> pa.Schema:
 def _out_of_fold_outputs(dataset: Dataset, settings: Mapping[str, Any]) -> Array:
     """Return calibrated outputs for every row, each from a model that has not seen the row.
 
-    Equal texts are in one fold, so that a copy of a wrong label cannot vouch for it.
+    Copies of a text are in one fold, so that a copy of a wrong label cannot vouch for it.
     """
     rows, task = dataset.everything, dataset.task
     plan = plan_training(dataset, settings)
     recipe, epochs = _choose_recipe(plan)
-    hashes = row_hashes(rows.texts, current_characters())
-    folds = deal_folds(task.strata(rows.targets), hashes, recipe.seed)
+    folds = deal_folds(task.strata(rows.targets), copy_hashes(rows.texts), recipe.seed)
     count = folds.max() + 1
     if count < 2:
         raise ScoreError("Every row has the same words, so none can judge another; check --text.")

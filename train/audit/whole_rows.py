@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from scorer.compute.arrays import from_strings
 from scorer.errors import ScoreError, listing
-from scorer.labelled.frames import Frame
+from scorer.labelled.frames import OBJECT_TEXT, Frame
 from scorer.labelled.reading import label_folders
 from scorer.tables.cells import json_values
 from scorer.tables.columns import as_text, with_fields, with_wide_indices
@@ -63,6 +64,15 @@ def with_joined(rows: Frame, reading: ReadOptions, columns: Sequence[str]) -> Fr
     table, added = rows.table, view.rows(rows.table, [], joined).joined
     for name in joined:
         table = table.append_column(name, added[name])
+    return Frame(table, str(rows), rows.copyable)
+
+
+def with_objects_as_text(rows: Frame) -> Frame:
+    """Give a data frame's columns of mixed Python objects as the objects' text."""
+    table = rows.table
+    for at, field in enumerate(table.schema):
+        if field.type == OBJECT_TEXT:
+            table = table.set_column(at, field.name, pc.struct_field(table[at], 0))
     return Frame(table, str(rows), rows.copyable)
 
 

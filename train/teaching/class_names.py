@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from scorer.compute.arrays import Array
-from scorer.errors import ScoreError
-from scorer.model.labels import Labels, label_key
+from scorer.errors import ScoreError, listing
+from scorer.model.labels import Labels, label_key, same_label_groups
 from scorer.train.tasks.classes import MAX_CLASSES
 from scorer.train.teaching.neighbours import NeighbourGraph
 
@@ -53,6 +53,9 @@ def read_class_names(name: str | os.PathLike[str]) -> tuple[Labels, list[str]]:
             f"{name} must name from 2 to {MAX_CLASSES:,} classes, not {len(descriptions):,}; "
             "put one name on each line."
         )
+    for group in same_label_groups(descriptions):
+        if len(group) > 1:
+            raise ScoreError(f"{name} spells one class as {listing(group)}; keep one of the lines.")
     typed = Labels.of_texts(list(descriptions))
     by_value = dict(sorted(zip(typed.values, descriptions.values(), strict=True)))
     return Labels(list(by_value), typed.type), list(by_value.values())

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError
+from scorer.labelled.copies import copy_hashes
 from scorer.labelled.frames import Data, Frame
 from scorer.model.sample import batches_of
 from scorer.tables.columns import TextColumns, matching
@@ -33,7 +33,10 @@ def draw_unlabelled(
     seed: int,
     labelled: Sequence[Sequence[pa.Array]] = (),
 ) -> list[pa.Array]:
-    """Return the columns of up to `most` different rows, none of them blank or among `labelled`."""
+    """Return the columns of up to `most` different rows, none of them blank.
+
+    Copies of the `labelled` rows are left out, or a student would train on its validation texts.
+    """
     reservoir = _Reservoir(most, seed, labelled)
     expected = TextColumns(list(columns), {len(columns)}, any_column=False)
     named = data if isinstance(data, Frame) else list_names(data)
@@ -74,7 +77,7 @@ class _Reservoir:
         self.most, self.most_bytes = most, max(MIN_BYTES, most * BYTES_PER_ROW)
         self.offered = 0
         self._random = np.random.default_rng(seed)
-        self._excluded = pa.chunked_array(list(map(_whole_rows, excluded)), pa.large_binary())
+        self._excluded = np.concatenate([np.empty(0, np.uint64), *map(copy_hashes, excluded)])
         self._parts: list[tuple[Array, list[pa.Array]]] = []  # Keys, with their rows' columns.
         self._limit = 1.0  # A row with a higher key can no longer get in.
         self._new_rows = self._new_bytes = 0
@@ -109,8 +112,8 @@ class _Reservoir:
         """Drop blank, labelled and repeated rows, and then all but those with the lowest keys."""
         keys = np.concatenate([keys for keys, _ in self._parts])
         columns = [pa.concat_arrays(c) for c in zip(*(c for _, c in self._parts), strict=True)]
-        texts = _whole_rows(columns)
-        is_labelled = pc.is_in(texts, self._excluded).to_numpy(zero_copy_only=False)
+        texts = joined(columns).cast(pa.large_binary())
+        is_labelled = np.isin(copy_hashes(columns), self._excluded)
         is_usable = ~blank_rows([texts], current_characters()) & ~is_labelled
         order = np.flatnonzero(is_usable)[keys[is_usable].argsort()]
         _, firsts = np.unique(distinct(texts).rows[order], return_index=True)
@@ -121,7 +124,3 @@ class _Reservoir:
             self._limit, order = float(keys[order[count]]), order[:count]
         self._parts = [(keys[order], [column.take(to_arrow(order)) for column in columns])]
         self._new_rows = self._new_bytes = 0
-
-
-def _whole_rows(columns: Sequence[pa.Array]) -> pa.Array:
-    return joined(columns).cast(pa.large_binary())

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import json
 from pathlib import Path
 
@@ -160,3 +161,18 @@ def test_parts_may_have_categories_of_their_own(rows, output, ordered):
     found = pd.read_parquet(output) if output == "out.parquet" else pd.read_csv(output)
     assert sorted(found["id"]) == list(range(200))
     assert list(found["town"]) == [f"town {key}" for key in found["id"]]
+
+
+def test_a_column_of_mixed_objects_keeps_their_text(rows):
+    frame = pd.DataFrame(rows).assign(closed=[datetime.date(2020, 1, 2), "not yet", None, 5] * 50)
+    found = scorer.audit(frame, **QUICK).sort_by("id")["closed"].to_pylist()
+    assert found == ["2020-01-02", "not yet", None, "5"] * 50
+
+
+def test_an_empty_part_changes_no_type(rows):
+    Path("in").mkdir()
+    Path("in/a.csv").write_text("")
+    pq.write_table(pa.Table.from_pylist(rows), "in/b.parquet")
+    found = scorer.audit("in", **QUICK)
+    assert found["id"].type == pa.int64()
+    assert sorted(found["id"].to_pylist()[:3]) == FLIPPED

@@ -11,9 +11,9 @@ def test_names_are_read_as_they_are_saved():
     Path("c.txt").write_bytes(
         "\ufefflost_card \r\n\r\nBillPay\tpaying a bill\r\n7\tnews\t\r\n".encode()
     )
-    labels, phrases = read_class_names("c.txt")
+    labels, descriptions = read_class_names("c.txt")
     assert labels.values == ["7", "BillPay", "lost_card"]
-    assert phrases == ["news", "Bill Pay: paying a bill", "lost card"]
+    assert descriptions == ["news", "Bill Pay: paying a bill", "lost card"]
 
 
 @pytest.mark.parametrize(

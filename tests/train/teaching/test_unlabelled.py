@@ -16,6 +16,13 @@ def test_blank_repeated_and_labelled_rows_are_left_out():
     assert set(zip(*(c.to_pylist() for c in drawn), strict=True)) == {(b"x", b"1"), (b"z", None)}
 
 
+def test_a_copy_of_a_labelled_row_in_another_case_is_left_out():
+    pq.write_table(pa.table({"a": ["My  CARD is lost!", "my card is late"]}), "plain.parquet")
+    labelled = [[pa.array(["my card is lost"])]]
+    [drawn] = draw_unlabelled("plain.parquet", ReadOptions(), ["a"], 10, 0, labelled)
+    assert drawn.to_pylist() == [b"my card is late"]
+
+
 def test_text_that_is_all_labelled_is_refused():
     pq.write_table(pa.table({"a": ["x"]}), "plain.parquet")
     with pytest.raises(ScoreError, match="give --unlabelled other rows"):
