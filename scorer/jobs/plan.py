@@ -38,14 +38,16 @@ from scorer.tables.recognition import HEAD_BYTES, kind_of_content
 from scorer.tables.sharing import find_examples, is_converted, share_schema
 from scorer.tables.source import Source
 
-OWN_COLUMNS = "own"  # See `FilePair.columns`.
+OWN_COLUMNS = "own"  # In place of a hash, for an output whose columns are its input's.
+# The first bytes of gzip, bzip2, zip, Zstandard and xz.
+COMPRESSED_HEADS = (b"\x1f\x8b", b"BZh9", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
 
 @dataclass(frozen=True)
 class FilePair:
     source: Place
     output: Place
-    # It is None in a pair that was only found in a receipt.
+    # How to read the input. It is None in a pair that comes from a receipt.
     planned: Source | None = field(default=None, kw_only=True, compare=False)
     # A hash of the output's columns, where they depend on more than the input file itself.
     columns: str = field(default=OWN_COLUMNS, kw_only=True)
@@ -71,7 +73,7 @@ class Plan(NamedTuple):
     output: Place
     is_folder: bool
     roots: list[Place]  # Folders and globs were searched from these.
-    folders: list[Place]  # These roots were taken whole.
+    folders: list[Place]  # The roots that were named as folders, not through a glob.
     inputs: Inputs
 
 
@@ -90,10 +92,10 @@ def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
         raise UsageError("The output's name is empty; check -o.")
     extension = form and parse_name(f"output.{form.lstrip('.')}").extension
     if dataset.is_many(inputs):
-        names_file = output and known_name(output) and not means_folder(output)
+        names_file = output and known_name(output) and not _means_folder(output)
         if output is None or dataset.is_pipe(output) or names_file:
             raise UsageError("Many files need an output folder; name one with -o.")
-    elif output is None or not means_folder(output):
+    elif output is None or not _means_folder(output):
         source = Source.of(inputs.found[0].files[0])
         pair = FilePair(source.place, _single_output(source, output, extension), planned=source)
         return Plan(_checked([pair]), pair.output, False, [], [], inputs)
@@ -113,7 +115,7 @@ def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
 
 
 def expected_columns(scorer: Scorer, options: Options) -> list[str]:
-    """Name the columns that a run will ask for, by which a reader can tell the header."""
+    """Name the columns that a run will ask for, by which a reader can recognize the header."""
     own = [name for member in scorer.members.values() for name in member.manifest.columns]
     key = [options.reading.on] if options.reading.on else []
     return [*(options.text or dict.fromkeys(own)), *(options.keep or ()), *key]
@@ -159,7 +161,7 @@ def _hash_columns(
 ) -> str:
     """Hash the kept columns, and then their exact spelling.
 
-    Receipts of 0.2.0 have only the first hash, so a receipt matches if it has the start of this.
+    Receipts of 0.2.0 have only the first hash, so a receipt matches if it is a prefix of the two.
     """
     fields = list(schema)
     if keep is not None:
@@ -212,7 +214,7 @@ def _mirrored(source: Source, folders: list[str], output: Place, extension: str 
     return FilePair(source.place, output / name, planned=planned)
 
 
-def means_folder(output: str) -> bool:
+def _means_folder(output: str) -> bool:
     """Say whether -o names a folder, which need not exist yet."""
     if not output or dataset.is_pipe(output):
         return False
@@ -255,7 +257,7 @@ def _checked(files: list[FilePair]) -> list[FilePair]:
 
 
 def _spooled(source: str, scratch: Path) -> Found:
-    """Keep a pipe's content, and name it for the format that its first bytes show."""
+    """Copy a pipe's content to a file, with the extension that suits its first bytes."""
     path = scratch / "piped"
     opened = nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb")  # noqa: SIM115
     with opened as pipe, path.open("wb+") as copy:
@@ -263,6 +265,6 @@ def _spooled(source: str, scratch: Path) -> Found:
         copy.seek(0)
         head = copy.read(HEAD_BYTES)
     extension = kind_of_content(head)
-    if head.startswith((b"\x1f\x8b", b"BZh9", b"PK\x03\x04", b"\x28\xb5\x2f\xfd")):
+    if head.startswith(COMPRESSED_HEADS):
         raise ScoreError("The pipe holds compressed data; decompress it first, or name the file.")
     return Found(PipedIn(scratch), [path.rename(path.with_suffix(extension)).name], None)

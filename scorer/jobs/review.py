@@ -59,7 +59,7 @@ def review(
         elif not isinstance(verdict, _Current):
             results.append(verdict)
         elif needs_columns and _has_outdated_columns(pair, verdict.receipt):
-            reason = "its columns differ from those of other outputs"
+            reason = "the columns of its data set changed"
             size = _size(verdict.receipt.signature)
             pending.append(Pending(replace(state, files=pair), reason, size, False))
         else:
@@ -72,6 +72,7 @@ def _have_same_columns(current: list[_Current]) -> bool:
 
     They may not after runs on single files or partitions, or after a run that was stopped.
     """
+    # The converted files are one group, and the other files of each table another.
     groups: dict[int | None, list[str]] = defaultdict(list)
     for result, receipt in current:
         files = result.state.files
@@ -86,6 +87,7 @@ def _have_same_columns(current: list[_Current]) -> bool:
 
 
 def _are_one_hash(hashes: list[str]) -> bool:
+    """A receipt of 0.2.0 has only the first half of the hash."""
     longest = max(hashes, key=len)
     return longest != OWN_COLUMNS and all(map(longest.startswith, hashes))
 

@@ -3,6 +3,7 @@
 Other modules see only a `TableLog`: the table's columns, and its files with their partition values.
 """
 
+import glob
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -26,15 +27,15 @@ from scorer.storage.places import (
     threads_for,
 )
 
-# These features change nothing in how a live file is read, or are checked one by one below.
-HONOURED_FEATURES = {
+# These features do not affect how a file is read, or are refused below only when in use.
+KNOWN_FEATURES = {
     "timestampNtz",
     "v2Checkpoint",
     "vacuumProtocolCheck",
     "columnMapping",
     "deletionVectors",
 }
-EXPORT = "export its current rows as plain Parquet, and name those"
+REMEDY = "export its current rows as plain Parquet, and name those"
 
 
 class TableLog:
@@ -85,21 +86,27 @@ class TableLog:
 
         A file's folder may have any name, such as `month=01` for the month 1, or a random one.
         """
-        search = f"{root.address}/{pattern}"
-        named = partition_of(f"{search}/")
-        typed = {key: self._as_logged(key, text) for key, text in named.items()}
         inside = self._folder_name(root)
-        table = self.folder if inside is None else place_of(search.removesuffix(inside + pattern))
+        if inside is not None:
+            search, table = glob.escape(inside) + pattern, ""
+        elif is_below(self.folder.address, root.address):
+            search, table = pattern, self.folder.address.removeprefix(f"{root.address}/") + "/"
+        else:
+            return []
+        named = partition_of(f"{inside or ''}{pattern}/")
+        logged = {
+            key: self._as_logged(key, text)
+            for key, text in named.items()
+            if key in self.schema.names and not glob.has_magic(text or "")
+        }
         found = []
         for name, partition in self.live.items() if named else ():
-            folders = [
-                partition_folder(key, named[key] if typed.get(key, False) == text else text)
-                for key, text in partition.items()
-            ]
-            address = "/".join([table.address, *folders, name.rpartition("/")[2]])
-            below = _unescaped(address).removeprefix(_unescaped(root.address) + "/")
-            if below != _unescaped(address) and matches(below, _unescaped(pattern)):
-                found.append(name)
+            if logged.items() <= partition.items():
+                spelled = partition | {key: named[key] for key in logged}
+                folders = [partition_folder(key, text) for key, text in spelled.items()]
+                usual_name = table + "/".join([*folders, name.rpartition("/")[2]])
+                if matches(_unescaped(usual_name), _unescaped(search)):
+                    found.append(name)
         return found
 
     def _folder_name(self, folder: Place) -> str | None:
@@ -131,7 +138,7 @@ def logs_above(addresses: Iterable[str]) -> list[TableLog]:
         elif table_format:
             raise ScoreError(
                 f"{folder} is a table in {table_format} format, whose files still hold deleted "
-                f"rows; {EXPORT}."
+                f"rows; {REMEDY}."
             )
     return logs
 
@@ -173,7 +180,7 @@ def _read_log(folder: Place) -> tuple[pa.Schema, pa.Table]:
     except (deltalake.exceptions.DeltaError, OSError, ValueError) as error:
         raise ScoreError(
             f"The log of the Delta table {folder} cannot be read ({first_sentence(error, 200)}); "
-            f"repair it, or {EXPORT}."
+            f"repair it, or {REMEDY}."
         ) from error
     has_vectors = "deletionVectors" in features
     if "deletion_vector" in actions.column_names:
@@ -185,7 +192,7 @@ def _read_log(folder: Place) -> tuple[pa.Schema, pa.Table]:
 
 def _check_features(folder: Place, table: Any) -> set[str]:
     features = set(table.protocol().reader_features or ())
-    if unknown := features - HONOURED_FEATURES:
+    if unknown := features - KNOWN_FEATURES:
         raise _unsupported(folder, f"the feature {listing(sorted(unknown))}")
     if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
         raise _unsupported(folder, "column mapping")
@@ -206,4 +213,4 @@ def _storage_options(folder: Place) -> dict[str, str] | None:
 
 
 def _unsupported(folder: Place, what: str) -> ScoreError:
-    return ScoreError(f"The Delta table {folder} uses {what}, which score cannot read; {EXPORT}.")
+    return ScoreError(f"The Delta table {folder} uses {what}, which score cannot read; {REMEDY}.")

@@ -11,16 +11,18 @@ import pyarrow as pa
 from scorer.errors import ScoreError, UsageError
 from scorer.storage.delta import TableLog, log_folder, logs_above
 from scorer.storage.listing import Partition, is_hidden, matches, partition_of
-from scorer.storage.places import Place, lies_in, place_of, real_addresses
+from scorer.storage.places import Place, is_below, lies_in, place_of, real_addresses
 
 GLOB = re.compile(r"[*?\[]")
 
 
 class Found(NamedTuple):
+    """The files that one file name, folder or glob stands for."""
+
     root: Place
     names: list[str]  # They are relative to the root.
     pattern: str | None  # It is "**" for a folder, and None for a file that was named.
-    left_out: Sequence[str] = ()  # These files are not data, which the user should be told.
+    left_out: Sequence[str] = ()  # The files that are not data. The user is told of them.
 
     @property
     def files(self) -> list[Place]:
@@ -43,7 +45,7 @@ class Inputs(NamedTuple):
         return outer | log.live[name], log.schema
 
     def would_find(self, files: Sequence[Place]) -> list[bool]:
-        """Say of each file whether a folder or a glob covers its name. The files need not exist."""
+        """Tell for each file whether one of the folders or globs would match it, if it existed."""
         searches = [found for found in self.found if found.pattern]
         real_roots = real_addresses(found.root for found in searches)
         patterns = defaultdict(set)
@@ -101,7 +103,7 @@ def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
         return Inputs(inputs)
     files = [file for found in inputs for file in found.files]
     real = real_addresses(files)
-    # A table that was emptied and vacuumed has only its log.
+    # A table that was emptied and vacuumed has no data files by which to find its log.
     bare = [log_folder(found.root) for found in inputs if not found.names]
     logs = logs_above([place.address for place in files + bare] + real + real_addresses(bare))
     for source, found in zip(sources, inputs, strict=True):
@@ -109,14 +111,14 @@ def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
         if not (found.names or (found.pattern == "**" and is_in_table and found.root.is_folder())):
             raise _no_data(source, found)
     if logs:
-        # Listing again finds the files of a commit that came between the first list and the log.
+        # List again, since a commit may have added files between the listing and reading the log.
         inputs = _live_files([_expand(source, choose_data) for source in sources], logs)
         real = real_addresses(file for found in inputs for file in found.files)
     return Inputs(_without_repeats(inputs, real), logs)
 
 
 def _without_repeats(inputs: list[Found], real: list[str]) -> list[Found]:
-    """Of several names for one file, keep the first that passes through no link."""
+    """Keep one name for each real file: the first that passes through no link, if there is one."""
     direct = []
     for found in inputs:
         own_name = place_of(found.root.address)
@@ -163,12 +165,20 @@ def _no_data(source: str, found: Found) -> ScoreError:
 
 def _live_files(inputs: list[Found], logs: list[TableLog]) -> list[Found]:
     """Leave out the files that a log has dropped, and add those that it gives a named partition."""
-    live, elsewhere = [], []
+    live, outside_roots = [], []
     for found in inputs:
         names = [name for name in found.names if not _is_dropped(found.root / name, logs)]
-        live.append(found._replace(names=names))
         for log in logs if found.pattern else ():
             log.check_complete(found.root)
-            if in_partitions := log.files_of_partitions(found.root, found.pattern or ""):
-                elsewhere.append(Found(log.folder, in_partitions, None))
-    return live + elsewhere
+            in_partitions = log.files_of_partitions(found.root, found.pattern or "")
+            if not in_partitions:
+                continue
+            listed = {_locate(found.root / name, [log])[1] for name in names}
+            missed = [name for name in in_partitions if name not in listed]
+            if is_below(log.folder.address, found.root.address):
+                prefix = f"{found.root.address}/"
+                names += [(log.folder / name).address.removeprefix(prefix) for name in missed]
+            elif missed:
+                outside_roots.append(Found(log.folder, missed, None))
+        live.append(found._replace(names=names))
+    return live + outside_roots

@@ -1,4 +1,4 @@
-"""What the names of files and folders say: globs, hidden files and partitions. Local listings."""
+"""List local folders, and read the paths in any listing: globs, hidden names and partitions."""
 
 import fnmatch
 import os
@@ -27,7 +27,7 @@ def partition_folder(key: str, value: str | None) -> str:
 
 
 def is_hidden(name: str) -> bool:
-    """Follow Hadoop and Spark: a leading dot or underscore hides all but a partition."""
+    """As in Spark, a leading dot hides a name, and so does an underscore unless in `_key=value`."""
     return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
@@ -57,7 +57,7 @@ def list_files(root: Path, pattern: str, skips_closed: bool = False) -> list[str
     visited: set[tuple[str, tuple[str, ...]]] = set()
     real_root = os.path.realpath(root)
     # Each entry is a folder's name below the root, its real path, and the segments left to match.
-    # Links wait at the back, so that a folder is listed under its own name if it can be.
+    # Links are followed last, so that a folder is listed under its own name where possible.
     waiting = deque([("", real_root, _segments_of(pattern))])
     while waiting:
         prefix, folder, segments = waiting.popleft()

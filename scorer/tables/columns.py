@@ -31,15 +31,16 @@ class TextColumns(NamedTuple):
 
     names: list[str]  # The columns that it was trained on.
     widths: set[int]  # How many texts a row may have.
-    any_column: bool  # Without those names, it takes the only text columns that there are.
+    any_column: bool  # Whether a file's only text columns will do, if it lacks those names.
 
 
 def name_key(name: str) -> str:
-    """Return what `Review Text` and `review_text ` have in common."""
+    """Normalize a name, so that `Review Text` and `review_text ` are equal."""
     return "".join(name.casefold().replace("_", " ").split())
 
 
 def matching(names: Sequence[str], wanted: str) -> list[str]:
+    """Return the names that equal `wanted`, or else those that do after `name_key`."""
     exact = [name for name in names if name == wanted]
     wanted_key = name_key(wanted)
     return exact or [name for name in names if name_key(name) == wanted_key]

@@ -200,6 +200,8 @@ class ExtendedReader(_Wrapper):
         return column if column.type == field.type else self._converted(column, field)
 
     def _converted(self, column: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        if column.null_count == len(column):
+            return pa.nulls(len(column), field.type)
         if field.type == pa.json_():
             return json_values(column, field.name)
         if field.type == pa.string():

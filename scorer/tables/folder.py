@@ -15,7 +15,7 @@ from scorer.tables.lines import codec_name, wrong_encoding
 from scorer.tables.reader import BATCH_BYTES
 from scorer.tables.recognition import is_bare_parquet, is_data_name
 
-LITTER = ("Thumbs.db", "desktop.ini")  # Windows leaves these in folders.
+SYSTEM_FILES = ("Thumbs.db", "desktop.ini")  # Windows leaves these in folders.
 PARTITION = re.compile(r"([A-Za-z_][\w .-]*)=.*")
 SCHEMA = pa.schema(
     [pa.field("text", pa.large_string()), pa.field("label", pa.large_string(), metadata=UNTYPED)]
@@ -27,16 +27,16 @@ def text_files(folder: Path) -> list[Path]:
     files = []
     for path in sorted(folder.glob("*/**/*")):
         parts = path.relative_to(folder).parts
-        is_hidden = any(part.startswith((".", "__")) for part in parts) or path.name in LITTER
+        is_hidden = any(part.startswith((".", "__")) for part in parts) or path.name in SYSTEM_FILES
         if path.is_file() and not is_hidden:
             files.append(path)
     return files
 
 
 def is_label_folder(name: str, names_columns: bool = False) -> bool:
-    """Tell such a folder from one of tables, whose files must not become rows.
+    """Tell whether a folder has a subfolder of text files for each label, and no tables.
 
-    A table at the top is taken for a note, unless the user has named columns.
+    A table beside the subfolders is ignored, unless the user has named columns.
     """
     place = place_of(name)
     if not isinstance(place, Local) or not place.is_folder():

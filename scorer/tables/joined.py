@@ -21,9 +21,6 @@ class JoinedRows(NamedTuple):
     unmatched: Array
 
 
-Rows = JoinedRows  # TEMPORARY
-
-
 def open_join(reading: ReadOptions) -> "Join | None":
     if bool(reading.join) != bool(reading.on):
         raise UsageError("--join and --on go together; give both.")
@@ -52,9 +49,6 @@ class JoinedReader:
         self._joined_names = set(self.names) - set(reader.names) - set(extra_names)
 
     def find(self, name: str, option: str) -> str:
-        shared = self.reader.source.shared_schema  # TEMPORARY
-        if option == "--keep" and shared and (found := matching(shared.names, name)):
-            return found[0]
         return find_column(self.names, name, option, self.source)
 
     def find_kept(self, keep: Sequence[str] | None) -> tuple[list[str] | None, list[str]]:
@@ -83,7 +77,7 @@ class JoinedReader:
         return name in self._joined_names
 
     def wanted(self, typed: Sequence[pa.Field], texts: Sequence[str]) -> pa.Schema:
-        """Describe what to read from the first file to have these columns."""
+        """List the first file's columns to read: `typed`, and the texts and the key as text."""
         names = [*texts, *([self._key] if self.join else [])]
         have = {field.name for field in typed}
         extra = [name for name in names if name not in have and not self.is_joined(name)]
@@ -94,7 +88,7 @@ class JoinedReader:
         return self.reader.chunks(wanted, size, min(BATCH_ROWS, rows))
 
     def rows(self, table: pa.Table, texts: Sequence[str], joined: Sequence[str] = ()) -> JoinedRows:
-        """Complete rows of the first file. The joined texts of a pair stay dictionary-encoded."""
+        """Look up a batch in the joined file. With several texts, joined ones stay dictionaries."""
         if not self.join:
             columns = [self._text(table, name) for name in texts]
             return JoinedRows(columns, pa.table({}), np.zeros(len(table), bool))

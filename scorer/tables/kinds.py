@@ -20,10 +20,10 @@ STRING = 32
 NESTED = 64
 CELL = 128  # A cell of a CSV file or a workbook, which may stand for anything.
 
-UNTYPED = {b"untyped": b"true"}  # It marks a string field whose values may stand for numbers.
-MAX_COLUMNS = 200_000  # This limits a text file.
+UNTYPED = {b"untyped": b"true"}  # Metadata of a string field whose values may be numbers.
+MAX_COLUMNS = 200_000  # The limit for a text file.
 MAX_KEYS = 1_000_000
-# A table has a cell for every key in every row. Past this many keys, most cells must not be gaps.
+# A table has a cell for every key in every row. Past this many keys, enough cells must be filled.
 MAX_SPARSE_KEYS = 1000
 MIN_FILLED_SHARE = 0.01
 KEEP_FEWER = "name the keys that you need with --text and --keep"
@@ -31,12 +31,12 @@ KEEP_FEWER = "name the keys that you need with --text and --keep"
 
 @dataclass
 class Survey:
-    """What some rows hold. Only JSON has its rows and members counted."""
+    """The kinds of value in each column of some rows. Only JSON counts `rows` and `members`."""
 
     kinds: dict[str, int]  # It names every column, in order.
     rows: int = 0
-    members: int = 0
-    types: dict[str, set[pa.DataType]] = field(default_factory=dict)  # Files state these.
+    members: int = 0  # The key-value pairs in those rows.
+    types: dict[str, set[pa.DataType]] = field(default_factory=dict)  # The types that files state.
 
     @staticmethod
     def of_schema(schema: pa.Schema) -> "Survey":
@@ -50,7 +50,7 @@ class Survey:
 
     @staticmethod
     def of_workbook(table: pa.Table, only: frozenset[str] | None) -> "Survey":
-        """A blank column says nothing of its type, and a float holds any of a cell's integers."""
+        """Here a blank column has no type, and every integer is small enough for a float."""
         table = table.select([name for name in table.column_names if only is None or name in only])
         survey = Survey.of_schema(table.schema)
         for name, column in zip(table.column_names, table.columns, strict=True):

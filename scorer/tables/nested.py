@@ -13,19 +13,19 @@ from scorer.tables.reader import Reader
 class NestedField(NamedTuple):
     field: pa.Field  # It has the whole dotted name.
     parent: pa.Field  # The top-level column that holds it.
-    positions: list[int]  # The way down through structs.
-    keys: list[str]  # The way on from there, through JSON objects.
+    positions: list[int]  # The position of each struct field on the path from `parent`.
+    keys: list[str]  # The keys of JSON objects on the rest of the path.
 
     def values(self, table: pa.Table, as_json: bool = False) -> pa.Array | pa.ChunkedArray:
         column = self._below_structs(table)
         if not self.keys:
             return column
-        from scorer.tables.jsonl.fields import field_values
+        from scorer.tables.jsonl.values import field_values
 
         return field_values(column, self.keys, self.field.name, as_json)
 
     def occurs_in(self, table: pa.Table) -> bool:
-        from scorer.tables.jsonl.fields import has_field
+        from scorer.tables.jsonl.values import has_field
 
         return has_field(self._below_structs(table), self.keys)
 
@@ -33,7 +33,7 @@ class NestedField(NamedTuple):
         """Give a field of JSON objects the JSON type if it holds a list or an object in any row."""
         if not self.keys:
             return self.field
-        from scorer.tables.jsonl.fields import has_nested_value
+        from scorer.tables.jsonl.values import has_nested_value
 
         columns = map(self._below_structs, self.parent_tables(reader))
         if any(has_nested_value(column, self.keys) for column in columns):
@@ -73,6 +73,7 @@ def find_nested(reader: Reader, dotted: str) -> NestedField | None:
 
 
 def _descend(so_far: NestedField, rest: str) -> NestedField | None:
+    """Follow the rest of a dotted name from the field that has been reached so far."""
     kind = so_far.field.type
     if isinstance(kind, pa.JsonType):
         field = pa.field(so_far.field.name, pa.string(), metadata=UNTYPED)

@@ -1,4 +1,4 @@
-"""What every format's reader offers."""
+"""The interface that the reader of every format implements."""
 
 import os
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 2**21
 BATCH_ROWS = 2**15
-MAX_BYTES = 2**26  # This limits a row in a text file, and a text in Parquet.
+MAX_BYTES = 2**26  # The limit for a row in a text file, and for a text in Parquet.
 TOO_LONG = f"is over the limit of {MAX_BYTES // 2**20} MiB"
 
 
@@ -53,12 +53,12 @@ class Batch(NamedTuple):
     keys: Sequence[str] = ()  # The keys that any of those lines has, if they are JSON objects.
 
 
-# Reading is serial and parsing need not be, so a reader leaves the parsing to the caller's workers.
+# A batch that is not yet parsed. Reading is serial, but any thread may call a chunk to parse it.
 Chunk: TypeAlias = Callable[[], Batch]
 
 
 class Copyable(NamedTuple):
-    """What a writer of the input's own format may take over as it is."""
+    """The parts of an input that a writer of the same format can copy without decoding them."""
 
     csv: CsvStyle | None = None
     json_lines: bool = False  # Whether each of `Batch.lines` is a JSON object.
@@ -84,7 +84,7 @@ class Reader(ABC):
     headed = False  # Whether the names come from a first line.
     extra_names: Sequence[str] = ()  # These columns can be asked for, but are not kept by default.
     is_json = False  # Any key can then be asked for, as any type that holds its values.
-    has_fixed_names = False  # Whether the format has a `text` and a `label`, and no names for them.
+    has_fixed_names = False  # Whether the columns are always `text` and `label`, as in fastText.
     copyable = Copyable()
 
     def __init__(self, request: Request) -> None:
@@ -128,7 +128,7 @@ class Reader(ABC):
 
     @property
     def metadata(self) -> dict[bytes, bytes]:
-        """The keys that the file's writer stored beside the rows."""
+        """The key-value metadata that the file stores beside its rows."""
         stored = self.copyable.parquet
         return stored.metadata | stored.footer.key_values() if stored else {}
 

@@ -67,7 +67,7 @@ def share_schema(
         needs_types = output_format == "parquet" or source.name.format == "jsonl"
         if is_converted(source, output_format):
             schema = typed if needs_types else names_only
-            shared.append(replace(found.source, shared_schema=schema, shares_schema=True))
+            shared.append(replace(found.source, shared_schema=schema))
         else:
             shared.append(replace(source, example=Example(typed)))
     return shared

@@ -57,10 +57,6 @@ class Source:
         return self.is_part or None
 
     @property
-    def mirrored_keys(self) -> frozenset[str]:  # TEMPORARY
-        return frozenset(self.output_partition)
-
-    @property
     def output_name(self) -> FileName:
         """The name and format that the file's results have, unless others are asked for."""
         return self.name.for_output

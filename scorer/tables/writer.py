@@ -1,4 +1,4 @@
-"""What every format's writer offers."""
+"""The columns of an output, and the interface that the writer of every format implements."""
 
 import logging
 from abc import ABC, abstractmethod

@@ -223,6 +223,8 @@ def test_a_named_field_that_an_older_file_lacks_is_null(score, older):
         ("in/month=1/*/*.parquet", [1, 2, 3]),
         ("in/month=1/team=a%20b", [1, 3]),
         ("in/*/team=c", [2]),
+        ("in/month=1*", [1, 2, 3, 4]),
+        ("i*/month=1", [1, 2, 3]),
     ],
 )
 def test_a_named_partition_has_the_files_that_the_log_gives_it(score, named, ids):

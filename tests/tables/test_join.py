@@ -5,8 +5,11 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import scorer
+from scorer.tables.join import ABSENT, KeyIndex
 from scorer.text.ngrams import NgramEncoder
 
 JOIN = ["--join", "bodies.parquet", "--on", "key"]
@@ -77,3 +80,21 @@ def test_the_joined_file_is_never_replaced(score, model, option):
         "run", "in.csv", "-m", model, *JOIN, option, "bodies.parquet", "--overwrite", code=1
     )
     assert "would replace the input" in done.err
+
+
+def test_a_joined_file_may_have_only_keys(score):
+    Path("in.csv").write_text("id,text\n1,A great film\n2,A great film\n")
+    Path("chosen.csv").write_text("id\n2\n")
+    summary = score("run", "in.csv", "--join=chosen.csv", "--on=id", "--json").json
+    assert (summary["scored"], summary["unscored"]["unmatched"]) == (1, 1)
+
+
+KEYS = st.lists(st.one_of(st.none(), st.text("abé", max_size=3)), max_size=40)
+
+
+@pytest.mark.kernels
+@given(KEYS, KEYS)
+def test_a_key_finds_the_first_row_that_has_it(keys, wanted):
+    index = KeyIndex(pa.array(keys, pa.large_string()))
+    expected = [keys.index(key) if key and key in keys else ABSENT for key in wanted]
+    assert index.rows_of(pa.array(wanted, pa.large_string())).tolist() == expected

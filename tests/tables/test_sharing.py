@@ -134,6 +134,8 @@ def test_each_file_is_scored_by_its_own_spelling_of_the_text(score):
         (("arrow", {"a": 1}), ("arrow", {"b": 2}), [{"a": 1, "b": None}, {"a": None, "b": 2}]),
         (("arrow", [1]), ("jsonl", {"b": 2}), ["[1]", '{"b":2}']),
         (("parquet", DAY), ("jsonl", None), [DAY, None]),
+        (("parquet", {"a": 1}), ("jsonl", None), [{"a": 1}, None]),
+        (("arrow", [1]), ("xlsx", None), [[1], None]),
     ],
 )
 def test_a_shared_type_holds_the_values_of_every_file(score, first, second, expected):

@@ -23,7 +23,7 @@ from scorer.tables.jsonl.syntax import (
     TAB,
 )
 
-# Where the reading stands. It stops at the last three, which are faults.
+# The scanner's states. The last three are errors.
 BEFORE, IN_ITEM, IN_GAP, IN_STRING, IN_ESCAPE, AFTER, OPEN_STRING, STRAY_BRACE, EXTRA = range(9)
 FAULTS = {
     OPEN_STRING: "a string does not close on its line",
@@ -34,7 +34,7 @@ IS_PUNCTUATION = np.array([byte in b'{}[],:"\n' for byte in range(256)])
 
 
 class _Position(NamedTuple):
-    """What one block hands on to the next."""
+    """The scanner's state, which is carried from one block to the next."""
 
     state: int = BEFORE
     depth: int = 0

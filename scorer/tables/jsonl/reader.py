@@ -76,7 +76,7 @@ class JsonReader(LineReader):
         return [field.name for field in self.schema if field.type == pa.string()]
 
     def survey(self, only: frozenset[str] | None) -> Survey:
-        """This reads the whole file. Malformed lines count for nothing."""
+        """This reads the whole file. Malformed lines are ignored."""
         if self._whole_file:
             return self._whole_file
         total = Survey({})
@@ -132,6 +132,9 @@ class JsonReader(LineReader):
         columns = []
         for field, cells in zip(wanted, _member_of_each_cell(objects, wanted.names), strict=True):
             rows = np.flatnonzero(cells >= 0)
+            if not len(rows):  # The type may be another file's, to which text cannot be cast.
+                columns.append(pa.nulls(len(cells), field.type))
+                continue
             as_json = field.type == pa.json_()
             nested_rows = rows[members.kinds[cells[rows]] == NESTED]
             if len(nested_rows) and not as_json:
@@ -149,7 +152,7 @@ class JsonReader(LineReader):
         return bool(matching(self.names, name) or any(splits(self.names, name)))
 
     def _starts_an_array(self) -> bool:
-        """Under another name than .json, a bracket may only start a malformed line."""
+        """In a .jsonl file, a bracket that no object follows starts a malformed line instead."""
         head, _ = next(self.blocks(SAMPLE_BYTES))
         if self.name.kind == ".json":
             return head.lstrip().startswith(b"[")

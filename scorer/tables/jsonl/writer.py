@@ -40,7 +40,7 @@ class JsonWriter(TextWriter):
             parts = ["{", *json_members(names, [*kept.columns, *results.columns])]
         if not self._is_array:
             return self.compressed(joined_bytes(*parts, "}\n"))
-        # Only `write` knows whether a comma must part these items from earlier ones.
+        # Only `write` knows whether a comma must separate these items from earlier ones.
         items = joined_bytes(*parts, "},\n")
         return self.compressed(items[: -len(",\n")])
 
@@ -67,7 +67,7 @@ def spelled_as_written(field: pa.Field) -> pa.Field:
 
 
 def _reopened(lines: pa.Array) -> list[pa.Array | str]:
-    """Return the parts that make each object ready for more members."""
+    """Return each object without its closing brace, and then a comma unless it is empty."""
     objects = pc.ascii_trim_whitespace(lines).view(pa.large_binary())
     unclosed = pc.binary_slice(objects, 0, -1).view(pa.large_string())
     is_empty = pc.equal(pc.ascii_rtrim_whitespace(unclosed), literal("{"))
