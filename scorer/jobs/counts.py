@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from scorer.compute.arrays import Array
-from scorer.jobs.drift import length_drift, unknown_word_drift
+from scorer.jobs.drift import Drift, measure_drift
 from scorer.jobs.options import Options
 from scorer.model.scorers import Answer, OneModel, Scorer
-from scorer.model.tasks.task import Drift, Tally
+from scorer.model.tasks.task import Tally
 
 
 class ModelCounts(NamedTuple):
-    """What one model saw. Version 1 receipts list these by position, so a new field goes last."""
+    """One model's counts. Version 1 receipts list these by position, so a new field goes last."""
 
     rows: int = 0
     blank: int = 0
@@ -25,10 +25,12 @@ class ModelCounts(NamedTuple):
     tally: Tally = ()  # Only the model's task knows what these numbers mean.
     escalated: int = 0
     unreadable: int = 0
+    # The tally of `Answer.usual_outcome`, if there is one. Drift is measured on it.
+    usual_tally: Tally = ()
 
     @staticmethod
     def of(member: OneModel, answer: Answer, unmatched: Array) -> "ModelCounts":
-        scores = answer.scores
+        scores, usual = answer.scores, answer.usual_outcome
         return ModelCounts(
             rows=len(unmatched),
             blank=int(np.count_nonzero(scores.blank & ~unmatched)),
@@ -39,13 +41,16 @@ class ModelCounts(NamedTuple):
             tally=member.task.tally(answer.outcome),
             escalated=int(np.count_nonzero(scores.escalated)),
             unreadable=int(np.count_nonzero(scores.unreadable & ~scores.blank)),
+            usual_tally=() if usual is None else member.task.tally(usual),
         )
 
     @staticmethod
     def total(parts: Sequence["ModelCounts"]) -> "ModelCounts":
         columns = dict(zip(ModelCounts._fields, zip(*parts, strict=True), strict=True))
-        tally = [sum(numbers) for numbers in zip(*columns.pop("tally"), strict=True)]
-        return ModelCounts(tally=tally, **{name: sum(values) for name, values in columns.items()})
+        tally = _add_tallies(columns.pop("tally"))
+        usual_tally = _add_tallies(columns.pop("usual_tally"))
+        sums = {name: sum(values) for name, values in columns.items()}
+        return ModelCounts(tally=tally, usual_tally=usual_tally, **sums)
 
     def is_well_formed(self) -> bool:
         """Say whether counts that were read from a receipt are numbers of the right kinds."""
@@ -61,19 +66,15 @@ class ModelCounts(NamedTuple):
 
     @property
     def unscored(self) -> int:
-        """Count the rows that gave the model nothing to go on."""
+        """Count the rows that had no text that the model could read."""
         return self.blank + self.unmatched + self.unreadable
 
     def drift(self, member: OneModel) -> dict[str, Drift]:
-        training = member.manifest.statistics
-        if self.rows == self.unscored or not training:
+        if self.rows == self.unscored:
             return {}
         rows = self.rows - self.blank - self.unmatched
-        return {
-            "mean_words": length_drift(self.words, rows, training),
-            "unknown_word_rate": unknown_word_drift(self.unknown_words, self.words, rows, training),
-            **member.task.drift(self.tally, training),
-        }
+        tally = self.usual_tally or self.tally
+        return measure_drift(member.manifest, rows, self.words, self.unknown_words, tally)
 
     def tripped_gate(self, member: OneModel, options: Options, bad_rows: int) -> str | None:
         share = (self.unscored + bad_rows) / max(1, self.rows + bad_rows)
@@ -92,7 +93,7 @@ class ModelCounts(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """The counts of each of a scorer's members. There need be none if there are no rows."""
+    """The counts of each of a scorer's members. The list may be empty if there are no rows."""
 
     models: Sequence[ModelCounts] = ()
 
@@ -122,7 +123,9 @@ class Counts(NamedTuple):
         if not self.rows:
             return True
         return len(self.models) == len(scorer.members) and all(
-            counts.rows == self.rows and member.task.is_tally(counts.tally)
+            counts.rows == self.rows
+            and member.task.is_tally(counts.tally)
+            and (not counts.usual_tally or member.task.is_tally(counts.usual_tally))
             for _, member, counts in self.by_member(scorer)
         )
 
@@ -141,6 +144,13 @@ class Counts(NamedTuple):
                 opening = f"For model {name!r}, no" if name else "No"
                 return f"{opening} row of {source} {_what_no_row_has(counts)}."
         return None
+
+
+def _add_tallies(tallies: Sequence[Tally]) -> Tally:
+    """The sum is empty if any tally is, as the `usual_tally` of an older receipt is."""
+    if not all(tallies):
+        return ()
+    return [sum(numbers) for numbers in zip(*tallies, strict=True)]
 
 
 def _what_no_row_has(counts: ModelCounts) -> str:

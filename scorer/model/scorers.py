@@ -39,6 +39,9 @@ class Answer(NamedTuple):
 
     scores: Scores
     outcome: Outcome
+    # If a threshold or a second model may have changed the predictions, these are the ones that
+    # the first model makes by default.
+    usual_outcome: Outcome | None = None
 
 
 class OneModel:
@@ -87,6 +90,13 @@ class OneModel:
 
     def scores(self, run: RunGraph, texts: Texts) -> Scores:
         return run(self.file, texts)
+
+    def answer(self, run: RunGraph, texts: Texts, decision: Decision) -> Answer:
+        scores = self.scores(run, texts)
+        outcome = self.decide(scores, decision)
+        if decision.thresholds or decision.min_confidence:
+            return Answer(scores, outcome, self.task.decide(scores, USUAL_DECISION))
+        return Answer(scores, outcome)
 
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         return self.task.decide(scores, decision)
@@ -169,7 +179,16 @@ class Cascade(OneModel):
         return self.second if escalated else self
 
     def scores(self, run: RunGraph, texts: Texts) -> Scores:
+        return self._escalate_unsure(run, run(self.file, texts), texts)
+
+    def answer(self, run: RunGraph, texts: Texts, decision: Decision) -> Answer:
         first = run(self.file, texts)
+        scores = self._escalate_unsure(run, first, texts)
+        return Answer(
+            scores, self.decide(scores, decision), self.task.decide(first, USUAL_DECISION)
+        )
+
+    def _escalate_unsure(self, run: RunGraph, first: Scores, texts: Texts) -> Scores:
         return self.escalate(run, first, texts, np.flatnonzero(self.unsure(first, self.below)))
 
     def unsure(self, first: Scores, below: float) -> Array:
@@ -249,11 +268,8 @@ class Scorer:
     def score_batch(
         self, run: RunGraph, texts: Sequence[Texts], decisions: Sequence[Decision]
     ) -> list[Answer]:
-        answers = []
-        for member, columns, decision in zip(self.members.values(), texts, decisions, strict=True):
-            scores = member.scores(run, columns)
-            answers.append(Answer(scores, member.decide(scores, decision)))
-        return answers
+        members = zip(self.members.values(), texts, decisions, strict=True)
+        return [member.answer(run, columns, decision) for member, columns, decision in members]
 
     def result_columns(self, outcomes: Sequence[Outcome], coded: bool) -> list[pa.Array]:
         """Return the columns of `schema`. With `coded`, strings may come dictionary-encoded."""

@@ -51,18 +51,30 @@ def test_a_rerun_notices_a_new_threshold_or_second_model(models, trained):
     assert [scored(escalate="big.onnx", below=0.8), scored(), scored()] == [1, 1, 0]
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"escalate": "big.onnx", "below": 1}, {"min_confidence": 1}, {"thresholds": {"good": 0}}],
+)
+def test_drift_is_that_of_the_first_models_own_predictions(models, options):
+    plain = scorer.run("in.parquet", "plain.csv", model="fast.onnx")
+    changed = scorer.run("in.parquet", "out.csv", model="fast.onnx", **options)
+    assert changed.classes != plain.classes
+    assert changed.drift == plain.drift
+    assert scorer.run("in.parquet", "out.csv", model="fast.onnx", **options).files["skipped"] == 1
+
+
 def test_a_cascade_resumes_with_its_answers(models, monkeypatch):
     model = scorer.load("fast.onnx", threads=1, escalate="big.onnx", below=0.95)
     monkeypatch.setattr(scorer.Model, "batch_bytes", 1000)
     scorer.run("in.parquet", "whole.csv", model=pickle.loads(pickle.dumps(model)))
-    calls, real = iter(range(8)), model.member.scores
+    calls, real = iter(range(8)), model.member.answer
 
     def failing(*arguments):
         if next(calls) == 7:
             raise KeyboardInterrupt
         return real(*arguments)
 
-    monkeypatch.setattr(model.member, "scores", failing)
+    monkeypatch.setattr(model.member, "answer", failing)
     with pytest.raises(KeyboardInterrupt):
         scorer.run("in.parquet", "out.csv", model=model)
     summary = scorer.run(
