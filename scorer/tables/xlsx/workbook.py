@@ -42,7 +42,7 @@ SHARED_STRING_END = re.compile(rb"</(?:\w+:)?si>")
 SHARED_STRING_USE = re.compile(rb' t="s"[^<>]*>\s*<(?:\w+:)?v>(\d{1,9})<')
 REFERENCE = re.compile(rb' r="([A-Z]+)(\d+)"')
 CELL_START = rb"<(?:\w+:)?c(?P<attributes> [^<>]*)>\s*"
-FORMULA_TAG = re.compile(rb"f[<>/ ](?<=[<:]f.)")
+FORMULA_TAG = re.compile(rb"f[>/ ](?<=[<:]f.)")  # Starting at the f makes the search quick.
 FORMULA = rb"<(?:\w+:)?f\b[^<>]*?(?:/>|>[^<]*</(?:\w+:)?f>)\s*"
 FORMULA_CELL = re.compile(CELL_START + FORMULA + rb"(?:<(?:\w+:)?v>(?P<value>[^<]*))?")
 # Excel's dates are numbers of days from 0 to under 3 million.
@@ -80,14 +80,18 @@ def load_sheets(path: Place, content: bytes, title: str | None) -> Iterator[Shee
             if odd_numbers:
                 rewritten = _with_part(book, parts[chosen], safe_xml)
                 source = calamine.CalamineWorkbook.from_filelike(rewritten)
-            cells = source.get_sheet_by_name(chosen, load_merged_cells=True)
+            has_merges = b"mergeCell" in xml  # Calamine parses the sheet again to find them.
+            cells = source.get_sheet_by_name(chosen, load_merged_cells=has_merges)
             rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
-            for (row, column), number in odd_numbers.items():
-                rows[row][column] = _restore_number(number, rows[row][column])
+            for (at, column), number in odd_numbers.items():
+                rows[at][column] = _restore_number(number, rows[at][column])
             if b' t="e"' in xml:
-                rows = [[ERROR if type(c) is calamine.CellError else c for c in r] for r in rows]
+                rows = [
+                    [ERROR if type(cell) is calamine.CellError else cell for cell in row]
+                    for row in rows
+                ]
             _mark_uncalculated(rows, _uncalculated_formulas(xml, recalculates))
-            yield Sheet(chosen, rows, cells.merged_cell_ranges)
+            yield Sheet(chosen, rows, cells.merged_cell_ranges if has_merges else [])
 
 
 def _import_calamine(path: Place) -> Any:
@@ -103,10 +107,19 @@ def _import_calamine(path: Place) -> Any:
 
 @contextmanager
 def _explaining_errors(path: Place, calamine: Any) -> Iterator[None]:
-    faults = (ElementTree.ParseError, LookupError, ValueError, OverflowError)
+    faults = (
+        calamine.CalamineError,
+        ElementTree.ParseError,
+        LookupError,
+        ValueError,
+        OverflowError,
+    )
     try:
         yield
-    except (calamine.CalamineError, *faults) as error:
+    except BaseException as error:
+        is_panic = type(error).__name__ == "PanicException"  # Rust's class cannot be imported.
+        if not (is_panic or isinstance(error, faults)):
+            raise
         raise ScoreError(
             f"{path} cannot be read as a workbook ({first_sentence(error)}); "
             "save it again from Excel."
@@ -190,7 +203,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def _position(attributes: bytes) -> Position | None:
-    """A cell may leave out its reference, though no common program does."""
+    """Return None for a cell that leaves out its reference."""
     reference = REFERENCE.search(attributes)
     if not reference:
         return None
@@ -213,7 +226,9 @@ def _replace_odd_numbers(xml: bytes) -> tuple[bytes, dict[Position, float]]:
         numbers[position] = float(cell["value"])
         return b"%s%d<" % (xml[cell.start() : cell.start("value")], SAFE_DAY)
 
-    return ODD_CELL.sub(replace, xml) if ODD_VALUE.search(xml) else xml, numbers
+    if ODD_VALUE.search(xml):  # This search is much quicker than the one for whole cells.
+        return ODD_CELL.sub(replace, xml), numbers
+    return xml, numbers
 
 
 def _restore_number(number: float, safe_value: Any) -> Any:
