@@ -1,54 +1,71 @@
 """Everything besides the graph that scoring needs. docs/model-file.md specifies it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
+from msgspec import Meta
 
 from scorer.compute.arrays import from_strings
+from scorer.compute.stored import Size, checked, read_record
 from scorer.errors import require
 from scorer.model.labels import Labels
-from scorer.model.schema import Agreement, Probes, Recipe, TaskSettings, Training, check_types
+from scorer.model.schema import (
+    Agreement,
+    Architecture,
+    BertSizes,
+    Probes,
+    StoredRecipe,
+    TaskSettings,
+    Training,
+    Validation,
+    read_architecture,
+)
 from scorer.model.tasks import TASKS, USUAL_TASK
 from scorer.model.tasks.task import Task
 from scorer.tables.columns import TextColumns
 from scorer.text.inputs import Inputs
-from scorer.text.tokenizer import Tokenizer
+from scorer.text.tokenizer import MAX_STREAMS, Tokenizer
 
-FORMAT_VERSION = 2  # This is the newest format that can be read.
+FORMAT_VERSION = 3  # The newest format that this release reads.
 USUAL_HEAD_WIDTH = 64
+
+# A JSON object with any keys, of which `schema.py` declares those that score reads. A model that
+# lacks a section has an empty one.
+Section = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """The description of a model that is stored in its file.
-
-    The fields that are dicts may hold any further keys. Scoring reads them only through the typed
-    properties below.
-    """
+    """The description of a model that is stored in its file, under the names of these fields."""
 
     labels: Labels
-    columns: list[str]  # These are the text columns that the model was trained on.
+    # The text columns that the model was trained on.
+    columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_STREAMS)]
     label_column: str
     tokenizer: Tokenizer
-    batch_ids: int  # A CPU is fastest with about this many ids in one call.
+    batch_ids: Size  # A CPU is fastest with about this many ids in one call.
     prefers_gpu: bool
     # If a file lacks the model's text column, this lets the model read its only text column.
     any_column: bool = False
-    # These are the names, in the graph, of each stream's table of word vectors.
+    # The name, in the graph, of each stream's table of word vectors.
     embeddings: list[str] = field(default_factory=list)
-    precision: str = "fp32"
-    # This records how closely a lower precision matched fp32 at export.
-    agreement: dict[str, Any] = field(default_factory=dict)
-    # This gives the sizes of a transformer or a sentence encoder. Other models have none.
-    architecture: dict[str, Any] = field(default_factory=dict)
-    recipe: dict[str, Any] = field(default_factory=dict)
-    training: dict[str, Any] = field(default_factory=dict)
-    validation: dict[str, Any] = field(default_factory=dict)
-    probes: dict[str, Any] = field(default_factory=dict)
+    precision: Literal["fp32", "fp16", "int8"] = "fp32"
+    agreement: Section = field(default_factory=dict)  # How closely fp16 or int8 matched fp32.
+    architecture: Section = field(default_factory=dict)  # A transformer's sizes.
+    recipe: Section = field(default_factory=dict)
+    training: Section = field(default_factory=dict)
+    validation: Section = field(default_factory=dict)
+    probes: Section = field(default_factory=dict)
     task: str = USUAL_TASK
-    task_settings: dict[str, Any] = field(default_factory=dict)
+    task_settings: Section = field(default_factory=dict)
+
+    @cached_property
+    def transformer(self) -> Architecture | None:
+        """The sizes of the transformer or the sentence encoder, if the model has one."""
+        return read_architecture(self.architecture) if self.architecture else None
 
     @cached_property
     def scoring_task(self) -> Task:
@@ -57,7 +74,7 @@ class Manifest:
     @cached_property
     def ensemble(self) -> int:
         """How many networks the graph averages."""
-        return msgspec.convert(self.recipe, Recipe).ensemble
+        return msgspec.convert(self.recipe, StoredRecipe).ensemble
 
     @cached_property
     def statistics(self) -> Training | None:
@@ -95,18 +112,21 @@ class Manifest:
     @property
     def attention_heads(self) -> int:
         """How many matrices of length x length the graph holds for a row at once, at most."""
-        if not self.architecture:
+        transformer = self.transformer
+        if not transformer:
             return 3 if self.recipe.get("attention") in ("self", "both") else 0
-        sizes = self.architecture.get("config", self.architecture)
-        for name in ("heads", "num_attention_heads", "n_heads"):
-            if isinstance(sizes.get(name), int) and sizes[name] > 0:
-                return int(sizes[name])
-        return max(1, int(self.architecture["width"]) // USUAL_HEAD_WIDTH)
+        if isinstance(transformer, BertSizes):
+            return transformer.heads
+        config = transformer.config or {}
+        heads = config.get("num_attention_heads", config.get("n_heads"))
+        if isinstance(heads, int) and heads > 0:
+            return heads
+        return max(1, transformer.width // USUAL_HEAD_WIDTH)
 
     @property
     def format_version(self) -> int:
         """The oldest format that holds this model's meaning, so that older releases can use it."""
-        network = 2 if self.architecture.keys() & {"config", "pooling"} else 1
+        network = self.transformer.format_version if self.transformer else 1
         return max(network, self.tokenizer.format_version, TASKS[self.task].format_version)
 
     def to_json(self) -> dict[str, Any]:
@@ -120,21 +140,29 @@ class Manifest:
         return {"format_version": self.format_version, **stored}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
+    def from_json(cls, stored: Any) -> Self:
         """Read a manifest, or raise a ValueError that says what is wrong with it.
 
         Kernels check no bounds, so nothing that they depend on is taken on trust.
         """
-        check_types(stored)
-        values = {item.name: stored[item.name] for item in fields(cls) if item.name in stored}
-        try:
-            values["labels"] = Labels.from_json(stored["labels"])
-            values["tokenizer"] = Tokenizer.from_json(stored["tokenizer"])
-        except TypeError as error:
-            raise ValueError("the labels or the tokenizer have an unknown key") from error
-        manifest = cls(**values)
+        manifest = read_record(
+            cls,
+            stored,
+            labels=Labels.from_json,
+            tokenizer=Tokenizer.from_json,
+            agreement=_section(partial(checked, kind=Agreement)),
+            architecture=_section(read_architecture),
+            recipe=_section(partial(checked, kind=StoredRecipe)),
+            training=_section(partial(checked, kind=Training)),
+            validation=_section(partial(checked, kind=Validation)),
+            probes=_section(partial(checked, kind=Probes)),
+            task_settings=_section(partial(checked, kind=TaskSettings)),
+        )
         require(manifest.task in TASKS, f"there is no task {manifest.task!r}")
-        is_new_enough = stored["format_version"] >= TASKS[manifest.task].format_version
+        require(manifest.recipe, "recipe is missing")
+        version = stored.get("format_version")
+        require(type(version) is int and version > 0, "format_version is not a positive integer")
+        is_new_enough = version >= TASKS[manifest.task].format_version
         require(is_new_enough, "the task needs a newer format_version")
         manifest._check_consistency()
         if not manifest.probes:
@@ -151,12 +179,24 @@ class Manifest:
         if self.statistics:
             counted = len(self.statistics.class_rows)
             require(counted == classes, "training.class_rows does not match the labels")
-        if self.architecture:
+        if self.transformer:
             subwords = self.tokenizer.embedded or streams[0]
-            fits = subwords.max_length <= self.architecture["positions"]
+            fits = subwords.max_length <= self.transformer.positions
             require(fits, "max_length is more than the model has positions for")
         if self.probes:
             texts, expected = self.expected.texts, self.expected.probabilities
             require(len(texts) in self.widths, "probes.texts does not match the text columns")
             require({len(t) for t in texts} == {len(expected)}, "the probes differ in length")
             require({len(p) for p in expected} == {classes}, "the probes do not match the labels")
+
+
+def _section(check: Callable[[Section], object]) -> Callable[[Any], Section]:
+    """Return a reader that checks a section's known keys, and keeps all of its keys."""
+
+    def read(stored: Any) -> Section:
+        section: Section = checked(stored, dict)
+        if section:
+            check(section)
+        return section
+
+    return read

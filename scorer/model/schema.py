@@ -1,150 +1,73 @@
-"""The types and ranges that a stored manifest must have. Keys that are not named here are free."""
+"""The sections of a manifest that are JSON objects, with the keys that score reads from them.
 
-import sys
+A section may hold further keys, which `Manifest` keeps as they are.
+"""
+
 from typing import Annotated, Any, Literal
 
-import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import Meta, Struct
 
+from scorer.compute.stored import Amount, Count, Id, Positive, Share, Size, checked
 from scorer.errors import require
 
-MAX_CLASSES = 2**15 - 1  # A row's class is an int16.
-MAX_STREAMS = 1024
-OPTIONAL_PARTS = ("agreement", "architecture", "training", "validation", "probes")
 
-Count = Annotated[int, Meta(ge=0, lt=2**62)]
-Positive = Annotated[int, Meta(ge=1, lt=2**62)]
-Id = Annotated[int, Meta(ge=0, lt=2**31)]
-Size = Annotated[int, Meta(ge=1, le=2**24)]
-RunLength = Annotated[int, Meta(ge=1, le=8)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
-Template = list[tuple[Annotated[int, Meta(ge=-2, lt=2**31)], Id]]
-
-
-class Labels(Struct):
-    values: Annotated[list[str | int | float | bool], Meta(min_length=1, max_length=MAX_CLASSES)]
-    type: str
-    aliases: dict[str, Count] = {}
-
-
-class Characters(Struct):
-    run_starts: str
-    run_traits: str
-    folded: str
-    fold_lengths: str
-    fold_points: str
-
-
-class Language(Struct):
-    evidence: str
-
-
-class Counting(Struct):
-    values: Annotated[list[Annotated[int, Meta(ge=1, le=127)]], Meta(min_length=1, max_length=255)]
-    lead_words: Annotated[int, Meta(ge=0, le=2**20)]
-    lead_uses: Annotated[int, Meta(ge=1, le=255)]
-
-
-class Ngrams(Struct, tag="ngrams"):
-    characters: Characters
-    max_phrase: RunLength
-    max_piece: RunLength
-    lead: Count
-    words: str
-    phrases: str
-    pieces: str
-    language: Language | None = None
-    counting: Counting | None = None
-
-
-class Windows(Struct):
-    count: Positive
-    length: Positive
-    abbreviations: list[str]
-    collocations: list[tuple[str, str]]
-    starters: list[str]
-    orthography: dict[str, int]
-
-
-class Rules(Struct):
-    remove_urls: bool
-    deleted: str
-    dropped: str
-    letters_only: bool
-    stem: bool
-    keep_unknown: bool
-    keep_end: bool
-    distinct: bool
-    windows: Windows | None
-
-
-class Words(Struct, tag="words"):
-    characters: Characters
-    rules: Rules
-    words: str
-    forms: str
-    form_ids: str
-
-
-class Subwords(Struct, tag="subwords"):
-    characters: Characters
-    definition: str
-    size: Size
-    unknown_id: Id | None
-    templates: tuple[Template, Template]
-    keep_end: bool
-
-
-class Stream(Struct):
-    columns: Annotated[list[Count], Meta(min_length=1)]
-    encoder: Ngrams | Words | Subwords
-    max_length: Size
-    pad_id: Id = 0
-
-
-class Overlap(Struct):
-    characters: Characters
-    keys: str
-    rarity: str
-
-
-class Tokenizer(Struct):
-    streams: Annotated[list[Stream], Meta(min_length=1, max_length=MAX_STREAMS)]
-    overlap: Overlap | None
-    compared: tuple[Count, Count] = (0, 1)
-    embedded: Stream | None = None
-
-
-class Recipe(Struct):
+class StoredRecipe(Struct):
     model: str
     ensemble: Annotated[int, Meta(ge=1, le=100)]
 
 
-class Architecture(Struct):
-    """A transformer's sizes. The network is given by `config`, or else by the further fields."""
+class DenseLayer(Struct):
+    width: Annotated[int, Meta(ge=1, le=2**15)]  # The width of its output.
+    activation: Literal["identity", "tanh", "relu", "gelu", "sigmoid"]
+
+
+class Architecture(Struct, kw_only=True, omit_defaults=True):
+    """What every transformer has. Its layers are described by `config`, or as in `BertSizes`."""
 
     vocabulary: Size
     positions: Size
     types: Id
     width: Annotated[int, Meta(ge=1, le=2**15)]
     layers: Annotated[int, Meta(ge=0, le=1000)]
-    config: dict[str, Any] | UnsetType = UNSET
-    pooling: Literal["mean"] | UnsetType = UNSET
-    inner: Annotated[int, Meta(ge=1, le=2**17)] | UnsetType = UNSET
-    heads: Size | UnsetType = UNSET
-    epsilon: Amount | UnsetType = UNSET
-    activation: str | UnsetType = UNSET
-    head_activation: str | UnsetType | None = UNSET
-    skipped_id: Id | UnsetType | None = UNSET
+    config: dict[str, Any] | None = None  # A configuration of the `transformers` library.
+    pooling: Literal["mean"] | None = None  # The head reads the mean of the token states.
+    # A sentence encoder does not pool this many leading tokens, which are its prompt.
+    unpooled_tokens: Id = 0
+    # A sentence encoder applies these layers after pooling, and keeps `kept_width` of the result.
+    dense: Annotated[list[DenseLayer], Meta(max_length=8)] = []
+    kept_width: Size | None = None
 
     def __post_init__(self) -> None:
-        if self.config is not UNSET:
+        if self.config is not None:
             require(isinstance(self.config.get("model_type"), str), "config has no model_type")
-            return
-        for name in ("inner", "heads", "epsilon", "activation", "head_activation", "skipped_id"):
-            require(getattr(self, name) is not UNSET, f"{name} is missing")
-        require(self.heads and self.width % self.heads == 0, "the heads do not divide the width")
+
+    @property
+    def format_version(self) -> int:
+        if self.unpooled_tokens or self.dense or self.kept_width:
+            return 3
+        return 2 if self.config or self.pooling else 1
+
+
+class BertSizes(Architecture, kw_only=True):
+    """BERT or a close relative, which runs as score's own network."""
+
+    inner: Annotated[int, Meta(ge=1, le=2**17)]
+    heads: Size
+    epsilon: Amount
+    activation: str
+    head_activation: str
+    # RoBERTa numbers its positions from after this padding id, and does not count tokens with it.
+    skipped_id: Id | None
+
+    def __post_init__(self) -> None:
+        require(self.width % self.heads == 0, "the heads do not divide the width")
+
+
+def read_architecture(stored: dict[str, Any]) -> Architecture:
+    architecture: Architecture = checked(
+        stored, Architecture if stored.get("config") else BertSizes
+    )
+    return architecture
 
 
 class Epoch(Struct):
@@ -209,39 +132,3 @@ class Probes(Struct):
     texts: Annotated[list[Annotated[list[str], Meta(min_length=1)]], Meta(min_length=1)]
     inputs: dict[str, list[float | list[float]]]
     probabilities: list[list[float]]
-
-
-class Manifest(Struct):
-    format_version: Positive
-    labels: Labels
-    columns: Annotated[list[str], Meta(min_length=1, max_length=MAX_STREAMS)]
-    label_column: str
-    tokenizer: Tokenizer
-    batch_ids: Size
-    prefers_gpu: bool
-    recipe: Recipe
-    any_column: bool = False
-    embeddings: list[str] = []
-    precision: Literal["fp32", "fp16", "int8"] = "fp32"
-    agreement: Agreement | None = None
-    architecture: Architecture | None = None
-    training: Training | None = None
-    validation: Validation | None = None
-    probes: Probes | None = None
-    task: str = "single"
-    task_settings: TaskSettings = TaskSettings()
-
-
-def check_types(stored: Any) -> None:
-    """Raise a ValueError that names the first field with a wrong type or range."""
-    if not isinstance(stored, dict):
-        raise ValueError("it is not a JSON object")
-    for name in OPTIONAL_PARTS:
-        if not isinstance(stored.get(name, {}), dict):
-            raise ValueError(f"{name} is not an object")
-    # An empty object stands for a part that this model does not have.
-    present = stored | {name: stored.get(name) or None for name in OPTIONAL_PARTS}
-    try:
-        msgspec.convert(present, Manifest)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error).replace("`", "").replace("$.", "")) from error
