@@ -71,7 +71,10 @@ def build_file(
     del full
     examples = Inputs(manifest.tokenizer, _generated(manifest, CHECK_LENGTHS, width))
     graph = in_precision(graph, target.precision, examples, threads)
-    manifest = replace(manifest, precision=target.precision, prefers_gpu=target.precision == "fp16")
+    if target.precision == "fp16":
+        manifest = replace(manifest, precision="fp16", prefers_gpu=True)
+    else:
+        manifest = replace(manifest, precision="int8", prefers_gpu=False)
     lowered = Model(parse_model(name, seal(graph, manifest)), "auto", threads)
     found = lowered.scores(rows, threads)
     agreement = check_agreement(target, manifest.scoring_task, expected, found, not sample)

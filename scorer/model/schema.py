@@ -18,7 +18,7 @@ class StoredRecipe(Struct):
 
 class DenseLayer(Struct):
     width: Annotated[int, Meta(ge=1, le=2**15)]  # The width of its output.
-    activation: Literal["identity", "tanh", "relu", "gelu", "sigmoid"]
+    activation: str
 
 
 class Architecture(Struct, kw_only=True, omit_defaults=True):

@@ -16,7 +16,7 @@ from scorer.model.file import open_model
 from scorer.text.inputs import Inputs
 from scorer.train import training
 from scorer.train.data.dataset import Sources, load_dataset
-from scorer.train.data.preparation import Preparation
+from scorer.train.data.preparation import plan_training
 from scorer.train.networks.sentence_base import load_sentence_encoder
 from scorer.train.networks.sentences import Embedder, SentenceEncoder
 from scorer.train.recipes.recipe import make_recipe
@@ -91,7 +91,7 @@ def test_other_tasks_are_learned(base, data, task):
     labels = pa.array([values[label] for label in rows["label"].to_pylist()])
     settings = settings_of(base, task=task, search=False)
     rows = dataset(rows.set_column(2, "label", labels), settings)
-    manifest = training.train(Preparation(rows, settings), CPU).manifest
+    manifest = training.train(plan_training(rows, settings), CPU).manifest
     assert manifest.validation[rows.task.headline] > 0.9
 
 
@@ -104,7 +104,7 @@ def test_each_text_is_embedded_once_in_a_run(base, data, monkeypatch):
 
     monkeypatch.setattr(SentenceEncoder, "forward", spy)
     rows = dataset(pa.concat_tables([data.invent(30)] * 2), settings_of(base))
-    manifest = training.train(Preparation(rows, settings_of(base)), CPU).manifest
+    manifest = training.train(plan_training(rows, settings_of(base)), CPU).manifest
     assert (manifest.validation["folds"], len(manifest.training["candidates"])) == (5, 3)
     assert len(embedded) == len(set(embedded)) == 30
 
@@ -190,4 +190,4 @@ def test_a_transformer_learns_from_a_few_steps(base, data):
     ]
     settings = {"model": "transformer", "base": str(base), "epochs": 1, "learning_rate": 1e-6}
     rows = dataset(table.set_column(1, "text", pa.array(texts)), settings)
-    assert training.train(Preparation(rows, settings), CPU).manifest.validation["accuracy"] == 1
+    assert training.train(plan_training(rows, settings), CPU).manifest.validation["accuracy"] == 1

@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask
 
 from scorer.train.networks.blocks import extent_of
-from scorer.train.networks.transformer import PretrainedNetwork
+from scorer.train.networks.transformer import PretrainedNetwork, fused_attention
 
 FUSED_ATTENTION = "score"
 # These settings could make `transformers` fetch and run code, or tell where a model was kept.
@@ -100,7 +100,7 @@ def _arguments(ids: Tensor, lengths: Tensor, types: Tensor | None) -> dict[str, 
 
 
 def _attend(
-    module: nn.Module,
+    module: Any,
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
@@ -116,14 +116,12 @@ def _attend(
     if keys.shape[1] < heads:
         keys = keys.repeat_interleave(heads // keys.shape[1], dim=1)
         values = values.repeat_interleave(heads // values.shape[1], dim=1)
-    joined = [part.transpose(1, 2).flatten(2) for part in (queries, keys, values)]
-    mixed = torch.onnx.ops.symbolic(
-        "com.microsoft::MultiHeadAttention",
-        [*joined, None, None, mask],
-        {"num_heads": heads, "scale": float(options.get("scaling") or width**-0.5)},
-        dtype=queries.dtype,
-        shape=joined[0].shape,
-        version=1,
+    mixed = fused_attention(
+        [part.transpose(1, 2).flatten(2) for part in (queries, keys, values)],
+        heads,
+        getattr(module.config, "max_position_embeddings", 1),
+        bias=mask,
+        scale=float(options.get("scaling") or width**-0.5),
     )
     return torch.unflatten(mixed, 2, (heads, width)), None
 

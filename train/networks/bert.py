@@ -1,52 +1,38 @@
 """BERT and its close relatives, in a form that runs faster than `transformers` runs them."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
+from scorer.model.schema import BertSizes
 from scorer.train.networks.blocks import extent_of
-from scorer.train.networks.transformer import PretrainedNetwork
+from scorer.train.networks.transformer import PretrainedNetwork, fused_attention
 
 ACTIVATIONS = {
     "gelu": nn.GELU(),
     "gelu_new": nn.GELU("tanh"),
     "gelu_pytorch_tanh": nn.GELU("tanh"),
+    "identity": nn.Identity(),
+    "sigmoid": nn.Sigmoid(),
     "relu": nn.ReLU(),
     "tanh": nn.Tanh(),
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Architecture:
-    vocabulary: int
-    positions: int
-    types: int
-    width: int
-    inner: int
-    heads: int
-    layers: int
-    epsilon: float
-    activation: str
-    head_activation: str
-    # RoBERTa numbers its positions from after this padding id, and does not count tokens with it.
-    skipped_id: int | None
-
-
-class Layer(nn.Module):
-    def __init__(self, shape: Architecture, dropout: float) -> None:
+class BertLayer(nn.Module):
+    def __init__(self, sizes: BertSizes, dropout: float) -> None:
         super().__init__()
-        self.heads, self.dropout = shape.heads, nn.Dropout(dropout)
+        self.heads, self.dropout = sizes.heads, nn.Dropout(dropout)
+        self.positions = sizes.positions
         self.query, self.key, self.value, self.merge = (
-            nn.Linear(shape.width, shape.width) for _ in range(4)
+            nn.Linear(sizes.width, sizes.width) for _ in range(4)
         )
         self.widen, self.narrow = (
-            nn.Linear(shape.width, shape.inner),
-            nn.Linear(shape.inner, shape.width),
+            nn.Linear(sizes.width, sizes.inner),
+            nn.Linear(sizes.inner, sizes.width),
         )
-        self.activation = ACTIVATIONS[shape.activation]
-        self.first_norm = nn.LayerNorm(shape.width, shape.epsilon)
-        self.second_norm = nn.LayerNorm(shape.width, shape.epsilon)
+        self.activation = ACTIVATIONS[sizes.activation]
+        self.first_norm = nn.LayerNorm(sizes.width, sizes.epsilon)
+        self.second_norm = nn.LayerNorm(sizes.width, sizes.epsilon)
 
     def forward(self, wanted: Tensor, states: Tensor, lengths: Tensor) -> Tensor:
         """Return the next states of the `wanted` positions, which attend to all `states`."""
@@ -58,13 +44,9 @@ class Layer(nn.Module):
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, lengths: Tensor) -> Tensor:
         if torch.compiler.is_exporting():
-            return torch.onnx.ops.symbolic(
-                "com.microsoft::MultiHeadAttention",
-                [queries, keys, values, None, lengths],
-                {"num_heads": self.heads, "mask_filter_value": -6e4},  # It is finite in fp16.
-                dtype=queries.dtype,
-                shape=queries.shape,
-                version=1,
+            # The value that masks the padding must be finite in fp16.
+            return fused_attention(
+                (queries, keys, values), self.heads, self.positions, lengths, mask_filter_value=-6e4
             )
         in_text = extent_of(keys, lengths).mask.mT.unsqueeze(1).bool()
         heads = [
@@ -77,17 +59,17 @@ class Layer(nn.Module):
 
 
 class Bert(PretrainedNetwork):
-    def __init__(self, shape: Architecture, classes: int, dropout: float = 0.0) -> None:
+    def __init__(self, sizes: BertSizes, classes: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.skipped_id = shape.skipped_id
-        self.words = nn.Embedding(shape.vocabulary, shape.width)
-        self.positions = nn.Embedding(shape.positions, shape.width)
-        self.types = nn.Embedding(shape.types, shape.width) if shape.types else None
-        self.norm, self.dropout = nn.LayerNorm(shape.width, shape.epsilon), nn.Dropout(dropout)
-        self.layers = nn.ModuleList(Layer(shape, dropout) for _ in range(shape.layers))
-        self.pool = nn.Linear(shape.width, shape.width)
-        self.activation = ACTIVATIONS[shape.head_activation]
-        self.output = nn.Linear(shape.width, classes)
+        self.skipped_id = sizes.skipped_id
+        self.words = nn.Embedding(sizes.vocabulary, sizes.width)
+        self.positions = nn.Embedding(sizes.positions, sizes.width)
+        self.types = nn.Embedding(sizes.types, sizes.width) if sizes.types else None
+        self.norm, self.dropout = nn.LayerNorm(sizes.width, sizes.epsilon), nn.Dropout(dropout)
+        self.layers = nn.ModuleList(BertLayer(sizes, dropout) for _ in range(sizes.layers))
+        self.pool = nn.Linear(sizes.width, sizes.width)
+        self.activation = ACTIVATIONS[sizes.head_activation]
+        self.output = nn.Linear(sizes.width, classes)
 
     def forward(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
         # The head reads only the first position, so the last layer computes no other.

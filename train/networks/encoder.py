@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from scorer.compute.arrays import Array
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
-from scorer.train.data.preparation import Examples, Stage
+from scorer.train.data.preparation import Examples, PreparedSplit
 from scorer.train.networks.linear_columns import build_linear
 from scorer.train.networks.network import Network
-from scorer.train.networks.sentences import Embedder, SentenceEncoder
+from scorer.train.networks.sentences import Embedder, SentenceEncoder, embedding_width
 from scorer.train.networks.transformer import PretrainedNetwork
 from scorer.train.recipes.recipe import Recipe
 
@@ -46,16 +46,16 @@ class EncoderAndNgrams(Network):
         self.columns = len(tokenizer.embedded.columns)
         self.ngrams = build_linear(tokenizer, classes, recipe, architecture)
         self.is_binary = recipe.task_type.is_binary(classes)
-        blocks, width = 2 * self.columns - 1, architecture["width"]
+        blocks, width = 2 * self.columns - 1, embedding_width(architecture)
         outputs = 1 if self.is_binary else classes
         self.coordinates = nn.Parameter(torch.zeros(blocks, width, outputs))
         self.register_buffer("centers", torch.zeros(blocks, width))
         self.register_buffer("components", torch.zeros(blocks, width, width))
         self.register_buffer("preconditioner", torch.ones(blocks, width, 1))
 
-    def start_from(self, stage: Stage) -> None:
-        assert stage.base
-        self.embedder = stage.base.embedder
+    def start_from(self, split: PreparedSplit) -> None:
+        assert split.base
+        self.embedder = split.base.embedder
 
     def finalize(self) -> None:
         """Make the encoder a part of the network, and embed as its exported graph will."""
@@ -117,7 +117,9 @@ class EncoderAndNgrams(Network):
 
     @torch.no_grad()
     def exportable(self) -> nn.Module:
-        return _Graph(self.ngrams.exportable(), self.encoder, self.columns, *self._head())
+        return _ExportedEncoderAndNgrams(
+            self.ngrams.exportable(), self.encoder, self.columns, *self._head()
+        )
 
 
 def _blocks(embeddings: Sequence[Tensor]) -> Tensor:
@@ -125,7 +127,7 @@ def _blocks(embeddings: Sequence[Tensor]) -> Tensor:
     return torch.stack([*embeddings, *products], dim=1)
 
 
-class _Graph(nn.Module):
+class _ExportedEncoderAndNgrams(nn.Module):
     """The encoder's inputs come last: ids and lengths, and with several columns also rows."""
 
     weights: Tensor

@@ -1,4 +1,4 @@
-"""Read a Hugging Face model with `transformers`, and put it in score's terms.
+"""Read a Hugging Face model with `transformers`, as score's network and tokenizer.
 
 No code from a repository is run, and a model that needs some is refused.
 """
@@ -8,35 +8,42 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
+import msgspec
+import tokenizers
 import torch
 import transformers
+from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
 from torch import Tensor
+from transformers.utils import find_adapter_config_file
 
 from scorer.errors import ScoreError, UsageError, first_sentence, listing
 from scorer.model.file import could_be_hub_id
+from scorer.model.schema import BertSizes
 from scorer.text.characters import current_characters
 from scorer.text.subwords import FIRST, SubwordEncoder, Template
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Base
 from scorer.train.networks.automodel import AutoTransformer, network_settings, safe_settings
-from scorer.train.networks.bert import ACTIVATIONS, Architecture
+from scorer.train.networks.bert import ACTIVATIONS
 from scorer.train.networks.transformer import network_for
 from scorer.train.recipes.recipe import Recipe
 
 # These families run as `Bert`, which is faster than their own implementation.
-TUNED_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
+BERT_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 MAX_WEIGHT_BYTES = 2**31 - 2**25  # This is ONNX's limit, less room for the manifest.
 MIN_LENGTH = 8
 USUAL_POSITIONS = 512  # A model whose configuration sets no limit gets this one.
 PROBED_ROWS = 10_000  # More rows give enough steps to learn the usual head from a random start.
 RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
-# Each name of a weight in `Bert` has a pattern for how Hugging Face's names for it end.
-NAMES = {
+# For each module of `Bert`, a pattern for the end of its name in Hugging Face's models.
+WEIGHT_NAMES = {
     "words": "word_embeddings",
     "positions": "position_embeddings",
     "types": "token_type_embeddings",
@@ -59,12 +66,12 @@ class Pretrained:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        # A model file should not tell where its maker keeps things.
+        # This name goes into the model file, which must not reveal its author's folders.
         self.public_name = Path(name).resolve().name if Path(name).is_dir() else name
         transformers.logging.set_verbosity_error()
         if not sys.stderr.isatty():
             transformers.logging.disable_progress_bar()
-        self._check_place()
+        self._check_location()
         with self.explained():
             stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
         self._check_kind(stored)
@@ -74,18 +81,25 @@ class Pretrained:
         with self.explained():
             self.architecture = _architecture(self.config)
 
-    def _check_place(self) -> None:
+    def _check_location(self) -> None:
         """An id on the hub is `name` or `owner/name`, so anything else was meant as a path."""
         path = Path(self.name)
         if path.is_file():
             raise self.refusal("it is a file", "give the folder that `save_pretrained` wrote")
+        if not path.exists() and not could_be_hub_id(self.name):
+            raise ScoreError(f"There is no file or folder {self.name}; check the name.")
+        with self.explained():
+            is_adapter = find_adapter_config_file(self.name)
+        if is_adapter:
+            raise self.refusal(
+                "it holds a PEFT adapter, such as LoRA, and not a whole model",
+                "merge it with `merge_and_unload`, and give a new folder that holds the result",
+            )
         if path.is_dir() and not (path / "config.json").is_file():
             raise self.refusal(
                 "it has no config.json, so it is incomplete or is another tool's model",
                 "give a folder that `save_pretrained` wrote",
             )
-        if not path.exists() and not could_be_hub_id(self.name):
-            raise ScoreError(f"There is no file or folder {self.name}; check the name.")
 
     def _check_kind(self, stored: dict[str, Any]) -> None:
         kind = stored.get("model_type")
@@ -121,6 +135,35 @@ class Pretrained:
 
     def refusal(self, reason: str, remedy: str = "choose another model") -> ScoreError:
         return ScoreError(f"Cannot use {self.name}, because {reason}; {remedy}.")
+
+    def find_file(self, name: str) -> Path | None:
+        """Return one of the model's files, or None if the model is known not to have it."""
+        if Path(self.name).is_dir():
+            path = Path(self.name, name)
+            return path if path.is_file() else None
+        with self.explained():
+            try:
+                return Path(huggingface_hub.hf_hub_download(self.name, name))
+            except RemoteEntryNotFoundError:
+                return None
+            except LocalEntryNotFoundError as error:
+                # A mirror's 404 lacks the header by which the client knows a missing file.
+                response = getattr(error.__cause__, "response", None)
+                if response is not None and response.status_code == HTTPStatus.NOT_FOUND:
+                    return None
+                # The cache gives a marker, and not None, if the hub once said that there is none.
+                if huggingface_hub.try_to_load_from_cache(self.name, name) is not None:
+                    return None
+        raise self.refusal(
+            f"the hub cannot be reached to ask for its {name}, on which its results may depend",
+            "run this once with the hub in reach, or give a folder that has all the model's files",
+        )
+
+    def read_json(self, name: str) -> Any:
+        """Read one of the model's JSON files. One that it does not have counts as empty."""
+        path = self.find_file(name)
+        with self.explained():
+            return json.loads(path.read_bytes()) if path else {}
 
     def check_size(self, classes: int, copies: int = 1) -> None:
         with torch.device("meta"):
@@ -161,8 +204,20 @@ class Pretrained:
         _, weights = self.load_model()
         return {name: weights[name] for name in weights if two[name].shape == three[name].shape}
 
-    def load_tokenizer(self, columns: int, max_length: int | None = None) -> tuple[Any, Tokenizer]:
-        """Return Hugging Face's tokenizer, and an equal one of score's for `columns` texts."""
+    def load_tokenizer(
+        self,
+        columns: int,
+        max_length: int | None = None,
+        *,
+        own_length: int | None = None,
+        lower_case: bool = False,
+        prefix: str = "",
+    ) -> tuple[Any, Tokenizer]:
+        """Return Hugging Face's tokenizer, and an equal one of score's for `columns` texts.
+
+        `own_length` replaces the tokenizer's limit on tokens, and `max_length` can only lower it.
+        """
+        self.find_file("tokenizer_config.json")  # Offline, `transformers` would take its defaults.
         with self.explained():
             original: Any = transformers.AutoTokenizer.from_pretrained(
                 self.name, trust_remote_code=False
@@ -171,25 +226,45 @@ class Pretrained:
             raise self.refusal("its tokenizer is not one of the `tokenizers` library's")
         if not len(original.all_special_ids) < len(original) <= self.architecture["vocabulary"]:
             raise self.refusal("its tokenizer's files are missing, or are another model's")
-        definition = json.loads(original.backend_tokenizer.to_str())
-        definition |= {"padding": None, "truncation": None}
+        if lower_case:
+            _add_lower_casing(original.backend_tokenizer)
         encoder = SubwordEncoder(
             current_characters(),
-            json.dumps(definition, ensure_ascii=False, separators=(",", ":")),
+            self._definition(original),
             self.architecture["vocabulary"],
             original.unk_token_id,
             (self._template(original("a")), self._template(original("a", "a"))),
-            original.truncation_side == "left",
+            keep_end=original.truncation_side == "left",
+            prefix=prefix,
         )
         skipped = self.architecture.get("skipped_id")
         limit = self.architecture["positions"] - (0 if skipped is None else skipped + 1)
-        limit = min(limit, int(original.model_max_length), max_length or limit)
+        limit = min(limit, int(own_length or original.model_max_length), max_length or limit)
         if limit < MIN_LENGTH:
             raise UsageError(f"A transformer's max_length must be at least {MIN_LENGTH}.")
+        if len(original(prefix)["input_ids"]) >= limit:
+            raise UsageError(
+                "The prefix leaves no room for a text; shorten it, or raise max_length."
+            )
         stream = Stream(list(range(columns)), encoder, limit, original.pad_token_id or 0)
         return original, Tokenizer([stream])
 
+    def _definition(self, original: Any) -> str:
+        """Return a tokenizer.json that splits texts as `original` does."""
+        with self.explained():
+            definition = json.loads(original.backend_tokenizer.to_str())
+        definition |= {"padding": None, "truncation": None}
+        if original.split_special_tokens:
+            # The file has no such setting, but it splits a token that it does not list.
+            kept = [token for token in definition["added_tokens"] if not token["special"]]
+            definition["added_tokens"] = kept
+            reloaded = tokenizers.Tokenizer.from_str(json.dumps(definition))
+            if any(reloaded.token_to_id(token["content"]) != token["id"] for token in kept):
+                raise self.refusal("split_special_tokens would renumber its other added tokens")
+        return json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
+
     def _template(self, example: Any) -> Template:
+        """Read off an encoded example where the special tokens and the texts go."""
         ids, texts = example["input_ids"], example.sequence_ids()
         typed = self.architecture["types"] > 1 and "token_type_ids" in example
         types = example["token_type_ids"] if typed else [0] * len(ids)
@@ -231,12 +306,19 @@ def load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
     return Base(tokenizer, architecture, weights), recorded
 
 
+def _add_lower_casing(tokenizer: Any) -> None:
+    steps = [tokenizers.normalizers.Lowercase()]
+    if tokenizer.normalizer is not None:
+        steps.append(tokenizer.normalizer)
+    tokenizer.normalizer = tokenizers.normalizers.Sequence(steps)
+
+
 def _architecture(config: Any) -> dict[str, Any]:
     """Describe the network for a manifest: as `Bert`'s sizes, or by its configuration."""
-    if config.model_type in TUNED_TYPES:
-        shape = _tuned_shape(config)
-        if shape.activation in ACTIVATIONS:
-            return asdict(shape)
+    if config.model_type in BERT_TYPES:
+        sizes = _bert_sizes(config)
+        if sizes.activation in ACTIVATIONS:
+            return dict(msgspec.to_builtins(sizes))
     settings = network_settings(json.loads(config.to_json_string(use_diff=False)))
     with torch.device("meta"):
         network = AutoTransformer(settings, classes=2)
@@ -250,9 +332,9 @@ def _architecture(config: Any) -> dict[str, Any]:
     }
 
 
-def _tuned_shape(config: Any) -> Architecture:
+def _bert_sizes(config: Any) -> BertSizes:
     distilled = config.model_type == "distilbert"
-    return Architecture(
+    return BertSizes(
         vocabulary=config.vocab_size,
         positions=config.max_position_embeddings,
         types=0 if distilled else config.type_vocab_size,
@@ -269,6 +351,6 @@ def _tuned_shape(config: Any) -> Architecture:
 
 def _renamed(name: str) -> str:
     module, _, kind = name.rpartition(".")
-    part = next(ours for ours, theirs in NAMES.items() if re.search(f"({theirs})$", module))
+    part = next(ours for ours, theirs in WEIGHT_NAMES.items() if re.search(f"({theirs})$", module))
     layer = re.search(r"\.layer\.(\d+)\.", module)
     return f"layers.{layer[1]}.{part}.{kind}" if layer else f"{part}.{kind}"

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from scorer.compute.arrays import Array
 from scorer.compute.progress import row_progress
+from scorer.model.schema import read_architecture
 from scorer.text.encoded import Encoded
 from scorer.text.inputs import Inputs
-from scorer.train.networks.transformer import bfloat16, network_for, pooled
+from scorer.train.networks.bert import ACTIVATIONS
+from scorer.train.networks.transformer import bfloat16, network_for, pooled, unit_length
 
 CPU_BATCH_IDS, GPU_BATCH_IDS = 2**10, 2**15
 
@@ -20,23 +22,41 @@ CPU_BATCH_IDS, GPU_BATCH_IDS = 2**10, 2**15
 class SentenceEncoder(nn.Module):
     def __init__(self, architecture: Mapping[str, Any], pooling: str) -> None:
         super().__init__()
-        self.pooling = pooling
-        self.transformer = network_for(architecture, classes=2).requires_grad_(False)
+        sizes = read_architecture(dict(architecture))
+        self.pooling, self.unpooled_tokens = pooling, sizes.unpooled_tokens
+        self.transformer = network_for(architecture, classes=2)
+        self.dense = nn.Sequential()
+        width = sizes.width
+        for layer in sizes.dense:
+            self.dense.extend([nn.Linear(width, layer.width), ACTIVATIONS[layer.activation]])
+            width = layer.width
+        self.kept_width = sizes.kept_width
+        self.requires_grad_(False)
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        return pooled(self.transformer.token_states(ids, lengths), lengths, self.pooling)
+        states = self.transformer.token_states(ids, lengths)
+        vectors = self.dense(pooled(states, lengths, self.pooling, self.unpooled_tokens))
+        if self.kept_width:
+            vectors = vectors[:, : self.kept_width]
+        return unit_length(vectors.float())
+
+
+def embedding_width(architecture: Mapping[str, Any]) -> int:
+    sizes = read_architecture(dict(architecture))
+    width = sizes.dense[-1].width if sizes.dense else sizes.width
+    return min(width, sizes.kept_width or width)
 
 
 class Embedder:
-    """Remembers each text's embedding, so that all the fits of a training run share the work.
+    """Caches each text's embedding, so that all the fits of a training run share the work.
 
-    Unless it is exact, it works in bfloat16, which is several times as fast and is near enough
-    to learn from.
+    Without `is_exact` it uses bfloat16 where the hardware has it, which is several times as fast
+    and is precise enough to learn from.
     """
 
     def __init__(self, encoder: SentenceEncoder, is_exact: bool = False) -> None:
         self.encoder, self.is_exact = encoder, is_exact
-        self._known: dict[bytes, Array] = {}
+        self._cache: dict[bytes, Array] = {}
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self  # The weights never change, and a copy would embed every text again.
@@ -46,18 +66,20 @@ class Embedder:
         self.encoder.to(device).eval()
         columns = []
         for k, stream in enumerate(inputs.streams):
-            texts, places = inputs.texts_of(k, rows)
+            texts, text_of_row = inputs.texts_of(k, rows)
             vectors = self._of_texts(inputs.encoded[k], texts, stream.pad_id)
-            columns.append(torch.from_numpy(vectors if places is None else vectors[places]))
+            columns.append(
+                torch.from_numpy(vectors if text_of_row is None else vectors[text_of_row])
+            )
         return columns
 
     def _of_texts(self, encoded: Encoded, texts: Array, pad_id: int) -> Array:
         ids, offsets = encoded.ids, encoded.offsets.tolist()
         keys = [ids[offsets[text] : offsets[text + 1]].tobytes() for text in texts.tolist()]
-        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._known}
+        new = {key: text for key, text in zip(keys, texts, strict=True) if key not in self._cache}
         if new:
             self._embed_new(encoded, new, pad_id)
-        return np.stack([self._known[key] for key in keys])
+        return np.stack([self._cache[key] for key in keys])
 
     def _embed_new(self, encoded: Encoded, texts: dict[bytes, int], pad_id: int) -> None:
         """Embed the longest texts first, in batches of about one length."""
@@ -71,6 +93,6 @@ class Embedder:
                 batch = keys[done : done + max(1, budget // lengths[texts[keys[done]]])]
                 padded = encoded.padded(np.array([texts[key] for key in batch]), pad_id)
                 vectors = self.encoder(*(torch.from_numpy(array).to(device) for array in padded))
-                self._known.update(zip(batch, vectors.float().cpu().numpy(), strict=True))
+                self._cache.update(zip(batch, vectors.float().cpu().numpy(), strict=True))
                 done += len(batch)
                 advance(len(batch))
