@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 from pathlib import Path
 
@@ -75,6 +76,15 @@ def test_a_checkpoint_that_another_export_leaves_behind_is_kept_and_named(old_pa
     Destination(Path("m.onnx")).publish(b"imported", None)
     assert pair() == (b"imported", old_pair[1])
     assert "m.pt belongs to an earlier model" in caplog.text
+
+
+def test_a_fitted_model_stays_private_after_its_training_file_is_gone(data):
+    pq.write_table(data.invent(60), "in.parquet")
+    Path("in.parquet").chmod(0o600)
+    model = fitting.fit("in.parquet", settings={"search": False}, **COLUMNS)
+    Path("in.parquet").unlink()
+    pickle.loads(pickle.dumps(model)).save("m.onnx")
+    assert Path("m.onnx").stat().st_mode & 0o777 == 0o600
 
 
 def test_private_rows_give_a_private_model(old_pair, data):

@@ -1,6 +1,9 @@
 """Transformers that are multi-label, or that have one logit."""
 
+import io
+import json
 import subprocess
+from contextlib import redirect_stderr
 from functools import cache
 
 import numpy as np
@@ -11,7 +14,13 @@ import torch
 import transformers
 
 import scorer
+from scorer.cli import main
+from scorer.export.imported import import_classifier
+from scorer.text.inputs import Inputs
 
+SIGMOID = "torch.nn.modules.activation.Sigmoid"
+IDENTITY = "torch.nn.modules.linear.Identity"
+ONE_LOGIT = {"id2label": {0: "relevance"}}
 PAIRS = [("a lovely film", "the story was great"), ("awful seats", "we hated it and this café")]
 
 
@@ -34,13 +43,81 @@ def test_a_multi_label_model_gives_the_sigmoid_of_its_logits(pretrained, score):
     assert list(map(len, found["prediction"])) == (expected >= 0.5).sum(1).tolist()
 
 
-def test_one_logit_is_the_prediction_as_it_stands(pretrained, score):
-    folder = pretrained(id2label={0: "relevance"})
+def test_a_reranker_is_a_regression_that_follows_its_sentence_transformers_files(pretrained, score):
+    folder = pretrained("roberta", id2label={0: "relevance"}, problem_type="regression")
+    prompts = {"prompts": {"query": "the story "}, "default_prompt_name": "query"}
+    files = {
+        "modules.json": [{"path": "", "type": "sentence_transformers.models.Transformer"}],
+        "config_sentence_transformers.json": {"activation_fn": SIGMOID, **prompts},
+        "sentence_bert_config.json": {"do_lower_case": True},
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
     assert "no meaning" in score("export", folder, "--labels=a", "-o", "a.onnx", code=2).err
     score("export", folder, "--text=query", "--text=passage", "-o", "a.onnx")
-    expected = logits(folder, *map(list, zip(*PAIRS, strict=True)))[:, 0].tolist()
-    found = scorer.load("a.onnx").score(PAIRS)["prediction"].to_pylist()
-    assert found == pytest.approx(expected, rel=1e-4, abs=1e-4)
+    queries = [f"the story {query}" for query, _ in PAIRS]
+    expected = logits(folder, queries, [passage for _, passage in PAIRS])[:, 0].sigmoid().tolist()
+    model = scorer.load("a.onnx")
+    found = model.score([(query.upper(), passage) for query, passage in PAIRS])["prediction"]
+    assert found.to_pylist() == pytest.approx(expected, abs=1e-4)
+    assert model.manifest.format_version == 3
+
+
+def imported_outputs(folder):
+    """Return an import's task and its network's outputs, which saves tracing it."""
+    (manifest, classifier), _ = import_classifier(str(folder), ["text"], [])
+    inputs = Inputs(manifest.tokenizer, [pa.array(["a lovely film"])])
+    return manifest.task, classifier.probabilities(inputs)[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("settings", "task"),
+    [
+        (ONE_LOGIT, "regression"),
+        (ONE_LOGIT | {"problem_type": "regression"}, "regression"),
+        (ONE_LOGIT | {"problem_type": "multi_label_classification"}, "multilabel"),
+        ({"problem_type": "single_label_classification", "function_to_apply": "sigmoid"}, "single"),
+        ({"sentence_transformers": {"activation_fn": IDENTITY}}, "single"),
+    ],
+)
+def test_the_activation_is_the_one_that_pipeline_applies(pretrained, settings, task):
+    folder = pretrained(**settings)
+    pipeline = transformers.pipeline("text-classification", str(folder), device="cpu")
+    scores = {row["label"]: row["score"] for row in pipeline("a lovely film", top_k=None)}
+    expected = [scores[label] for label in pipeline.model.config.id2label.values()]
+    assert imported_outputs(folder) == (task, pytest.approx(expected, abs=1e-5))
+
+
+@pytest.mark.parametrize(
+    ("settings", "task", "activate"),
+    [
+        (ONE_LOGIT | {"sbert_ce_default_activation_function": IDENTITY}, "regression", torch.clone),
+        ({"sentence_transformers": {"activation_fn": SIGMOID}}, "multilabel", torch.sigmoid),
+    ],
+)
+def test_a_cross_encoder_gets_the_activation_that_it_names(pretrained, settings, task, activate):
+    folder = pretrained(**settings)
+    expected = activate(logits(folder, ["a lovely film"]))[0].tolist()
+    assert imported_outputs(folder) == (task, pytest.approx(expected, abs=1e-5))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"function_to_apply": "sigmoid"}, "function_to_apply is sigmoid"),
+        (ONE_LOGIT | {"sentence_transformers": {"activation_fn": "torch.nn.Tanh"}}, "Tanh"),
+        (
+            {
+                "problem_type": "single_label_classification",
+                "sentence_transformers": {"activation_fn": SIGMOID},
+            },
+            "but its problem_type",
+        ),
+    ],
+)
+def test_an_unknown_or_contradicted_activation_is_refused(pretrained, settings, cause):
+    with pytest.raises(scorer.ScoreError, match=cause):
+        imported_outputs(pretrained(**settings))
 
 
 LABELS = {"regression": (9.5, -2), "multilabel": (["x"], [])}
@@ -66,13 +143,29 @@ def fine_tuned(pretrained, data):
     return train
 
 
+@pytest.fixture(scope="module")
+def lowered(fine_tuned):
+    @cache
+    def export(task, precision):
+        checkpoint, rows, _ = fine_tuned(task)
+        path = checkpoint.with_name(f"{precision}.onnx")
+        arguments = [checkpoint, "--sample", rows, "--precision", precision, "-o", path]
+        with redirect_stderr(io.StringIO()) as messages:
+            assert main(["export", *map(str, arguments)]) == 0
+        return path, messages.getvalue()
+
+    return export
+
+
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
 @pytest.mark.parametrize("task", LABELS)
-def test_a_fine_tuned_model_keeps_its_task_in_a_lower_precision(fine_tuned, score, task, precision):
+def test_a_fine_tuned_model_keeps_its_task_in_a_lower_precision(
+    fine_tuned, lowered, task, precision
+):
     checkpoint, rows, labels = fine_tuned(task)
-    done = score("export", checkpoint, "--sample", rows, "--precision", precision, "-o", "a.onnx")
-    assert f"of the {AGREED[task]}" in done.err
-    found = scorer.load("a.onnx").score(pq.read_table(rows))["prediction"].to_pylist()
+    path, messages = lowered(task, precision)
+    assert f"of the {AGREED[task]}" in messages
+    found = scorer.load(path).score(pq.read_table(rows))["prediction"].to_pylist()
     if task == "multilabel":
         assert found == labels
         return
@@ -81,10 +174,7 @@ def test_a_fine_tuned_model_keeps_its_task_in_a_lower_precision(fine_tuned, scor
     assert found == pytest.approx(full["prediction"].to_pylist(), abs=0.25)
 
 
-def test_the_graph_of_each_task_stays_on_cuda_in_fp16(fine_tuned, cuda_placement):
-    for task in LABELS:
-        checkpoint, rows, _ = fine_tuned(task)
-        scorer.export_model(checkpoint, f"{task}.onnx", sample=rows, precision="fp16")
-    paths = [f"{task}.onnx" for task in LABELS]
+def test_the_graph_of_each_task_stays_on_cuda_in_fp16(lowered, cuda_placement):
+    paths = [lowered(task, "fp16")[0] for task in LABELS]
     done = subprocess.run([*cuda_placement, *paths], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,6 +1,7 @@
 """The encoder recipe, and that encoder as a teacher, on a tiny base with random weights."""
 
 import json
+import shutil
 import subprocess
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
+from safetensors.torch import save_file
+from torch.testing import assert_close
 
 import scorer
 from scorer.errors import ScoreError
@@ -24,6 +27,13 @@ from scorer.train.teaching import teachers
 
 LABELS = ("good", "bad", "meh")
 CPU = torch.device("cpu")
+TEXTS = ["great", "a very boring film"]
+POOLING = "Pooling/config.json"
+POOLS = {
+    "cls": lambda states: states[0],
+    "max": lambda states: states.amax(0),
+    "mean": lambda states: states.mean(0),
+}
 
 
 @pytest.fixture(scope="module")
@@ -32,8 +42,24 @@ def base(pretrained):
 
 
 @pytest.fixture(scope="module")
-def model(trained, base):
-    return trained(f"--recipe=encoder base={base} search=false", LABELS)
+def dense_base(pretrained):
+    """A base that uses every setting which changes its graph. Return it and its dense layer."""
+    folder = pretrained("bert", "AutoModel", num_hidden_layers=1)
+    prompts = {"prompts": {"classification": "the film "}}
+    files = {
+        POOLING: {"pooling_mode": ["mean"], "include_prompt": False},
+        "Dense/config.json": {"activation_function": "torch.nn.modules.activation.Tanh"},
+        "config_sentence_transformers.json": {"truncate_dim": 12, **prompts},
+    }
+    save_modules(folder, files, ["Dense", "Normalize"])
+    layer = torch.nn.Linear(32, 20)
+    save_file(layer.state_dict(prefix="linear."), folder / "Dense/model.safetensors")
+    return folder, layer
+
+
+@pytest.fixture(scope="module")
+def model(trained, dense_base):
+    return trained(f"--recipe=encoder base={dense_base[0]} search=false", LABELS)
 
 
 @pytest.fixture(scope="module")
@@ -51,12 +77,12 @@ def dataset(table, settings, **columns):
     return load_dataset(sources, make_recipe(settings))
 
 
-def test_it_learns_and_its_checkpoint_stands_alone(model, base, score, data):
+def test_it_learns_and_its_checkpoint_stands_alone(model, dense_base, score, data):
     rows = data.invent(90, LABELS, seed=5)
     found = scorer.load(model).score(rows)
     assert np.mean(np.equal(found["prediction"].to_pylist(), rows["label"].to_pylist())) > 0.9
-    assert str(base).encode() not in model.read_bytes()
-    assert open_model(model).manifest.format_version == 2
+    assert str(dense_base[0]).encode() not in model.read_bytes()
+    assert open_model(model).manifest.format_version == 3
     score("export", model.with_suffix(".pt"), "-o", "again.onnx")
     assert scorer.load("again.onnx").score(rows) == found
 
@@ -71,6 +97,7 @@ def test_a_row_does_not_depend_on_its_neighbours(model):
 
 
 def test_pairs_are_compared(pair_model, data):
+    assert open_model(pair_model).manifest.format_version == 2
     pairs, bodies = data.pairs(80, seed=3)
     rows = pairs.join(bodies, "key")
     found = scorer.load(pair_model).score(rows)["prediction"].to_pylist()
@@ -109,38 +136,101 @@ def test_each_text_is_embedded_once_in_a_run(base, data, monkeypatch):
     assert len(embedded) == len(set(embedded)) == 30
 
 
-def test_a_base_is_pooled_and_prompted_as_its_files_say(pretrained):
-    folder = pretrained("bert", "AutoModel", num_hidden_layers=1)
-    (folder / "pool").mkdir()
-    files = {
-        "modules.json": [{"path": "pool", "type": "sentence_transformers.models.Pooling"}],
-        "pool/config.json": {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
-        "config_sentence_transformers.json": {"prompts": {"classification": "this story "}},
-    }
-    for name, content in files.items():
+def save_modules(folder, files, after_pooling=()):
+    """Write the files that `sentence-transformers` keeps beside a model."""
+    kinds = ["Transformer", "Pooling", *after_pooling]
+    modules = [{"path": kind, "type": f"sentence_transformers.models.{kind}"} for kind in kinds]
+    for name, content in {"modules.json": modules, **files}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(json.dumps(content))
+
+
+def embeddings(folder, texts=TEXTS, **settings):
+    loaded, _ = load_sentence_encoder(1, make_recipe(settings_of(folder, **settings)))
+    inputs = Inputs(loaded.tokenizer.of_embedded, [pa.array(texts)])
+    exact = Embedder(loaded.embedder.encoder, is_exact=True).embed(inputs, np.arange(2), CPU)[0]
+    quick = loaded.embedder.embed(inputs, np.arange(2), CPU)[0]
+    assert_close(quick, exact, atol=0.02, rtol=0)
+    return exact
+
+
+@torch.no_grad()
+def expected(folder, prefix, pool):
     original = transformers.AutoModel.from_pretrained(folder)
     split = transformers.AutoTokenizer.from_pretrained(folder)
-    texts = ["great", "a very boring film"]
+    states = [original(**split(prefix + text, return_tensors="pt"))[0][0] for text in TEXTS]
+    return torch.nn.functional.normalize(torch.stack(list(map(pool, states))))
 
-    def expected(prefix, pool):
-        states = [original(**split(prefix + text, return_tensors="pt"))[0][0] for text in texts]
-        return torch.nn.functional.normalize(torch.stack(list(map(pool, states)))).detach()
 
-    def found(**settings):
-        loaded, _ = load_sentence_encoder(1, make_recipe(settings_of(folder, **settings)))
-        inputs = Inputs(loaded.tokenizer.of_embedded, [pa.array(texts)])
-        exact = Embedder(loaded.embedder.encoder, is_exact=True).embed(inputs, np.arange(2), CPU)[0]
-        quick = loaded.embedder.embed(inputs, np.arange(2), CPU)[0]
-        torch.testing.assert_close(quick, exact, atol=0.02, rtol=0)
-        return exact
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_base_is_pooled_and_prompted_as_its_files_say(pretrained, family):
+    """RoBERTa's tokenizer joins the space at the end of a prompt to the text's first word."""
+    folder = pretrained(family, "AutoModel", num_hidden_layers=1)
+    files = {
+        POOLING: {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
+        "config_sentence_transformers.json": {"prompts": {"classification": "this story "}},
+    }
+    save_modules(folder, files)
+    assert_close(embeddings(folder), expected(folder, "this story ", POOLS["cls"]))
+    found = embeddings(folder, encoder_pooling="mean", prefix="the")
+    assert_close(found, expected(folder, "the ", POOLS["mean"]))
+    found = embeddings(folder, encoder_pooling="max", prefix="")
+    assert_close(found, expected(folder, "", POOLS["max"]))
 
-    torch.testing.assert_close(found(), expected("this story ", lambda states: states[0]))
-    for name, pool in (("mean", lambda s: s.mean(0)), ("max", lambda s: s.amax(0))):
-        torch.testing.assert_close(found(encoder_pooling=name, prefix=""), expected("", pool))
-    (folder / "pool/config.json").write_text('{"pooling_mode_lasttoken": true}')
-    with pytest.raises(ScoreError, match="does not have its pooling, 'lasttoken'"):
-        found()
+
+@pytest.mark.parametrize("mode", POOLS)
+def test_a_prompt_is_left_out_of_the_pooling_if_the_base_says_so(pretrained, mode):
+    folder = pretrained("bert", "AutoModel", num_hidden_layers=1)
+    save_modules(folder, {POOLING: {"pooling_mode": mode, "include_prompt": False}})
+    without_prompt = expected(folder, "the film ", lambda states: POOLS[mode](states[3:]))
+    assert_close(embeddings(folder, prefix="the film"), without_prompt)
+    assert_close(embeddings(folder), expected(folder, "", POOLS[mode]))
+
+
+def test_a_base_with_do_lower_case_reads_capitals_as_lower_case(pretrained):
+    folder = pretrained("roberta", "AutoModel", num_hidden_layers=1)
+    save_modules(folder, {"sentence_bert_config.json": {"do_lower_case": True}})
+    found = embeddings(folder, [text.upper() for text in TEXTS])
+    assert_close(found, expected(folder, "", POOLS["mean"]))
+
+
+def test_dense_layers_follow_only_the_pooling_that_they_were_made_for(dense_base):
+    folder, layer = dense_base
+    projected = expected(folder, "the film ", lambda states: layer(states[3:].mean(0)).tanh()[:12])
+    assert_close(embeddings(folder), projected)
+    found = embeddings(folder, encoder_pooling="max", prefix="")
+    assert_close(found, expected(folder, "", POOLS["max"]))
+
+
+@pytest.mark.parametrize(
+    ("files", "after_pooling", "cause"),
+    [
+        ({POOLING: {"pooling_mode_lasttoken": True}}, [], "does not have its pooling, 'lasttoken'"),
+        ({POOLING: {"pooling_mode": ["cls", "mean"]}}, [], "does not have its pooling"),
+        ({}, ["LayerNorm"], "LayerNorm"),
+        ({}, ["Dense"], "lacks the weights"),
+        ({"sentence_bert_config.json": {"model_args": {"a": 1}}}, [], "model_args"),
+    ],
+)
+def test_a_setting_that_cannot_be_followed_is_refused(pretrained, files, after_pooling, cause):
+    folder = pretrained("bert", "AutoModel", num_hidden_layers=1)
+    save_modules(folder, files, after_pooling)
+    with pytest.raises(ScoreError, match=cause):
+        embeddings(folder)
+
+
+def test_offline_a_file_is_missing_only_if_the_hub_once_said_so(base, tmp_path, monkeypatch):
+    cached, commit = tmp_path / "models--someone--encoder", "1" * 40
+    shutil.copytree(base, cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(ScoreError, match="hub cannot be reached to ask for its modules"):
+        embeddings("someone/encoder")
+    (cached / ".no_exist" / commit).mkdir(parents=True)
+    (cached / ".no_exist" / commit / "modules.json").touch()
+    assert_close(embeddings("someone/encoder"), expected(base, "", POOLS["mean"]))
 
 
 def test_a_teacher_has_not_seen_the_rows_that_validate_its_student(base):

@@ -34,7 +34,10 @@ def imported(pretrained, data):
         options += ["-o", folder / "model.onnx"]
         if precision != "fp32":
             options.append("--min-agreement=0.9")
-        assert main(["export", *map(str, [folder, *options])]) == 0
+        with pytest.MonkeyPatch.context() as patched:
+            if family == "distilbert":  # This covers a model whose heads run in groups.
+                patched.setattr("scorer.train.networks.transformer.MAX_SCORES", 2 * 40**2)
+            assert main(["export", *map(str, [folder, *options])]) == 0
         return folder / "model.onnx"
 
     return export
@@ -96,6 +99,19 @@ def test_pairs_are_cut_as_transformers_cuts_them(pretrained, family, side):
         assert inputs.cut[0] == (theirs([first], [second])["input_ids"] != expected["input_ids"])
 
     check()
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
+def test_special_tokens_in_a_text_are_split_if_the_tokenizer_says_so(pretrained, family):
+    folder, text = pretrained(family), "a [SEP] film </s> <mask>"
+    whole = transformers.AutoTokenizer.from_pretrained(folder)(text)["input_ids"]
+    settings = folder / "tokenizer_config.json"
+    settings.write_text(
+        json.dumps(json.loads(settings.read_text()) | {"split_special_tokens": True})
+    )
+    theirs, ours = Pretrained(str(folder)).load_tokenizer(1)
+    [ids] = Inputs(ours, [pa.array([text])]).feed(np.arange(1))["ids_0"].tolist()
+    assert ids == theirs(text, truncation=True, max_length=40)["input_ids"] != whole
 
 
 def test_a_real_model_imports_and_scores_without_torch(score, data, program):

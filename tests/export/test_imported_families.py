@@ -20,6 +20,7 @@ from scorer.export.build import seal
 from scorer.export.precision import in_precision
 from scorer.model.file import open_model
 from scorer.text.inputs import Inputs
+from scorer.train.networks import transformer
 from scorer.train.networks.pretrained import Pretrained
 from scorer.train.networks.transformer import network_for
 
@@ -49,7 +50,10 @@ def imported(pretrained):
     @cache
     def export(family):
         folder = pretrained(family, length=LENGTH, **FAMILIES[family])
-        assert main(["export", str(folder), "-o", str(folder / "model.onnx")]) == 0
+        with pytest.MonkeyPatch.context() as patched:
+            if family == "modernbert":  # Its heads then run in groups, as at its real length.
+                patched.setattr(transformer, "MAX_SCORES", 3 * LENGTH**2)
+            assert main(["export", str(folder), "-o", str(folder / "model.onnx")]) == 0
         return folder / "model.onnx"
 
     return export
@@ -117,6 +121,12 @@ def test_a_lower_precision_is_close_and_ignores_neighbours(lowered, texts, famil
     alone = np.concatenate([probabilities(model, [text]) for text in texts])
     np.testing.assert_allclose(together, alone, atol=1e-6, rtol=0)
     assert 1e-7 < abs(together - probabilities(full, texts)).max() < 0.05
+
+
+def test_long_attention_is_exported_in_groups_of_heads(imported):
+    nodes = onnx.load(imported("modernbert")).graph.node
+    heads = [item.i for node in nodes for item in node.attribute if item.name == "num_heads"]
+    assert sorted(heads) == [1, 1, 3, 3]
 
 
 def test_layers_that_share_weights_share_them_in_int8(lowered):
@@ -200,6 +210,13 @@ def test_a_missing_path_or_another_tools_model_is_named(score):
     }.items():
         assert cause in score("export", name, "-o", "a.onnx", code=1).err
     assert "a fastText model" in score("predict", "a", "-m", "topics.bin", code=1).err
+
+
+@pytest.mark.parametrize("has_weights", [False, True])
+def test_an_adapter_is_refused_even_beside_its_base(pretrained, score, tmp_path, has_weights):
+    folder = pretrained() if has_weights else tmp_path
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert "merge_and_unload" in score("export", folder, "-o", "a.onnx", code=1).err
 
 
 def test_a_hub_id_or_folder_given_as_the_model_points_to_export(pretrained, score):
