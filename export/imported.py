@@ -16,12 +16,11 @@ from scorer.model.labels import Labels, label_key
 from scorer.model.manifest import Manifest
 from scorer.text.folding import decoded
 from scorer.train.checkpoint import Checkpoint
-from scorer.train.networks.catalog import resolve
 from scorer.train.networks.classifier import Classifier
 from scorer.train.networks.pretrained import Pretrained
 from scorer.train.networks.sentence_base import SentenceFiles
 from scorer.train.networks.transformer import network_for
-from scorer.train.tasks import TASKS
+from scorer.train.tasks.table import TRAINING_TASKS
 
 FINE_TUNE = "fine-tune it with `score train --recipe transformer --set base=...`"
 TASK_OF_ACTIVATION = {"softmax": "single", "sigmoid": "multilabel", "none": "regression"}
@@ -41,8 +40,8 @@ def import_classifier(
     files = SentenceFiles(source)
     activation = _activation(source, files)
     task = _task(source, activation)
-    # A training task stands for its activation here, so a reranker's sigmoid is multi-label's.
-    activating = resolve(TASKS[TASK_OF_ACTIVATION[activation]])
+    # The classifier takes only the activation from this task, so a reranker borrows multi-label's.
+    activating = TRAINING_TASKS[TASK_OF_ACTIVATION[activation]]
     labels = (
         _regression_output(source, label_names)
         if task == "regression"

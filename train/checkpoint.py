@@ -17,6 +17,7 @@ from scorer.storage.publish import published
 from scorer.train.families import FAMILIES
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.recipes.recipe import make_recipe
+from scorer.train.tasks.table import TRAINING_TASKS
 
 # Format 1 stores two tensors of a linear model under other names than they have in the code.
 STORED_NAMES = {"coordinates": "steps", "preconditioner": "stride"}
@@ -60,7 +61,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
             for _ in range(recipe.ensemble)
         ]
         classifier = Classifier(
-            members, recipe.task_type, stored["sharpness"], stored.get("intercept")
+            members, TRAINING_TASKS[recipe.task], stored["sharpness"], stored.get("intercept")
         )
         classifier.finalize()
         classifier.load_state_dict(_renamed(stored["weights"], CODE_NAMES))

@@ -24,7 +24,7 @@ class DenseLayer(Struct):
 class Architecture(Struct, kw_only=True, omit_defaults=True):
     """What every transformer has. Its layers are described by `config`, or as in `BertSizes`."""
 
-    vocabulary: Size
+    vocabulary: Positive
     positions: Size
     types: Id
     width: Annotated[int, Meta(ge=1, le=2**15)]

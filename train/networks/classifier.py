@@ -15,7 +15,7 @@ from scorer.train.networks.network import Network
 from scorer.train.networks.neural import build_multihot, build_sequence
 from scorer.train.networks.transformer import build_transformer
 from scorer.train.recipes.recipe import Recipe
-from scorer.train.tasks.single import SingleLabel
+from scorer.train.tasks.single import SingleLabelTraining
 from scorer.train.tasks.task import TrainingTask
 
 # The function that builds each family's untrained network.
@@ -40,7 +40,7 @@ class Classifier(nn.Module):
     def __init__(
         self,
         members: Sequence[nn.Module],
-        task: type[TrainingTask] = SingleLabel,
+        task: type[TrainingTask] = SingleLabelTraining,
         inverse_temperature: float | Tensor = 1.0,
         intercept: Tensor | None = None,
     ) -> None:

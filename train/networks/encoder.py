@@ -16,6 +16,7 @@ from scorer.train.networks.network import Network
 from scorer.train.networks.sentences import Embedder, SentenceEncoder, embedding_width
 from scorer.train.networks.transformer import PretrainedNetwork
 from scorer.train.recipes.recipe import Recipe
+from scorer.train.tasks.table import TRAINING_TASKS
 
 TINY = 1e-6
 
@@ -45,7 +46,8 @@ class EncoderAndNgrams(Network):
         self.classes, self.recipe, self.architecture = classes, recipe, architecture
         self.columns = len(tokenizer.embedded.columns)
         self.ngrams = build_linear(tokenizer, classes, recipe, architecture)
-        self.is_binary = recipe.task_type.is_binary(classes)
+        self.task = TRAINING_TASKS[recipe.task]
+        self.is_binary = self.task.is_binary(classes)
         blocks, width = 2 * self.columns - 1, embedding_width(architecture)
         outputs = 1 if self.is_binary else classes
         self.coordinates = nn.Parameter(torch.zeros(blocks, width, outputs))
@@ -83,7 +85,7 @@ class EncoderAndNgrams(Network):
         squared_lengths = blocks * variances.sum(1, keepdim=True).clamp(min=TINY)
         scales = self.recipe.encoder_weight / squared_lengths.sqrt()
         self.components[:] = directions * scales
-        curvature = rows * variances * scales**2 * self.recipe.task_type.curvature(self.classes)
+        curvature = rows * variances * scales**2 * self.task.curvature(self.classes)
         self.preconditioner[:] = (rows / (1 + curvature)).sqrt()
 
     def _features(self, inputs: Inputs, rows: Array) -> Tensor:

@@ -166,7 +166,7 @@ class Pretrained:
             return json.loads(path.read_bytes()) if path else {}
 
     def check_size(self, classes: int, copies: int = 1) -> None:
-        with torch.device("meta"):
+        with self.explained(), torch.device("meta"):
             network = network_for(self.architecture, classes)
         size = copies * sum(values.nbytes for values in network.parameters())
         if size > MAX_WEIGHT_BYTES:

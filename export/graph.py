@@ -1,1 +1,0 @@
-from scorer.export.build import seal as seal  # TEMPORARY
