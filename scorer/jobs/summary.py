@@ -4,13 +4,13 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
+from scorer.compute.progress import STAGES
 from scorer.errors import listing
 from scorer.jobs.counts import Counts, ModelCounts
 from scorer.jobs.folder import OutputFolder
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
 from scorer.model.scorers import OneModel, Scorer
-from scorer.model.stages import STAGES
 from scorer.storage.places import Place
 
 SHOWN_CLASSES = 6
