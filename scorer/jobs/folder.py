@@ -207,15 +207,12 @@ class OutputFolder:
             else:
                 current.add(address)
 
-        gone_inputs = [state.files.source for state, _ in gone]
-        if not self._options.keep_orphans:
-            for place in self._possible_renames(gone_inputs, {*planned, *addresses}):
-                self.obstacles.setdefault(str(place), "it may have replaced an input that is gone")
-        covered = self._plan.inputs.would_find(gone_inputs)
+        covered = self._plan.inputs.would_find([state.files.source for state, _ in gone])
         orphans = [
             Orphan(state, receipt, can_prune, is_dropped=state.files.source in dropped)
             for (state, receipt), can_prune in zip(gone, covered, strict=True)
         ]
+        self._find_possible_renames(orphans, scored={*planned, *addresses})
         return orphans + replaced, current
 
     def _signatures(self, inputs: list[Place]) -> dict[Place, Signature | None]:
@@ -239,12 +236,14 @@ class OutputFolder:
             self.obstacles["an input of an earlier run"] = _cause_of(error)
             return set()
 
-    def _possible_renames(self, gone: list[Place], scored: set[str]) -> list[Place]:
-        """List the unscored files beside a gone input, in folders that this run does not read."""
+    def _find_possible_renames(self, orphans: list[Orphan], scored: set[str]) -> None:
+        """Look for unscored files beside a gone input, in folders that this run does not read."""
         read_folders = {state.files.source.parent.address for state in self._planned}
         suffixes = defaultdict(set)
-        for source in gone:
-            if source.parent.address not in read_folders:
+        for orphan in [] if self._options.keep_orphans else orphans:
+            source = orphan.state.files.source
+            will_be_pruned = orphan.can_prune and self._options.prune
+            if not (will_be_pruned or orphan.is_dropped or source.parent.address in read_folders):
                 suffixes[source.parent].add(PurePosixPath(source.name).suffix)
         places = [
             folder / name
@@ -253,8 +252,9 @@ class OutputFolder:
             if "/" not in name and PurePosixPath(name).suffix in wanted
             if not (is_hidden(name) or is_passed_over(name))
         ]
-        pairs = zip(places, real_addresses(places), strict=True)
-        return [place for place, address in pairs if address not in scored]
+        for place, address in zip(places, real_addresses(places), strict=True):
+            if address not in scored:
+                self.obstacles.setdefault(str(place), "it may have replaced an input that is gone")
 
     def _review_backlogs(self, current: set[str]) -> None:
         """Withhold `_SUCCESS` for what earlier runs, here or in a related folder, left open."""
