@@ -63,10 +63,10 @@ def _score_here(
     threads = worker.options.threads or worker.model.threads
 
     def score(item: Pending, threads: int = 1) -> FileResult:
-        own = FileMeter(meter, item.size + 1) if meter else None
-        result = worker.score(item.state, threads, own)
-        if own:
-            own.finish(result.counts.rows, result.resumed_rows)
+        file_meter = FileMeter(meter, item.size + 1) if meter else None
+        result = worker.score(item.state, threads, file_meter)
+        if file_meter:
+            file_meter.finish(result.counts.rows, result.resumed_rows)
         return result
 
     has_many = len(pending) >= 2 * threads
@@ -117,8 +117,8 @@ def _score_in_processes(
                 for item, fields in zip(group, results, strict=True):
                     result = FileResult(item.state, *fields)
                     if meter:
-                        own = FileMeter(meter, item.size + 1)
-                        own.finish(result.counts.rows, result.resumed_rows)
+                        file_meter = FileMeter(meter, item.size + 1)
+                        file_meter.finish(result.counts.rows, result.resumed_rows)
                     yield result
     except BaseException as error:
         states = [item.state for group in groups for item in group]

@@ -33,7 +33,7 @@ BATCH_PROBABILITIES = 2**20  # So many stay in the CPU's cache between the graph
 NumberedChunk: TypeAlias = Callable[[], tuple[Batch, int]]
 
 
-class _Part(NamedTuple):
+class _BatchPart(NamedTuple):
     """Consecutive rows of a batch, which either all come from the journal or are all new."""
 
     size: int
@@ -42,7 +42,7 @@ class _Part(NamedTuple):
 
 
 class _ScoredBatch(NamedTuple):
-    parts: list[_Part]
+    parts: list[_BatchPart]
     encoded: list[Any]  # What each sink has made of the batch, ready to be written.
 
 
@@ -143,17 +143,17 @@ class Pipeline:
         ]
         return _ScoredBatch(parts, encoded)
 
-    def _look_up_or_score(self, rows: JoinedRows, first_row: int) -> Iterator[_Part]:
+    def _look_up_or_score(self, rows: JoinedRows, first_row: int) -> Iterator[_BatchPart]:
         """Take from the journal the rows that an interrupted run finished, and score the rest."""
         count = len(rows.unmatched)
         if not count:  # Every line of the batch was blank or malformed.
-            yield _Part(0, self._score(rows, 0, 0), is_new=True)
+            yield _BatchPart(0, self._score(rows, 0, 0), is_new=True)
             return
         start = 0
         for size, saved in self._journal.find(range(first_row, first_row + count)):
             if saved and self._meter:
                 self._meter.advance(size, is_resumed=True)
-            yield _Part(size, saved or self._score(rows, start, size), is_new=saved is None)
+            yield _BatchPart(size, saved or self._score(rows, start, size), is_new=saved is None)
             start += size
 
     def _score(self, rows: JoinedRows, start: int, size: int) -> ScoredRows:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 SYNC_THREADS = 16  # A disk serves many syncs at once almost as fast as one.
 
 
-class _Draft(NamedTuple):
+class _Unpublished(NamedTuple):
     """A scored file that is written, but has not yet taken its name."""
 
     result: FileResult
@@ -81,7 +81,7 @@ class Worker:
 
     def _try_draft(
         self, state: OutputState, threads: int, meter: FileMeter | None = None
-    ) -> _Draft | FileResult:
+    ) -> _Unpublished | FileResult:
         """Turn an error in one file into its result, so that it does not stop the other files."""
         try:
             return self._draft(state, threads, meter)
@@ -92,7 +92,7 @@ class Worker:
         except Exception as error:
             return FileResult.of_error(state, error)
 
-    def _draft(self, state: OutputState, threads: int, meter: FileMeter | None) -> _Draft:
+    def _draft(self, state: OutputState, threads: int, meter: FileMeter | None) -> _Unpublished:
         source, output = state.files
         options = self.options
         inputs = options.inputs_of(source)
@@ -124,7 +124,7 @@ class Worker:
                     result, file, None if is_piped else signature, bad_rows_mark
                 )
                 state.record(receipt, inputs, publishing)
-            return _Draft(result, publishing.pop_all(), journal)
+            return _Unpublished(result, publishing.pop_all(), journal)
 
     def _journal(self, folder: Place | None, source: Place, signature: Signature | None) -> Journal:
         """A journal is reused only for the same input, model, options and release."""
@@ -173,7 +173,7 @@ class Worker:
         )
 
 
-def _publish(draft: _Draft | FileResult) -> FileResult:
+def _publish(draft: _Unpublished | FileResult) -> FileResult:
     """Give a draft its name. A file that failed has no draft, and its result passes through."""
     if isinstance(draft, FileResult):
         return draft

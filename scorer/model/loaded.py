@@ -42,11 +42,10 @@ class Model:
             if file.sha256 not in self._engines:
                 self._engines[file.sha256] = Engine(file, device, self.threads)
         self.device = ", ".join(dict.fromkeys(engine.device for engine in self._engines.values()))
-        # Only a run has several members. Everything else works with the first.
+        # Only a run scores with several models. For every other caller, this is the only one.
         self.member = next(iter(self.scorer.members.values()))
         self.file, self.manifest = self.member.file, self.member.manifest
         self.engine = self._engines[self.file.sha256]
-        self._advance: Advance | None = None  # TEMPORARY
         self._run_on_every_thread = self.runner(self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -98,17 +97,11 @@ class Model:
     ) -> RunGraph:
         """Return a function that runs any of the loaded graphs. See `Engine.score`."""
         engines = self._engines
-        advance = advance or self._advance  # TEMPORARY
 
         def run(file: ModelFile, columns: Texts) -> Scores:
             return engines[file.sha256].score(columns, threads, advance, timer, shared)
 
         return run
-
-    def reporting(self, advance: Advance) -> "Model":  # TEMPORARY
-        view = object.__new__(Model)
-        vars(view).update(vars(self), _advance=advance)
-        return view
 
 
 ModelSource: TypeAlias = Model | Name

@@ -52,8 +52,8 @@ def text_batches(
 
 
 def batches_of(
-    view: JoinedReader, asked: Sequence[str], columns: TextColumns, label: str = ""
+    reader: JoinedReader, asked: Sequence[str], columns: TextColumns, label: str = ""
 ) -> Iterator[list[pa.Array]]:
-    names = view.find_texts(asked, columns, label)
-    for chunk in view.reader.chunks(view.wanted([], names)):
-        yield [as_text(column, "") for column in view.rows(chunk().table, names).texts]
+    names = reader.find_texts(asked, columns, label)
+    for chunk in reader.reader.chunks(reader.wanted([], names)):
+        yield [as_text(column, "") for column in reader.rows(chunk().table, names).texts]

@@ -50,10 +50,10 @@ class Session:
             self._run_options = ort.RunOptions()
             self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         providers: list[object] = ["CPUExecutionProvider"]
-        complaints = io.StringIO()
+        printed = io.StringIO()
         if device != "cpu":
             ort.set_default_logger_severity(4)
-            with contextlib.redirect_stdout(complaints):
+            with contextlib.redirect_stdout(printed):
                 ort.preload_dlls()
             providers = [(CUDA, {"device_id": device.removeprefix("cuda:"), "use_tf32": "0"})]
         # On a CPU, this fused operator takes four times as long as its two parts.
@@ -65,7 +65,7 @@ class Session:
         except Exception as error:  # ONNX Runtime's exceptions share no narrower class.
             raise self._translated(error) from error
         if device != "cpu" and self._session.get_providers()[0] != CUDA:
-            missing = LIBRARY_FAILURE.search(complaints.getvalue())
+            missing = LIBRARY_FAILURE.search(printed.getvalue())
             raise GraphError(missing[0] if missing else "the CUDA libraries could not be loaded")
 
     def run(self, feed: dict[str, Array]) -> Array:
@@ -92,16 +92,16 @@ def cause_of(error: Exception) -> str:
 def open_sessions(
     content: bytes, device: str, prefers_gpu: bool, warm_up: Callable[[Session], object]
 ) -> list[Session]:
-    """Load and try a graph on each device. Only `auto` may settle for the CPU, and it says why."""
+    """Load and try a graph on each device. Only `auto` falls back to the CPU, with a warning."""
 
-    def tried(name: str) -> Session:
+    def open_and_try(name: str) -> Session:
         session = Session(content, name)
         warm_up(session)  # A missing cuDNN shows only when the graph first runs.
         return session
 
     check_device_name(device)
     if device == "cpu" or (device == "auto" and not prefers_gpu):
-        return [tried("cpu")]
+        return [open_and_try("cpu")]
     visible = count_gpus()
     if not visible and (failure := _ask_driver()[1]):
         problem = f"NVIDIA's driver did not start ({failure}); check nvidia-smi"
@@ -111,12 +111,12 @@ def open_sessions(
             "check nvidia-smi and CUDA_VISIBLE_DEVICES"
         )
     elif not visible:
-        return [tried("cpu")]
+        return [open_and_try("cpu")]
     else:
         names = [device] if ":" in device else [f"cuda:{number}" for number in range(visible)]
         try:
-            return [tried(name) for name in names]
-        except (ImportError, ScoreError):  # These are the tokenizer's, which the CPU shares.
+            return [open_and_try(name) for name in names]
+        except (ImportError, ScoreError):  # The tokenizer failed, as it would on the CPU.
             raise
         except WrongResults as error:
             problem = f"{error}; check the driver and the CUDA libraries"
@@ -126,7 +126,7 @@ def open_sessions(
     if device != "auto":
         raise ScoreError(f"{problem}, or use --device cpu.")
     log.warning("%s. Using the CPU.", problem)
-    return [tried("cpu")]
+    return [open_and_try("cpu")]
 
 
 def _remedy(cause: str) -> str:

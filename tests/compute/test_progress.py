@@ -3,6 +3,7 @@ import pytest
 import tqdm
 
 from scorer.compute import progress
+from scorer.compute.progress import FileMeter, Meter
 
 
 def test_the_time_left_leaves_out_what_was_resumed(monkeypatch):
@@ -23,3 +24,20 @@ def test_a_model_reports_its_rows_in_several_steps(sentiment, data):
     sentiment.scores([texts], advance=steps.append)
     assert len(steps) > 1
     assert sum(steps) == pytest.approx(len(texts))
+
+
+def test_files_weigh_by_their_sizes_and_resumed_rows_are_told_apart():
+    shown = []
+    meter = Meter(lambda *values: shown.append(values), total_size=1000)
+    FileMeter(meter, 200).finish(rows=10, resumed_rows=0)
+    large = FileMeter(meter, 800)
+    large.read(100, share=0.5)
+    large.advance(50, is_resumed=True)
+    large.advance(25)
+    large.finish(rows=160, resumed_rows=40)
+    assert shown == [
+        (0.2, "10 rows", 0),
+        (0.4, "60 rows", 0.2),
+        (0.5, "85 rows", 0.2),
+        (1, "170 rows", 0.2),
+    ]

@@ -1,1 +1,0 @@
-from scorer.compute.progress import STAGES as STAGES  # TEMPORARY
