@@ -12,7 +12,7 @@ from scorer.evaluation.report.tables import excerpts
 from scorer.evaluation.verdicts import Verdicts, paired_figures
 from scorer.model.labels import label_key
 
-MAX_FLIPPED = 1000  # So many rows are listed in each direction.
+MAX_FLIPPED = 1000  # At most this many rows that got worse are listed, and as many that got better.
 EXCERPT_CHARACTERS = 200
 ROUNDING = 1e-12
 

@@ -2,10 +2,6 @@
 
 from typing import Any
 
-from scorer.evaluation.report.sentences import no_better_warning as no_better_warning  # TEMPORARY
-from scorer.evaluation.report.sentences import (
-    validation_sentence as validation_sentence,
-)  # TEMPORARY
 from scorer.model.loaded import ModelSource, open_one
 from scorer.model.manifest import Manifest
 from scorer.model.scorers import Cascade, OneModel

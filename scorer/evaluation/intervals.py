@@ -12,7 +12,7 @@ Interval = list[float]
 
 NORMAL_QUANTILE = 1.96
 GROUPS = 10
-SAMPLE_ROWS = 50_000  # An evaluation's jackknife takes no more.
+SAMPLE_ROWS = 50_000  # With more rows than this, an evaluation's jackknife works on a sample.
 # These are Student's quantiles for 1 to 9 degrees of freedom.
 T_QUANTILES = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
 
@@ -47,15 +47,15 @@ def intervals_around(
     measure: Callable[[Array], Figures],
     rows: int,
     bounds: Mapping[str, Interval],
-    most_rows: int = SAMPLE_ROWS,
+    max_rows: int = SAMPLE_ROWS,
 ) -> dict[str, Interval]:
     """Return delete-a-group jackknife intervals. `measure` gives the figures of some row numbers.
 
-    Beyond `most_rows`, the spread is measured on a sample and scaled to all the rows. A figure
+    Beyond `max_rows`, the spread is measured on a sample and scaled to all the rows. A figure
     lies between 0 and 1, unless `bounds` says otherwise.
     """
     random = np.random.default_rng(0)
-    size = min(rows, most_rows)
+    size = min(rows, max_rows)
     groups = random.permutation(size) % GROUPS
     sample = np.arange(rows) if size == rows else np.sort(random.choice(rows, size, replace=False))
     count = min(size, GROUPS) if size > 1 else 0
@@ -66,7 +66,7 @@ def intervals_around(
             continue
         lowest, highest = bounds.get(name, [0.0, 1.0])
         found = [known for replicate in replicates if (known := replicate[name]) is not None]
-        # Rows without one error do not show a perfect model, so the rule of three is the floor.
+        # A sample with no mistakes has no spread, so the rule of three sets the least margin.
         margin = 3 / rows if highest == 1 else 0.0
         if len(found) > 1:
             standard_error = float(np.std(found)) * math.sqrt((len(found) - 1) * size / rows)

@@ -13,7 +13,7 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import inlined, kernel
 
-BLOCK_ROWS = 256  # The cache holds a block's probabilities while its classes take turns.
+BLOCK_ROWS = 256  # A block's probabilities stay in the cache while each class is counted.
 
 
 class Curve(NamedTuple):
@@ -54,16 +54,17 @@ class Ranking:
         keys, self._positives = np.unique(truth.astype(np.int64) << 32 | bits, return_counts=True)
         self._thresholds = keys.astype(np.uint32).view(np.float32)
         self._starts = np.searchsorted(keys >> 32, np.arange(classes + 1))
-        # For each threshold, these count the rows whose highest it is, and those that equal it.
-        self._stopped, self._tied = np.zeros((2, len(keys)), np.int64)
+        # For each threshold, these count the rows that reach it but no higher one, and the rows
+        # whose probability equals it.
+        self._reached, self._tied = np.zeros((2, len(keys)), np.int64)
         self._rows = 0
 
     def add(self, probabilities: Array, answered: Array) -> None:
         """Count the answered rows of a batch, positive and negative alike."""
         probabilities = np.ascontiguousarray(probabilities, np.float32)
-        thresholds, counts = (self._thresholds, self._starts), (self._stopped, self._tied)
-        room = np.empty(BLOCK_ROWS, np.float32), np.empty(BLOCK_ROWS, np.int32)
-        _count_rows(probabilities, answered, *thresholds, *counts, *room)
+        thresholds, counts = (self._thresholds, self._starts), (self._reached, self._tied)
+        scratch = np.empty(BLOCK_ROWS, np.float32), np.empty(BLOCK_ROWS, np.int32)
+        _count_rows(probabilities, answered, *thresholds, *counts, *scratch)
         self._rows += int(answered.sum())
 
     def curves(self) -> list[Curve | None]:
@@ -75,7 +76,7 @@ class Ranking:
         true = np.cumsum(positives)
         if not len(true) or true[-1] == self._rows:
             return None
-        reaching = np.cumsum(self._stopped[span][::-1])
+        reaching = np.cumsum(self._reached[span][::-1])
         above = reaching - self._tied[span][::-1]
         true_above = true - positives
         return Curve(
@@ -93,14 +94,15 @@ def _count_rows(
     answered: Array,
     thresholds: Array,
     starts: Array,
-    stopped: Array,
+    reached: Array,
     tied: Array,
     values: Array,
-    places: Array,
+    positions: Array,
 ) -> None:
     """Find the highest threshold that each probability reaches, for a block of rows at a time.
 
-    `values` and `places` are room for one class's probabilities in a block, and their thresholds.
+    `values` and `positions` are scratch arrays, for one class's probabilities in a block and
+    the positions of the thresholds that they reach.
     """
     for first in range(0, len(answered), BLOCK_ROWS):
         for label in range(len(starts) - 1):
@@ -112,26 +114,26 @@ def _count_rows(
                 value = probabilities[np.uintp(row), np.uintp(label)]
                 values[np.uintp(count)] = value
                 count += answered[np.uintp(row)] & (value >= lowest)
-            _search(thresholds[start:stop], values[:count], places)
+            _search(thresholds[start:stop], values[:count], positions)
             for item in range(count):
-                place = np.uintp(start + places[item])
-                stopped[place] += 1
-                tied[place] += thresholds[place] == values[item]
+                position = np.uintp(start + positions[item])
+                reached[position] += 1
+                tied[position] += thresholds[position] == values[item]
 
 
 @inlined
-def _search(ordered: Array, values: Array, places: Array) -> None:
+def _search(ordered: Array, values: Array, positions: Array) -> None:
     """Find the last item that is at most each value. The first item must be at most all of them.
 
     These are binary searches without branches, and they advance in step so that they overlap.
     """
     for item in range(len(values)):
-        places[item] = 0
+        positions[item] = 0
     remaining = len(ordered)
     while remaining > 1:
         half = remaining // 2
         for item in range(len(values)):
-            place = places[np.uintp(item)]
-            is_reached = ordered[np.uintp(place + half)] <= values[np.uintp(item)]
-            places[np.uintp(item)] = place + half * is_reached
+            position = positions[np.uintp(item)]
+            is_reached = ordered[np.uintp(position + half)] <= values[np.uintp(item)]
+            positions[np.uintp(item)] = position + half * is_reached
         remaining -= half

@@ -44,7 +44,7 @@ def measure_drift(
     validation_rows = max(1, manifest.validation.get("rows", training.rows))
     unknown_rate = unknown_words / max(1, words)
     measures = {
-        "mean_words": length_drift(words, rows, training),
+        "mean_words": _length_drift(words, rows, training),
         "unknown_word_rate": _unknown_word_drift(unknown_rate, rows, training, validation_rows),
     }
     if isinstance(manifest.scoring_task, Regression):
@@ -59,7 +59,7 @@ def _sampling_variance(rows: int, reference_rows: int) -> float:
     return 1 / max(1, rows) + 1 / max(1, reference_rows)
 
 
-def length_drift(words: int, rows: int, training: Training) -> Drift:
+def _length_drift(words: int, rows: int, training: Training) -> Drift:
     """Compare mean lengths.
 
     The spread of lengths is not recorded. It is taken to equal their mean, as in an exponential
@@ -70,10 +70,6 @@ def length_drift(words: int, rows: int, training: Training) -> Drift:
     ratio = shorter / longer if longer else 1.0
     margin = math.exp(STANDARD_ERRORS * math.sqrt(_sampling_variance(rows, training.rows)))
     return Drift(length, training.mean_words, 1 - ratio, max(0.0, 1 - ratio * margin))
-
-
-def unknown_word_drift(unknown: int, words: int, rows: int, training: Training) -> Any:  # TEMPORARY
-    return _unknown_word_drift(unknown / max(1, words), rows, training, training.rows)
 
 
 def _unknown_word_drift(rate: float, rows: int, training: Training, validation_rows: int) -> Drift:

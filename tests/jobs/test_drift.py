@@ -12,6 +12,7 @@ import scorer
 from scorer.jobs.drift import measure_drift
 from scorer.model.labels import Labels
 
+FILLER = [f"{start}a{end}" for start in "bcdfgkl" for end in "mnprst"]
 MEANINGS = {
     "single": {"a": "a", "b": "b", "c": "c"},
     "multilabel": {"a": ["a"], "b": ["a", "b"], "c": ["c"]},
@@ -72,15 +73,15 @@ def weak_rows(count, task, seed, shares=(60, 25, 15), hinted=0.3):
     chance = random.Random(seed)
     classes = chance.choices("abc", shares, k=count)
     texts = [
-        " ".join(chance.sample(["one", "two", "three", "four", "five", "six", "seven"], 5))
+        " ".join(chance.sample(FILLER, 5))
         + (f" hint{name}" if chance.random() < hinted else " plain")
         for name in classes
     ]
     return pa.table({"text": texts, "label": [MEANINGS[task][name] for name in classes]})
 
 
-def fitted(rows, **options):
-    return scorer.fit(rows, text="text", settings={"search": False}, threads=1, **options)
+def fitted(rows, output=None, **options):
+    return scorer.fit(rows, output, text="text", settings={"search": False}, threads=1, **options)
 
 
 def drift_of(model, rows, **options):
@@ -94,3 +95,14 @@ def test_a_weak_model_shows_drift_only_when_the_rows_change(task):
     model = fitted(weak_rows(2000, task, 0), label="label", task=task)
     assert drift_of(model, weak_rows(4000, task, 1)) < 0.01
     assert drift_of(model, weak_rows(4000, task, 1, (5, 5, 90), hinted=0.9)) > 0.3
+
+
+def test_thresholds_a_second_model_and_a_teacher_cause_no_drift():
+    rows, fresh = weak_rows(2000, "single", 0), weak_rows(4000, "single", 1)
+    model = fitted(rows, "teacher.onnx", label="label")
+    assert drift_of(model, fresh, thresholds={"b": 0.1}) < 0.01
+    assert drift_of(model, fresh, min_confidence=0.8) < 0.01
+    other = fitted(weak_rows(500, "single", 2, (10, 10, 80)), label="label")
+    assert drift_of(model, fresh, escalate=other, below=0.8) < 0.01
+    student = fitted(rows.select(["text"]), teacher="teacher.onnx")
+    assert drift_of(student, fresh) < 0.01

@@ -1,4 +1,4 @@
-"""Settle and weigh classes, whether a row has one of them or several."""
+"""Turn labels into classes and weigh them, whether a row has one class or several."""
 
 import logging
 import re
@@ -29,8 +29,8 @@ def spellings_of(values: Sequence[Any], counts: Array) -> dict[str, list[Label]]
     return spellings
 
 
-def settled_labels(spellings: dict[str, list[Label]], kind: pa.DataType | None) -> Labels:
-    """Make one class of each group, spelled the usual way."""
+def merge_spellings(spellings: dict[str, list[Label]], kind: pa.DataType | None) -> Labels:
+    """Make one class of each group of spellings, named by its commonest spelling."""
     for group in spellings.values():
         if len(group) > 1:
             log.warning("Read the labels %s as one class.", listing(group))
@@ -47,13 +47,13 @@ def settled_labels(spellings: dict[str, list[Label]], kind: pa.DataType | None) 
     return Labels(sorted(values), str(kind))
 
 
-def warn_of_lonely(labels: Labels, rows: Array) -> None:
-    """`rows` counts the rows of each class."""
-    if lonely := [labels.names[number] for number in np.flatnonzero(rows == 1)]:
-        log.warning("Only one row has each of the labels %s; are they typos?", listing(lonely))
+def warn_of_single_rows(labels: Labels, rows: Array) -> None:
+    """Warn of the classes that have only one row. `rows` counts the rows of each class."""
+    if singles := [labels.names[number] for number in np.flatnonzero(rows == 1)]:
+        log.warning("Only one row has each of the labels %s; are they typos?", listing(singles))
 
 
-def unseen_labels(source: str, unseen: Sequence[Any]) -> ScoreError:
+def unseen_labels_error(source: str, unseen: Sequence[Any]) -> ScoreError:
     return ScoreError(
         f"{source} has labels that no training row has ({listing(unseen)}); "
         "remove those rows, or train on some of them."
@@ -61,7 +61,7 @@ def unseen_labels(source: str, unseen: Sequence[Any]) -> ScoreError:
 
 
 def weights_of_classes(labels: Labels, rows: Array, setting: ClassWeights) -> Array:
-    """Return a weight for each class, such that the mean use of a class has weight 1."""
+    """Return a weight for each class, scaled so that the mean weight of a row is 1."""
     if isinstance(setting, Mapping):
         weights = named_weights(labels, setting)
     else:
@@ -78,7 +78,7 @@ def named_weights(labels: Labels, setting: Mapping[str, float]) -> Array:
 
 
 def power_of(setting: str | float) -> float:
-    """Return the power of the inverse frequency that a class weighs."""
+    """Return the `power` in a class's weight, `1 / rows ** power`."""
     power = NAMED_POWERS[setting] if isinstance(setting, str) else float(setting)
     if not 0 <= power <= MAX_POWER:
         raise UsageError(

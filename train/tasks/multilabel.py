@@ -92,14 +92,14 @@ class MultiLabelTraining(TrainingTask):
         else:
             if check:
                 check_tags(data, sorted(spellings))
-            labels = classes.settled_labels(spellings, data.type).with_numbers(data.class_numbers)
+            labels = classes.merge_spellings(spellings, data.type).with_numbers(data.class_numbers)
         task = cls(labels, data.indicators, data.separator)
         label_rows = task.targets(data, usable, "")[usable].sum(0)
         if np.isin(label_rows, [0, len(usable)]).all():
             raise ScoreError(
                 f"Every row has the labels {listing(spellings)}; training needs rows that differ."
             )
-        classes.warn_of_lonely(labels, label_rows)
+        classes.warn_of_single_rows(labels, label_rows)
         return task
 
     def targets(self, data: Labelled, usable: Array, source: str) -> Array:
@@ -107,7 +107,7 @@ class MultiLabelTraining(TrainingTask):
         tags = list(dict.fromkeys(tag for code in used_codes for tag in data.values[code]))
         numbers = dict(zip(tags, self.labels.match(tags), strict=True))
         if unseen := [tag for tag in tags if numbers[tag] is None]:
-            raise classes.unseen_labels(source, unseen)
+            raise classes.unseen_labels_error(source, unseen)
         of_codes = np.zeros((len(data.values), len(self.labels)), bool)
         for code in used_codes:
             of_codes[code][np.array([numbers[tag] for tag in data.values[code]], np.intp)] = True
@@ -115,7 +115,7 @@ class MultiLabelTraining(TrainingTask):
         return targets
 
     def strata(self, targets: Array) -> Array:
-        """A row goes with its rarest label, and the rows without any go together."""
+        """A row's stratum is its rarest label. The rows without a label are one more stratum."""
         present = self._present(targets)
         rarest_first = np.argsort(present.sum(0), kind="stable")
         return np.where(present.any(1), present[:, rarest_first].argmax(1), len(self.labels))

@@ -16,7 +16,7 @@ from scorer.train.calibration import least_squares
 from scorer.train.networks import losses
 from scorer.train.tasks.task import TrainingTask, effective_rows
 
-MOST_STRATA, MIN_STRATUM_ROWS = 10, 10
+MAX_STRATA, MIN_STRATUM_ROWS = 10, 10
 
 
 class RegressionTraining(TrainingTask):
@@ -62,8 +62,8 @@ class RegressionTraining(TrainingTask):
         return scores.astype(np.float32)
 
     def strata(self, targets: Array) -> Array:
-        """Cut the rows at quantiles."""
-        count = min(MOST_STRATA, max(1, len(targets) // MIN_STRATUM_ROWS))
+        """The strata are quantiles of the targets."""
+        count = min(MAX_STRATA, max(1, len(targets) // MIN_STRATUM_ROWS))
         edges = np.quantile(targets, np.arange(1, count) / count)
         return np.searchsorted(edges, targets[:, 0])
 

@@ -52,9 +52,9 @@ class SingleLabelTraining(TrainingTask):
                 "many for classes; check that --text and --label are right, and not swapped, or "
                 "for numbers add --task regression."
             )
-        task = cls(classes.settled_labels(spellings, data.type).with_numbers(data.class_numbers))
+        task = cls(classes.merge_spellings(spellings, data.type).with_numbers(data.class_numbers))
         targets = task.targets(data, usable, "")[usable]
-        classes.warn_of_lonely(task.labels, task.class_rows(targets))
+        classes.warn_of_single_rows(task.labels, task.class_rows(targets))
         return task
 
     def targets(self, data: Labelled, usable: Array, source: str) -> Array:
@@ -62,7 +62,7 @@ class SingleLabelTraining(TrainingTask):
         targets: Array = np.array(matches)[data.codes]
         unseen = np.unique(data.codes[usable][targets[usable] == NO_CLASS])
         if len(unseen):
-            raise classes.unseen_labels(source, [data.values[code] for code in unseen])
+            raise classes.unseen_labels_error(source, [data.values[code] for code in unseen])
         return targets
 
     def sharpened(self, targets: Array) -> Array:

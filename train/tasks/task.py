@@ -58,11 +58,11 @@ class TrainingTask(ABC):
     @classmethod
     @abstractmethod
     def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
-        """Decide on the labels. `usable` numbers the rows that have both text and a label."""
+        """Make the task from a file's labels. `usable` has the numbers of the rows to train on."""
 
     @abstractmethod
     def targets(self, data: Labelled, usable: Array, source: str) -> Array:
-        """Return a target for each row of a file. Only those of the usable rows have a meaning."""
+        """Return a target for each row of a file. Only the usable rows' targets are valid."""
 
     @abstractmethod
     def strata(self, targets: Array) -> Array:
@@ -77,7 +77,7 @@ class TrainingTask(ABC):
         return {"class_rows": self.class_rows(targets).tolist()}
 
     def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
-        """Weigh some rows by their targets, such that the mean among `everything` is 1."""
+        """Return each row's class weight, scaled to a mean of 1 over `everything`."""
         return np.ones(len(targets))
 
     @property

@@ -55,7 +55,7 @@ def _figures_table(baseline: dict[str, Any], task: Task) -> Table:
     return table
 
 
-def _classes_table(baseline: dict[str, Any], most: int) -> Table:
+def _classes_table(baseline: dict[str, Any], limit: int) -> Table:
     """List the greatest falls and rises in F1.
 
     A change counts by the square root of its rows, as a z-score does. Otherwise the classes with
@@ -66,7 +66,7 @@ def _classes_table(baseline: dict[str, Any], most: int) -> Table:
     def weight(name: str) -> float:
         return float(abs(classes[name]["change"]) * classes[name]["support"] ** 0.5)
 
-    chosen = set(sorted(filter(weight, classes), key=weight, reverse=True)[:most])
+    chosen = set(sorted(filter(weight, classes), key=weight, reverse=True)[:limit])
     table: Table = [["label", "baseline f1", "f1", "change", "support"]]
     for name, found in classes.items():
         if name in chosen:

@@ -9,8 +9,8 @@ from scorer.model.file import Name
 from scorer.storage.publish import published
 
 
-class _Rehearsal(Exception):
-    """Abandons a draft, so that nothing is published."""
+class _AbandonDraft(Exception):
+    """Raised inside `published`, so that nothing is published."""
 
 
 def check_writable(name: Name, inputs: Iterable[Name | None]) -> None:
@@ -18,8 +18,8 @@ def check_writable(name: Name, inputs: Iterable[Name | None]) -> None:
     if Path(name).resolve() in {Path(read).resolve() for read in inputs if read}:
         raise UsageError(f"{name} would replace an input, a model or the baseline; name another.")
     try:
-        with suppress(_Rehearsal), published(Path(name)):
-            raise _Rehearsal
+        with suppress(_AbandonDraft), published(Path(name)):
+            raise _AbandonDraft
     except OSError as error:
         raise ScoreError(
             f"{name} cannot be written ({first_sentence(error)}); name another place."

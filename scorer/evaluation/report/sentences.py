@@ -55,6 +55,8 @@ def _target_sentences(target: dict[str, Any], unknown_rows: int) -> list[str]:
             f"That threshold still answers {answered:,} of the {unknown_rows:,} rows with an "
             f"unknown label ({answered / unknown_rows:.1%})."
         )
+    else:
+        lines.append("That holds only if every text has a class: no row has an unknown label.")
     return lines
 
 

@@ -81,15 +81,15 @@ def class_table(figures: dict[str, Any]) -> Table:
     return table
 
 
-def weakest_table(figures: dict[str, Any], most: int) -> Table:
-    """List the classes whose F1 is surely lowest, so that those of one row do not fill the list."""
+def weakest_table(figures: dict[str, Any], limit: int) -> Table:
+    """List the classes whose F1 is surely lowest, so that tiny classes do not fill the list."""
     classes = figures["classes"]
 
     def best_case(name: str) -> float:
         return wilson_interval(classes[name]["f1"], classes[name]["support"])[1]
 
     flawed = [name for name, found in classes.items() if found["support"] and found["f1"] < 1]
-    weakest = sorted(flawed, key=best_case)[:most]
+    weakest = sorted(flawed, key=best_case)[:limit]
     keys = ("f1", "precision", "recall", "support")
     table: Table = [["label", *keys]]
     for name in sorted(weakest, key=lambda name: classes[name]["f1"]):
@@ -106,7 +106,7 @@ def confusion_matrix_table(figures: dict[str, Any]) -> Table:
     return table
 
 
-def confusions_table(figures: dict[str, Any], most: int) -> Table:
+def confusions_table(figures: dict[str, Any], limit: int) -> Table:
     """List the commonest mistakes: a label, what it was mistaken for, and how often."""
     names = list(figures["classes"])
     mistakes: Table = []
@@ -116,7 +116,7 @@ def confusions_table(figures: dict[str, Any], most: int) -> Table:
             if guess != name:
                 mistakes.append([name, guess, count])
     mistakes.sort(key=lambda mistake: -mistake[2])
-    return [["label", "mistaken for", "rows"], *mistakes[:most]]
+    return [["label", "mistaken for", "rows"], *mistakes[:limit]]
 
 
 def cascade_table(cascade: dict[str, Any]) -> Table:
@@ -127,14 +127,14 @@ def cascade_table(cascade: dict[str, Any]) -> Table:
     return table
 
 
-def excerpts(texts: list[pa.Array], row: int, most: int = EXCERPT_CHARACTERS) -> list[str]:
+def excerpts(texts: list[pa.Array], row: int, limit: int = EXCERPT_CHARACTERS) -> list[str]:
     """Return the start of each of a row's texts."""
     found = []
     for column in texts:
         encoded = column.slice(row, 1).cast(pa.large_binary())[0].as_py() or b""
-        found.append(shortened(encoded.decode(errors="replace"), most))
+        found.append(shortened(encoded.decode(errors="replace"), limit))
     return found
 
 
-def shortened(text: str, most: int) -> str:
-    return text[:most] + "\u2026" if len(text) > most else text
+def shortened(text: str, limit: int) -> str:
+    return text[:limit] + "\u2026" if len(text) > limit else text

@@ -15,7 +15,7 @@ from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import UsageError, require
 from scorer.model.decision import Decision
 from scorer.model.labels import Label, Labels
-from scorer.model.schema import TaskSettings, Training
+from scorer.model.schema import TaskSettings
 from scorer.model.scores import Scores
 
 # The predictions for some rows. Every array has one item per row along its first axis, so a
@@ -26,11 +26,9 @@ Outcome: TypeAlias = dict[str, Array]
 # the first, which is the sum of the others.
 Tally: TypeAlias = Sequence[float]
 
-Drift: TypeAlias = Any  # TEMPORARY
-
 
 class Task(ABC):
-    """One kind of prediction, for a model with these labels."""
+    """One kind of prediction, with a model's labels and its stored settings."""
 
     title: ClassVar[str]  # Messages call a model "a {title} model".
     format_version: ClassVar[int]  # The first model format that has the task.
@@ -103,19 +101,6 @@ class Task(ABC):
     def clarity(self, outputs: Array) -> Array:
         """Return a number for each row, which is lower where its prediction is a toss-up."""
         return np.zeros(len(outputs))
-
-    def certainty(self, scores: Scores) -> Array:  # TEMPORARY
-        return self.clarity(scores.probabilities)
-
-    def drift(self, tally: Tally, training: Training) -> dict[str, Any]:  # TEMPORARY
-        from importlib import import_module
-        from types import SimpleNamespace
-
-        manifest = SimpleNamespace(
-            scoring_task=self, statistics=training, validation={"accuracy": 1}
-        )
-        found = import_module("scorer.jobs.drift").measure_drift(manifest, 1, 1, 1, tally)
-        return dict(list(found.items())[2:])
 
     @abstractmethod
     def tally(self, outcome: Outcome) -> Tally:
