@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from sklearn.metrics import f1_score, roc_auc_score
 import scorer
 from scorer.cli import main
 from scorer.labelled.splitting import Split
+from scorer.model.labels import Labels
+from scorer.model.schema import TaskSettings
+from scorer.model.tasks import TASKS
 from scorer.text.inputs import Inputs
 from scorer.train.calibration import platt_scaling
 from scorer.train.checkpoint import load_checkpoint
@@ -23,7 +27,9 @@ from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.preparation import plan_training
 from scorer.train.networks.losses import binary_hinge
 from scorer.train.recipes.recipe import load_settings, make_recipe
-from scorer.train.tasks.multilabel import choose_thresholds
+from scorer.train.tasks import TASK_NAMES
+from scorer.train.tasks.multilabel import MultiLabelTraining, choose_thresholds
+from scorer.train.tasks.table import TRAINING_TASKS
 from scorer.train.training import train
 
 CUES = {"bug": "crash", "docs": "manual", "ui": "button"}
@@ -251,3 +257,18 @@ def test_one_row_does_not_drag_a_rare_labels_threshold_to_it():
         probabilities[0, 1], truth[0, 1] = probability, True
         found.append(choose_thresholds(probabilities, truth, np.ones(200))[1])
     assert 0.2 < found[0] < found[1] < 0.45
+
+
+def test_every_table_of_tasks_has_the_same_names():
+    assert list(TASK_NAMES) == list(TASKS) == list(TRAINING_TASKS)
+
+
+def test_a_student_takes_its_teacher_s_thresholds_and_label_columns():
+    labels = Labels(["a", "b"], "string")
+    settings = TaskSettings(thresholds=[0.2, 0.45], label_columns=["a", "b"])
+    teacher = SimpleNamespace(labels=labels, scoring_task=TASKS["multilabel"](labels, settings))
+    outputs = np.array([[0.3, 0.3], [0.1, 0.48]], np.float32)
+    task = MultiLabelTraining.of_model(teacher, outputs)
+    verdicts = task.verdicts(outputs, outputs, np.ones(2, int))
+    assert [verdicts.label(0), verdicts.label(1)] == [["a"], ["b"]]
+    assert task.task_settings(outputs, outputs, np.ones(2, int))["label_columns"] == ["a", "b"]

@@ -139,6 +139,3 @@ class SingleLabelTraining(TrainingTask):
 def _likeliest(targets: Array) -> Array:
     numbers: Array = targets if targets.ndim == 1 else targets.argmax(1)
     return numbers
-
-
-SingleLabel = SingleLabelTraining  # TEMPORARY
