@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from scorer import __version__
 from scorer.compute.progress import FileMeter
-from scorer.errors import ScoreError, UsageError, listing
+from scorer.errors import GateError, ScoreError, UsageError, listing
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.pipeline import Pipeline
@@ -85,8 +85,9 @@ class Worker:
         """Turn an error in one file into its result, so that it does not stop the other files."""
         try:
             return self._draft(state, threads, meter)
-        except _Gated as gated:
-            return gated.result
+        except GateError as error:
+            gated: FileResult = error.summary
+            return gated
         except UsageError:
             raise
         except Exception as error:
@@ -149,7 +150,7 @@ class Worker:
         counts, scorer, source = result.counts, self.model.scorer, result.state.files.source
         if gate := counts.tripped_gate(scorer, self.options, result.bad_rows):
             problem = f"{source} was not published: {gate}."
-            raise _Gated(result._replace(status="gated", problem=problem))
+            raise GateError(problem, summary=result._replace(status="gated", problem=problem))
         if self._is_only_file and (
             why := counts.why_nothing_scored(scorer, result.bad_rows, source)
         ):
@@ -185,14 +186,6 @@ def _publish(draft: _Unpublished | FileResult) -> FileResult:
     except Exception as error:
         return FileResult.of_error(draft.result.state, error)
     return draft.result
-
-
-class _Gated(Exception):
-    """Carries the result of a file that a gate has stopped."""
-
-    def __init__(self, result: FileResult) -> None:
-        super().__init__(result.problem)
-        self.result = result
 
 
 def _keep_bad_rows(malformed: dict[int, bytes], state: OutputState, inputs: list[Place]) -> str:
