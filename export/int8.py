@@ -36,7 +36,7 @@ def to_int8(
     products = _products(model.graph)
     rewriter = _Rewriter(model.graph, products, _column_peaks(model, products, feeds, threads))
     for node in model.graph.node:
-        rewriter.take(node)
+        rewriter.rewrite(node)
     used = {name for node in rewriter.nodes for name in node.input}
     weights = [tensor for name, tensor in rewriter.weights.items() if name in used]
     graph = helper.make_graph(
@@ -53,7 +53,7 @@ def to_int8(
 
 
 def _products(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Find where states are multiplied by weights. ONNX Runtime folds products of constants."""
+    """Return the MatMul nodes that multiply activations by weights, and not two constants."""
     matrices = {tensor.name for tensor in graph.initializer if len(tensor.dims) == 2}
     variables = {value.name for value in graph.input}
     products = []
@@ -102,10 +102,12 @@ class _Quantized(NamedTuple):
     zero: np.uint8
     columns: Array
     factors: Array
-    token_scales: str | None  # Each token was divided by this too.
+    token_scales: str | None  # The name of the scales by which each token was divided, if any.
 
 
 class _Rewriter:
+    """Builds the int8 graph's nodes and weights from the fp32 nodes, taken in order."""
+
     def __init__(
         self, graph: onnx.GraphProto, products: list[onnx.NodeProto], peaks: dict[str, Array]
     ) -> None:
@@ -113,16 +115,16 @@ class _Rewriter:
         self.nodes: list[onnx.NodeProto] = []
         self._peaks = peaks
         self._products = {node.output[0] for node in products}
-        self._makers = {node.output[0]: node.op_type for node in graph.node}
-        self._readers = defaultdict(list)
+        self._producers = {node.output[0]: node.op_type for node in graph.node}
+        self._consumers = defaultdict(list)
         for node in graph.node:
             for name in node.input:
-                self._readers[name].append(node)
+                self._consumers[name].append(node)
         self._quantized: dict[str, _Quantized] = {}
         self._constants: dict[tuple[Any, ...], str] = {}
         self._fused: set[str] = set()
 
-    def take(self, node: onnx.NodeProto) -> None:
+    def rewrite(self, node: onnx.NodeProto) -> None:
         output = node.output[0]
         if output in self._products:
             self._product(node.input[0], node.input[1], output)
@@ -159,7 +161,7 @@ class _Rewriter:
 
     def _product(self, states: str, matrix: str, output: str) -> None:
         if states not in self._quantized:
-            is_normalized = self._makers[states] == "LayerNormalization"
+            is_normalized = self._producers[states] == "LayerNormalization"
             quantize = self._with_fixed_scale if is_normalized else self._with_token_scales
             self._quantized[states] = quantize(states)
         values, zero, columns, factors, token_scales = self._quantized[states]
@@ -177,11 +179,11 @@ class _Rewriter:
 
     def _bias_after(self, product: str, width: int) -> tuple[str, str] | None:
         """If a product is only added to a bias, return the names of the bias and of the sum."""
-        reader, *others = self._readers[product]
-        if others or reader.op_type != "Add":
+        consumer, *others = self._consumers[product]
+        if others or consumer.op_type != "Add":
             return None
-        bias = self.weights.get(reader.input[1])
-        return (bias.name, reader.output[0]) if bias and list(bias.dims) == [width] else None
+        bias = self.weights.get(consumer.input[1])
+        return (bias.name, consumer.output[0]) if bias and list(bias.dims) == [width] else None
 
     def _with_fixed_scale(self, states: str) -> _Quantized:
         """SmoothQuant: part of the spread between the columns is moved into the weights."""
@@ -199,10 +201,12 @@ class _Rewriter:
 
         Outliers are split only after a gated activation, because other states gain nothing by it.
         """
-        maker = self._makers[states]
-        copies, extra = _split_outliers(self._peaks[states], GATED_COLUMNS if maker == "Mul" else 0)
+        producer = self._producers[states]
+        copies, extra = _split_outliers(
+            self._peaks[states], GATED_COLUMNS if producer == "Mul" else 0
+        )
         shared = self._add("Mul", states, 1 / copies) if len(extra) else states
-        if maker in ONE_SIDED:
+        if producer in ONE_SIDED:
             sizes, steps, zero, least = shared, SIDED_STEPS, SIDED_ZERO, SIDED_PEAK
         else:
             sizes, steps, zero, least = self._add("Abs", shared), STEPS, ZERO, TINY

@@ -1,6 +1,7 @@
 """Lower a model's precision, and measure what that changes."""
 
 import logging
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,12 @@ def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnxruntime.transformers.onnx_model import OnnxModel
 
     last = model.graph.node[-1].name
+    inputs = deepcopy(list(model.graph.input))
     halved = OnnxModel(
         convert_float_to_float16(
             model,
             keep_io_types=True,
-            disable_shape_infer=True,
+            disable_shape_infer=bool(model.graph.value_info),  # A traced graph has its types.
             node_block_list=[last],
             max_finite_val=3e4,
         )
@@ -78,4 +80,7 @@ def _to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     halved.remove_cascaded_cast_nodes()
     halved.topological_sort(is_deterministic=True)
     converted: onnx.ModelProto = halved.model
+    # The clean-up drops unused inputs, but a graph must take all that its tokenizer gives.
+    del converted.graph.input[:]
+    converted.graph.input.extend(inputs)
     return converted

@@ -72,7 +72,7 @@ def _no_model_file(name: str) -> ScoreError:
 
 
 def foreign_format(start: bytes) -> str | None:
-    """Name the other tool's format that a file's first bytes show, if any."""
+    """Recognize another tool's model by its first bytes, and return the name of its format."""
     if start[8:10] == b'{"':  # A JSON header follows its length.
         return "a safetensors file"
     return next((kind for mark, kind in FOREIGN_FORMATS.items() if start.startswith(mark)), None)
@@ -96,6 +96,7 @@ def _unreadable(name: str, content: bytes) -> ScoreError:
 
 
 def parse_model(name: str, content: bytes) -> ModelFile:
+    """Check a file's checksum, its manifest, and that its graph matches the manifest."""
     try:
         model = read_fields(memoryview(content))
         [graph] = model[GRAPH_FIELD]
@@ -131,13 +132,14 @@ def invalid_model(name: str, cause: str) -> ScoreError:
 
 
 def stored_weights(file: ModelFile, name: str) -> memoryview:
+    """Return the raw bytes of one of the graph's initializers."""
     [graph] = read_fields(memoryview(file.content))[GRAPH_FIELD]
     weights: memoryview = initializers(read_fields(graph))[name][TENSOR_DATA][0]
     return weights
 
 
 def check_version(name: str, stored: Any) -> None:
-    """Refuse a newer format. A version that is no number is left to `Manifest.from_json`."""
+    """Refuse a newer format. A version that is not a number is left to `Manifest.from_json`."""
     version = stored.get("format_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ScoreError(

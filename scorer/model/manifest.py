@@ -78,12 +78,12 @@ class Manifest:
 
     @cached_property
     def statistics(self) -> Training | None:
-        """What is known of the training rows. An imported model has none."""
+        """Statistics of the training rows. An imported model has none."""
         return msgspec.convert(self.training, Training) if self.training else None
 
     @cached_property
     def expected(self) -> Probes:
-        """The texts that a model file is tried on, with the ids and results that they must give."""
+        """The probes: generated texts, with the ids and results that they must give at load."""
         return msgspec.convert(self.probes, Probes)
 
     @property
@@ -125,7 +125,7 @@ class Manifest:
 
     @property
     def format_version(self) -> int:
-        """The oldest format that holds this model's meaning, so that older releases can use it."""
+        """The oldest format that can describe this model, so that older releases can read it."""
         network = self.transformer.format_version if self.transformer else 1
         return max(network, self.tokenizer.format_version, TASKS[self.task].format_version)
 
@@ -143,7 +143,7 @@ class Manifest:
     def from_json(cls, stored: Any) -> Self:
         """Read a manifest, or raise a ValueError that says what is wrong with it.
 
-        Kernels check no bounds, so nothing that they depend on is taken on trust.
+        Compiled kernels do not check bounds, so every size and id that they use is checked here.
         """
         manifest = read_record(
             cls,

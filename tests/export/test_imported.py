@@ -150,7 +150,7 @@ def test_every_command_takes_an_imported_model(imported, score, data):
 
 
 def test_an_import_can_name_its_columns_and_labels(pretrained, score):
-    folder = pretrained()
+    folder = pretrained(num_hidden_layers=1)
     assert "2 labels" in score("export", folder, "-o", "a.onnx", "--labels=x,X", code=2).err
     score("export", folder, "-o", "a.onnx", "--labels=1,0", "--text=claim", "--text=source")
     [row] = score(
@@ -166,7 +166,7 @@ def test_an_import_can_name_its_columns_and_labels(pretrained, score):
 
 
 def test_an_import_with_a_named_column_takes_no_other(pretrained, score):
-    folder = pretrained(return_dict=False, id2label={1: "one", 2: "two"})
+    folder = pretrained(num_hidden_layers=1, return_dict=False, id2label={1: "one", 2: "two"})
     assert "--labels" in score("export", folder, "-o", "a.onnx", code=2).err
     score("export", folder, "-o", "a.onnx", "--text=headline", "--labels=one,two")
     Path("in.csv").write_text("id,url\n1,example.org\n")
@@ -273,7 +273,7 @@ def test_transformer_graphs_stay_on_cuda(imported, cuda_placement):
 
 
 def test_fine_tuning_learns_and_its_checkpoint_stands_alone(pretrained, trained, score, data):
-    base = pretrained("roberta", "AutoModel", 0.02)
+    base = pretrained("roberta", "AutoModel", 0.02, num_hidden_layers=1)
     path = trained(
         f"--recipe=transformer base={base} learning_rate=0.003 epochs=8", ("good", "bad", "meh")
     )
@@ -286,9 +286,8 @@ def test_fine_tuning_learns_and_its_checkpoint_stands_alone(pretrained, trained,
 
 
 def test_fine_tuning_takes_pairs_and_a_precision(pretrained, trained):
-    options = (
-        f"--recipe=transformer base={pretrained()} epochs=1 --precision=int8 --min-agreement=0.5"
-    )
+    base = pretrained(num_hidden_layers=1)
+    options = f"--recipe=transformer base={base} epochs=1 --precision=int8 --min-agreement=0.5"
     model = scorer.load(trained(options, pairs=True))
     assert model.manifest.agreement["rows"] == model.manifest.validation["rows"]
     assert model.score([("a", "b"), (None, "b"), (" ", None)])["prediction"].null_count == 1

@@ -143,7 +143,9 @@ def test_the_graphs_stay_on_cuda(lowered, cuda_placement):
 
 
 def test_fine_tuning_learns_and_its_checkpoint_stands_alone(pretrained, trained, score, data):
-    base = pretrained("modernbert", "AutoModel", 0.02, **FAMILIES["modernbert"])
+    base = pretrained(
+        "modernbert", "AutoModel", 0.02, num_hidden_layers=1, **FAMILIES["modernbert"]
+    )
     labels = ("good", "bad", "meh")
     path = trained(f"--recipe=transformer base={base} learning_rate=0.003 epochs=5", labels)
     pq.write_table(data.invent(90, labels, seed=5), "test.parquet")

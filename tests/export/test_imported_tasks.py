@@ -32,7 +32,7 @@ def logits(folder, *columns):
 
 
 def test_a_multi_label_model_gives_the_sigmoid_of_its_logits(pretrained, score):
-    folder = pretrained(problem_type="multi_label_classification")
+    folder = pretrained(problem_type="multi_label_classification", num_hidden_layers=1)
     score("export", folder, "-o", "a.onnx")
     texts = [first for first, _ in PAIRS]
     expected = logits(folder, texts).sigmoid().numpy()
@@ -130,7 +130,10 @@ def fine_tuned(pretrained, data):
 
     @cache
     def train(task):
-        base, table = pretrained(kind="AutoModel", spread=0.02), data.invent(200)
+        base, table = (
+            pretrained(kind="AutoModel", spread=0.02, num_hidden_layers=1),
+            data.invent(200),
+        )
         good, bad = LABELS[task]
         labels = [good if label == "good" else bad for label in table["label"].to_pylist()]
         table = table.set_column(2, "label", pa.array(labels))

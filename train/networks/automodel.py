@@ -1,4 +1,4 @@
-"""Any other encoder, as `transformers` itself implements it.
+"""An encoder that `bert.py` does not cover, as `transformers` itself implements it.
 
 It is built from a stored configuration, so a checkpoint needs nothing from its base.
 """

@@ -27,8 +27,8 @@ class EncoderAndNgrams(Network):
     The head's features come in blocks. There is one for each column's embedding, and one for the
     elementwise product of the first column's embedding with that of each other column.
 
-    The head learns in the coordinates of each block's principal components, scaled by the loss's
-    curvature along them, so that L-BFGS needs few steps.
+    The head's weights are preconditioned, so that L-BFGS needs few steps: its parameters are
+    coordinates along each block's principal components, scaled by the loss's curvature there.
     """
 
     batch_ids = PretrainedNetwork.batch_ids
@@ -125,6 +125,7 @@ class EncoderAndNgrams(Network):
 
 
 def _blocks(embeddings: Sequence[Tensor]) -> Tensor:
+    """Return the head's features, in the shape [rows, blocks, width]."""
     products = [embeddings[0] * other for other in embeddings[1:]]
     return torch.stack([*embeddings, *products], dim=1)
 
