@@ -14,7 +14,7 @@ from typing import Any
 from scorer.errors import ScoreError, UsageError, naming_keywords
 from scorer.model.file import ModelFile, Name
 from scorer.model.loaded import Model
-from scorer.storage.permissions import Limit, read_permissions
+from scorer.storage.permissions import Limit
 from scorer.storage.publish import published
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Destination:
 
     model: Path
     overwrite: bool = False
-    permissions: Sequence[Limit | Path] = ()  # Those of the inputs, which the files cannot exceed.
+    permissions: Sequence[Limit] = ()  # Those of the inputs, which the files cannot exceed.
 
     @property
     def checkpoint(self) -> Path:
@@ -103,10 +103,10 @@ class FittedModel(Model):
     """A model that has just been trained, and may have no file yet."""
 
     def __init__(
-        self, file: ModelFile, permissions: Sequence[Limit | Path], device: str, threads: int | None
+        self, file: ModelFile, permissions: Sequence[Limit], device: str, threads: int | None
     ) -> None:
         super().__init__(file, device, threads)
-        self._permissions = read_permissions(permissions)
+        self._permissions = permissions
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FittedModel, (self.file, self._permissions, *self.settings)

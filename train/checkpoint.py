@@ -29,9 +29,7 @@ class Checkpoint(NamedTuple):
     classifier: Classifier
 
 
-def save_checkpoint(
-    checkpoint: Checkpoint, path: Path, permissions: Sequence[Limit | Path] = ()
-) -> None:
+def save_checkpoint(checkpoint: Checkpoint, path: Path, permissions: Sequence[Limit] = ()) -> None:
     """`permissions` are those of the training files, which the checkpoint cannot exceed."""
     manifest, classifier = checkpoint
     stored = {
