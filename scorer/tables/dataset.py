@@ -98,9 +98,6 @@ def list_sources(names: Names) -> list[Source]:
     return _all_sources(find_files(list_names(names), choose_data))
 
 
-sources_in_silence = list_sources  # TEMPORARY
-
-
 def largest_source(names: Names) -> Source:
     """Choose the file that best stands for a data set, in a benchmark."""
     return max(list_sources(names), key=_size)

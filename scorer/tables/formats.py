@@ -1,9 +1,7 @@
 """Choose a reader and a writer by a file's format. Each is imported when it is needed."""
 
-import operator
 import os
 from collections.abc import Sequence
-from typing import BinaryIO
 
 from scorer.errors import ScoreError
 from scorer.storage.appending import Appender
@@ -93,9 +91,7 @@ def _no_file(place: Place) -> ScoreError:
     return ScoreError(f"There is no file {place}; check the name.")
 
 
-def open_writer(file: Appender | BinaryIO, layout: OutputSchema) -> Writer:
-    if not isinstance(file, Appender):  # TEMPORARY
-        file = Appender(file, 1, operator.call)
+def open_writer(file: Appender, layout: OutputSchema) -> Writer:
     layout.check_clash(layout.kept_names)
     match layout.output.format:
         case "parquet":

@@ -46,15 +46,10 @@ class Source:
     shared_schema: pa.Schema | None = None
     surveyed_as: Signature | None = None  # The shared schema holds for this state of the file.
     example: Example | None = None  # It is used only if the file is empty.
-    shares_schema: bool = False  # TEMPORARY
 
     @staticmethod
     def of(place: Place) -> "Source":
         return Source(place, input_name(place), partition_of(place.address))
-
-    @property
-    def siblings(self) -> bool | None:  # TEMPORARY
-        return self.is_part or None
 
     @property
     def output_name(self) -> FileName:

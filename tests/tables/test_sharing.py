@@ -183,6 +183,24 @@ def test_an_empty_output_gets_the_columns_of_a_file_that_comes_later(score):
     assert column("review.stars") == [5]
 
 
+@pytest.mark.parametrize("written", ["parquet", "csv", "jsonl", "xlsx"])
+def test_columns_of_one_name_all_reach_the_output_from_every_format(score, written):
+    Path("in").mkdir()
+    names, cells = ["tag", "tag", "text"], ["ui", "bug", "Great"]
+    table = pa.table([[cell] for cell in cells], names)
+    pq.write_table(table, "in/a.parquet")
+    pyarrow.feather.write_feather(table, "in/b.arrow")
+    Path("in/c.csv").write_text("tag,tag,text\nui,bug,Great\n")
+    book = openpyxl.Workbook()
+    book.active.append(names)
+    book.active.append(cells)
+    book.save("in/d.xlsx")
+    score("run", "in", "in/d.xlsx", *TO_FOLDER, f"--format={written}")
+    for stem in "abcd":
+        score("run", f"out/{stem}.{written}", "--text=text", "--prefix=new_", "-o", f"{stem}.csv")
+        assert Path(f"{stem}.csv").read_text().splitlines()[1].startswith("ui,bug,Great,")
+
+
 def test_repeated_names_are_numbered_apart_from_all_others():
     assert distinct_names(["a", "A_1", "a", "b"]) == ["a_2", "A_1", "a_3", "b"]
     assert distinct_names(["a", "A", "a"]) == ["a_1", "A_2", "a_3"]
