@@ -78,14 +78,16 @@ def teach_beside_labels(data: Dataset, options: TrainOptions, device: torch.devi
         make_recipe(options.model_settings).seed,
         labelled=[data.everything.texts, *(split.validation.texts for split in data.splits)],
     )
-    if model:
-        texts, outputs, record = _outputs_of_model(model, texts)
-        targets = data.task.targets_of_model(model.manifest, outputs)
-        pseudo_labels = PseudoLabels(texts, targets, record | _seen_rows(model, data))
-    else:
+    remedy = "add plain text of those classes"
+    if not model:
         pseudo_labels = by_encoder(data, texts, options.teacher_settings, device)
-    _warn_of_unused_classes(data.task, pseudo_labels.targets, "add plain text of those classes")
-    return pseudo_labels
+        _warn_of_unused_classes(data.task, pseudo_labels.targets, remedy)
+        return pseudo_labels
+    texts, outputs, record = _outputs_of_model(model, texts)
+    # The teacher's own task has its thresholds, which say what labels it gives.
+    _warn_of_unused_classes(data.task.of_model(model.manifest, outputs), outputs, remedy)
+    targets = data.task.targets_of_model(model.manifest, outputs)
+    return PseudoLabels(texts, targets, record | _seen_rows(model, data))
 
 
 def teach_without_labels(
