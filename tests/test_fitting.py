@@ -74,6 +74,7 @@ def test_a_weight_is_not_taken_for_a_power_of_the_class_sizes(data):
         ({"text": ["a"], "label": ["b", "c"]}, {}, "differ in length"),
         ({"text": [], "label": []}, {}, "it has no rows"),
         ("in.parquet", {"min_agreement": 0.9}, "add `precision`"),
+        ("in.parquet", {"teacher": object()}, "`teacher` takes the name of a file"),
         ([("a", "b")], {}, "a list, and not a table"),
     ],
 )

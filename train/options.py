@@ -144,6 +144,12 @@ class TrainOptions(LearningOptions, Precision):
         LearningOptions.__post_init__(self)
         Precision.__post_init__(self)
         check_device_name(self.device)
+        for name in ("recipe", "classes", "teacher"):
+            if not isinstance(value := getattr(self, name), str | os.PathLike | None):
+                raise UsageError(
+                    f"--{name} takes the name of a file, not a {type(value).__name__}; save it "
+                    "to a file first."
+                )
         if self.validation is not None and self.group:
             raise UsageError("--group shapes a split, and --validation replaces it; give only one.")
         self._check_teacher()

@@ -62,9 +62,6 @@ class PreparedSplit(NamedTuple):
     base: Base | None = None
 
 
-Stage = PreparedSplit  # TEMPORARY
-
-
 def plan_training(
     data: Dataset,
     settings: Mapping[str, Any],
@@ -85,9 +82,6 @@ def plan_training(
         candidates = list_candidates(settings, data)
     tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in settings
     return TrainingPlan(data, candidates, tunes_l2, base, vector_files, lexicon)
-
-
-Preparation = plan_training  # TEMPORARY
 
 
 def _load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:
