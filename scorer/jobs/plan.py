@@ -17,7 +17,7 @@ import pyarrow as pa
 from scorer.errors import ScoreError, UsageError
 from scorer.jobs.options import Options
 from scorer.model.scorers import Scorer
-from scorer.storage.inputs import Found, Inputs
+from scorer.storage.inputs import Found, InputFiles
 from scorer.storage.listing import partition_folder, partition_of
 from scorer.storage.places import (
     Local,
@@ -74,20 +74,20 @@ class Plan(NamedTuple):
     is_folder: bool
     roots: list[Place]  # Folders and globs were searched from these.
     folders: list[Place]  # The roots that were named as folders, not through a glob.
-    inputs: Inputs
+    inputs: InputFiles
 
 
-def find_inputs(sources: Sequence[str], scratch: Path) -> Inputs:
+def find_inputs(sources: Sequence[str], scratch: Path) -> InputFiles:
     if not sources:
         raise UsageError("There is nothing to score; name a file or a folder.")
     if not any(map(dataset.is_pipe, sources)):
         return dataset.find_inputs(sources)
     if len(sources) > 1:
         raise UsageError("A pipe must be the only input.")
-    return Inputs([_spooled(sources[0], scratch)])
+    return InputFiles([_spooled(sources[0], scratch)])
 
 
-def make_plan(inputs: Inputs, output: str | None, form: str | None) -> Plan:
+def make_plan(inputs: InputFiles, output: str | None, form: str | None) -> Plan:
     if output == "":
         raise UsageError("The output's name is empty; check -o.")
     extension = form and parse_name(f"output.{form.lstrip('.')}").extension
@@ -138,8 +138,10 @@ def settle_columns(
     ]
     examples = find_examples(unconverted, reading, expected, options.keep) if may_be_empty else {}
     sources = share_schema(sources, reading, expected, options.keep, formats)
-    folder_keys = {key for source in sources for key in source.output_partition}
-    hashes: dict[tuple[int, str], str] = {}
+    # Converted files must have one hash, so it leaves out only the keys that all have in folders.
+    own_keys = [frozenset(s.output_partition) for s in sources if s.shared_schema]
+    common_keys = frozenset.intersection(*own_keys) if own_keys else frozenset()
+    hashes: dict[tuple[int, str, frozenset[str]], str] = {}
     settled = []
     for pair, source, output_format in zip(files, sources, formats, strict=True):
         if source.name.format in examples and not is_converted(source, output_format):
@@ -147,8 +149,11 @@ def settle_columns(
         schema = source.shared_schema or source.schema or (source.example and source.example.schema)
         columns = OWN_COLUMNS
         if schema and output_format != "jsonl":
+            folder_keys = (
+                common_keys if source.shared_schema else frozenset(source.output_partition)
+            )
             # Thousands of files share a few schemas, so each is hashed once.
-            key = id(schema), output_format
+            key = id(schema), output_format, folder_keys
             if key not in hashes:
                 hashes[key] = _hash_columns(schema, options.keep, folder_keys, output_format)
             columns = hashes[key]
@@ -157,7 +162,7 @@ def settle_columns(
 
 
 def _hash_columns(
-    schema: pa.Schema, keep: Sequence[str] | None, folder_keys: set[str], output_format: str
+    schema: pa.Schema, keep: Sequence[str] | None, folder_keys: frozenset[str], output_format: str
 ) -> str:
     """Hash the kept columns, and then their exact spelling.
 
@@ -179,7 +184,7 @@ def _column_holding(names: list[str], asked: str) -> str | None:
     return found[0] if found else None
 
 
-def _outside(inputs: Inputs, folder: Place) -> list[tuple[Place, str]]:
+def _outside(inputs: InputFiles, folder: Place) -> list[tuple[Place, str]]:
     """List each input's root and name, apart from what a glob found in the output folder."""
     real_folder = real_address(folder)
     chosen = []

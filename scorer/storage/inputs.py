@@ -29,7 +29,7 @@ class Found(NamedTuple):
         return [self.root / name for name in self.names]
 
 
-class Inputs(NamedTuple):
+class InputFiles(NamedTuple):
     # There is one for each name that was given, and then the files that only a log led to.
     found: list[Found]
     logs: Sequence[TableLog] = ()
@@ -93,14 +93,14 @@ def _locate(file: Place, logs: Sequence[TableLog]) -> tuple[TableLog | None, str
 ChooseData = Callable[[Found], Found]
 
 
-def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
+def find_files(sources: Sequence[str], choose_data: ChooseData) -> InputFiles:
     """Expand each source. A file appears once, however many names and links lead to it.
 
     There are no files only if the sources lie in a table that has no rows there.
     """
     inputs = [_expand(source, choose_data) for source in sources]
     if len(inputs) == 1 and inputs[0].pattern is None:
-        return Inputs(inputs)
+        return InputFiles(inputs)
     files = [file for found in inputs for file in found.files]
     real = real_addresses(files)
     # A table that was emptied and vacuumed has no data files by which to find its log.
@@ -114,7 +114,7 @@ def find_files(sources: Sequence[str], choose_data: ChooseData) -> Inputs:
         # List again, since a commit may have added files between the listing and reading the log.
         inputs = _live_files([_expand(source, choose_data) for source in sources], logs)
         real = real_addresses(file for found in inputs for file in found.files)
-    return Inputs(_without_repeats(inputs, real), logs)
+    return InputFiles(_without_repeats(inputs, real), logs)
 
 
 def _without_repeats(inputs: list[Found], real: list[str]) -> list[Found]:

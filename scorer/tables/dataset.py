@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, UsageError, explain_os_error, listing
-from scorer.storage.inputs import Inputs, find_files
+from scorer.storage.inputs import InputFiles, find_files
 from scorer.storage.places import Local, Place, place_of, threads_for
 from scorer.storage.publish import is_stream
 from scorer.tables.extensions import FileName
@@ -47,7 +47,7 @@ def list_names(names: Names) -> NameList:
     return NameList(os.fspath(name) for name in several)
 
 
-def find_inputs(names: Names) -> Inputs:
+def find_inputs(names: Names) -> InputFiles:
     """Find the data files, and tell the user of any others that lie among them."""
     listed = list_names(names)
     inputs = find_files(listed, choose_data)
@@ -66,11 +66,11 @@ def is_pipe(name: str) -> bool:
     return name == "-" or (isinstance(place, Local) and is_stream(place.path))
 
 
-def is_many(inputs: Inputs) -> bool:
+def is_many(inputs: InputFiles) -> bool:
     return len(inputs.found) > 1 or inputs.found[0].pattern is not None
 
 
-def describe(files: list[Place], inputs: Inputs) -> list[Source]:
+def describe(files: list[Place], inputs: InputFiles) -> list[Source]:
     """Make the sources of one data set from some of the files that were found."""
     if not is_many(inputs):
         return [Source.of(file) for file in files]
@@ -144,7 +144,7 @@ def refuse_idle_options(names: Sequence[str], options: Mapping[str, Any]) -> Non
             raise UsageError(f"{flags} describes {kind}, and no input is one; leave it out.")
 
 
-def _all_sources(inputs: Inputs) -> list[Source]:
+def _all_sources(inputs: InputFiles) -> list[Source]:
     files = [file for found in inputs.found for file in found.files]
     if not files:
         raise ScoreError(f"{inputs.logs[0]} has no current rows there; check the name.")

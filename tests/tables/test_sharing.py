@@ -81,6 +81,15 @@ def test_a_rerun_of_mixed_formats_opens_no_input(score, opened, keep):
     assert not opened
 
 
+def test_a_column_that_only_some_outputs_have_as_a_folder_reaches_the_others(score):
+    write("in/a.csv", {})
+    score("run", "in", *TO_PARQUET)
+    write("in/b.csv", {})
+    write("in/day=1/c.csv", {"day": 1})
+    score("run", "in", *TO_PARQUET)
+    assert pq.read_schema("out/a.parquet") == pq.read_schema("out/b.parquet")
+
+
 def test_a_dry_run_lists_the_outputs_that_a_new_key_outdates(score):
     write("in/a.jsonl", {})
     score("run", "in", *TO_PARQUET)
