@@ -28,6 +28,8 @@ settings.register_profile(
 settings.load_profile("quick")
 os.environ.pop("SCORE_MODEL", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tiny models gain nothing from threads that spin.
+# Tests import PyTorch before score can choose this.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Commands that run in this process get the environment of the real program. The rest of its
 # set-up concerns signals and closed streams, which the tests reach through `program`.
 set_environment(["run"])

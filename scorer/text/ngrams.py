@@ -154,6 +154,10 @@ class NgramEncoder:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        def read_language(part: Any) -> Language:
+            words = stored["words"]  # Splitting them again just to count them would slow a start.
+            return Language.from_json(part, words.count(" ") + bool(words))
+
         return read_record(
             cls,
             stored,
@@ -161,7 +165,7 @@ class NgramEncoder:
             words=unpack_words,
             phrases=unpack_keys,
             pieces=unpack_keys,
-            language=lambda part: Language.from_json(part, len(unpack_words(stored["words"]))),
+            language=read_language,
         )
 
 
