@@ -327,6 +327,8 @@ def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> It
     if isinstance(given, Frame):
         yield from _table_parts(JoinedReader(given, open_join(reading)), wanted)
         return
+    for name in given:
+        _refuse_several_splits(name)
     folders, others = label_folders(given, bool(wanted.text or wanted.labels))
     sources = find_sources(others) if others else []
     for folder in folders:
@@ -345,6 +347,17 @@ def _parts(given: NameList | Frame, reading: ReadOptions, wanted: _Wanted) -> It
             names = wanted.fixed_names(source.place, "line", reading)
             for chunk in reader.chunks(reader.schema):
                 yield _fixed_part(names, chunk().table)
+
+
+def _refuse_several_splits(name: str) -> None:
+    """Refuse a saved `DatasetDict`, whose test rows would be mixed with its training rows."""
+    place = place_of(name)
+    if not (isinstance(place, Local) and (place.path / "dataset_dict.json").is_file()):
+        return
+    splits = sorted(state.parent.name for state in place.path.glob("*/state.json"))
+    if len(splits) > 1:
+        example = place.path / ("train" if "train" in splits else splits[0])
+        raise UsageError(f"{name} holds the splits {listing(splits)}; name one, as in {example}.")
 
 
 def _fixed_part(names: tuple[list[str], list[str]], table: pa.Table) -> _Part:

@@ -111,6 +111,14 @@ def test_class_numbers_stay_for_a_model_that_knows_them_better(names, known, exp
     assert labels_of(class_labels([0, 1], names), known=known) == expected
 
 
+def test_a_saved_data_set_with_several_splits_is_refused():
+    write("saved/dataset_dict.json", '{"splits": ["train", "test"]}')
+    write("saved/train/state.json", "{}")
+    write("saved/test/state.json", "{}")
+    with pytest.raises(ScoreError, match=r"name one, as in saved.train"):
+        read("saved")
+
+
 def test_dotted_names_reach_into_the_structs_of_a_table():
     table = pa.table({"r": [{"body": "a", "meta": {"tags": ["x", "y"]}}, None]})
     rows, _ = read(table, ["r.body"], "r.meta.tags", task="auto")

@@ -17,7 +17,6 @@ from scorer.errors import ScoreError
 from scorer.labelled.copies import copy_hashes, count_conflicts, numbered
 from scorer.labelled.frames import Data
 from scorer.labelled.reading import Labelled, read_labelled
-from scorer.labelled.splitting import MIN_VALIDATION_ROWS as MIN_VALIDATION_ROWS  # TEMPORARY
 from scorer.labelled.splitting import (
     Rows,
     Split,
@@ -31,6 +30,7 @@ from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows
 from scorer.train.recipes.recipe import Recipe
+from scorer.train.tasks.table import TRAINING_TASKS
 from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,8 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     data, usable, left_out = _read(sources.data, sources, recipe, given)
     recipe = replace(recipe, task=data.task)
     # Classes that a file declares by name need no check that they are classes.
-    task = recipe.task_type.settle(data, usable, recipe.check_labels and not data.has_class_names)
+    check_labels = recipe.check_labels and not data.has_class_names
+    task = TRAINING_TASKS[data.task].settle(data, usable, check_labels)
     everything = _rows(data, usable, task, sources.data)
     _warn_of_conflicts(everything, sources.data)
 

@@ -1,4 +1,0 @@
-# TEMPORARY
-from scorer.labelled.splitting import Rows, Split
-
-__all__ = ["Rows", "Split"]
