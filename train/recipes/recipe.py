@@ -25,8 +25,6 @@ from scorer.train.recipes.settings import (
 )
 
 if TYPE_CHECKING:
-    from scorer.train.tasks.task import TrainingTask
-
     FamilyName = str
 else:
     FamilyName = Literal[*FAMILIES]
@@ -55,12 +53,6 @@ class Recipe(
     @property
     def family(self) -> Family:
         return FAMILIES[self.model]
-
-    @property
-    def task_type(self) -> "type[TrainingTask]":  # TEMPORARY
-        from scorer.train.tasks.table import TRAINING_TASKS
-
-        return TRAINING_TASKS[self.task]
 
 
 FIELDS = {item.name: item for item in fields(Recipe)}
