@@ -212,8 +212,14 @@ class OutputFolder:
             Orphan(state, receipt, can_prune, is_dropped=state.files.source in dropped)
             for (state, receipt), can_prune in zip(gone, covered, strict=True)
         ]
+        for orphan, address in zip(orphans, _input_addresses(s for s, _ in gone), strict=True):
+            if output_counts[address] > 1 and not self._will_prune(orphan):
+                self.obstacles[str(orphan.state.files.output)] = "its input has another output too"
         self._find_possible_renames(orphans, scored={*planned, *addresses})
         return orphans + replaced, current
+
+    def _will_prune(self, orphan: Orphan) -> bool:
+        return orphan.can_prune and self._options.prune
 
     def _signatures(self, inputs: list[Place]) -> dict[Place, Signature | None]:
         """Return each input's signature. One that cannot be reached is an obstacle instead."""
@@ -242,8 +248,8 @@ class OutputFolder:
         suffixes = defaultdict(set)
         for orphan in [] if self._options.keep_orphans else orphans:
             source = orphan.state.files.source
-            will_be_pruned = orphan.can_prune and self._options.prune
-            if not (will_be_pruned or orphan.is_dropped or source.parent.address in read_folders):
+            is_read = source.parent.address in read_folders
+            if not (is_read or orphan.is_dropped or self._will_prune(orphan)):
                 suffixes[source.parent].add(PurePosixPath(source.name).suffix)
         places = [
             folder / name

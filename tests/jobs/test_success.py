@@ -270,3 +270,14 @@ def test_a_table_that_the_run_was_not_given_can_withhold_it(run, harm):
         next(Path("in/dt=3/_delta_log").glob("*.json")).write_text("damaged")
         assert "dt=3 cannot be read" in run("in/dt=1").not_current[0]["reason"]
     assert not succeeded()
+
+
+def test_two_outputs_of_one_input_withhold_it_even_once_that_input_is_gone(run):
+    run()
+    with pytest.raises(scorer.ScoreError, match="rows twice"):
+        run("in/dt=1", format="jsonl")
+    Path("in/dt=1/a.csv").unlink()
+    assert len(run("in/dt=2").not_current) == 2
+    assert not succeeded()
+    run(prune=True)
+    assert succeeded()
