@@ -313,7 +313,10 @@ class OutputFolder:
             if status == "new"
         ]
         if self._orphans and not (previous_success or self._state.receipt_keys()):
-            arrivals += self._planned  # No run on this folder has seen these outputs before.
+            # Only runs on inner outputs have written here, so the order of their files is unknown.
+            orphans = {orphan.state.real_output for orphan in self._orphans}
+            arrivals += self._planned
+            arrivals += [state for state in self.other_outputs if state.real_output not in orphans]
         self._suspect_orphans(arrivals)
         if self.obstacles or self.refusal() or any(result.problem for result in settled):
             self._withdraw_related(self._planned)

@@ -211,6 +211,7 @@ class History:
         self.file_numbers = itertools.count(1)
         self.deleted_paths = []
         self.moved_paths = set()
+        self.rewritten_ids = set()
         self.options = self.choose_options()
 
     def choose_options(self):
@@ -259,6 +260,7 @@ class History:
         # A file that was both moved and rewritten cannot be told from a new one, so it gets no
         # row that the output under its old name still has.
         kept = [] if path in self.moved_paths else self.reference.live[path][1:]
+        self.rewritten_ids |= {str(row["id"]) for row in kept}
         self.write(path, [row["id"] for row in kept] + self.new_ids(fewest=0))
 
     def rename_file(self):
@@ -269,8 +271,8 @@ class History:
         Path(old).rename(new)
         rows = self.reference.live[old]
         # A file that was both rewritten and moved to another folder cannot be told from a new one.
-        if self.reference.versions[old] != rows and Path(old).parent != Path(new).parent:
-            self.reference.may_repeat |= {str(row["id"]) for row in rows}
+        if Path(old).parent != Path(new).parent:
+            self.reference.may_repeat |= {str(row["id"]) for row in rows} & self.rewritten_ids
         self.reference.delete(old)
         self.reference.write(new, [{k: v for k, v in row.items() if k != "day"} for row in rows])
         self.moved_paths.add(new)

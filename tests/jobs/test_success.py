@@ -281,3 +281,11 @@ def test_two_outputs_of_one_input_withhold_it_even_once_that_input_is_gone(run):
     assert not succeeded()
     run(prune=True)
     assert succeeded()
+
+
+def test_the_first_run_on_a_folder_notices_a_rename_among_single_outputs(run):
+    run("in/dt=1/a.csv", "out/dt=1/a.csv")
+    Path("in/dt=1/a.csv").rename("in/dt=1/b.csv")
+    run("in/dt=1/b.csv", "out/dt=1/b.csv")
+    with pytest.raises(scorer.ScoreError, match="rows twice"):
+        run("in/dt=2")
