@@ -1,5 +1,6 @@
-"""How far some work has come, shown as a bar on a terminal, and where its time goes."""
+"""How far some work has come, as a bar on a terminal or lines in a log, and where time goes."""
 
+import logging
 import sys
 import threading
 import time
@@ -7,10 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 Advance: TypeAlias = Callable[[float], None]  # It is told how many more rows are done.
 
 STAGES = ("read", "tokenize", "model", "write")
+# A log gets its first line after the first of these times. The pauses then grow to the second.
+FIRST_LINE_SECONDS, LONGEST_PAUSE_SECONDS = 10, 60
 
 
 class Show(Protocol):
@@ -24,9 +29,15 @@ def has_terminal() -> bool:
 
 @contextmanager
 def progress_bar(title: str, wanted: bool = True, delay: float = 0) -> Iterator[Show]:
-    """The bar appears after `delay` seconds. Only one thread at a time may move it."""
-    if not (wanted and has_terminal()):
+    """The bar appears after `delay` seconds. Only one thread at a time may move it.
+
+    Without a terminal, long work logs a line now and then instead.
+    """
+    if not wanted:
         yield lambda share, remark, resumed=0: None
+        return
+    if not has_terminal():
+        yield _log_lines(title)
         return
     from tqdm import tqdm
 
@@ -40,12 +51,41 @@ def progress_bar(title: str, wanted: bool = True, delay: float = 0) -> Iterator[
         def show(share: float, remark: str, resumed: float = 0) -> None:
             share = min(share, 1)
             if share > resumed:
-                left = (time.monotonic() - started) * (1 - share) / (share - resumed)
+                left = _seconds_left(time.monotonic() - started, share, resumed)
                 remark = f"{remark}, {tqdm.format_interval(left)} left"
             bar.set_postfix_str(remark, refresh=False)
             bar.update(max(0, share - bar.n))
 
         yield show
+
+
+def _log_lines(title: str) -> Show:
+    started = time.monotonic()
+    due: float = FIRST_LINE_SECONDS
+
+    def show(share: float, remark: str, resumed: float = 0) -> None:
+        nonlocal due
+        elapsed = time.monotonic() - started
+        if elapsed < due:
+            return
+        due = elapsed + min(elapsed, LONGEST_PAUSE_SECONDS)
+        share = min(share, 1)
+        if share > resumed:
+            left = _seconds_left(elapsed, share, resumed)
+            remark = f"{remark}, {_clock(left)} left"
+        log.info("%s: %d%% after %s, %s", title, 100 * share, _clock(elapsed), remark)
+
+    return show
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"
+
+
+def _seconds_left(elapsed: float, share: float, resumed: float) -> float:
+    return elapsed * (1 - share) / (share - resumed)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from scorer.compute.parallel import ordered_map, spare_descriptors
-from scorer.compute.progress import FileMeter, Meter, has_terminal, progress_bar
+from scorer.compute.progress import FileMeter, Meter, progress_bar
 from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError
 from scorer.jobs.options import Options
@@ -40,9 +40,8 @@ def score_files(
 
             yield from score_on_cluster(pending, scorer, options, is_only_file, meter)
             return
-        is_shown = options.progress and has_terminal()
         worker = Worker(_load(scorer, loaded, options), options, is_only_file)
-        yield from _score_here(pending, worker, meter if is_shown else None)
+        yield from _score_here(pending, worker, meter if options.progress else None)
 
 
 def _load(scorer: Scorer, loaded: Model | None, options: Options) -> Model:

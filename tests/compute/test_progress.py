@@ -1,4 +1,5 @@
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tqdm
 
@@ -16,6 +17,25 @@ def test_the_time_left_leaves_out_what_was_resumed(monkeypatch):
         now[0] = 10
         show(0.75, "75 rows", resumed=0.5)
     assert remarks == ["50 rows", "75 rows, 00:10 left"]
+
+
+def test_a_log_gets_a_line_now_and_then(monkeypatch, caplog):
+    now = [0]
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
+    with caplog.at_level("INFO", "scorer"), progress.progress_bar("Scoring") as show:
+        for now[0] in range(1, 201):
+            show(now[0] / 4000, f"{now[0]} rows")
+    assert caplog.messages[0] == "Scoring: 0% after 0:00:10, 10 rows, 1:06:30 left"
+    assert [int(line.split()[4]) for line in caplog.messages] == [10, 20, 40, 80, 140, 200]
+
+
+def test_a_long_run_without_a_terminal_prints_its_progress(monkeypatch, score, data):
+    monkeypatch.setattr(progress, "FIRST_LINE_SECONDS", 0)
+    pq.write_table(data.invent(10), "in.parquet")
+    done = score("run", "in.parquet", "--json")
+    assert done.err.startswith("Scoring: ")
+    assert "\r" not in done.err
+    assert done.json["rows"] == 10
 
 
 def test_a_model_reports_its_rows_in_several_steps(sentiment, data):

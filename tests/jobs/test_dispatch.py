@@ -17,7 +17,6 @@ def test_the_bar_moves_inside_a_batch(monkeypatch, data):
         yield lambda share, remark, resumed: shown.append((share, remark))
 
     monkeypatch.setattr(dispatch, "progress_bar", bar)
-    monkeypatch.setattr(dispatch, "has_terminal", lambda: True)
     texts = [" ".join(data.invent(30, seed=row)["text"].to_pylist()) for row in range(500)]
     pq.write_table(pa.table({"text": texts}), "in.parquet", compression="none")
     batches = []
