@@ -22,6 +22,7 @@ from scorer.model.engine import AGREEMENT, differences
 from scorer.model.file import CHECKSUM_KEY, MANIFEST_KEY, ModelFile, checksum, parse_model
 from scorer.model.loaded import Model
 from scorer.model.manifest import Manifest
+from scorer.model.protobuf import Content, graph_of
 from scorer.model.sessions import GraphError, Session
 from scorer.text.inputs import Inputs
 from scorer.train.options import Precision
@@ -58,15 +59,13 @@ def build_file(
     threads: int,
 ) -> ModelFile:
     """Check an fp32 graph on generated rows and on `sample`, and return its file, unwritten."""
-    manifest = _with_probes(graph, manifest)
-    full = Model(parse_model(name, seal(graph, manifest)), "cpu", threads)
-    sample = _random_rows(sample) if sample else None
-    _check(full, reference, sample)
+    full = checked_model(serialize(graph), manifest, reference, name, sample, threads)
     if target.precision == "fp32":
         return full.file
 
+    manifest = full.manifest
     width = len(manifest.columns)
-    rows = sample or _generated(manifest, AGREEMENT_LENGTHS, width)
+    rows = _random_rows(sample) if sample else _generated(manifest, AGREEMENT_LENGTHS, width)
     expected = full.scores(rows, threads)
     del full
     examples = Inputs(manifest.tokenizer, _generated(manifest, CHECK_LENGTHS, width))
@@ -82,14 +81,44 @@ def build_file(
     return parse_model(name, seal(graph, manifest))
 
 
-def seal(graph: onnx.ModelProto, manifest: Manifest) -> bytes:
-    """Store the manifest and the checksum in the graph's metadata, and return the file's bytes."""
-    text = json.dumps(manifest.to_json(), ensure_ascii=False, separators=(",", ":"))
-    digest = checksum(graph.graph.SerializeToString(), text.encode())
+def checked_model(
+    content: Content,
+    manifest: Manifest,
+    reference: Reference,
+    name: str,
+    sample: Columns | None,
+    threads: int,
+) -> Model:
+    """Seal and load a serialized fp32 graph, and check it. A bytearray is sealed in place."""
+    manifest = _with_probes(content, manifest)
+    content += _metadata(content, manifest)
+    model = Model(parse_model(name, content), "cpu", threads)
+    _check(model, reference, _random_rows(sample) if sample else None)
+    return model
+
+
+def serialize(graph: onnx.ModelProto) -> bytes:
+    """Return the bytes of a model file that has no metadata yet."""
     graph.producer_name, graph.producer_version = "score", __version__
-    onnx.helper.set_model_props(graph, {MANIFEST_KEY: text, CHECKSUM_KEY: digest})
+    del graph.metadata_props[:]
     content: bytes = graph.SerializeToString()
     return content
+
+
+def seal(graph: onnx.ModelProto, manifest: Manifest) -> bytes:
+    """Return the bytes of a model file, with the manifest and the checksum in its metadata."""
+    content = serialize(graph)
+    return content + _metadata(content, manifest)
+
+
+def _metadata(content: Content, manifest: Manifest) -> bytes:
+    """Protobuf merges messages that follow each other, so these bytes can end a model file."""
+    text = json.dumps(manifest.to_json(), ensure_ascii=False, separators=(",", ":"))
+    digest = checksum(graph_of(content), text.encode())
+    metadata = onnx.ModelProto()
+    onnx.helper.set_model_props(metadata, {MANIFEST_KEY: text, CHECKSUM_KEY: digest})
+    serialized: bytes = metadata.SerializeToString()
+    return serialized
 
 
 def example_feed(manifest: Manifest) -> dict[str, Array]:
@@ -103,11 +132,11 @@ def _probe_texts(manifest: Manifest) -> Columns:
     return _generated(manifest, PROBE_LENGTHS, max(manifest.widths))
 
 
-def _with_probes(graph: onnx.ModelProto, manifest: Manifest) -> Manifest:
+def _with_probes(content: Content, manifest: Manifest) -> Manifest:
     """Record the graph's results for a few texts, which it must give again whenever it loads."""
     feed = example_feed(manifest)
     try:
-        probabilities = Session(graph.SerializeToString(), "cpu").run(feed)
+        probabilities = Session(content, "cpu").run(feed)
     except GraphError as error:
         raise ScoreError(
             f"ONNX Runtime cannot run this network ({error}); choose a model of another family."
@@ -151,7 +180,7 @@ def _check(model: Model, reference: Reference, sample: Columns | None) -> None:
     def difference(columns: Columns) -> float:
         found = model.scores(columns, model.threads)
         of_rows = differences(found.probabilities, reference(columns))
-        return float(of_rows[~found.blank].max(initial=0))
+        return float(of_rows[found.answered].max(initial=0))
 
     largest = np.max([difference(columns) for columns in batches])
     if not largest <= AGREEMENT:

@@ -14,6 +14,7 @@ from typing import Any
 from scorer.errors import ScoreError, UsageError, naming_keywords
 from scorer.model.file import ModelFile, Name
 from scorer.model.loaded import Model
+from scorer.model.protobuf import Content
 from scorer.storage.permissions import Limit
 from scorer.storage.publish import published
 
@@ -67,7 +68,7 @@ class Destination:
         """Return where to save a checkpoint whose model has not been exported yet."""
         return self.pending if self.model.exists() else self.checkpoint
 
-    def publish(self, content: bytes, source: Path | None) -> None:
+    def publish(self, content: Content, source: Path | None) -> None:
         """Write the model. `source` is the checkpoint that it was made from, if there is one."""
         if source and source.resolve() == self.pending:
             self._publish_with_pending(content)
@@ -84,7 +85,7 @@ class Destination:
                 self.model,
             )
 
-    def _publish_with_pending(self, content: bytes) -> None:
+    def _publish_with_pending(self, content: Content) -> None:
         """Two files cannot be replaced at once, so for a moment the model has no checkpoint."""
         checkpoint = self.checkpoint.resolve()
         with published(self.model, self.permissions) as file:

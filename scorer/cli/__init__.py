@@ -34,7 +34,7 @@ EXTRAS = {
     "ray": "ray",
     "xlsxwriter": "xlsx",
     "torch": "train",
-    "onnx": "train",
+    "onnx": "onnx",
     "onnxscript": "train",
     "tokenizers": "tokenizers",
     "transformers": "transformers",

@@ -13,6 +13,7 @@ from scorer.cli.terminal import show
 EXAMPLES = """
     score export triage.pt -o triage.onnx
     score export ./my-distilbert --labels neg,pos -o bert.onnx
+    score export lid.176.ftz -o lid.onnx
     score export ./my-distilbert --precision int8 --sample reviews.csv --text body -o int8.onnx
 """
 
@@ -22,7 +23,7 @@ def names(text: str) -> list[str]:
 
 
 @click.command("export", cls=Command, examples=EXAMPLES)
-@file_argument("source", metavar="CHECKPOINT|HUB_ID|FOLDER")
+@file_argument("source", metavar="SOURCE")
 @training_options.model_output("The model file.")
 @option(
     "--labels",
@@ -38,9 +39,10 @@ def names(text: str) -> list[str]:
 )
 @options.reading("sample")
 def command(source: str, output: Path, **chosen: Any) -> None:
-    """Turn a checkpoint or a Hugging Face classifier into one checked ONNX file.
+    """Turn a checkpoint, or a Hugging Face or fastText classifier, into one checked ONNX file.
 
-    The source is the .pt file that `score train` wrote, or a Hugging Face model's name or folder.
+    SOURCE is the .pt file that `score train` wrote, a Hugging Face model's name or folder, or the
+    .bin or .ftz file of a supervised fastText model.
     """
     from scorer.export.sources import export_model
 

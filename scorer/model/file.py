@@ -9,16 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from scorer.errors import ScoreError, first_sentence, require
-from scorer.model.graph import TENSOR_DATA, check_graph, initializers, read_fields
+from scorer.model.graph import check_graph, initializers
 from scorer.model.manifest import FORMAT_VERSION, Manifest
+from scorer.model.protobuf import (
+    MODEL_GRAPH,
+    MODEL_METADATA,
+    TENSOR_DATA,
+    Content,
+    graph_of,
+    read_fields,
+)
 
 Name = str | os.PathLike[str]
 BUILT_IN = "sentiment"
 MANIFEST_KEY, CHECKSUM_KEY = "score.manifest", "score.sha256"
-GRAPH_FIELD, METADATA_FIELD = 7, 14  # These are fields of ONNX's ModelProto.
 MODEL_SUFFIXES = (".onnx", ".pt", ".pth", ".bin", ".safetensors", ".ftz", ".pkl", ".joblib", ".h5")
+FASTTEXT_MAGIC = b"\xba\x16\x4f\x2f"
 FOREIGN_FORMATS = {
-    b"\xba\x16\x4f\x2f": "a fastText model",
     b"\x89HDF": "a Keras model",
     b"GGUF": "a GGUF model",
     **{bytes([0x80, protocol]): "a Python pickle" for protocol in (2, 3, 4, 5)},
@@ -28,7 +35,7 @@ FOREIGN_FORMATS = {
 @dataclass(frozen=True)
 class ModelFile:
     name: str
-    content: bytes = field(repr=False)
+    content: Content = field(repr=False)
     manifest: Manifest = field(repr=False)
     sha256: str
 
@@ -71,14 +78,19 @@ def _no_model_file(name: str) -> ScoreError:
     return ScoreError(f"There is no model file {name}; {remedy}.")
 
 
-def foreign_format(start: bytes) -> str | None:
+def foreign_format(start: Content) -> str | None:
     """Recognize another tool's model by its first bytes, and return the name of its format."""
     if start[8:10] == b'{"':  # A JSON header follows its length.
         return "a safetensors file"
     return next((kind for mark, kind in FOREIGN_FORMATS.items() if start.startswith(mark)), None)
 
 
-def _unreadable(name: str, content: bytes) -> ScoreError:
+def _unreadable(name: str, content: Content) -> ScoreError:
+    if content.startswith(FASTTEXT_MAGIC):
+        return ScoreError(
+            f"{name} is a fastText model; make a model file with "
+            f"`score export {name} -o model.onnx`."
+        )
     if kind := foreign_format(content):
         return ScoreError(
             f"{name} is {kind}, not a score model file; make one with `score train`, or with "
@@ -95,13 +107,13 @@ def _unreadable(name: str, content: bytes) -> ScoreError:
     )
 
 
-def parse_model(name: str, content: bytes) -> ModelFile:
+def parse_model(name: str, content: Content) -> ModelFile:
     """Check a file's checksum, its manifest, and that its graph matches the manifest."""
     try:
         model = read_fields(memoryview(content))
-        [graph] = model[GRAPH_FIELD]
+        [graph] = model[MODEL_GRAPH]
         metadata = {}
-        for entry in map(read_fields, model[METADATA_FIELD]):
+        for entry in map(read_fields, model[MODEL_METADATA]):
             key, values = str(entry[1][0], "utf-8"), entry[2]
             metadata[key] = b"".join(values)
         if MANIFEST_KEY not in metadata:
@@ -133,8 +145,7 @@ def invalid_model(name: str, cause: str) -> ScoreError:
 
 def stored_weights(file: ModelFile, name: str) -> memoryview:
     """Return the raw bytes of one of the graph's initializers."""
-    [graph] = read_fields(memoryview(file.content))[GRAPH_FIELD]
-    weights: memoryview = initializers(read_fields(graph))[name][TENSOR_DATA][0]
+    weights: memoryview = initializers(read_fields(graph_of(file.content)))[name][TENSOR_DATA][0]
     return weights
 
 

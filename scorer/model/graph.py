@@ -1,28 +1,49 @@
-"""Read the outline of an ONNX graph, and check it against the manifest.
+"""Read the outline of an ONNX graph: check it against the manifest, and find its weights."""
 
-The protobuf is read here because importing the `onnx` package would cost 0.2 s at each start.
-"""
+from typing import NamedTuple
 
-from collections import defaultdict
-from typing import Any, NamedTuple
+import numpy as np
 
-from scorer.compute.varints import read_varint
+from scorer.compute.arrays import Array
 from scorer.errors import require
 from scorer.model.manifest import Manifest
+from scorer.model.protobuf import (
+    DIMENSION_SIZE,
+    FLOAT32,
+    GRAPH_INITIALIZER,
+    GRAPH_INPUT,
+    GRAPH_NODE,
+    GRAPH_OUTPUT,
+    INT32,
+    MODEL_GRAPH,
+    MODEL_METADATA,
+    NODE_INPUT,
+    NODE_OPERATOR,
+    NODE_OUTPUT,
+    SHAPE_DIMENSION,
+    TENSOR_DATA,
+    TENSOR_DIMENSION,
+    TENSOR_ELEMENT,
+    TENSOR_NAME,
+    TYPE_ELEMENT,
+    TYPE_SHAPE,
+    TYPE_TENSOR,
+    UINT8,
+    VALUE_NAME,
+    VALUE_TYPE,
+    Content,
+    Fields,
+    graph_of,
+    read_fields,
+    write_fields,
+)
+from scorer.text.fasttext import FastTextEncoder
 from scorer.text.inputs import embedded_name
 from scorer.text.overlap import FEATURES
 from scorer.text.tokenizer import Tokenizer
 
-# These are the numbers that onnx.proto gives to fields and to element types.
-GRAPH_NODE, GRAPH_INITIALIZER, GRAPH_INPUT, GRAPH_OUTPUT = 1, 5, 11, 12
-NODE_INPUT, NODE_OUTPUT, NODE_OPERATOR = 1, 2, 4
-TENSOR_DIMENSION, TENSOR_NAME, TENSOR_DATA = 1, 8, 9
-VALUE_NAME, VALUE_TYPE, TYPE_TENSOR, TYPE_ELEMENT, TYPE_SHAPE = 1, 2, 1, 1, 2
-SHAPE_DIMENSION, DIMENSION_SIZE = 1, 1
-FLOAT32, UINT8, INT32 = 1, 2, 6
-VARINT, LENGTH_DELIMITED = 0, 2
-
-Fields = dict[int, list[Any]]
+# A table is large if it has this many bytes, and makes up this share of its graph.
+LARGE_TABLE_BYTES, LARGE_TABLE_SHARE = 2**26, 0.9
 
 
 class TensorType(NamedTuple):
@@ -30,26 +51,41 @@ class TensorType(NamedTuple):
     shape: list[int | None]  # None is a dimension of any size.
 
 
-def read_fields(message: memoryview) -> Fields:
-    """Return the values of a protobuf message's fields by number, without copying any."""
-    fields: Fields = defaultdict(list)
-    at = 0
-    while at < len(message):
-        tag, at = read_varint(message, at)
-        number, at = read_varint(message, at)
-        if tag & 7 == VARINT:
-            fields[tag >> 3].append(number)
-        elif tag & 7 == LENGTH_DELIMITED and at + number <= len(message):
-            fields[tag >> 3].append(message[at : at + number])
-            at += number
-        else:
-            raise ValueError("it is not an ONNX model")
-    return fields
-
-
 def initializers(graph: Fields) -> dict[str, Fields]:
     tensors = map(read_fields, graph[GRAPH_INITIALIZER])
     return {str(tensor[TENSOR_NAME][0], "utf-8"): tensor for tensor in tensors}
+
+
+def without_large_table(content: Content) -> tuple[bytes, dict[str, Array]]:
+    """Turn a graph's large table, if it has one, into an input. Return the model and that input.
+
+    ONNX Runtime copies each initializer twice as it loads, but reads an input where it lies.
+    """
+    if len(content) < LARGE_TABLE_BYTES:
+        return bytes(content), {}
+    stored = graph_of(content)
+    graph = read_fields(stored)
+    tensors = graph[GRAPH_INITIALIZER]
+    tensors.sort(key=len)
+    if len(tensors[-1]) < LARGE_TABLE_SHARE * len(stored):
+        return bytes(content), {}
+    tensor = read_fields(tensors.pop())
+    if tensor[TENSOR_ELEMENT] != [FLOAT32] or not tensor[TENSOR_DATA]:
+        return bytes(content), {}
+    [name], shape = tensor[TENSOR_NAME], tensor[TENSOR_DIMENSION]
+    table = np.frombuffer(tensor[TENSOR_DATA][0], "<f4").reshape(shape)
+    graph[GRAPH_INPUT].append(_float_input(name, shape))
+    model = read_fields(memoryview(content))
+    model |= {MODEL_GRAPH: [write_fields(graph)], MODEL_METADATA: []}
+    return write_fields(model), {str(name, "utf-8"): table}
+
+
+def _float_input(name: memoryview, shape: list[int]) -> bytes:
+    dimensions = [write_fields({DIMENSION_SIZE: [size]}) for size in shape]
+    stored_shape = write_fields({SHAPE_DIMENSION: dimensions})
+    tensor = write_fields({TYPE_ELEMENT: [FLOAT32], TYPE_SHAPE: [stored_shape]})
+    kind = write_fields({TYPE_TENSOR: [tensor]})
+    return write_fields({VALUE_NAME: [name], VALUE_TYPE: [kind]})
 
 
 def check_graph(graph: Fields, manifest: Manifest) -> None:
@@ -93,6 +129,8 @@ def _expected_inputs(tokenizer: Tokenizer) -> dict[str, TensorType]:
         inputs[f"lengths_{k}"] = vector
         if stream.has_counts:
             inputs[f"counts_{k}"] = TensorType(UINT8, [None, None])
+        if isinstance(stream.encoder, FastTextEncoder):
+            inputs[f"counts_{k}"] = TensorType(FLOAT32, [None, None])
         if tokenizer.separate_columns:
             inputs[f"rows_{k}"] = vector
     if tokenizer.joiner and tokenizer.joiner.has_types:

@@ -12,10 +12,11 @@ from msgspec import Meta
 
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.compute.stored import Count, read_record
-from scorer.errors import ScoreError, listing, require
+from scorer.errors import ScoreError, UsageError, listing, require
 
 Label: TypeAlias = str | int | float | bool
 NO_CLASS = -1
+MAX_LABELS = 2**15 - 1  # A class is an int16.
 DOTLESS_I = "\u0131"
 DOTTED_I = "i\u0307"  # Python gives this as the lower case of the capital I with a dot.
 FEW_ROWS = 4  # For up to this many rows, slicing is quicker than a call of `take`.
@@ -66,7 +67,7 @@ def same_label_groups(labels: Iterable[Label]) -> list[list[Label]]:
 class Labels:
     """The classes, in the order of the model's probabilities."""
 
-    values: Annotated[list[Label], Meta(min_length=1, max_length=2**15 - 1)]  # A class is an int16.
+    values: Annotated[list[Label], Meta(min_length=1, max_length=MAX_LABELS)]
     type: str  # This is the name of an Arrow type.
     aliases: dict[str, Count] = field(default_factory=dict)  # Other names map to class numbers.
 
@@ -174,3 +175,14 @@ class Labels:
                 f"choose from {listing(self.names)}."
             )
         return number
+
+
+def imported_names(own: Sequence[str], given: Sequence[str]) -> list[str]:
+    """Name an imported model's labels as `--labels` has `given`, or else as the model does."""
+    names = [name.strip() for name in given or own]
+    if not len(set(map(label_key, names)) - {""}) == len(names) == len(own):
+        raise UsageError(
+            f"The model's {len(own)} labels ({listing(own)}) each need a name of their own; "
+            "give them in that order with --labels."
+        )
+    return names

@@ -12,6 +12,8 @@ import onnxruntime as ort
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, first_sentence
+from scorer.model.graph import without_large_table
+from scorer.model.protobuf import Content
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ class WrongResults(Exception):
 class Session:
     """A loaded graph. Each call uses `threads` cores, and several calls may overlap."""
 
-    def __init__(self, content: bytes, device: str, threads: int = 1) -> None:
+    def __init__(self, content: Content, device: str, threads: int = 1) -> None:
         self.device = device
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
@@ -59,8 +61,10 @@ class Session:
         # On a CPU, this fused operator takes four times as long as its two parts.
         slower = ["SkipLayerNormFusion"] if device == "cpu" else []
         try:
+            # A GPU needs a copy of its own.
+            model, self._table = without_large_table(content) if device == "cpu" else (content, {})
             self._session = ort.InferenceSession(
-                content, options, providers, enable_fallback=0, disabled_optimizers=slower
+                bytes(model), options, providers, enable_fallback=0, disabled_optimizers=slower
             )
         except Exception as error:  # ONNX Runtime's exceptions share no narrower class.
             raise self._translated(error) from error
@@ -69,6 +73,8 @@ class Session:
             raise GraphError(missing[0] if missing else "the CUDA libraries could not be loaded")
 
     def run(self, feed: dict[str, Array]) -> Array:
+        if self._table:
+            feed = feed | self._table
         try:
             probabilities: Array = self._session.run(["probabilities"], feed, self._run_options)[0]
         except Exception as error:
@@ -90,7 +96,7 @@ def cause_of(error: Exception) -> str:
 
 
 def open_sessions(
-    content: bytes, device: str, prefers_gpu: bool, warm_up: Callable[[Session], object]
+    content: Content, device: str, prefers_gpu: bool, warm_up: Callable[[Session], object]
 ) -> list[Session]:
     """Load and try a graph on each device. Only `auto` falls back to the CPU, with a warning."""
 

@@ -20,7 +20,8 @@ class Encoded(NamedTuple):
     words: Array  # How many words each text has, before any are cut.
     unknown: Array  # How many of those words the vocabulary lacks.
     unreadable: Array  # Whether each text is outside the model's language, if it has one.
-    counts: Array | None = None  # For each id, a uint8 that grows with its uses in the text.
+    # For each id, a number that grows with its uses in the text: a uint8, or fastText's float32.
+    counts: Array | None = None
 
     @staticmethod
     def join(parts: list["Encoded"]) -> "Encoded":

@@ -98,8 +98,10 @@ class Inputs:
         """Sort rows by length. Separate columns go by the longest, with a text's rows together."""
         if self.text_rows:
             rows = rows[self.text_rows[self._longest][rows].argsort(kind="stable")]
-        # Lengths fit 16 bits, which NumPy sorts by radix.
-        return rows[self.lengths[self._longest][rows].astype(np.uint16).argsort(kind="stable")]
+        lengths = self.lengths[self._longest][rows]
+        if lengths.max(initial=0) < 2**16:
+            lengths = lengths.astype(np.uint16)  # NumPy sorts these by radix.
+        return rows[lengths.argsort(kind="stable")]
 
     def batches(self, rows: Array, budget: int) -> Iterator[Array]:
         """Group rows so that each group, once padded, has about `budget` ids or is one row."""

@@ -10,6 +10,7 @@ from msgspec import Meta
 from scorer.compute.stored import Count, Id, Size, checked, read_record
 from scorer.errors import require
 from scorer.text.encoded import Encoder
+from scorer.text.fasttext import FastTextEncoder
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.overlap import Overlap
 from scorer.text.subwords import SubwordEncoder
@@ -18,6 +19,7 @@ from scorer.text.words import WordEncoder
 FIRST_TWO = (0, 1)
 MAX_STREAMS = 1024
 ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
+    "fasttext": FastTextEncoder.from_json,
     "ngrams": NgramEncoder.from_json,
     "subwords": SubwordEncoder.from_json,
     "words": WordEncoder.from_json,
@@ -36,7 +38,7 @@ class Stream:
 
     @property
     def has_counts(self) -> bool:
-        """Whether the graph takes `counts_k` beside the ids."""
+        """Whether the graph takes term frequencies, as `counts_k`, beside the ids."""
         return isinstance(self.encoder, NgramEncoder) and self.encoder.counting is not None
 
     @classmethod
@@ -94,6 +96,8 @@ class Tokenizer:
         """The oldest format of model file that can describe this tokenizer."""
         encoders = [stream.encoder for stream in (*self.streams, self.embedded) if stream]
         if any(isinstance(encoder, SubwordEncoder) and encoder.prefix for encoder in encoders):
+            return 3
+        if any(isinstance(encoder, FastTextEncoder) for encoder in encoders):
             return 3
         columns = {column for stream in self.streams for column in stream.columns}
         shares_a_stream = len(self.streams[0].columns) > 1 and not self.joiner
