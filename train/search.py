@@ -14,7 +14,12 @@ from scorer.compute.arrays import Array
 from scorer.labelled.splitting import Split
 from scorer.train.calibration import Calibration
 from scorer.train.data.dataset import Dataset
-from scorer.train.data.preparation import PreparedSplit, TrainingPlan, prepare_splits
+from scorer.train.data.preparation import (
+    PreparedSplit,
+    TrainingPlan,
+    prepare_all_rows,
+    prepare_splits,
+)
 from scorer.train.data.vocabulary import Corpora
 from scorer.train.loop import History, best_epoch, fit
 from scorer.train.networks.classifier import Classifier, build_network
@@ -73,16 +78,24 @@ class Chosen(NamedTuple):
     task_settings: dict[str, Any]
     statistics: dict[str, Any]  # These go into the manifest's `training`.
     ensemble: Ensemble | None  # None if a refit will replace it, since its ids take much memory.
+    refit: Callable[[torch.device], Ensemble]
 
 
 def search(plan: TrainingPlan, device: torch.device) -> Chosen:
-    """Choose among a plan's candidates, and validate the winner on all the validation rows."""
+    return calibrated(plan, *best_trial(plan, device))
+
+
+def best_trial(plan: TrainingPlan, device: torch.device) -> tuple[Trial, dict[str, Any]]:
+    """Choose among a plan's candidates, and validate the winner on all the validation rows.
+
+    Also return the manifest's record of the comparison.
+    """
     data = plan.data
     _announce(data, device)
     if len(plan.candidates) == 1:
         splits = prepare_splits(plan, plan.candidates[0].recipe, data.splits)
         level = logging.DEBUG if len(splits) > 1 else logging.INFO
-        return _calibrated(plan, run_trial(splits, data, device, log_level=level), {})
+        return run_trial(splits, data, device, log_level=level), {}
 
     trial, comparison = compare_candidates(plan, device)
     recipe = trial.recipe
@@ -91,7 +104,7 @@ def search(plan: TrainingPlan, device: torch.device) -> Chosen:
     if not (saw_all_rows and _refits(recipe, data)):
         del trial  # Free its memory first.
         trial = run_trial(prepare_splits(plan, recipe, data.splits), data, device)
-    return _calibrated(plan, trial, comparison)
+    return trial, comparison
 
 
 def _announce(data: Dataset, device: torch.device) -> None:
@@ -112,7 +125,14 @@ def _refits(recipe: Recipe, data: Dataset) -> bool:
     return recipe.refit and len(data.everything) > len(data.splits[0].training)
 
 
-def _calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) -> Chosen:
+def refit(
+    plan: TrainingPlan, recipe: Recipe, epochs: Sequence[int], device: torch.device
+) -> Ensemble:
+    """Train on the training and the validation rows together."""
+    return fit_ensemble(prepare_all_rows(plan, recipe), plan.data, device, epochs)
+
+
+def calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) -> Chosen:
     data, task = plan.data, plan.data.task
     calibration, losses = task.calibrate(trial.scores, trial.targets, trial.weights)
     outputs = task.activate(calibration.applied(trial.scores)).numpy()
@@ -143,6 +163,7 @@ def _calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) ->
             **comparison,
         },
         ensemble=None if _refits(trial.recipe, data) else trial.first,
+        refit=partial(refit, plan, trial.recipe, trial.epochs),
     )
 
 

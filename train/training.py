@@ -17,11 +17,11 @@ from scorer.labelled.splitting import MIN_VALIDATION_ROWS
 from scorer.model.manifest import Manifest
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.data.dataset import Dataset, Sources, load_dataset
-from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_all_rows
+from scorer.train.data.preparation import TrainingPlan, plan_training
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import LearningOptions, TrainOptions
 from scorer.train.recipes.recipe import applicable, make_recipe
-from scorer.train.search import Chosen, fit_ensemble, search
+from scorer.train.search import Chosen, search
 from scorer.train.teaching import teachers
 from scorer.train.teaching.teachers import PseudoLabels
 
@@ -149,8 +149,7 @@ def finish(
     ensemble = chosen.ensemble
     if ensemble is None:
         log.info("Training again on all %s rows.", f"{len(data.everything):,}")
-        all_rows = prepare_all_rows(chosen.plan, chosen.recipe)
-        ensemble = fit_ensemble(all_rows, data, device, chosen.epochs)
+        ensemble = chosen.refit(device)
 
     split, members, _ = ensemble
     # Any model-labelled rows come after the file's own, and stay out of the fingerprint.
