@@ -15,6 +15,7 @@ from scorer.text.columns import (
     joined_slices,
 )
 from scorer.text.encoded import Encoded
+from scorer.text.markup import apply_markup_setting
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.overlap import Overlap
 from scorer.text.subwords import SubwordEncoder
@@ -32,6 +33,7 @@ class Inputs:
     def __init__(
         self, tokenizer: Tokenizer, columns: Sequence[pa.Array], shared: SharedTokens | None = None
     ) -> None:
+        columns = apply_markup_setting(columns, tokenizer.markup)
         self.streams = tokenizer.streams
         self.features: Array | None = None
         self.text_rows: list[Array] = []  # With separate columns: each row's text in each stream.

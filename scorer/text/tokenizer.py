@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta
 
@@ -64,6 +64,7 @@ class Tokenizer:
     # The two columns whose overlap is measured.
     compared: Annotated[Sequence[Count], Meta(min_length=2, max_length=2)] = FIRST_TWO
     embedded: Stream | None = None  # A sentence encoder reads each of these columns by itself.
+    markup: Literal["keep", "strip"] = "keep"  # With "strip", it reads the text that markup shows.
 
     @cached_property
     def of_embedded(self) -> "Tokenizer | None":
@@ -94,6 +95,8 @@ class Tokenizer:
     @property
     def format_version(self) -> int:
         """The oldest format of model file that can describe this tokenizer."""
+        if self.markup == "strip":
+            return 3
         encoders = [stream.encoder for stream in (*self.streams, self.embedded) if stream]
         if any(isinstance(encoder, SubwordEncoder) and encoder.prefix for encoder in encoders):
             return 3
@@ -135,6 +138,8 @@ class Tokenizer:
             stored["compared"] = list(self.compared)
         if self.embedded:
             stored["embedded"] = self.embedded.to_json()
+        if self.markup != "keep":
+            stored["markup"] = self.markup
         return stored
 
     @classmethod
