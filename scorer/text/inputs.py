@@ -22,6 +22,8 @@ from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import SharedTokens
 
+NGRAMS_PER_WORD = 32  # Beside a network, a batch may have this many n-grams for each of its ids.
+
 
 class Inputs:
     """Rows of text, encoded for a model. Training and scoring both feed from it.
@@ -45,7 +47,7 @@ class Inputs:
             self._encode_separately(tokenizer, columns, shared)
         else:
             self._use_streams([_encode(stream, columns, shared) for stream in self.streams])
-        # A sentence encoder takes far longer than the rest, so its inputs decide the batches.
+        # A network beside the n-grams takes far longer than they do, so it decides the batches.
         self.embedded: Inputs | None = None
         if tokenizer.embedded and tokenizer.of_embedded:
             self.embedded = Inputs(tokenizer.of_embedded, columns)
@@ -111,8 +113,18 @@ class Inputs:
             yield rows
             return
         if self.embedded is not None:
-            yield from self.embedded.batches(rows, budget)
-            return
+            # The network may read only part of a text, so rows that it finds equally long can
+            # differ greatly in their n-grams.
+            most_ids = NGRAMS_PER_WORD * budget
+            for group in self.embedded.batches(self.by_length(rows), budget):
+                if len(group) * self.lengths[self._longest][group].max() <= most_ids:
+                    yield group
+                else:
+                    yield from self._own_batches(group, most_ids)
+        else:
+            yield from self._own_batches(rows, budget)
+
+    def _own_batches(self, rows: Array, budget: int) -> Iterator[Array]:
         order = self.by_length(rows)
         stop = len(order)
         while stop:
@@ -183,7 +195,7 @@ class Inputs:
 
 
 def embedded_name(name: str) -> str:
-    """Name an input of the sentence encoder: its own `ids_0` is the graph's `ids_e0`."""
+    """Name an input of the network beside the n-grams: its own `ids_0` is the graph's `ids_e0`."""
     return name.replace("_", "_e")
 
 

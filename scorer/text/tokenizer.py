@@ -63,12 +63,13 @@ class Tokenizer:
     overlap: Overlap | None = None
     # The two columns whose overlap is measured.
     compared: Annotated[Sequence[Count], Meta(min_length=2, max_length=2)] = FIRST_TWO
-    embedded: Stream | None = None  # A sentence encoder reads each of these columns by itself.
+    # A network beside the n-grams, such as a sentence encoder, reads each of these columns alone.
+    embedded: Stream | None = None
     markup: Literal["keep", "strip"] = "keep"  # With "strip", it reads the text that markup shows.
 
     @cached_property
     def of_embedded(self) -> "Tokenizer | None":
-        """The sentence encoder's own tokenizer, with a stream for each column."""
+        """The tokenizer of the network beside the n-grams, with a stream for each column."""
         if not self.embedded:
             return None
         return Tokenizer([replace(self.embedded, columns=[k]) for k in self.embedded.columns])
@@ -95,12 +96,11 @@ class Tokenizer:
     @property
     def format_version(self) -> int:
         """The oldest format of model file that can describe this tokenizer."""
-        if self.markup == "strip":
-            return 3
         encoders = [stream.encoder for stream in (*self.streams, self.embedded) if stream]
-        if any(isinstance(encoder, SubwordEncoder) and encoder.prefix for encoder in encoders):
-            return 3
-        if any(isinstance(encoder, FastTextEncoder) for encoder in encoders):
+        has_prefix = any(isinstance(e, SubwordEncoder) and e.prefix for e in encoders)
+        is_fasttext = isinstance(encoders[0], FastTextEncoder)
+        embeds_words = self.embedded and isinstance(self.embedded.encoder, WordEncoder)
+        if has_prefix or is_fasttext or embeds_words or self.markup == "strip":
             return 3
         columns = {column for stream in self.streams for column in stream.columns}
         shares_a_stream = len(self.streams[0].columns) > 1 and not self.joiner
@@ -125,9 +125,9 @@ class Tokenizer:
             fits = self.separate_columns and max(self.compared) < count
             require(fits, "overlap needs a stream for each of two texts")
         if self.embedded:
-            is_subwords = isinstance(self.embedded.encoder, SubwordEncoder)
-            fits = is_subwords and self.embedded.columns == list(range(count))
-            require(fits, "embedded must read the sub-words of every text column")
+            is_sequence = isinstance(self.embedded.encoder, SubwordEncoder | WordEncoder)
+            fits = is_sequence and self.embedded.columns == list(range(count))
+            require(fits, "embedded must read the words or sub-words of every text column")
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {
