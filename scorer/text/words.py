@@ -10,10 +10,11 @@ import pyarrow as pa
 from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.compute.packing import pack, unpack, unpack_words
-from scorer.compute.stored import read_record
+from scorer.compute.stored import Count, read_record
 from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
+from scorer.text.excerpts import excerpts
 from scorer.text.index import Index
 from scorer.text.sentences import Windows
 from scorer.text.tokens import Tokens, split
@@ -44,6 +45,7 @@ class Rules:
     keep_end: bool  # A long text loses its start, and not its end.
     distinct: bool  # A word counts once.
     windows: Windows | None
+    excerpt: Count = 0  # If not 0, only this many bytes are read, from the two ends of a text.
 
     def word(self, token: str) -> str | None:
         """Return the word that a folded token counts as, if any."""
@@ -58,6 +60,8 @@ class Rules:
 
     def tokens(self, texts: pa.Array, characters: Characters) -> tuple[Tokens, Array, Array]:
         """Return each sentence's tokens, each text's first sentence, and which texts were cut."""
+        if self.excerpt:
+            texts = excerpts(texts, self.excerpt)
         if self.remove_urls:
             texts = without_urls(texts)
         bounds, cut = np.arange(len(texts) + 1), np.zeros(len(texts), bool)
