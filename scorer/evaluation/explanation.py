@@ -15,6 +15,7 @@ from scorer.model.scores import Scores
 from scorer.model.tasks.multilabel import MultiLabel
 from scorer.model.tasks.regression import Regression
 from scorer.text.characters import LETTER, MARK, SPACE, fold, kind_of
+from scorer.text.markup import strip_markup
 
 Span = tuple[int, int]
 
@@ -71,6 +72,8 @@ def _scores_without_each_word(
 
     All the uses of a word in one column are removed together.
     """
+    if file.manifest.tokenizer.markup == "strip":  # A tag is no word, and can hide inside one.
+        texts = strip_markup(from_strings(list(texts))).to_pylist()
     removals = [
         (side, spans) for side, text in enumerate(texts) for spans in _word_spans(text).values()
     ]
