@@ -37,7 +37,7 @@ def export_checkpoint(
     family = manifest.recipe["model"]
     FAMILIES[family].check_precision(family, target.precision)
     graph = trace(classifier, example_feed(manifest))
-    if FAMILIES[family].word_vectors:
+    if FAMILIES[family].word_vectors and not manifest.tokenizer.embedded:
         manifest = replace(manifest, embeddings=_embedding_names(graph))
 
     def in_pytorch(columns: Columns) -> Array:

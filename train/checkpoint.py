@@ -54,9 +54,10 @@ def load_checkpoint(path: Path) -> Checkpoint:
         check_version(str(path), fields)
         manifest = Manifest.from_json(fields)
         recipe = make_recipe(_settings(manifest))
+        count = 1 if recipe.model == "cnn" else recipe.ensemble  # Its networks share the n-grams.
         members = [
             build_network(manifest.tokenizer, len(manifest.labels), recipe, manifest.architecture)
-            for _ in range(recipe.ensemble)
+            for _ in range(count)
         ]
         classifier = Classifier(
             members, TRAINING_TASKS[recipe.task], stored["sharpness"], stored.get("intercept")

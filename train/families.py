@@ -10,6 +10,7 @@ from typing import Any
 
 from scorer.errors import UsageError
 from scorer.train.recipes.settings import (
+    ConvolutionSettings,
     DropoutSettings,
     EncoderSettings,
     GeneralSettings,
@@ -29,7 +30,7 @@ class Family:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # A lower precision is listed only where it makes scoring faster.
     precisions: tuple[str, ...] = ("fp32",)
-    # Whether it has a table of word vectors, which --vectors fills and `score embeddings` reads.
+    # Whether it has a table of word vectors, which --vectors fills.
     word_vectors: bool = False
     # Whether a word counts only once in a text.
     distinct_words: bool = False
@@ -81,6 +82,24 @@ TRANSFORMER_DEFAULTS = NEURAL_DEFAULTS | {
     "epochs": 3,
     "max_length": 512,
 }
+# In a cnn model these general settings are the network's, and the n-grams keep their own values.
+NETWORK_TRAINING = {
+    "ensemble": 1,
+    "optimizer": "adam",
+    "learning_rate": 0.002,
+    "schedule": "constant",
+    "epsilon": 1e-8,
+    "batch_size": 64,
+    "averaging": 1.0,
+    "epochs": 20,
+    "patience": 2,
+}
+CNN_DEFAULTS = NETWORK_TRAINING | {
+    "embedding": 192,
+    "tune_vectors": False,
+    "word_dropout": 0.1,
+    "dropout": 0.3,
+}
 
 FAMILIES = {
     "linear": Family(
@@ -96,6 +115,18 @@ FAMILIES = {
         settings=(*NEURAL_SETTINGS, SequenceSettings),
         defaults=NEURAL_DEFAULTS,
         precisions=("fp32", "fp16"),
+        word_vectors=True,
+    ),
+    "cnn": Family(
+        settings=(
+            VocabularySettings,
+            NgramSettings,
+            PretrainedSettings,
+            ConvolutionSettings,
+            LayerSettings,
+            DropoutSettings,
+        ),
+        defaults=CNN_DEFAULTS,
         word_vectors=True,
     ),
     "encoder": Family(

@@ -118,6 +118,8 @@ class AuditOptions(LearningOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         settings = self.model_settings
+        if settings["model"] == "cnn":
+            raise UsageError("An audit cannot use a cnn model; leave out the setting `model`.")
         warn_of_idle_settings(settings, make_recipe(settings), columns=len(self.text))
 
     @cached_property
@@ -240,12 +242,15 @@ class TrainOptions(LearningOptions, Precision):
             raise UsageError(
                 f"A {recipe.model} model has no use for --vectors; choose another --recipe."
             )
+        if recipe.model == "cnn" and not (recipe.base or self.vectors):
+            raise UsageError("A cnn model needs word vectors; add --set base=HUB_ID, or --vectors.")
         warn_of_idle_settings(
             [name for name in self.own_settings if name in self.model_settings],
             recipe,
             columns=len(self.text),
             has_vectors=bool(self.vectors),
             has_validation=self.validation is not None,
+            encoder_teaches=self.encoder_teaches,
         )
 
 

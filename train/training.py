@@ -1,7 +1,7 @@
 """The driver of training: load -> teach -> search -> finish. `scorer.fitting` then exports."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,12 @@ from scorer.labelled.fingerprint import fingerprint
 from scorer.labelled.frames import Data
 from scorer.labelled.splitting import MIN_VALIDATION_ROWS
 from scorer.model.manifest import Manifest
+from scorer.train.blending import search_blend
 from scorer.train.checkpoint import Checkpoint
 from scorer.train.data.dataset import Dataset, Sources, load_dataset
-from scorer.train.data.preparation import TrainingPlan, plan_training
+from scorer.train.data.lexicon import Lexicon
+from scorer.train.data.preparation import Base, TrainingPlan, plan_training
+from scorer.train.data.word_sources import lexicon_of
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import LearningOptions, TrainOptions
 from scorer.train.recipes.recipe import applicable, make_recipe
@@ -33,8 +36,7 @@ def train_checkpoint(data: Data, options: TrainOptions) -> tuple[Checkpoint, lis
     device = _choose_device(options.device)
     if not options.has_teacher:
         dataset = _load(data, options)
-        plan = plan_training(dataset, options.model_settings, options.vectors)
-        chosen = search(plan, device)
+        chosen = choose(dataset, options.model_settings, device, options.vectors)
         teaching: dict[str, Any] = {}
     elif options.unlabelled is not None:
         dataset = _load(data, options)
@@ -42,7 +44,7 @@ def train_checkpoint(data: Data, options: TrainOptions) -> tuple[Checkpoint, lis
         chosen, teaching = _search_with_and_without(pseudo_labels, dataset, options, device)
     else:
         dataset, pseudo_labels = teachers.teach_without_labels(data, options, device)
-        chosen = search(_plan_student(dataset, pseudo_labels, options, device), device)
+        chosen = _choose_student(dataset, pseudo_labels, options, device)
         rows = dataset.splits[0].training if chosen.ensemble else dataset.everything
         teaching = pseudo_labels.record | {"model_labelled_rows": len(rows)}
     if warning := no_better_warning(chosen.figures):
@@ -92,12 +94,14 @@ def _search_with_and_without(
     Also return what the manifest says of the teaching.
     """
     log.info("Now the labelled rows alone, to compare with.")
-    untaught = search(plan_training(dataset, options.model_settings, options.vectors), device)
+    untaught = choose(
+        dataset, options.model_settings, device, options.vectors, encoder=pseudo_labels.encoder
+    )
 
     added_rows = len(pseudo_labels.targets)
     log.info("Now the student, with %s model-labelled rows.", f"{added_rows:,}")
     extended = teachers.with_pseudo_labels(dataset, pseudo_labels)
-    taught = search(_plan_student(extended, pseudo_labels, options, device), device)
+    taught = _choose_student(extended, pseudo_labels, options, device)
 
     headline = dataset.task.headline
     teaching = pseudo_labels.record | {
@@ -122,9 +126,9 @@ def _search_with_and_without(
     return untaught, teaching | {"model_labelled_rows": 0}
 
 
-def _plan_student(
+def _choose_student(
     dataset: Dataset, pseudo_labels: PseudoLabels, options: TrainOptions, device: torch.device
-) -> TrainingPlan:
+) -> Chosen:
     settings = options.model_settings
     recipe = make_recipe(settings)
     # Character n-grams help a student, but a few labelled rows often fail to show that.
@@ -133,9 +137,23 @@ def _plan_student(
         settings = {"max_piece": recipe.max_piece} | settings
     # A linear student also learns from a sentence encoder which words are alike.
     lexicon = None
-    if pseudo_labels.encoder and recipe.model == "linear":
-        lexicon = teachers.lexicon_of(pseudo_labels.encoder, dataset.everything, device)
-    return plan_training(dataset, settings, options.vectors, lexicon)
+    if pseudo_labels.encoder and recipe.model in ("linear", "cnn"):
+        lexicon = lexicon_of(pseudo_labels.encoder, dataset.everything, device)
+    return choose(dataset, settings, device, options.vectors, lexicon, pseudo_labels.encoder)
+
+
+def choose(
+    dataset: Dataset,
+    settings: Mapping[str, Any],
+    device: torch.device,
+    vector_files: Sequence[str] = (),
+    lexicon: Lexicon | None = None,
+    encoder: Base | None = None,
+) -> Chosen:
+    """Train what the settings describe, and validate it. The last two come from a teacher."""
+    if settings.get("model") == "cnn":
+        return search_blend(dataset, settings, vector_files, device, lexicon, encoder)
+    return search(plan_training(dataset, settings, vector_files, lexicon), device)
 
 
 def finish(

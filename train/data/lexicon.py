@@ -1,5 +1,7 @@
-"""Word vectors from a sentence encoder, which tell a linear student which words are alike."""
+"""Pretrained word vectors, which tell a linear student or a small network which words are alike."""
 
+import string
+import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,12 +13,24 @@ from scorer.compute.arrays import Array, from_strings
 from scorer.text.characters import current_characters
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokens import split
+from scorer.text.words import Rules, WordEncoder
 from scorer.train.data.vocabulary import Corpus, commonest_words
+from scorer.train.recipes.recipe import Recipe
 
 MOST_WORDS = 20_000  # This many come from the texts, and as many from the encoder's vocabulary.
 MIN_USES = 2
 WIDTH = 128  # A word's vector has this many principal components of its embedding.
 LENGTH = 2.0  # This is the vectors' mean length, where a word's own weight counts as 1.
+# Whitening adds this share of the mean variance to each one, so that it never magnifies mere noise.
+VARIANCE_FLOOR = 0.01
+EMOJI = [*range(0x2600, 0x27C0), *range(0x2B50, 0x2B56), *range(0x1F300, 0x1FB00)]
+# Here each of these is one word, but an encoder's vocabulary has only their parts.
+CONTRACTIONS = (
+    "ain't aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't shouldn't wasn't "
+    "weren't won't wouldn't i'd i'll i'm i've it's let's that's there's they're we're what's you're"
+)
+
+Embed = Callable[[pa.Array], Array]  # It gives a vector for each of some words.
 
 
 @dataclass(frozen=True)
@@ -36,34 +50,79 @@ class Lexicon:
         return self.vectors[[0, *(self.rows.get(word, 0) for word in encoder.words)]]
 
 
-def build_lexicon(
-    corpus: Corpus, entries: list[str], embed: Callable[[pa.Array], Array]
-) -> Lexicon | None:
+def build_lexicon(corpus: Corpus, entries: list[str], embed: Embed) -> Lexicon | None:
     """Embed a corpus's commonest words, and the words among an encoder's vocabulary `entries`."""
     used = commonest_words(corpus.word_counts, MIN_USES, MOST_WORDS)
     if not used:
         return None
     public = list(islice(_words_among(entries, set("".join(used))), MOST_WORDS))
     words = list(dict.fromkeys(used + public))
-    vectors = _principal_components(embed(from_strings(words)))
+    components = _principal_components(embed(from_strings(words)), WIDTH)
+    vectors = components * LENGTH / np.linalg.norm(components, axis=1).mean().clip(1e-6)
     rows = {word: row for row, word in enumerate(words, 1)}
     return Lexicon(rows, np.pad(vectors, [(1, 0), (0, 0)]), public)
 
 
+def network_vocabulary(
+    used: list[str], entries: list[str], embed: Embed, recipe: Recipe
+) -> tuple[WordEncoder, Array]:
+    """Return an encoder of the `used` words and of common `entries`, and each id's whitened vector.
+
+    The vectors of the padding and of the unknown word are zeros.
+    """
+    alphabet = set("".join(used) + string.ascii_lowercase)
+    public = list(islice(_words_among(entries, alphabet), recipe.network_words))
+    words = list(dict.fromkeys(used + public + _emoji_and_contractions(entries)))
+    components = _principal_components(embed(from_strings(words)), recipe.embedding)
+    variances = components.var(0)
+    whitened = components / np.sqrt(variances + VARIANCE_FLOOR * variances.mean() + 1e-12)
+    rules = Rules(
+        remove_urls=False,
+        deleted="",
+        dropped="",
+        letters_only=False,
+        stem=False,
+        keep_unknown=True,
+        keep_end=False,
+        distinct=False,
+        windows=None,
+        excerpt=recipe.excerpt,
+    )
+    ids = np.arange(1, len(words) + 1, dtype=np.int32)
+    encoder = WordEncoder(current_characters(), rules, words, words, ids)
+    return encoder, np.pad(whitened, [(1, 1), (0, 0)]).astype(np.float32)
+
+
+def public_entries(entries: list[str]) -> list[str]:
+    """Add to an encoder's vocabulary the common tokens that it lacks, but can embed."""
+    symbols = [chr(point) for point in EMOJI if is_pictograph(chr(point))]
+    return entries + symbols + CONTRACTIONS.split()
+
+
+def is_pictograph(word: str) -> bool:
+    return unicodedata.category(word[0]) == "So"
+
+
+def _emoji_and_contractions(entries: list[str]) -> list[str]:
+    contractions = set(CONTRACTIONS.split())
+    return [word for word in _single_tokens(entries) if is_pictograph(word) or word in contractions]
+
+
+def _single_tokens(entries: list[str]) -> Iterator[str]:
+    """Yield the different entries that are one token, as the tokenizer spells them."""
+    tokens = split(from_strings(entries), current_characters())
+    singles = tokens.offsets[:-1][np.diff(tokens.offsets) == 1]
+    return iter(dict.fromkeys(map(tokens.spell, singles)))
+
+
 def _words_among(entries: list[str], alphabet: set[str]) -> Iterator[str]:
     """Yield the different entries that are one token of letters from the alphabet."""
-    tokens = split(from_strings(entries), current_characters())
-    seen = set()
-    for token in tokens.offsets[:-1][np.diff(tokens.offsets) == 1]:
-        word = tokens.spell(token)
-        if word.isalpha() and alphabet.issuperset(word) and word not in seen:
-            seen.add(word)
-            yield word
+    words = _single_tokens(entries)
+    return (word for word in words if word.isalpha() and alphabet.issuperset(word))
 
 
-def _principal_components(embeddings: Array) -> Array:
+def _principal_components(embeddings: Array, count: int) -> Array:
     centered = embeddings - embeddings.mean(0)
     _, directions = np.linalg.eigh(centered.T @ centered)  # The largest variances come last.
-    components = centered @ directions[:, -WIDTH:]
-    scaled: Array = components * LENGTH / np.linalg.norm(components, axis=1).mean().clip(1e-6)
-    return scaled
+    components: Array = centered @ directions[:, -count:]
+    return components

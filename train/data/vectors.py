@@ -33,7 +33,12 @@ class Vectors(NamedTuple):
 
 def read_vectors(names: Sequence[str], encoders: Sequence[WordEncoder]) -> list[Vectors]:
     wanted = {word for encoder in encoders for word in (*encoder.words, *encoder.forms)}
-    files = [_read(name, wanted) for name in names]
+    return read_words(names, wanted)
+
+
+def read_words(names: Sequence[str], wanted: set[str], leading: int = 0) -> list[Vectors]:
+    """Read the `wanted` words, and each file's `leading` ones, which are its commonest."""
+    files = [_read(name, wanted, leading) for name in names]
     if len({file.width for file in files}) > 1:
         raise ScoreError(
             f"The --vectors files have different widths ({listing(f.width for f in files)}), "
@@ -61,7 +66,17 @@ def embedding_table(files: list[Vectors], encoder: WordEncoder, seed: int) -> tu
     return table, int(np.count_nonzero(counts))
 
 
-def _read(name: str, wanted: set[str]) -> Vectors:
+def mean_vectors(files: list[Vectors], words: Sequence[str], seed: int) -> Array:
+    """Return each word's mean vector over the files that have it, or a random one if none has."""
+    mean, deviation = np.mean([(file.mean, file.deviation) for file in files], axis=0)
+    table = np.random.default_rng(seed).normal(mean, deviation, (len(words), files[0].width))
+    for row, word in enumerate(words):
+        if found := [file.found[word] for file in files if word in file.found]:
+            table[row] = sum(found) / len(found)
+    return table.astype(np.float32)
+
+
+def _read(name: str, wanted: set[str], leading: int) -> Vectors:
     found: dict[str, Array] = {}
     rows, total, squares, width = 0, 0.0, 0.0, 0
     try:
@@ -69,7 +84,8 @@ def _read(name: str, wanted: set[str]) -> Vectors:
             for token, width, raw in _binary_rows(file) if binary else _text_rows(file):
                 written = token.decode(errors="replace")
                 word = written.lower() if written.isascii() else "".join(map(fold, written))
-                needed = word in wanted and (word == written or word not in found)
+                is_wanted = word in wanted or len(found) < leading
+                needed = is_wanted and (word == written or word not in found)
                 if not needed and rows >= STATISTICS_ROWS:
                     continue
                 vector = np.frombuffer(raw, "<f4") if binary else np.array(raw.split(), np.float32)
@@ -85,7 +101,7 @@ def _read(name: str, wanted: set[str]) -> Vectors:
             f"{name} cannot be read as word vectors ({str(error)[:100]}); give GloVe text, "
             "a fastText .vec file or a word2vec .bin file."
         ) from error
-    if not found:
+    if wanted.isdisjoint(found):
         raise ScoreError(f"{name} has a vector for none of the training words; check --vectors.")
     mean = total / (rows * width)
     return Vectors(found, mean, max(squares / (rows * width) - mean**2, 0) ** 0.5, width)

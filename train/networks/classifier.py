@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.calibration import Calibration
+from scorer.train.networks.convolution import build_cnn
 from scorer.train.networks.encoder import EncoderAndNgrams
 from scorer.train.networks.linear_columns import build_linear
 from scorer.train.networks.network import Network
@@ -23,6 +24,7 @@ NETWORKS: dict[str, Callable[[Tokenizer, int, Recipe, Mapping[str, Any]], Networ
     "linear": build_linear,
     "multihot": build_multihot,
     "sequence": build_sequence,
+    "cnn": build_cnn,
     "encoder": EncoderAndNgrams,
     "transformer": build_transformer,
 }

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -113,7 +113,15 @@ class WordSequence(nn.Module):
         return torch.cat(vectors, 1)
 
 
-TextReader = type[MultiHot | WordSequence]
+class TextReader(Protocol):
+    """A class of modules that turn word ids into one vector for each text."""
+
+    @property
+    def prefers_gpu(self) -> bool: ...
+
+    def batch_ids(self, recipe: Recipe, is_pair: bool) -> int: ...
+
+    def __call__(self, size: int, recipe: Recipe) -> Any: ...
 
 
 class Side(nn.Module):

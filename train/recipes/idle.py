@@ -18,9 +18,12 @@ def warn_of_idle_settings(
     columns: int,
     has_vectors: bool = False,
     has_validation: bool = False,
+    encoder_teaches: bool = False,
 ) -> None:
     """`names` are the settings that the user chose. `columns` is 0 if none was named."""
     reasons = _idle_settings(recipe, columns, has_vectors, has_validation)
+    if has_vectors and not encoder_teaches:
+        reasons["base"] = "with --vectors"
     for name in names:
         if name not in recipe.family.setting_names:
             log.warning("The setting %r does nothing in a %s model.", name, recipe.model)
@@ -38,13 +41,16 @@ def _idle_settings(
     removes_marks = recipe.punctuation != "keep" or recipe.letters_only
     # A linear model starts from zeros, but the network that compares two columns starts at random.
     is_deterministic = recipe.family.has_ngrams and columns == 1 and not recipe.batch_size
+    # A cnn model always has vectors, of which it keeps `embedding` principal components.
+    is_cnn = recipe.model == "cnn"
+    has_own_width = has_vectors and not is_cnn
     rules = [
         (["hidden", "bidirectional"], recipe.cell == "none", "with cell=none"),
         (["attention_size"], not is_additive, "without attention=self or pooling=attention"),
         (["heads"], recipe.attention not in ("multihead", "both"), "without attention=multihead"),
         (["batch_norm"], not recipe.dense, "without dense layers"),
-        (["embedding"], has_vectors, "with word vectors, which have their own width"),
-        (["tune_vectors"], not has_vectors, "without word vectors"),
+        (["embedding"], has_own_width, "with word vectors, which have their own width"),
+        (["tune_vectors"], not (has_vectors or is_cnn), "without word vectors"),
         (["kept_punctuation"], not removes_marks, "with punctuation=keep"),
         (["sentence_length"], not recipe.sentences, "with sentences=0"),
         (["piece_weight"], recipe.max_piece == 1, "with max_piece=1"),

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 from scorer.errors import UsageError, listing
 from scorer.train.families import FAMILIES, Family
 from scorer.train.recipes.settings import (
+    ConvolutionSettings,
     DropoutSettings,
     EncoderSettings,
     GeneralSettings,
@@ -39,6 +40,7 @@ class Recipe(
     GeneralSettings,
     DropoutSettings,
     LayerSettings,
+    ConvolutionSettings,
     SequenceSettings,
     WordSettings,
     NgramSettings,
@@ -113,7 +115,7 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
                 f"The setting {key!r} does nothing in a {recipe.model} model; "
                 "leave it out, or choose another --recipe."
             )
-    if family.is_pretrained and not recipe.base:
+    if family.is_pretrained and not (recipe.base or family.word_vectors):
         raise UsageError(f"The {recipe.model} needs a pretrained base; add --set base=HUB_ID.")
     if recipe.optimizer == "lbfgs" and recipe.batch_size:
         raise UsageError("lbfgs needs every row at once; set batch_size=0, or optimizer=adam.")

@@ -38,6 +38,7 @@ class GeneralSettings:
     patience: int = within(1, 1)
     class_weights: Literal["none", "balanced"] | float | dict[str, float] = "none"
     check_labels: bool = True
+    markup: Literal["keep", "strip"] = "keep"
     validation_share: float = within(0.1, 0.001, 0.9)
     refit: bool = True
     seed: int = within(0, 0, 2**31)
@@ -93,6 +94,18 @@ class SequenceSettings:
     attention_size: int = within(32, 1)
     heads: int = within(4, 1)
     pooling: list[PoolingName] = field(default_factory=lambda: ["max"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvolutionSettings:
+    """The small network that the cnn recipe adds to the n-grams."""
+
+    filters: int = within(128, 1, 1024)
+    kernel_size: int = within(3, 1, 9)
+    layers: int = within(1, 1, 6)
+    excerpt: int = within(800, 0, 2**20)  # It reads this many bytes of a text. With 0 it reads all.
+    # It knows at most this many words of the texts, and as many of the vectors' commonest.
+    network_words: int = within(20_000, 1, 2**20)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,6 @@ with only the names of the classes. Its outputs serve as soft targets.
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,10 +22,7 @@ from scorer.labelled.splitting import Rows, Split
 from scorer.model.loaded import Model, load
 from scorer.text.columns import joined
 from scorer.text.inputs import Inputs
-from scorer.text.subwords import SubwordEncoder
-from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.dataset import Dataset, taught_dataset
-from scorer.train.data.lexicon import Lexicon, build_lexicon
 from scorer.train.data.preparation import (
     Base,
     PreparedSplit,
@@ -34,7 +30,7 @@ from scorer.train.data.preparation import (
     prepare_all_rows,
     prepare_splits,
 )
-from scorer.train.data.vocabulary import Corpora
+from scorer.train.data.word_sources import embed_texts
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import TrainOptions
 from scorer.train.recipes.recipe import Recipe, make_recipe
@@ -70,13 +66,15 @@ def teach_beside_labels(data: Dataset, options: TrainOptions, device: torch.devi
     if model:
         _check_columns(model, data.columns)
         _check_labels(model, data.task)
+    recipe = make_recipe(options.model_settings)
     texts = draw_unlabelled(
         options.unlabelled,
         options.reading,
         data.columns,
         options.most_teacher_rows,
-        make_recipe(options.model_settings).seed,
+        recipe.seed,
         labelled=[data.everything.texts, *(split.validation.texts for split in data.splits)],
+        markup=recipe.markup,
     )
     remedy = "add plain text of those classes"
     if not model:
@@ -169,7 +167,9 @@ def _by_model_alone(
     columns = list(options.text or manifest.columns)
     _check_columns(model, columns)
 
-    texts = draw_unlabelled(data, options.reading, columns, options.most_teacher_rows, recipe.seed)
+    texts = draw_unlabelled(
+        data, options.reading, columns, options.most_teacher_rows, recipe.seed, markup=recipe.markup
+    )
     texts, outputs, record = _outputs_of_model(model, texts)
     task = task_type.of_model(manifest, outputs)
     pseudo_labels = PseudoLabels(texts, task.targets_of_model(manifest, outputs), record)
@@ -249,7 +249,7 @@ def by_encoder(
         pa.concat_arrays([part.cast(pa.large_binary()) for part in column])
         for column in zip(*parts, strict=True)
     ]
-    embeddings = np.hstack([_embed(plan.base, column, device) for column in all_texts])
+    embeddings = np.hstack([embed_texts(plan.base, column, device) for column in all_texts])
     graph = NeighbourGraph(embeddings, len(data.labels))
 
     def outputs_after_fit(split: PreparedSplit) -> Array:
@@ -301,7 +301,9 @@ def _by_class_names(
     SingleLabelTraining.check_settings(options.own_settings)
     columns = list(options.text)
     labels, descriptions = read_class_names(options.classes)
-    texts = draw_unlabelled(data, options.reading, columns, options.most_teacher_rows, recipe.seed)
+    texts = draw_unlabelled(
+        data, options.reading, columns, options.most_teacher_rows, recipe.seed, markup=recipe.markup
+    )
 
     # This module needs `transformers`, which is an optional extra.
     from scorer.train.networks.sentence_base import load_sentence_encoder
@@ -310,26 +312,11 @@ def _by_class_names(
     # A class describes a whole row, so the row's columns are embedded as one text.
     shortest_first = sorted(texts, key=lambda column: column.nbytes)
     targets = class_probabilities(
-        _embed(encoder, joined(shortest_first), device),
-        _embed(encoder, from_strings(descriptions), device),
+        embed_texts(encoder, joined(shortest_first), device),
+        embed_texts(encoder, from_strings(descriptions), device),
     )
     record = {"teacher": f"class names, by {encoder_recipe.base}"}
     pseudo_labels = PseudoLabels(texts, targets, record, encoder=encoder)
     return _as_dataset(
         pseudo_labels, columns, "label", SingleLabelTraining(labels), recipe
     ), pseudo_labels
-
-
-def lexicon_of(encoder: Base, rows: Rows, device: torch.device) -> Lexicon | None:
-    """Have a sentence encoder embed the words of some rows, and those of its own vocabulary."""
-    corpora, stream = Corpora(rows), encoder.tokenizer.embedded
-    assert stream and isinstance(stream.encoder, SubwordEncoder)
-    embed = partial(_embed, encoder, device=device)
-    return build_lexicon(corpora.together(corpora.columns), stream.encoder.entries, embed)
-
-
-def _embed(encoder: Base, texts: pa.Array, device: torch.device) -> Array:
-    assert encoder.tokenizer.of_embedded
-    inputs = Inputs(Tokenizer(encoder.tokenizer.of_embedded.streams[:1]), [texts])
-    [vectors] = encoder.embedder.embed(inputs, np.arange(len(texts)), device)
-    return np.asarray(vectors)

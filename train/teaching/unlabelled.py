@@ -18,6 +18,7 @@ from scorer.tables.joined import JoinedReader, open_join
 from scorer.tables.reader import Reader, ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows, distinct, joined, row_sizes
+from scorer.text.markup import apply_markup_setting
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ def draw_unlabelled(
     most: int,
     seed: int,
     labelled: Sequence[Sequence[pa.Array]] = (),
+    markup: str = "keep",
 ) -> list[pa.Array]:
     """Return the columns of up to `most` different rows, none of them blank.
 
@@ -47,7 +49,7 @@ def draw_unlabelled(
         has_texts = all(matching(reader.names, name) for name in columns)
         view = JoinedReader(reader, None if labelled and has_texts else join)
         for batch in batches_of(view, (), expected):
-            reservoir.offer(batch)
+            reservoir.offer(apply_markup_setting(batch, markup))
     drawn = reservoir.finish()
     if not drawn or not len(drawn[0]):
         remedy = "give --unlabelled other rows" if labelled else "check --text"

@@ -1,0 +1,189 @@
+"""Train the cnn recipe: the default model and a network apart, and then the balance of the two.
+
+Trained together, the n-grams would soon fit the rows and leave the network nothing to learn from.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scorer.compute.arrays import Array
+from scorer.labelled.splitting import Rows
+from scorer.text.tokenizer import Stream, Tokenizer
+from scorer.train.data.dataset import Dataset
+from scorer.train.data.lexicon import Lexicon, network_vocabulary
+from scorer.train.data.preparation import (
+    Base,
+    PreparedSplit,
+    TrainingPlan,
+    plan_training,
+)
+from scorer.train.data.preparation import _encoded as encode_split  # TEMPORARY
+from scorer.train.data.vocabulary import Corpora, commonest_words
+from scorer.train.data.word_sources import from_encoder, from_files
+from scorer.train.families import FAMILIES, NETWORK_TRAINING
+from scorer.train.loop import best_epoch
+from scorer.train.networks.convolution import ConvolutionAndNgrams, blended
+from scorer.train.recipes.recipe import Recipe, make_recipe
+from scorer.train.search import Chosen, Ensemble, best_trial, calibrated, fit_ensemble
+from scorer.train.tasks.task import TrainingTask
+
+log = logging.getLogger(__name__)
+
+NGRAM_SETTINGS = FAMILIES["linear"].setting_names - {"model", *NETWORK_TRAINING}
+MAX_LENGTH = 65_535  # Some CUDA kernels fail on more.
+SHARES = np.linspace(0, 1, 21)
+# The network's share has a normal prior around a half with this standard deviation, so that a few
+# validation rows cannot silence either part by chance.
+SHARE_SPREAD = 0.25
+
+
+def search_blend(
+    data: Dataset,
+    settings: Mapping[str, Any],
+    vector_files: Sequence[str],
+    device: torch.device,
+    lexicon: Lexicon | None = None,
+    encoder: Base | None = None,
+) -> Chosen:
+    """Choose the n-grams as the default recipe does, add a network, and validate their sum.
+
+    A student passes the `lexicon` for its n-grams, and the `encoder` that its teacher has loaded.
+    """
+    # The vectors come first, so that a wrong base or file is refused before any training.
+    recipe, stream, vectors = _network_inputs(
+        data, make_recipe(settings), vector_files, encoder, device
+    )
+    of_ngrams = {name: value for name, value in settings.items() if name in NGRAM_SETTINGS}
+    plan = plan_training(data, of_ngrams, lexicon=lexicon)
+    ngrams, comparison = best_trial(plan, device)
+    ngrams_alone = calibrated(plan, ngrams, comparison)
+    recipe = replace(recipe, **{name: getattr(ngrams.recipe, name) for name in NGRAM_SETTINGS})
+
+    def fit_networks(
+        rows: Rows, held_out: Rows | None, device: torch.device, epochs: Sequence[int] = ()
+    ) -> Ensemble:
+        split = _network_split(plan, recipe, stream, vectors, rows, held_out)
+        level = logging.DEBUG if held_out and len(data.splits) > 1 else logging.INFO
+        ensemble = fit_ensemble(split, data, device, epochs, level)
+        for network in ensemble.members:
+            network.finalize()
+        return ensemble
+
+    log.info("Now the convolutional network, which knows %s words.", f"{len(vectors) - 2:,}")
+    by_split = [fit_networks(rows, held_out, device) for rows, held_out in data.splits]
+    network_scores = torch.cat([_validation_scores(ensemble) for ensemble in by_split], 1)
+    best_epochs = [list(map(best_epoch, ensemble.histories)) for ensemble in by_split]
+    epochs = np.ceil(np.median(best_epochs, axis=0)).astype(int).tolist()
+    share, balance = choose_balance(
+        data.task, ngrams.scores, network_scores.sum(0), ngrams.targets, ngrams.weights
+    )
+
+    def joined(of_ngrams: Ensemble, of_networks: Ensemble) -> Ensemble:
+        [linear] = of_ngrams.members
+        whole = ConvolutionAndNgrams(linear, of_networks.members, balance, len(data.columns))
+        tokenizer = replace(of_ngrams.split.tokenizer, embedded=stream)
+        split = of_ngrams.split._replace(recipe=recipe, tokenizer=tokenizer)
+        return Ensemble(split, [whole], of_networks.histories)
+
+    def refit(device: torch.device) -> Ensemble:
+        networks = fit_networks(data.everything, None, device, epochs)
+        return joined(ngrams_alone.refit(device), networks)
+
+    trial = ngrams._replace(
+        first=joined(ngrams.first, by_split[0]),
+        epochs=epochs,
+        scores=blended(ngrams.scores, list(network_scores), balance),
+    )
+    figure = ngrams_alone.figures[data.headline]
+    record = comparison | {"network_share": share, f"ngrams_{data.headline}": figure}
+    chosen = calibrated(plan, trial, record)
+    log.info(
+        "The network has a share of %.0f%%. Validation %s is %s with it, and %s without.",
+        100 * share,
+        data.headline.replace("_", " "),
+        f"{chosen.figures[data.headline] or 0:.4f}",
+        f"{figure or 0:.4f}",
+    )
+    return chosen._replace(refit=refit)
+
+
+def _network_inputs(
+    data: Dataset,
+    recipe: Recipe,
+    vector_files: Sequence[str],
+    encoder: Base | None,
+    device: torch.device,
+) -> tuple[Recipe, Stream, Array]:
+    """Return the recipe with what the vectors decide, the network's stream, and its vectors."""
+    corpora = Corpora(data.everything)
+    counts = corpora.together(corpora.columns).word_counts
+    used = commonest_words(counts, recipe.min_count, recipe.network_words)
+    if vector_files:
+        entries, embed = from_files(vector_files, used, recipe.network_words, recipe.seed)
+        recipe = replace(recipe, base="")
+    else:
+        # This module needs `transformers`, which is an optional extra.
+        from scorer.train.networks.sentence_base import load_sentence_encoder
+
+        loaded, completed = load_sentence_encoder(1, Recipe(model="encoder", base=recipe.base))
+        entries, embed = from_encoder(encoder or loaded, device)
+        recipe = replace(recipe, base=completed.base)
+    words, vectors = network_vocabulary(used, entries, embed, recipe)
+    stream = Stream(list(corpora.columns), words, MAX_LENGTH)
+    return replace(recipe, embedding=vectors.shape[1]), stream, vectors
+
+
+def _network_split(
+    plan: TrainingPlan,
+    recipe: Recipe,
+    stream: Stream,
+    vectors: Array,
+    rows: Rows,
+    held_out: Rows | None,
+) -> PreparedSplit:
+    """`loss` and `l2` are the n-grams' settings. The network has dropout in place of a penalty."""
+    own = {"loss": "cross_entropy", "l2": 0.0, **plan.data.task.fixed_settings}
+    tokenizer = Tokenizer([], embedded=stream).of_embedded
+    assert tokenizer
+    without_lexicon = replace(plan, lexicon=None)
+    split = encode_split(without_lexicon, replace(recipe, **own), tokenizer, rows, held_out)
+    return split._replace(vectors=[vectors] * len(stream.columns))
+
+
+def _validation_scores(ensemble: Ensemble) -> Tensor:
+    """Return scores of the shape [members, rows, labels]."""
+    held_out = ensemble.split.validation
+    assert held_out
+    return torch.stack([network.scores(held_out.inputs) for network in ensemble.members])
+
+
+def choose_balance(
+    task: TrainingTask, of_ngrams: Tensor, of_network: Tensor, targets: Array, weights: Array
+) -> tuple[float, tuple[float, float]]:
+    """Return the network's likeliest share on some validation rows, and each part's weight.
+
+    A share is of calibrated scores, since the two parts' own scores have different scales.
+    """
+
+    def scale(scores: Tensor) -> float:
+        calibration, _ = task.calibrate(scores, targets, weights)
+        return float(torch.as_tensor(calibration.inverse_temperature).mean())
+
+    ngram_scale, network_scale = scale(of_ngrams), scale(of_network)
+
+    def balance(share: float) -> tuple[float, float]:
+        return (1 - share) * ngram_scale, share * network_scale
+
+    def posterior_loss(share: float) -> float:
+        scores = blended(of_ngrams, [of_network], balance(share))
+        _, losses = task.calibrate(scores, targets, weights)
+        return float(losses @ weights) + ((share - 0.5) / SHARE_SPREAD) ** 2 / 2
+
+    share = round(min(SHARES.tolist(), key=posterior_loss), 2)
+    return share, balance(share)
