@@ -24,7 +24,7 @@ from scorer.train.data.vocabulary import Corpora
 from scorer.train.loop import History, best_epoch, fit
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.networks.network import Network
-from scorer.train.recipes.candidates import Candidate
+from scorer.train.recipes.candidates import MANY_UNKNOWN, Candidate
 from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,16 @@ SEARCH_ROWS, SEARCH_BYTES = 50_000, 2**25
 # The chosen candidate's loss may exceed the lowest by at most this share. With few rows the
 # standard error is large, but that is no reason to accept a model that looks far worse.
 MOST_NOISE = 0.01
+# Neither speed nor a stronger penalty is worth more than this much of the headline figure.
+MOST_HEADLINE_DROP = 0.005
 # A costly candidate is tried only if its parent's loss is within this share of the lowest.
 PROMISING = 0.15
 # If the bytes of text times the number of labels is below this, every candidate is tried.
 SMALL_PROBLEM = 2**24
 # In the comparison, a row weighs (1 / rows of its class) ** RARITY_POWER, which serves macro F1.
 RARITY_POWER = 0.25
-L2_FACTOR, MOST_L2_STEPS = 3, 4
+MOST_L2_STEPS = 4
+PIECE_FACTOR = 2.5  # Misspelt text may want its character n-grams to weigh so much more.
 
 
 class Ensemble(NamedTuple):
@@ -184,6 +187,11 @@ class RatedTrial(NamedTuple):
     trial: Trial
     losses: Array  # Each row's weighted loss, after calibration.
     headline: float
+    l2_ratio: float  # The recipe's `l2`, divided by the one that the candidate started with.
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
 
 
 def compare_candidates(plan: TrainingPlan, device: torch.device) -> tuple[Trial, dict[str, Any]]:
@@ -200,24 +208,20 @@ def compare_candidates(plan: TrainingPlan, device: torch.device) -> tuple[Trial,
         if candidate.parent in names and not _is_promising(candidate, tried, data):
             continue
         splits = prepare_splits(plan, candidate.recipe, samples, corpora)
-        try_l2 = partial(_try_candidate, candidate, splits, data, device)
-        if not plan.tunes_l2:
-            rated = try_l2(candidate.recipe.l2)
-        elif candidate.parent in tried:
-            rated = try_l2(tried[candidate.parent].trial.recipe.l2)
-        else:
-            rated = _with_best_l2(try_l2, candidate.recipe.l2)
+        rated = _tuned(candidate, splits, tried, data, device)
         tried[candidate.name] = rated
         log.info(
             "Tried %s: weighted validation loss %.4f, %s%s %.4f",
             candidate.name,
-            rated.losses.mean(),
+            rated.loss,
             "weighted " if np.ptp(rated.trial.weights) else "",
             data.headline.replace("_", " "),
             rated.headline,
         )
     losses = {name: tried[name].losses for name in names if name in tried}
-    chosen = fastest_within_noise(losses)
+    floor = min(tried.values(), key=lambda rated: rated.loss).headline - MOST_HEADLINE_DROP
+    accurate = {name: losses[name] for name in losses if tried[name].headline >= floor}
+    chosen = fastest_within_noise(accurate)
     log.info("Chose %s, the fastest that is within noise of the best.", chosen)
     mean_losses = {name: float(of_rows.mean()) for name, of_rows in losses.items()}
     return tried[chosen].trial, {"chosen": chosen, "candidates": mean_losses}
@@ -230,19 +234,47 @@ def _is_promising(candidate: Candidate, tried: dict[str, RatedTrial], data: Data
         return False
     if data.everything.nbytes * len(data.labels) < SMALL_PROBLEM:
         return True
-    lowest = min(rated.losses.mean() for rated in tried.values())
-    return bool(parent.losses.mean() <= (1 + PROMISING) * lowest)
+    return parent.loss <= (1 + PROMISING) * min(rated.loss for rated in tried.values())
 
 
-def _try_candidate(
+def _tuned(
+    candidate: Candidate,
+    splits: Sequence[PreparedSplit],
+    tried: dict[str, RatedTrial],
+    data: Dataset,
+    device: torch.device,
+) -> RatedTrial:
+    """Try a candidate, and search for its `l2` and its `piece_weight`.
+
+    A costly candidate scales its `l2` as a simpler one did, and is tuned only if it is the best.
+    """
+    attempt = partial(_try_recipe, candidate, splits, data, device)
+    recipe = splits[0].recipe
+    simpler = candidate.l2_from or candidate.parent
+    if simpler not in tried:
+        return _with_best_l2(attempt, attempt(recipe), candidate.l2_factors)
+
+    best = attempt(replace(recipe, l2=recipe.l2 * tried[simpler].l2_ratio))
+    if best.loss > min(rated.loss for rated in tried.values()):
+        return best
+    if candidate.tunes_piece_weight and best.trial.unknown_word_rate >= MANY_UNKNOWN:
+        heavier = replace(best.trial.recipe, piece_weight=PIECE_FACTOR * recipe.piece_weight)
+        found = attempt(heavier)
+        if not _is_within_noise(best.losses, found.losses):
+            best = found
+    return best
+
+
+def _try_recipe(
     candidate: Candidate,
     splits: Sequence[PreparedSplit],
     data: Dataset,
     device: torch.device,
-    l2: float,
+    recipe: Recipe,
 ) -> RatedTrial:
-    task, recipe = data.task, candidate.recipe
-    splits = [split._replace(recipe=replace(split.recipe, l2=l2)) for split in splits]
+    """`recipe` differs from the candidate's only in settings that leave the vocabulary as it is."""
+    task = data.task
+    splits = [split._replace(recipe=recipe) for split in splits]
     if candidate.trial_epochs:
         epochs = [candidate.trial_epochs] * recipe.ensemble
         trial = run_trial(splits, data, device, epochs, logging.DEBUG)
@@ -255,16 +287,26 @@ def _try_candidate(
     calibration, losses = task.calibrate(trial.scores, trial.targets, weights)
     outputs = task.activate(calibration.applied(trial.scores)).numpy()
     headline = task.headline_value(outputs, trial.targets, trial.weights)
-    return RatedTrial(trial, losses * weights, headline)
+    l2_ratio = recipe.l2 / candidate.recipe.l2 if candidate.l2_factors else 1.0
+    return RatedTrial(trial, losses * weights, headline, l2_ratio)
 
 
-def _with_best_l2(try_l2: Callable[[float], RatedTrial], l2: float) -> RatedTrial:
-    """Raise the penalty for as long as the loss falls. If it never falls, try lowering it."""
-    first = best = try_l2(l2)
-    for factor in (L2_FACTOR, 1 / L2_FACTOR):
-        for step in range(1, MOST_L2_STEPS + 1):
-            found = try_l2(l2 * factor**step)
-            if found.losses.mean() >= best.losses.mean():
+def _with_best_l2(
+    attempt: Callable[[Recipe], RatedTrial], first: RatedTrial, factors: Sequence[float]
+) -> RatedTrial:
+    """Multiply the penalty by a factor for as long as that is better, or else by the next one."""
+    best = first
+    for factor in factors:
+        for _ in range(MOST_L2_STEPS):
+            recipe = best.trial.recipe
+            found = attempt(replace(recipe, l2=recipe.l2 * factor))
+            # Once the labels have proved noisy, a tie goes to the stronger penalty, as is usual
+            # with the one-standard-error rule. Otherwise it goes to the penalty in hand.
+            if factor > 1 and best is not first:
+                is_better = _is_within_noise(found.losses, best.losses)
+            else:
+                is_better = not _is_within_noise(best.losses, found.losses)
+            if not is_better or found.headline < first.headline - MOST_HEADLINE_DROP:
                 break
             best = found
         if best is not first:
@@ -275,13 +317,13 @@ def _with_best_l2(try_l2: Callable[[float], RatedTrial], l2: float) -> RatedTria
 def fastest_within_noise(losses: dict[str, Array]) -> str:
     """Apply the one-standard-error rule to paired row losses, listed from the fastest model on."""
     best = min(losses.values(), key=np.mean)
+    return next(name for name in losses if _is_within_noise(losses[name], best))
 
-    def is_as_good(name: str) -> bool:
-        excess = losses[name] - best
-        standard_error = excess.std() / np.sqrt(len(excess))
-        return bool(excess.mean() <= min(standard_error, MOST_NOISE * best.mean()))
 
-    return next(filter(is_as_good, losses))
+def _is_within_noise(losses: Array, best: Array) -> bool:
+    excess = losses - best
+    standard_error = excess.std() / np.sqrt(len(excess))
+    return bool(excess.mean() <= min(standard_error, MOST_NOISE * best.mean()))
 
 
 # Fitting one recipe

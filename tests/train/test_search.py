@@ -158,3 +158,18 @@ def test_folds_are_stratified_keep_groups_whole_and_keep_every_class():
     for training, held in folds:
         assert np.bincount(classes[held]).tolist() == [12, 4]
         assert not set(groups[training]) & set(groups[held])
+
+
+def noisy_rows():
+    """Each text has one telling word and many rare ones, and a third of the labels are wrong."""
+    chance, texts, labels = random.Random(0), [], []
+    for number in range(2000):
+        label = ["good", "bad"][number % 2]
+        texts.append(" ".join([label, *(f"w{chance.randrange(1500)}" for _ in range(8))]))
+        labels.append(label if chance.random() < 0.67 else ["bad", "good"][number % 2])
+    return {"text": texts, "label": labels}
+
+
+def test_noisy_labels_get_a_stronger_penalty_unless_it_is_pinned():
+    assert searched(noisy_rows(), max_phrase=1).manifest.recipe["l2"] > 3
+    assert searched(noisy_rows(), max_phrase=1, l2=0.7).manifest.recipe["l2"] == 0.7

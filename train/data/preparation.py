@@ -45,7 +45,6 @@ class TrainingPlan:
 
     data: Dataset
     candidates: list[Candidate]  # From the fastest to the slowest.
-    tunes_l2: bool  # Whether the search also looks for the best `l2`.
     base: Base | None
     vector_files: Sequence[str]  # Word vectors for a neural model.
     lexicon: Lexicon | None  # Word vectors for a linear student.
@@ -80,8 +79,7 @@ def plan_training(
     candidates = [Candidate("", recipe)]
     if recipe.family.has_ngrams:
         candidates = list_candidates(settings, data)
-    tunes_l2 = "l2" in data.task.candidate_settings and "l2" not in settings
-    return TrainingPlan(data, candidates, tunes_l2, base, vector_files, lexicon)
+    return TrainingPlan(data, candidates, base, vector_files, lexicon)
 
 
 def _load_base(data: Dataset, recipe: Recipe) -> tuple[Base, Recipe]:

@@ -11,6 +11,7 @@ LONG_TEXT_BYTES = 300  # In a shorter text, the first words are not a summary of
 LEAD_WORDS = 15
 MANY_UNKNOWN = 0.05
 PAIR_ONLY = ("overlap", "lead")
+L2_FACTOR = 3
 
 # With the hinge loss, one epoch of L-BFGS comes close enough to the optimum to rank candidates.
 QUICK = {"epochs": 2}
@@ -28,6 +29,10 @@ class Candidate(NamedTuple):
     parent: str | None = None
     min_unknown: float = 0.0
     trial_epochs: int | None = None  # The comparison may take fewer than the recipe's epochs.
+    # The search multiplies `l2` by the first of these factors that lowers the loss, and goes on.
+    l2_factors: tuple[float, ...] = ()
+    l2_from: str | None = None  # It first scales its `l2` as this one did, or else its parent.
+    tunes_piece_weight: bool = False
 
 
 def list_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
@@ -65,8 +70,20 @@ def _encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candid
     candidates = []
     for name, own in options.items():
         recipe = make_recipe({**own, **data.task.candidate_settings, **QUICK, **pinned})
-        candidates.append(Candidate(name, recipe))
+        candidates.append(Candidate(name, recipe, l2_factors=_l2_factors(pinned, data, False)))
     return candidates
+
+
+def _l2_factors(pinned: Mapping[str, Any], data: Dataset, may_raise: bool) -> tuple[float, ...]:
+    """A task that sets `l2` starts in the middle of the useful range, and so searches both ways.
+
+    Otherwise a candidate's own `l2` suits clean labels, and noisy ones need a larger one.
+    """
+    if "l2" in pinned:
+        return ()
+    if "l2" in data.task.candidate_settings:
+        return L2_FACTOR, 1 / L2_FACTOR
+    return (L2_FACTOR,) if may_raise else ()
 
 
 def _linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
@@ -74,11 +91,17 @@ def _linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candida
         own = {**own, **data.task.candidate_settings}
         recipe = make_recipe({**own, **pinned})
         is_quick = recipe.optimizer == "lbfgs" and recipe.loss == "squared_hinge"
+        trial_epochs = None
         if is_quick and "epochs" not in pinned:
-            return Candidate(
-                name, make_recipe({**own, **QUICK, **pinned}), trial_epochs=1, **conditions
-            )
-        return Candidate(name, recipe, **conditions)
+            recipe, trial_epochs = make_recipe({**own, **QUICK, **pinned}), 1
+        return Candidate(
+            name,
+            recipe,
+            trial_epochs=trial_epochs,
+            l2_factors=_l2_factors(pinned, data, may_raise=own.get("columns") == "shared"),
+            tunes_piece_weight=recipe.max_piece > 1 and "piece_weight" not in pinned,
+            **conditions,
+        )
 
     # A topic shows in which words are used often and early, and sentiment in which n-grams occur.
     is_long = data.everything.nbytes > LONG_TEXT_BYTES * len(data.everything)
@@ -93,6 +116,9 @@ def _linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candida
     bigram_ids = min(
         Recipe.vocabulary_size, max(MIN_BIGRAM_IDS, BIGRAM_WEIGHTS // len(data.labels))
     )
+    # With two classes, the other n-gram candidates scale terms by their naive Bayes ratio. That
+    # overfits noisy text, which shows in the words alone doing about as well as the bigrams.
+    is_binary = data.task.is_binary(len(data.labels))
     shared = [
         candidate("word counts", topic | ONLY_WORDS),
         candidate(
@@ -102,11 +128,14 @@ def _linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candida
             min_unknown=MANY_UNKNOWN,
         ),
         candidate("bigrams", ngrams | BIGRAMS | {"vocabulary_size": bigram_ids}),
+        candidate(
+            "bigram counts",
+            topic | {"max_phrase": 2},
+            parent="word counts" if is_binary else "bigrams",
+            l2_from="bigrams" if "l2" in data.task.candidate_settings else "word counts",
+        ),
+        candidate("trigrams and pieces", ngrams, parent="bigrams"),
     ]
-    # With two classes, the naive Bayes ratio does concentration's job.
-    if not data.task.is_binary(len(data.labels)):
-        shared.append(candidate("bigram counts", topic | {"max_phrase": 2}, parent="bigrams"))
-    shared.append(candidate("trigrams and pieces", ngrams, parent="bigrams"))
     if len(data.columns) == 1 or pinned.get("overlap") is False:
         return shared
 
