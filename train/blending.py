@@ -23,7 +23,7 @@ from scorer.train.data.preparation import (
     TrainingPlan,
     plan_training,
 )
-from scorer.train.data.preparation import _encoded as encode_split  # TEMPORARY
+from scorer.train.data.preparation import encode_split as encode_split  # TEMPORARY
 from scorer.train.data.vocabulary import Corpora, commonest_words
 from scorer.train.data.word_sources import from_encoder, from_files
 from scorer.train.families import FAMILIES, NETWORK_TRAINING

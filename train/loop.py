@@ -98,6 +98,7 @@ class _Steps:
         self.weights = torch.from_numpy(weights).float().to(network.device)
         network.warm_up(self.inputs, lambda scores: self.loss(scores, self.targets) @ self.weights)
         self.result = copy.deepcopy(network) if recipe.averaging else network
+        self.frozen = {name for name, p in network.named_parameters() if not p.requires_grad}
         self.taken = self.rows_seen = 0
 
     def take(self, rows: Array) -> float:
@@ -125,7 +126,7 @@ class _Steps:
         rate = min(1, max(1 / span, 3 / self.taken))  # The first steps are soon forgotten.
         averages, weights = self.result.state_dict(), self.network.state_dict()
         for name, average in averages.items():
-            if average.is_floating_point():
+            if average.is_floating_point() and name not in self.frozen:
                 average.lerp_(weights[name], rate)
 
     def is_past_slow_start(self) -> bool:

@@ -105,14 +105,14 @@ def prepare_splits(
     prepared = []
     for number, (training, validation) in enumerate(splits):
         tokenizer = _tokenizer(plan, recipe, corpora[number] if corpora else training)
-        prepared.append(_encoded(plan, recipe, tokenizer, training, validation))
+        prepared.append(encode_split(plan, recipe, tokenizer, training, validation))
     return _with_word_vectors(prepared, plan.vector_files)
 
 
 def prepare_all_rows(plan: TrainingPlan, recipe: Recipe) -> PreparedSplit:
     """Prepare the training and validation rows together, for the final fit."""
     rows = plan.data.everything
-    prepared = _encoded(plan, recipe, _tokenizer(plan, recipe, rows), rows, None)
+    prepared = encode_split(plan, recipe, _tokenizer(plan, recipe, rows), rows, None)
     return _with_word_vectors([prepared], plan.vector_files)[0]
 
 
@@ -127,7 +127,7 @@ def _tokenizer(plan: TrainingPlan, recipe: Recipe, rows: Rows | Corpora) -> Toke
     return replace(tokenizer, embedded=base.tokenizer.embedded if base else None)
 
 
-def _encoded(
+def encode_split(
     plan: TrainingPlan, recipe: Recipe, tokenizer: Tokenizer, rows: Rows, held_out: Rows | None
 ) -> PreparedSplit:
     vectors: list[Array] = []
