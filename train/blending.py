@@ -21,9 +21,9 @@ from scorer.train.data.preparation import (
     Base,
     PreparedSplit,
     TrainingPlan,
+    encode_split,
     plan_training,
 )
-from scorer.train.data.preparation import encode_split as encode_split  # TEMPORARY
 from scorer.train.data.vocabulary import Corpora, commonest_words
 from scorer.train.data.word_sources import from_encoder, from_files
 from scorer.train.families import FAMILIES, NETWORK_TRAINING
