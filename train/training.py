@@ -178,7 +178,7 @@ def finish(
         labels=data.labels,
         columns=data.columns,
         label_column=data.label_column,
-        tokenizer=split.tokenizer,
+        tokenizer=replace(split.tokenizer, markup=chosen.recipe.markup),
         batch_ids=members[0].batch_ids,
         prefers_gpu=members[0].prefers_gpu,
         architecture=dict(split.base.architecture) if split.base else {},

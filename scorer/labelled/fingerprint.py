@@ -20,6 +20,7 @@ from scorer.labelled.copies import mix_bits, sum_by_text
 from scorer.model.file import ModelFile, invalid_model
 from scorer.text.characters import Characters
 from scorer.text.columns import SLICE_BYTES, joined_slices
+from scorer.text.markup import apply_markup_setting
 from scorer.text.tokenizer import Tokenizer
 from scorer.text.tokens import split
 
@@ -82,6 +83,7 @@ def training_overlap(file: ModelFile, columns: Sequence[pa.Array]) -> float | No
 
 
 def _distinct_hashes(columns: Sequence[pa.Array], tokenizer: Tokenizer) -> Array:
+    columns = apply_markup_setting(columns, tokenizer.markup)
     hashes = np.sort(row_hashes(columns, tokenizer.streams[0].encoder.characters))
     distinct: Array = hashes[np.r_[True, hashes[1:] != hashes[:-1]]]
     return distinct

@@ -29,6 +29,7 @@ from scorer.model.labels import Labels
 from scorer.tables.reader import ReadOptions
 from scorer.text.characters import current_characters
 from scorer.text.columns import blank_rows
+from scorer.text.markup import apply_markup_setting
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.table import TRAINING_TASKS
 from scorer.train.tasks.task import TrainingTask
@@ -203,6 +204,8 @@ def _read(
         separator=sources.label_separator,
         **extras,
     )
+    # All of training sees the texts without their markup, and `finish` has the model strip it.
+    data = replace(data, texts=apply_markup_setting(data.texts, recipe.markup))
     data = replace(data, texts=[deduplicated(column) for column in data.texts])
     pa.default_memory_pool().release_unused()
     blank = blank_rows(data.texts, current_characters())
