@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +11,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-GROUP_ROWS = {"reviews": 100_000, "headlines": 1_000_000, "news": 100_000, "queries": 1_000_000}
+GROUP_ROWS = {
+    "reviews": 100_000,
+    "headlines": 1_000_000,
+    "news": 100_000,
+    "queries": 1_000_000,
+    "sentences": 250_000,
+}
 # The data set on which the model for each kind of row is trained.
 TRAINED_ON = {"reviews": "imdb", "headlines": "imdb", "news": "reuters", "queries": "clinc150"}
 
@@ -58,6 +64,13 @@ def recombined(texts: list[str], seed: int = 0) -> Iterator[str]:
             yield text
 
 
+def recombined_sentences(data: Path) -> Iterator[str]:
+    """Take the languages in turn, so that both halves of a sentence are in one language."""
+    frame = pd.read_parquet(data / "languages" / "test.parquet")
+    languages = [recombined(rows.text.tolist()) for _, rows in frame.groupby("label")]
+    return map(next, cycle(languages))
+
+
 def made(kind: str, rows: int, data: Path, work: Path) -> Path:
     """Return a Snappy Parquet file of `id` and `text`, making it if it is not there yet.
 
@@ -67,7 +80,10 @@ def made(kind: str, rows: int, data: Path, work: Path) -> Path:
     if kind == "headline-pairs":
         kind, names = "headlines", ["text", "second"]
     if not path.exists():
-        texts = recombined(source_texts(kind, data))
+        is_multilingual = kind == "sentences"
+        texts = (
+            recombined_sentences(data) if is_multilingual else recombined(source_texts(kind, data))
+        )
         schema = pa.schema({"id": pa.int64()} | dict.fromkeys(names, pa.string()))
         with pq.ParquetWriter(path.with_suffix(".part"), schema) as writer:
             for start in range(0, rows, GROUP_ROWS[kind]):

@@ -8,7 +8,7 @@ import os
 import pickle
 import string
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ CLEAN = bytes.maketrans(
     string.ascii_lowercase.encode().ljust(26 + len(string.punctuation)),
 )
 
+Prepare = Callable[[pa.Array], Iterable[str]]
 Predict = Callable[[pa.Array], dict[str, pa.Array]]
 
 
@@ -80,13 +81,20 @@ def train_fasttext(source: str, model: str) -> None:
     fasttext.train_supervised(str(lines), verbose=0, **settings).save_model(model)
 
 
-def run_fasttext(source: str, folder: str, model: str) -> None:
+def run_fasttext_as_it_is(source: str, folder: str, model: str) -> None:
+    """Score with a model that was trained on text that was not cleaned."""
+    run_fasttext(
+        source, folder, model, lambda texts: (text.replace("\n", " ") for text in texts.to_pylist())
+    )
+
+
+def run_fasttext(source: str, folder: str, model: str, prepare: Prepare = cleaned) -> None:
     import fasttext
 
     loaded = fasttext.load_model(model)
 
     def predict(texts: pa.Array) -> dict[str, pa.Array]:
-        lines = [text + "\n" for text in cleaned(texts)]
+        lines = [text + "\n" for text in prepare(texts)]
         labels, confidences = loaded.f.multilinePredict(lines, 1, 0.0, "strict")
         return {
             "prediction": pa.array([label[0][9:] for label in labels]),
