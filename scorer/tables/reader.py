@@ -2,9 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import pyarrow as pa
 
@@ -64,6 +64,8 @@ class Copyable(NamedTuple):
     json_lines: bool = False  # Whether each of `Batch.lines` is a JSON object.
     json_array: bool = False  # Whether those objects were the items of one array.
     parquet: "StoredParquet | None" = None
+    # For each text column of a workbook, the numbers, dates and the like that its texts stand for.
+    typed_cells: Mapping[str, Mapping[str, Any]] = {}
 
 
 class Request(NamedTuple):

@@ -17,9 +17,17 @@ from scorer.tables.arrow import split_table
 from scorer.tables.columns import matching
 from scorer.tables.csv.dialect import SAMPLE_LINES, column_names, header_of_rows
 from scorer.tables.kinds import UNTYPED, Survey
-from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, EmptyFile, Reader, Request
+from scorer.tables.reader import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Batch,
+    Chunk,
+    Copyable,
+    EmptyFile,
+    Reader,
+    Request,
+)
 from scorer.tables.xlsx.workbook import (
-    DURATION_TEXT,
     ERROR,
     REMEDY,
     UNCALCULATED,
@@ -52,7 +60,7 @@ class WorkbookReader(Reader):
         self.names = table.names
         self.headed = self.reading.header
         self._uncalculated = set()  # These columns have formulas without values.
-        fields, columns = [], []
+        fields, columns, typed_cells = [], [], {}
         for at, name in enumerate(self.names):
             cells = [row[at] for row in table.rows]
             if UNCALCULATED in cells:
@@ -60,6 +68,9 @@ class WorkbookReader(Reader):
             field, column = _column(name, cells)
             fields.append(field)
             columns.append(column)
+            if field.type == pa.string() and (typed := _typed_cells(cells)):
+                typed_cells[name] = typed
+        self.copyable = Copyable(typed_cells=typed_cells)
         self._table = pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     @property
@@ -156,15 +167,25 @@ def _fill_merged_cells(sheet: Sheet, start: int) -> None:
 
 
 def _column(name: str, cells: list[Any]) -> tuple[pa.Field, pa.Array]:
-    """Give a column the type of its cells. Cells of mixed types become text."""
+    """Give a column the type of its cells. Cells of mixed types become text.
+
+    So do durations, which other formats would show only as a count of microseconds.
+    """
     has_value = np.array([cell not in NO_VALUE for cell in cells], bool)
     present = list(compress(cells, has_value.tolist()))
     values = _typed(present)
     metadata = UNTYPED if values.type == pa.string() else None
-    if present and all(type(cell) is datetime.timedelta for cell in present):
-        metadata = DURATION_TEXT
     field = pa.field(name, values.type, metadata=metadata)
     return field, values.take(to_arrow(has_value.cumsum() - 1, has_value))
+
+
+def _typed_cells(cells: list[Any]) -> dict[str, Any]:
+    """Return the cells that are no texts, by their text, unless a real text is spelled alike."""
+    if set(map(type, cells)) == {str}:
+        return {}
+    real_texts = {"", *(cell for cell in cells if type(cell) is str)}
+    by_text = {_text(cell): cell for cell in cells if type(cell) is not str}
+    return {text: cell for text, cell in by_text.items() if text not in real_texts}
 
 
 def _typed(cells: list[Any]) -> pa.Array:

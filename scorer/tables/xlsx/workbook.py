@@ -31,9 +31,6 @@ REMEDY = "save it as CSV"
 # These stand in the rows beside the values. An empty cell is "".
 ERROR = object()
 UNCALCULATED = object()
-# It marks a column of durations. They are held as text, such as 1:30:00, because other formats
-# would show only a count of microseconds. A workbook that is written makes them durations again.
-DURATION_TEXT = {b"excel": b"duration"}
 
 # A cell whose tag closes itself has only a style, and is not loaded.
 CELL_COLUMN = re.compile(rb' r="([A-Z]+)\d+"[^<>/]*>')

@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile
 
 import numpy as np
@@ -26,7 +26,6 @@ from scorer.tables.cells import plain_values, typed_texts
 from scorer.tables.reader import Batch
 from scorer.tables.strings import concatenate, joined_bytes, literal
 from scorer.tables.writer import OutputSchema, Writer
-from scorer.tables.xlsx.workbook import DURATION_TEXT
 
 MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_576, 16_384, 32_767
 OTHERWISE = "write CSV or Parquet instead"
@@ -60,6 +59,7 @@ class WorkbookWriter(Writer):
     def __init__(self, file: Appender, layout: OutputSchema) -> None:
         super().__init__(file, layout)
         self.needs = layout.kept()
+        self._typed_cells = layout.reader.copyable.typed_cells
         self._names = self.needs.names + layout.results.names
         if len(self._names) > MAX_COLUMNS:
             raise ScoreError(f"Excel holds {MAX_COLUMNS:,} columns; use --keep, or {OTHERWISE}.")
@@ -70,13 +70,13 @@ class WorkbookWriter(Writer):
         self.write(list(map(_encode_column, header, self._names)))
 
     def encode(self, batch: Batch, results: pa.Table) -> list[EncodedColumn]:
-        kept = [
-            _parse_durations(batch.table[field.name])
-            if field.metadata == DURATION_TEXT
-            else batch.table[field.name]
-            for field in self.needs
-        ]
-        return list(map(_encode_column, [*kept, *results.columns], self._names))
+        columns = [*(batch.table[name] for name in self.needs.names), *results.columns]
+        encoded = list(map(_encode_column, columns, self._names))
+        for at, name in enumerate(self.needs.names):
+            if typed := self._typed_cells.get(name):
+                cells = list(map(typed.get, columns[at].to_pylist()))
+                encoded[at] = _with_typed_cells(encoded[at], cells, name)
+        return encoded
 
     def write(self, encoded: list[EncodedColumn]) -> None:
         rows = len(encoded[0].contents)
@@ -135,11 +135,14 @@ def _empty_workbook(kept: pa.Schema) -> ZipFile:
     return ZipFile(content)
 
 
-def _parse_durations(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    # Only this rare kind of column waits for the import.
-    import pandas as pd  # type: ignore[import-untyped, unused-ignore]
-
-    return pa.chunked_array([pa.array(pd.to_timedelta(texts.to_pylist()))])
+def _with_typed_cells(texts: EncodedColumn, cells: list[Any], name: str) -> EncodedColumn:
+    """Put back the cells that were read as text only because of the others in their column."""
+    contents = texts.contents
+    for kind in set(map(type, cells)) - {type(None)}:
+        values = pa.array([cell if type(cell) is kind else None for cell in cells])
+        typed = _encode_column(pa.chunked_array([values]), name).contents
+        contents = pc.if_else(values.is_valid(), typed, contents)
+    return texts._replace(contents=contents)
 
 
 def _encode_column(column: pa.ChunkedArray, name: str) -> EncodedColumn:

@@ -49,3 +49,14 @@ def test_a_workbook_keeps_its_times(score):
     book.save("in.xlsx")
     found = written_columns(score, "in.xlsx")
     assert [found[name] for name in "abcd"] == [[value, None] for value in [*TIMES, shortfall]]
+
+
+def test_a_workbook_s_cells_keep_their_types_in_a_mixed_column(score):
+    cells = [*TIMES, datetime.datetime(2027, 3, 4), "n/a", 7, 2.5, True, "007", None, "=1+1"]
+    book = openpyxl.Workbook()
+    for row in [("text", "closed"), *(("fine", cell) for cell in cells)]:
+        book.active.append(row)
+    book.active.cell(len(cells) + 1, 2).data_type = "s"
+    book.save("in.xlsx")
+    found = written_columns(score, "in.xlsx")["closed"]
+    assert [(type(cell), cell) for cell in found] == [(type(cell), cell) for cell in cells]
