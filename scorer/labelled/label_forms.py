@@ -43,7 +43,7 @@ MISSING_MARKS = {"\\n", "#n/a", "<na>"}
 # These mean a missing value among numbers. Among words they can be classes: NA is Namibia.
 MISSING_WORDS = {"na", "n/a", "n.a.", "nan", "null", "(null)", "none", "nil", "-", "?", "."}
 QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
-OBJECT = re.compile(r"""\{ ?(["']).*\1 ?:.*\}""")
+OBJECT = re.compile(r"""(?:\[ ?)?\{ ?(["']).*\1 ?:.*\}(?: ?\])?""")  # It may be in a list.
 MAX_VERSIONS = 10
 MANY_WHOLE_NUMBERS = 20  # More may well be amounts, such as ages, and not the numbers of classes.
 WAY_THROUGH = "if each value really is a class, add --set check_labels=false."

@@ -217,7 +217,7 @@ def text_column(values: Any, name: str) -> pa.Array:
         values = values if hasattr(values, "__len__") else list(values)
         try:
             values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, UnicodeEncodeError, OverflowError):
+        except (pa.ArrowException, UnicodeEncodeError, OverflowError, LookupError):
             values = pa.array([_bytes(value, name) for value in values], BYTES)
     if pa.types.is_nested(values.type):
         raise ScoreError(f"{name!r} holds lists or dicts, not text; give each text as a str.")

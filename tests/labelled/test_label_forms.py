@@ -75,6 +75,7 @@ def test_only_numbers_that_are_not_all_whole_choose_regression(cells, task, expe
         ("y\n1\n2\n-Infinity", {}, "'-infinity' among numbers"),
         ("y\n1.5\n2\n#DIV/0!", {}, "'#div/0!' among numbers"),
         (["a", '{"choices": ["a", "b"]}'], {"separator": ","}, "objects written as text"),
+        (['[{"name": "a"}]', "[{'name': 'b'}, {'name': 'a'}]"], {}, "objects written as text"),
         (["a", "{a,b}"], {"separator": ","}, "between its brackets"),
         (["a", '["a", "b"]'], {"separator": ","}, "between its brackets"),
         ([{"a": 0.7, "b": 0.3}], {}, "nested values"),
