@@ -15,12 +15,13 @@ from scorer.errors import ScoreError
 if TYPE_CHECKING:
     from scorer.jobs.summary import Summary
 
-JOBS = "Jobs"
+FILTERING, JOBS = "Filtering", "Jobs"
 EXAMPLES = """
     score run reviews.csv
     score run tickets.parquet -m triage.onnx --keep id --probabilities -o scored.csv
     score run tickets/ -m triage.onnx -o scored/ --prune --max-unscored 5%
     score run tickets.csv -m triage.onnx -m mood=sentiment --text body --top 2
+    score run crawl/ -m lid.onnx -o english/ --where 'en>=0.65' --rejects other/ --shard 3/64
 """
 
 
@@ -53,6 +54,20 @@ EXAMPLES = """
 @options.as_json
 @options.model(repeats=True)
 @options.decision
+@option(
+    "--where",
+    multiple=True,
+    metavar="CONDITION",
+    section=FILTERING,
+    help="Write only the rows that pass, as in 'en>=0.65'. Before the sign goes [NAME:]LABEL, or "
+    "the NAME of a regression. Repeat it for more conditions, which must all hold.",
+)
+@file_option(
+    "--rejects",
+    metavar="PLACE",
+    section=FILTERING,
+    help="Write the other rows here, with the first failed condition in rejected_by.",
+)
 @options.text()
 @options._reading  # `run` checks these itself, so that a refusal also withdraws `_SUCCESS`.
 @option("--dry-run", is_flag=True, section=JOBS, help="List what would be scored, and why.")
@@ -84,6 +99,13 @@ EXAMPLES = """
     help="Hold back a file that differs from the training data by this much more than chance.",
 )
 @file_option("--bad-rows", section=JOBS, help="Collect malformed rows here, and go on.")
+@option(
+    "--shard",
+    metavar="I/N",
+    section=JOBS,
+    help="Score only share I of N of the files, counted from 0. A last run without this option "
+    "writes _SUCCESS.",
+)
 @option("--ray", metavar="ADDRESS", section=JOBS, help="Spread the files over this Ray cluster.")
 def command(inputs: tuple[str, ...], as_json: bool = False, **chosen: Any) -> None:
     """Score Parquet, CSV or JSON Lines files.
@@ -107,7 +129,7 @@ def command(inputs: tuple[str, ...], as_json: bool = False, **chosen: Any) -> No
 
 def _report(summary: "Summary", as_json: bool) -> None:
     sys.stdout.flush()  # If rows went to a pipe, the summary must not come before their failure.
-    stream = sys.stderr if summary.output == "standard output" else sys.stdout
+    stream = sys.stderr if "standard output" in (summary.output, summary.rejects) else sys.stdout
     if as_json:
         show_json(vars(summary), stream)
     else:

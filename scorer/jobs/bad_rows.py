@@ -28,7 +28,8 @@ def check_bad_rows_file(plan: Plan, options: Options) -> None:
         return
     place = place_of(options.bad_rows)
     address = real_address(place)
-    in_use = real_addresses([plan.output, *(files.source for files in plan.files)])
+    outputs = [own.output for own in plan.outputs]
+    in_use = real_addresses([*outputs, *(files.source for files in plan.files)])
     in_input_folder = any(lies_in(place, root) for root in plan.folders)
     if any(is_below(address, other) for other in in_use) or (
         in_input_folder and not is_hidden(place.name)

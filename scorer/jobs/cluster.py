@@ -107,7 +107,7 @@ def _divided(pending: list[Pending], actors: int) -> list[ClusterFile]:
     share_size = min(SHARE_BYTES, fair_part / SHARES_PER_ACTOR)
     files = []
     for item in pending:
-        state = replace(item.state, files=item.state.files.portable())
+        state = item.state.portable()
         source = state.files.to_read()
         shares = []
         if item.size > fair_part and source.name.format == "parquet":

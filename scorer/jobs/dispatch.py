@@ -21,8 +21,8 @@ from scorer.storage.places import Local, remove_drafts
 SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the cores whole.
 FILES_PER_PROCESS = 32  # For fewer, starting the process would take longer than it saves.
 GROUP_FILES = 32  # At most about this many files wait for the disk together.
-# A file that is being scored has its input, its output and its receipt open, and sometimes a
-# journal segment. Twice that many descriptors leaves room for the pipes of the processes.
+# A file that is being scored has its input, its output and its receipt open, two more with
+# --rejects, and sometimes a journal segment. The rest leaves room for the pipes of the processes.
 DESCRIPTORS_PER_FILE = 8
 
 
@@ -96,7 +96,8 @@ def _suits_processes(items: list[Pending], worker: Worker) -> bool:
 
     model = worker.model
     is_light = not any(file.manifest.heavy for file in model.scorer.files)
-    is_local = all(type(place) is Local for item in items for place in item.state.files)
+    states = [state for item in items for state in item.state.outputs]
+    is_local = all(type(place) is Local for state in states for place in state.files)
     return is_light and model.device == "cpu" and is_local and can_fork()
 
 
@@ -120,10 +121,8 @@ def _score_in_processes(
                         file_meter.finish(result.counts.rows, result.resumed_rows)
                     yield result
     except BaseException as error:
-        states = [item.state for group in groups for item in group]
-        remove_drafts(state.files.output for state in states)
-        for folder in {state.folder for state in states}:
-            folder.remove_drafts(None)
+        states = [state for group in groups for item in group for state in item.state.outputs]
+        remove_drafts(place for state in states for place in state.written_files)
         if isinstance(error, WorkerDied):
             raise ScoreError(
                 "A worker process was killed, perhaps for lack of memory; run this again to "

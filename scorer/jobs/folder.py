@@ -5,6 +5,8 @@ The marker also covers the outputs that a run was not given, so those are review
 The order of the steps is what keeps it true after a kill or a power cut. `_SUCCESS` is deleted
 before anything changes, and the backlog then lists what is about to change. An old output is
 deleted only once its replacement is on the disk, and `_SUCCESS` is written last.
+
+With --rejects there are two output folders. Either both get the marker, or neither does.
 """
 
 import logging
@@ -17,7 +19,7 @@ from typing import NamedTuple
 
 from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError, explain_os_error, listing
-from scorer.jobs.lock import SUCCESS, withdraw_success
+from scorer.jobs.lock import SUCCESS, partner_of, store_partner, withdraw_success
 from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan
 from scorer.jobs.receipt import Receipt
@@ -67,7 +69,7 @@ class Orphan(NamedTuple):
 
 
 class OutputFolder:
-    """An output folder during one run, which calls `begin`, `prune` and `close` in that order.
+    """An output folder during one run, which calls `begin`, `prune` and `close_folders`.
 
     Outputs are told apart by their real addresses, because a link may lead to the folder.
     """
@@ -80,6 +82,7 @@ class OutputFolder:
         planned: list[OutputState],
         model: str,
         options: Options,
+        is_rejects: bool,
     ) -> None:
         """Review the files that are in the folder but not `planned`, and change nothing.
 
@@ -90,6 +93,7 @@ class OutputFolder:
         self._related = related
         self._planned = planned
         self._options = options
+        self._is_rejects = is_rejects
         self._address = real_address(plan.output)
         self._backlog = state.backlog()
         # The marker's signature at the start, for as long as the run has changed nothing.
@@ -105,11 +109,11 @@ class OutputFolder:
         # The files that withhold `_SUCCESS` without failing this run, each with the reason.
         self.obstacles: dict[str, str] = {}
 
-        others = self._read_receipts()
+        others = self._others = self._read_receipts()
         self.other_outputs = [output for output, _ in others]
         self._find_outputs_without_receipts()
-        self._orphans, current = self._review_inputs(others, model)
-        self._review_backlogs(current)
+        self._orphans, self._current = self._review_inputs(others, model)
+        self._review_backlogs(self._current)
         # These are reported in the summary, whether or not they are then pruned.
         self.orphans = [orphan.state for orphan in self._orphans if orphan.can_prune]
 
@@ -200,7 +204,7 @@ class OutputFolder:
                 continue  # It came from a pipe, or cannot be reached.
             elif source in dropped or signatures[source] is None:
                 gone.append((state, receipt))
-            elif change := receipt.change(signatures[source], model, fingerprint):
+            elif change := receipt.change(signatures[source], model, fingerprint, self._is_rejects):
                 self.obstacles[str(source)] = f"{change} since it was scored"
             elif output_counts[address] > 1:
                 self.obstacles[str(source)] = "it has more than one output"
@@ -293,7 +297,37 @@ class OutputFolder:
                 if state.folder == self._state.folder:
                     self._unfinished[state.name] = (state.location, status)
 
+    def compare_with_rejects(self, rejects: "OutputFolder") -> None:
+        """Withhold `_SUCCESS` unless the two folders split the rows of other runs between them."""
+        kept_splits, rejected_splits = self._splits(), rejects._splits()
+        for address in kept_splits.keys() | rejected_splits.keys():
+            kept, rejected = kept_splits.get(address), rejected_splits.get(address)
+            if kept and rejected and kept != rejected:
+                self.obstacles.setdefault(address, "its output and its rejects do not match")
+            elif not rejected and address in self._current:
+                self.obstacles.setdefault(address, "its rejects are missing")
+            elif not kept and address in rejects._current:
+                self.obstacles.setdefault(address, "it has rejects, but no output")
+
+    def _splits(self) -> dict[str, set[str]]:
+        """Return the `Receipt.split` of the other outputs that will stay, by their inputs."""
+        pruned = {
+            orphan.state.real_output
+            for orphan in self._orphans
+            if orphan.replacement or self._will_prune(orphan)
+        }
+        splits = defaultdict(set)
+        addresses = _input_addresses(self.other_outputs)
+        for address, (state, receipt) in zip(addresses, self._others, strict=True):
+            if receipt.signature and state.real_output not in pruned:
+                splits[address].add(receipt.split)
+        return splits
+
     # Changing the folder
+
+    def _own(self, state: OutputState) -> OutputState:
+        """Return the one of an input's outputs that is in this folder."""
+        return state.rejects if self._is_rejects and state.rejects else state
 
     def begin(
         self, settled: list[FileResult], pending: list[Pending], previous_success: Signature | None
@@ -306,7 +340,7 @@ class OutputFolder:
             remove_drafts(self._plan.output / name for name in earlier)
             self._state.folder.remove_drafts(None)
 
-        arrivals = [item.state for item in pending if item.has_new_rows]
+        arrivals = [self._own(item.state) for item in pending if item.has_new_rows]
         arrivals += [
             self._state.state_named(name, location)
             for name, (location, status) in earlier.items()
@@ -350,7 +384,7 @@ class OutputFolder:
 
     def prune(self, results: list[FileResult]) -> None:
         """Delete the orphans, except those whose rows may belong to a file that failed."""
-        failed = {result.state.real_output for result in results if result.problem}
+        failed = {self._own(result.state).real_output for result in results if result.problem}
         deleted, kept = [], []
         for orphan in self._orphans:
             if orphan.replacement:
@@ -377,18 +411,16 @@ class OutputFolder:
         for folder in (self._state.folder, *folders):
             folder.remove_drafts(None)
 
-    def close(self, results: list[FileResult]) -> None:
-        """Store what is still unfinished, and write `_SUCCESS` if all is in order."""
-        has_failed = any(result.problem for result in results)
-        is_complete = not (has_failed or self.obstacles or self.refusal())
+    def settle(self, results: list[FileResult], is_complete: bool) -> None:
+        """Put the outputs on the disk, and store what is still unfinished."""
         if not is_complete:
             self._withdraw_related(self._planned)
         if not self._previous_success:
             # A killed run may have published files that this one skipped, so all are synced.
             self._sync(self._planned + self.other_outputs)
         self._store_backlog(results, [])
-        if not is_complete:
-            return
+
+    def write_success(self) -> None:
         success = self._plan.output / SUCCESS
         self._plan.output.remove_drafts([SUCCESS])
         with success.published():
@@ -405,7 +437,8 @@ class OutputFolder:
         name_of = self._state.name_of
         unfinished = dict(self._unfinished)
         for state, status in entries:
-            unfinished[name_of(state.real_output)] = (state.location, status)
+            own = self._own(state)
+            unfinished[name_of(own.real_output)] = (own.location, status)
         doubled = self._doubled & {orphan.state.real_output for orphan in self._orphans}
         backlog = Backlog(unfinished, set(map(name_of, doubled)))
         if backlog != self._backlog:
@@ -479,24 +512,45 @@ class OutputFolder:
             )
 
 
-def notify_related_folders(related: list[StateFolder], pending: list[Pending]) -> None:
-    """Withdraw `_SUCCESS` from other runs' output folders that hold a pending file.
+def close_folders(plan: Plan, folders: list[OutputFolder], results: list[FileResult]) -> None:
+    """Write `_SUCCESS` in the output folder and in that of the rejects, if all is in order."""
+    is_complete = not any(result.problem for result in results)
+    is_complete &= not any(folder.obstacles or folder.refusal() for folder in folders)
+    for folder in folders:
+        folder.settle(results, is_complete)
+    if not is_complete:
+        return
+    rejects = plan.rejects.output if plan.rejects else None
+    earlier = partner_of(plan.output)
+    if earlier and not (rejects and real_address(rejects) == real_address(earlier)):
+        log.warning(
+            "%s went with %s in earlier runs and is not kept up to date, so it has no _SUCCESS.",
+            earlier,
+            plan.output,
+        )
+    store_partner(plan.output, rejects)
+    if rejects:
+        store_partner(rejects, plan.output)
+    for folder in reversed(folders):  # So the output's marker implies that of the rejects.
+        folder.write_success()
 
-    The file also goes into their backlogs. The next run on such a folder then knows that new rows
-    have arrived, which may be those of one of its orphans.
+
+def add_to_backlogs(folders: list[StateFolder], statuses: list[tuple[OutputState, str]]) -> None:
+    """Note unfinished files in output folders that this run does not close, for the run that does.
+
+    That run then knows of the files that failed, and of new rows, which may be those of one of its
+    orphans. A folder that holds any of the files loses its `_SUCCESS`.
     """
-    items = {item.state.real_output: item for item in pending}
-    for folder, outputs in folders_holding([item.state for item in pending], related).items():
+    status_of = {own.real_output: status for state, status in statuses for own in state.outputs}
+    all_outputs = [own for state, _ in statuses for own in state.outputs]
+    for folder, outputs in folders_holding(all_outputs, folders).items():
         if not folder.is_folder:
             continue
         withdraw_success(folder.output)
         backlog = folder.backlog()
         for state in outputs:
             name = folder.name_of(state.real_output)
-            if items[state.real_output].has_new_rows:
-                backlog.unfinished[name] = (state.location, "new")
-            else:
-                backlog.unfinished.setdefault(name, (state.location, "pending"))
+            backlog.add(name, state.location, status_of[state.real_output])
         input_folders = {state.files.source.parent for state in outputs}
         folder.store_backlog(backlog, [*input_folders, outputs[0].files.source])
 

@@ -1,23 +1,28 @@
 """The steps of a run, in order: plan, lock, review, score, and close the output folder."""
 
+import logging
 import os
 import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from scorer.errors import GateError, ScoreError, UsageError
 from scorer.jobs.bad_rows import check_bad_rows_file, write_bad_rows_file
+from scorer.jobs.conditions import RowFilter
 from scorer.jobs.counts import Counts
 from scorer.jobs.dispatch import score_files
-from scorer.jobs.folder import OutputFolder, notify_related_folders
+from scorer.jobs.folder import OutputFolder, add_to_backlogs, close_folders
+from scorer.jobs.lock import withdraw_success
 from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan, find_inputs, make_plan
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending, review
-from scorer.jobs.state import StateFolder
+from scorer.jobs.shard import Shard
+from scorer.jobs.state import OutputState, StateFolder
 from scorer.jobs.summary import Summary, summarize
 from scorer.model.loaded import Model, ModelSources, open_scorer
 from scorer.model.scorers import Scorer
@@ -25,6 +30,7 @@ from scorer.storage.places import (
     Local,
     PipedIn,
     PipedOut,
+    Place,
     Signature,
     place_of,
     real_addresses,
@@ -32,7 +38,17 @@ from scorer.storage.places import (
 )
 from scorer.tables.dataset import Names, is_many, list_names, refuse_idle_options
 
+log = logging.getLogger(__name__)
+
 SHOWN_PROBLEMS = 20
+
+
+class _Output(NamedTuple):
+    """The file or folder of -o, or that of --rejects."""
+
+    plan: Plan
+    state: StateFolder
+    related: list[StateFolder]  # The state of other runs' outputs around it or inside it.
 
 
 def run_job(
@@ -52,29 +68,34 @@ def run_job(
         _check_options(options, plan, scorer)
 
         # Find out from the receipts what there is to do. A dry run goes no further.
-        state, related = _open_state(plan, Path(scratch), None if options.dry_run else locks)
+        shard = options.shard
+        outputs = _open_outputs(plan, Path(scratch), shard, None if options.dry_run else locks)
         check_bad_rows_file(plan, options)
-        outputs = state.states_of(plan.files, related)
-        results, pending = review(outputs, scorer, options)
-        folder = None
-        if plan.is_folder:
-            folder = OutputFolder(plan, state, related, outputs, scorer.identity, options)
+        states = _states_of_files(outputs, shard)
+        results, pending = review(states, plan.files, scorer, options)
+        # A shard leaves the rest of the folder to the last run, since other shards are changing it.
+        folders = []
+        if plan.is_folder and not shard:
+            folders = _review_folders(outputs, states, scorer, options)
 
         refusal = None
         if not options.dry_run:
             # Store what is about to change, and then score and publish each pending file.
-            if folder:
+            for folder in folders:
                 folder.begin(results, pending, previous_success)
-            notify_related_folders(related, pending)
+            _tell_other_runs(outputs, pending, shard)
             results += _score(pending, plan, scorer, model, options)
-            refusal = _finish(results, folder, plan, scorer, options)
-        if folder:
+            if shard:
+                _finish_shard(results, outputs, options)
+            else:
+                refusal = _finish(results, folders, plan, scorer, options)
+        for folder in folders:
             folder.warn()
 
     planned = pending if options.dry_run else []
-    summary = summarize(plan.output, results, planned, folder, scorer, started)
+    summary = summarize(plan, results, planned, folders, scorer, options, started)
     if summary.problems or refusal:
-        raise _failure(summary, len(plan.files), refusal)
+        raise _failure(summary, len(states), refusal)
     return summary
 
 
@@ -90,12 +111,14 @@ def _plan(
             "Many files need a named model; give -m (-m sentiment for the built-in one) or "
             "set SCORE_MODEL."
         )
-    plan = make_plan(inputs, output, options.format)
-    has_pipe = isinstance(plan.output, PipedOut) or isinstance(inputs.found[0].root, PipedIn)
+    rejects = os.fspath(options.rejects) if options.rejects else None
+    plan = make_plan(inputs, output, options.format, rejects)
+    ends = [inputs.found[0].root, *(own.output for own in plan.outputs)]
+    has_pipe = any(isinstance(place, PipedIn | PipedOut) for place in ends)
     if options.ray and has_pipe:
         raise UsageError("--ray cannot use a pipe; name files that every node can reach.")
     if options.reading.join:
-        written = [pair.output for pair in plan.files]
+        written = [pair.output for own in plan.outputs for pair in own.files]
         if options.bad_rows:
             written.append(place_of(options.bad_rows))
         if set(real_addresses(options.joined_files)) & set(real_addresses(written)):
@@ -108,11 +131,17 @@ def _plan(
 def _check_options(options: Options, plan: Plan, scorer: Scorer) -> None:
     """Refuse the options that mean nothing for this output or these models."""
     scorer.decisions(options.decision)
-    if not plan.is_folder and (options.prune or options.keep_orphans):
-        flag = "--prune" if options.prune else "--keep-orphans"
-        raise UsageError(
-            f"{flag} applies to an output folder, and this output is one file; leave it out."
-        )
+    RowFilter(options.where, scorer)
+    folder_options = {
+        "--prune": options.prune,
+        "--keep-orphans": options.keep_orphans,
+        "--shard": options.shard,
+    }
+    for flag, is_given in folder_options.items():
+        if is_given and not plan.is_folder:
+            raise UsageError(
+                f"{flag} applies to an output folder, and this output is one file; leave it out."
+            )
     for member in scorer.members.values():
         if options.max_drift is not None and not member.manifest.statistics:
             raise UsageError(
@@ -121,26 +150,64 @@ def _check_options(options: Options, plan: Plan, scorer: Scorer) -> None:
             )
 
 
-def _open_state(
-    plan: Plan, scratch: Path, locks: ExitStack | None
-) -> tuple[StateFolder, list[StateFolder]]:
-    """Return the output's state, and that of other runs' outputs around it or inside it."""
-    if isinstance(plan.output, PipedOut):  # A pipe's state lasts only as long as the run.
-        return StateFolder(Local(scratch / "out"), is_folder=False), []
-    state = StateFolder(plan.output, plan.is_folder)
-    if locks is None:
-        return state, state.enclosing() + state.nested()
+def _open_outputs(
+    plan: Plan, scratch: Path, shard: Shard | None, locks: ExitStack | None
+) -> list[_Output]:
+    """Find the state of the output and of the rejects. With `locks`, keep other runs out."""
+    outputs = []
+    locked_outer: set[Place] = set()  # One folder may enclose both outputs.
+    for own in plan.outputs:
+        if isinstance(own.output, PipedOut):  # A pipe's state lasts only as long as the run.
+            outputs.append(_Output(own, StateFolder(Local(scratch / "out"), is_folder=False), []))
+            continue
+        state = StateFolder(own.output, own.is_folder, shard)
+        if locks:
+            locks.enter_context(state.locked())
+        enclosing, nested = state.enclosing(), state.nested()
+        for outer in enclosing:
+            if locks and outer.folder not in locked_outer:
+                locked_outer.add(outer.folder)
+                locks.enter_context(outer.locked())
+        # There may be too many inner locks to hold. Testing them is enough, because a run that
+        # starts on an inner output from now on needs this output's lock too.
+        for inner in nested if locks else []:
+            with inner.locked():
+                pass
+        outputs.append(_Output(own, state, enclosing + nested))
+    return outputs
 
-    locks.enter_context(state.locked())
-    enclosing, nested = state.enclosing(), state.nested()
-    for outer in enclosing:
-        locks.enter_context(outer.locked())
-    # There may be too many inner locks to hold. Testing them is enough, because a run that
-    # starts on an inner output from now on needs this output's lock too.
-    for inner in nested:
-        with inner.locked():
-            pass
-    return state, enclosing + nested
+
+def _states_of_files(outputs: list[_Output], shard: Shard | None) -> list[OutputState]:
+    """Return the state of each of this run's output files, with that of its rejects."""
+    kept, *rejects = [own.state.states_of(own.plan.files_of(shard), own.related) for own in outputs]
+    if not rejects:
+        return kept
+    return [replace(state, rejects=other) for state, other in zip(kept, rejects[0], strict=True)]
+
+
+def _review_folders(
+    outputs: list[_Output], states: list[OutputState], scorer: Scorer, options: Options
+) -> list[OutputFolder]:
+    folders = []
+    for number, (plan, state, related) in enumerate(outputs):
+        planned = [own.outputs[number] for own in states]
+        is_rejects = number > 0
+        folders.append(
+            OutputFolder(plan, state, related, planned, scorer.identity, options, is_rejects)
+        )
+    if len(folders) > 1:
+        folders[0].compare_with_rejects(folders[1])
+    return folders
+
+
+def _tell_other_runs(outputs: list[_Output], pending: list[Pending], shard: Shard | None) -> None:
+    """Note the pending files in the folders that other runs close, as all of a shard's are."""
+    folders = [folder for output in outputs for folder in output.related]
+    for output in outputs if shard else []:
+        withdraw_success(output.plan.output)
+        folders.append(output.state)
+    statuses = [(item.state, "new" if item.has_new_rows else "pending") for item in pending]
+    add_to_backlogs(folders, statuses)
 
 
 def _score(
@@ -148,7 +215,7 @@ def _score(
 ) -> list[FileResult]:
     if not pending:
         return []
-    outputs = [item.state.files.output for item in pending]
+    outputs = [own.files.output for item in pending for own in item.state.outputs]
     remove_drafts(outputs)  # An earlier run may have been killed.
     loaded = model if isinstance(model, Model) else None
     results = list(score_files(pending, scorer, loaded, options, len(plan.files) == 1))
@@ -157,9 +224,20 @@ def _score(
     return results
 
 
+def _finish_shard(results: list[FileResult], outputs: list[_Output], options: Options) -> None:
+    """Put the shard's files on the disk, and leave its failures for the last run."""
+    scored = [own for r in results if r.status == "scored" for own in r.state.outputs]
+    for folder in {place for own in scored for place in (own.folder, own.files.output.parent)}:
+        folder.sync()
+    failures = [(result.state, str(result.status)) for result in results if result.problem]
+    add_to_backlogs([output.state for output in outputs], failures)
+    if options.bad_rows and any(result.bad_rows for result in results):
+        log.warning("The last run, without --shard, writes the bad rows to %s.", options.bad_rows)
+
+
 def _finish(
     results: list[FileResult],
-    folder: OutputFolder | None,
+    folders: list[OutputFolder],
     plan: Plan,
     scorer: Scorer,
     options: Options,
@@ -168,19 +246,20 @@ def _finish(
     refusal = _why_nothing_scored(results, scorer)
     if refusal:  # Later runs over other partitions must not take these files for good ones.
         results = [result._replace(status="gated", problem=refusal) for result in results]
-    if folder is None:
+    if not folders:
         write_bad_rows_file(plan, options, results, [])
         if results[0].status == "scored":
-            results[0].state.sync()
+            for state in results[0].state.outputs:
+                state.sync()
         return refusal
 
-    if options.prune:
+    for folder in folders if options.prune else []:
         folder.prune(results)
-    write_bad_rows_file(plan, options, results, folder.other_outputs)
-    folder.close(results)
+    write_bad_rows_file(plan, options, results, folders[0].other_outputs)
+    close_folders(plan, folders, results)
     if options.prune and any(result.problem for result in results):
         return refusal  # The failed files are why old outputs remain, so do not advise --prune.
-    return refusal or folder.refusal()
+    return refusal or next(filter(None, (folder.refusal() for folder in folders)), None)
 
 
 def _why_nothing_scored(results: list[FileResult], scorer: Scorer) -> str | None:

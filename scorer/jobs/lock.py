@@ -4,16 +4,22 @@ A run does this before its slow imports, so this module must not import NumPy or
 """
 
 import os
+import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from scorer.errors import ScoreError
+from scorer.jobs.shard import Shard
 from scorer.storage.places import Local, Place, Signature, place_of, real_address
 
 SUCCESS = "_SUCCESS"
+SHARDS = "shards"  # This folder of the state has each shard's lock and backlog.
+# An output folder and its folder of rejects are partners. This file of each one's state names the
+# other, so that their markers are withdrawn together, whatever a later run's options are.
+PARTNER = "partner"
 
 
-def withdraw_previous_success(output: str) -> Signature | None:
+def withdraw_previous_success(output: str, shard: Shard | None) -> Signature | None:
     """Withdraw the `_SUCCESS` that an earlier run wrote, and return its signature.
 
     The marker stays if another run holds the lock. It also stays in a folder that has no state,
@@ -22,22 +28,68 @@ def withdraw_previous_success(output: str) -> Signature | None:
     # The run meets the same error again once it has checked its options, and reports it then.
     with suppress(ScoreError, OSError):
         folder = place_of(output)
-        if output != "-" and (folder / SUCCESS).signature() is not None:
+        if output != "-" and ((folder / SUCCESS).signature() is not None or partner_of(folder)):
             state = existing_state_place(folder, is_folder=True)
             if state.is_folder():
-                with locked(state, folder):
+                with locked(state, folder, shard):
                     return withdraw_success(folder)
     return None
 
 
 def withdraw_success(folder: Place) -> Signature | None:
-    """Delete a folder's `_SUCCESS` durably. Return its signature, or None if there was none."""
+    """Delete the `_SUCCESS` of a folder and of its partner. Return the signature of the first."""
+    signature = _delete_success(folder)
+    with suppress(ScoreError, OSError):  # The rejects of earlier runs may be out of reach.
+        if partner := partner_of(folder):
+            _delete_success(partner)
+    return signature
+
+
+def _delete_success(folder: Place) -> Signature | None:
     success = folder / SUCCESS
     signature = success.signature()
     if signature is not None:
         success.delete()
         folder.sync()
     return signature
+
+
+def partner_of(folder: Place) -> Place | None:
+    """Return the folder that this one names as its partner, if that one names this one too."""
+    partner = _named_partner(folder)
+    named_back = partner and _named_partner(partner)
+    return partner if named_back and real_address(named_back) == real_address(folder) else None
+
+
+def store_partner(folder: Place, partner: Place | None) -> None:
+    """Local partners are named by a relative path, so that the two can be moved together."""
+    state = existing_state_place(folder, is_folder=True)
+    named = _named_partner(folder)
+    if (named and named.address) == (partner and real_address(partner)):
+        return
+    (state / PARTNER).delete()
+    if partner:
+        name = real_address(partner)
+        if name[:1] == real_address(folder)[:1] == "/":
+            name = posixpath.relpath(name, real_address(folder))
+        state.remove_drafts([PARTNER])
+        with (state / PARTNER).published() as file:
+            file.write(os.fsencode(name))
+    state.sync()
+
+
+def _named_partner(folder: Place) -> Place | None:
+    stored = existing_state_place(folder, is_folder=True) / PARTNER
+    # Whatever the damage, the next run that writes `_SUCCESS` stores the name again.
+    with suppress(ScoreError, OSError, ValueError):
+        if isinstance(stored, Local) and not stored.path.is_file():
+            return None
+        with stored.path.open("rb") if isinstance(stored, Local) else stored.open() as file:
+            name = os.fsdecode(file.read())
+        if name.startswith("../"):
+            name = posixpath.normpath(posixpath.join(real_address(folder), name))
+        return place_of(real_address(place_of(name)))
+    return None
 
 
 def state_place(output: Place, is_folder: bool) -> Place:
@@ -61,29 +113,57 @@ def existing_state_place(output: Place, is_folder: bool) -> Place:
 
 
 @contextmanager
-def locked(state: Place, output: Place) -> Iterator[None]:
-    """Keep other runs out. S3 has no locks, but there an object appears whole or not at all."""
+def locked(state: Place, output: Place, shard: Shard | None) -> Iterator[None]:
+    """Keep other runs out, apart from the other shards of the same total.
+
+    S3 has no locks, but there an object appears whole or not at all.
+    """
     if not isinstance(state, Local):
         yield
         return
+    from filelock import FileLock
+
+    _make_folder(state)
+    with ExitStack() as held:
+        if shard is None:
+            held.enter_context(_lock(state / "lock", output))
+            _test_shard_locks(state, output, None)
+        else:
+            # A shard holds the main lock only while it takes its own. Shards wait for their turn
+            # to do so, or each would take the others for a run on the whole output.
+            with FileLock((state / "turn.lock").path), _lock(state / "lock", output):
+                _make_folder(state / SHARDS)
+                _test_shard_locks(state, output, f"-of-{shard.total}.lock")
+                held.enter_context(_lock(state / SHARDS / f"{shard.file_stem}.lock", output))
+        yield
+
+
+def _make_folder(folder: Local) -> None:
+    if not folder.is_folder():  # A file in its place is damaged state.
+        with suppress(OSError):
+            folder.path.unlink()
+    folder.path.mkdir(parents=True, exist_ok=True)
+
+
+def _lock(place: Local, output: Place) -> AbstractContextManager[object]:
     from filelock import FileLock, Timeout
 
-    # A file in the place of the folder, or a folder in the place of the lock, is damaged state.
-    if not state.is_folder():
-        with suppress(OSError):
-            state.path.unlink()
-    state.path.mkdir(parents=True, exist_ok=True)
-    lock = state / "lock"
-    if lock.is_folder():
-        lock.delete()
+    if place.is_folder():  # That is damaged state.
+        place.delete()
     try:
-        held = FileLock(lock.path, blocking=False).acquire()
+        return FileLock(place.path, blocking=False).acquire()
     except Timeout:
         raise ScoreError(
             f"Another run is writing {output}; wait for it, or choose another -o."
         ) from None
-    with held:
-        yield
+
+
+def _test_shard_locks(state: Local, output: Place, own_ending: str | None) -> None:
+    """Raise an error if a shard is at work, unless the name of its lock has `own_ending`."""
+    for path in (state / SHARDS).path.glob("*.lock"):
+        if not (own_ending and path.name.endswith(own_ending)):
+            with _lock(Local(path), output):
+                pass
 
 
 def _beside(output: Place) -> Place:

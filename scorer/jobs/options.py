@@ -10,6 +10,8 @@ from typing import Any, Self
 
 from scorer.compute.parallel import check_threads
 from scorer.errors import ScoreError, UsageError
+from scorer.jobs.conditions import Condition
+from scorer.jobs.shard import Shard
 from scorer.model.decision import Decision
 from scorer.model.labels import label_key
 from scorer.storage.inputs import GLOB
@@ -37,6 +39,9 @@ class Options:
     reading: ReadOptions = field(default_factory=ReadOptions)
     text: Sequence[str] = ()
     keep: Sequence[str] | None = None
+    where: Sequence[str] = ()
+    rejects: str | os.PathLike[str] | None = None
+    shard: Shard | None = None
     format: str | None = None  # The extension of the outputs in a folder or a pipe.
     bad_rows: str | os.PathLike[str] | None = None
     max_unscored: float | None = None
@@ -70,12 +75,23 @@ class Options:
         for name in ("text", "keep"):
             if isinstance(getattr(self, name), str):
                 object.__setattr__(self, name, [getattr(self, name)])
+        object.__setattr__(self, "where", _distinct_conditions(self.where))
+        if self.rejects and not self.where:
+            raise UsageError("--rejects takes the rows that fail a condition; add --where.")
+        if self.shard is not None:
+            object.__setattr__(self, "shard", Shard.of(self.shard))
+        if self.shard and (self.prune or self.keep_orphans):
+            flag = "--prune" if self.prune else "--keep-orphans"
+            raise UsageError(
+                f"A shard sees only its own files; give {flag} to the last run, without --shard."
+            )
         if self.prune and self.keep_orphans:
             raise UsageError("--prune deletes what --keep-orphans keeps; give only one of them.")
         named = {
             "--format": self.format,
             "--join": self.reading.join,
             "--bad-rows": self.bad_rows,
+            "--rejects": self.rejects,
             "--ray": self.ray,
         }
         for flag, value in named.items():
@@ -113,6 +129,8 @@ class Options:
             "keep": self.keep and list(self.keep),
             "join": self._joined_signature(),
         }
+        if self.where:
+            shaping["where"] = list(self.where)
         return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]
 
     def _joined_signature(self) -> object:
@@ -123,6 +141,14 @@ class Options:
             return files[0].signature()
         # The partition keys of a folder's files are columns, so a renamed folder is a change.
         return [[file.name, partition_of(file.address), file.signature()] for file in files]
+
+
+def _distinct_conditions(where: object) -> list[str]:
+    """Check the form of one condition, or of a list of them."""
+    if where is None:
+        return []
+    texts = where if isinstance(where, list | tuple) else [where]
+    return list(dict.fromkeys(Condition.parse(text).text for text in texts))
 
 
 def _take_fields(kind: type, keywords: dict[str, Any]) -> dict[str, Any]:

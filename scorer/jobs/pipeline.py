@@ -7,10 +7,14 @@ from functools import partial
 from itertools import combinations
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
+from scorer.compute.arrays import Array, from_strings, to_arrow
 from scorer.compute.parallel import RunningTotal, ordered_map
 from scorer.compute.progress import FileMeter, StageTimer
+from scorer.errors import UsageError
+from scorer.jobs.conditions import PASSED, RowFilter, SelectionCounter
 from scorer.jobs.counts import Counts
 from scorer.jobs.journal import Journal, ScoredRows
 from scorer.jobs.options import Options
@@ -18,7 +22,7 @@ from scorer.model.loaded import Model
 from scorer.model.scorers import Scorer, Texts
 from scorer.model.tasks.task import Outcome
 from scorer.storage.appending import Appender
-from scorer.tables.columns import as_text
+from scorer.tables.columns import as_text, take_rows
 from scorer.tables.extensions import FileName
 from scorer.tables.formats import open_writer
 from scorer.tables.joined import JoinedReader, JoinedRows
@@ -43,25 +47,55 @@ class _BatchPart(NamedTuple):
 
 class _ScoredBatch(NamedTuple):
     parts: list[_BatchPart]
+    outcomes: list[Outcome]
+    verdicts: Array | None  # See `RowFilter.verdicts`. Without conditions, there are none.
     encoded: list[Any]  # What each sink has made of the batch, ready to be written.
 
 
 class Sink:
     """One output file. Any thread may call `encode`, and one thread calls `write`, in order."""
 
-    def __init__(self, writer: Writer, schema: OutputSchema, scorer: Scorer) -> None:
+    def __init__(
+        self, writer: Writer, schema: OutputSchema, scorer: Scorer, reasons: list[str]
+    ) -> None:
+        """A sink for rejected rows is given `reasons`, which has a name for each condition."""
         self.needs = writer.needs  # The input columns that the file keeps.
-        self.write = writer.write
         self._writer = writer
         self._schema = schema
         self._scorer = scorer
+        self._reasons = from_strings(reasons).cast(pa.string()) if reasons else None
 
-    def encode(self, batch: Batch, joined: pa.Table, outcomes: list[Outcome]) -> Any:
+    def encode(
+        self, batch: Batch, joined: pa.Table, outcomes: list[Outcome], verdicts: Array | None
+    ) -> Any:
+        """Return None if none of the rows belongs in this file."""
         writer, added = self._writer, self._schema.results
-        columns = [*joined.columns, *self._scorer.result_columns(outcomes, writer.takes_codes)]
+        rejected_by = []
+        if verdicts is not None:
+            rows = np.flatnonzero(verdicts != PASSED if self._reasons else verdicts == PASSED)
+            if not len(rows):
+                return None
+            if len(rows) < len(verdicts):
+                batch, joined, outcomes = self._take(rows, batch, joined, outcomes)
+            if self._reasons:
+                rejected_by.append(self._reasons.take(to_arrow(verdicts[rows])))
+        results = self._scorer.result_columns(outcomes, writer.takes_codes)
+        columns = [*joined.columns, *results, *rejected_by]
         if joined.num_columns:
             return writer.encode(batch, pa.Table.from_arrays(columns, schema=added))
         return writer.encode(batch, pa.Table.from_arrays(columns, added.names))
+
+    def write(self, encoded: Any) -> None:
+        if encoded is not None:
+            self._writer.write(encoded)
+
+    def _take(
+        self, rows: Array, batch: Batch, joined: pa.Table, outcomes: list[Outcome]
+    ) -> tuple[Batch, pa.Table, list[Outcome]]:
+        table = take_rows(batch.table.select(self.needs.names), rows)
+        lines = None if batch.lines is None else batch.lines.take(to_arrow(rows))
+        outcomes = [{key: values[rows] for key, values in own.items()} for own in outcomes]
+        return batch._replace(table=table, lines=lines), take_rows(joined, rows), outcomes
 
 
 class Pipeline:
@@ -75,12 +109,15 @@ class Pipeline:
         journal: Journal,
         threads: int,
         meter: FileMeter | None = None,
+        row_filter: RowFilter | None = None,
     ) -> None:
         self._reader = reader
         self._model = model
         self._journal = journal
         self._threads = threads
         self._meter = meter
+        self._filter = row_filter
+        self._rejected_by = f"{options.decision.prefix}rejected_by"
 
         scorer = model.scorer
         self._decisions = scorer.decisions(options.decision)
@@ -91,6 +128,7 @@ class Pipeline:
         names = (name for columns in self._members_columns for name in columns)
         self.text_columns = list(dict.fromkeys(names))
         self.counts = Counts()
+        self.selected = SelectionCounter(row_filter) if row_filter else None
         self.resumed_rows = 0  # The rows whose predictions came from the journal.
         self.timer = StageTimer()
 
@@ -111,8 +149,7 @@ class Pipeline:
             BATCH_RESULTS // (len(self._kept_joined) + len(self._result_schema)),
             BATCH_PROBABILITIES // max(1, most_labels),
         )
-        needs = {field.name: field for sink in sinks for field in sink.needs}
-        wanted = self._reader.wanted(list(needs.values()), self.text_columns)
+        wanted = self._reader.wanted(_needs_of(sinks), self.text_columns)
         chunks = self._reader.chunks(wanted, self._model.batch_bytes, most_rows)
         while (chunk := self.timer.timed("read", next, chunks, None)) is not None:
             yield partial(self.timer.timed, "read", chunk)
@@ -131,17 +168,19 @@ class Pipeline:
                 yield partial(_unnumbered, chunk)
 
     def _process(self, sinks: Sequence[Sink], chunk: NumberedChunk) -> _ScoredBatch:
-        """Parse, score and encode one batch. Many threads do this side by side."""
+        """Parse, score, judge and encode one batch. Many threads do this side by side."""
         batch, first_row = chunk()
         rows = self._reader.rows(batch.table, self.text_columns, self._kept_joined)
         if self._meter:
             self._meter.read(len(batch.table), batch.progress)
         parts = list(self._look_up_or_score(rows, first_row))
         outcomes = ScoredRows.join([part.scored for part in parts]).outcomes
+        verdicts = self._filter.verdicts(outcomes) if self._filter else None
         encoded = [
-            self.timer.timed("write", sink.encode, batch, rows.joined, outcomes) for sink in sinks
+            self.timer.timed("write", sink.encode, batch, rows.joined, outcomes, verdicts)
+            for sink in sinks
         ]
-        return _ScoredBatch(parts, encoded)
+        return _ScoredBatch(parts, outcomes, verdicts, encoded)
 
     def _look_up_or_score(self, rows: JoinedRows, first_row: int) -> Iterator[_BatchPart]:
         """Take from the journal the rows that an interrupted run finished, and score the rest."""
@@ -170,6 +209,8 @@ class Pipeline:
             run_graph = self._model.runner(1, advance, self.timer, shared)
             answers = scorer.score_batch(run_graph, texts, self._decisions)
         counts = Counts.of(scorer, answers, rows.unmatched[start : start + size])
+        if self._filter:
+            return ScoredRows(self._filter.outcomes_with_figures(answers), counts)
         return ScoredRows([answer.outcome for answer in answers], counts)
 
     def _record(self, batches: Iterable[_ScoredBatch], row: int) -> Iterator[_ScoredBatch]:
@@ -182,31 +223,51 @@ class Pipeline:
                     self._journal.add(row, part.scored)
                 row += part.size
                 self.counts = Counts.total([self.counts, part.scored.counts])
+            if self.selected and batch.verdicts is not None:
+                self.selected.add(batch.verdicts, batch.outcomes)
             yield batch
 
     @contextmanager
-    def sink(self, file: BinaryIO, name: FileName) -> Iterator[Sink]:
+    def sink(self, file: BinaryIO, name: FileName, is_rejects: bool = False) -> Iterator[Sink]:
         """Open a sink that writes the format of `name`. The file is complete after the block."""
-        schema = self._output_schema(name)
+        schema = self._output_schema(name, is_rejects)
+        conditions = self._filter.conditions if self._filter and is_rejects else []
+        reasons = [condition.text for condition in conditions]
         timed = partial(self.timer.timed, "write")
         with closing(Appender(file, self._threads, timed)) as appender:
             writer = open_writer(appender, schema)
             try:
-                yield Sink(writer, schema, self._model.scorer)
+                yield Sink(writer, schema, self._model.scorer, reasons)
                 timed(writer.finish)
                 appender.finish()
             except BaseException:
                 writer.abandon()
                 raise
 
-    def _output_schema(self, name: FileName) -> OutputSchema:
+    def _output_schema(self, name: FileName, is_rejects: bool) -> OutputSchema:
         """The output has the kept columns of the input, those of a joined file, and the results."""
         reader, join, joined = self._reader.reader, self._reader.join, self._kept_joined
-        check_clash(reader, joined, self._result_schema.names)
+        results = self._result_schema
+        if is_rejects:
+            results = results.append(pa.field(self._rejected_by, pa.string()))
+        check_clash(reader, joined, results.names)
         joined_fields = [join.table.field(column) for column in joined] if join else []
-        added = pa.schema([*joined_fields, *self._result_schema])
+        added = pa.schema([*joined_fields, *results])
         metadata = {b"score.model": json.dumps(self._model.scorer.provenance()).encode()}
-        return OutputSchema(reader, self._kept, added, name, metadata, bool(joined))
+        has_every_row = self._filter is None
+        return OutputSchema(reader, self._kept, added, name, metadata, bool(joined), has_every_row)
+
+
+def _needs_of(sinks: Sequence[Sink]) -> list[pa.Field]:
+    """A column is read once, so the sinks must agree on its type."""
+    needs: dict[str, pa.Field] = {}
+    for field in (field for sink in sinks for field in sink.needs):
+        if needs.setdefault(field.name, field).type != field.type:
+            raise UsageError(
+                f"The column {field.name!r} cannot be both copied as JSON and converted; give the "
+                "output and --rejects the same format."
+            )
+    return list(needs.values())
 
 
 def _unnumbered(chunk: Chunk) -> tuple[Batch, int]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import posixpath
 import re
 import shutil
 import sys
@@ -16,6 +17,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, UsageError
 from scorer.jobs.options import Options
+from scorer.jobs.shard import Shard
 from scorer.model.scorers import Scorer
 from scorer.storage.inputs import Found, InputFiles
 from scorer.storage.listing import partition_folder, partition_of
@@ -75,6 +77,22 @@ class Plan(NamedTuple):
     roots: list[Place]  # Folders and globs were searched from these.
     folders: list[Place]  # The roots that were named as folders, not through a glob.
     inputs: InputFiles
+    rejects: "Plan | None" = None  # It pairs the same inputs, in order, with the files of rejects.
+
+    @property
+    def outputs(self) -> list["Plan"]:
+        return [self, self.rejects] if self.rejects else [self]
+
+    def files_of(self, shard: Shard | None) -> list[FilePair]:
+        """A file's shard follows from its name and from the folders that its output mirrors."""
+        if shard is None:
+            return self.files
+        own = []
+        for pair in self.files:
+            folders = pair.output.parent.address.removeprefix(self.output.address).strip("/")
+            if shard.has(posixpath.join(folders, pair.source.name)):
+                own.append(pair)
+        return own
 
 
 def find_inputs(sources: Sequence[str], scratch: Path) -> InputFiles:
@@ -87,31 +105,68 @@ def find_inputs(sources: Sequence[str], scratch: Path) -> InputFiles:
     return InputFiles([_spooled(sources[0], scratch)])
 
 
-def make_plan(inputs: InputFiles, output: str | None, form: str | None) -> Plan:
+def make_plan(
+    inputs: InputFiles, output: str | None, form: str | None, rejects: str | None = None
+) -> Plan:
     if output == "":
         raise UsageError("The output's name is empty; check -o.")
     extension = form and parse_name(f"output.{form.lstrip('.')}").extension
     if dataset.is_many(inputs):
-        names_file = output and known_name(output) and not _means_folder(output)
-        if output is None or dataset.is_pipe(output) or names_file:
+        if output is None or _means_file(output):
             raise UsageError("Many files need an output folder; name one with -o.")
     elif output is None or not _means_folder(output):
-        source = Source.of(inputs.found[0].files[0])
-        pair = FilePair(source.place, _single_output(source, output, extension), planned=source)
-        return Plan(_checked([pair]), pair.output, False, [], [], inputs)
+        return _plan_file(inputs, output, extension, rejects)
+    return _plan_folder(inputs, output, extension, rejects)
 
-    folder = place_of(output)
-    if not folder.is_folder() and folder.signature() is not None:
-        raise UsageError(f"{folder} is a file, and the outputs need a folder; change -o.")
-    chosen = _outside(inputs, folder)
+
+def _plan_file(
+    inputs: InputFiles, output: str | None, extension: str | None, rejects: str | None
+) -> Plan:
+    source = Source.of(inputs.found[0].files[0])
+
+    def plan_for(place: Place, flag: str) -> Plan:
+        files = _checked([FilePair(source.place, place, planned=source)], flag)
+        return Plan(files, place, False, [], [], inputs)
+
+    plan = plan_for(_single_output(source, output, extension), "-o")
+    if rejects is None:
+        return plan
+    if _means_folder(rejects):
+        raise UsageError("The output is one file, so --rejects must name a file too.")
+    # Rejects that go to a pipe have the output's format, and others that of their own name.
+    own_extension = None if known_name(rejects) else parse_name(plan.output.name).extension
+    place = _single_output(source, rejects, own_extension)
+    if _destination(place) == _destination(plan.output):
+        raise UsageError(f"The output and the rejects would both go to {place}; change --rejects.")
+    return plan._replace(rejects=plan_for(place, "--rejects"))
+
+
+def _plan_folder(
+    inputs: InputFiles, output: str, extension: str | None, rejects: str | None
+) -> Plan:
+    folders = {"-o": place_of(output)}
+    if rejects is not None:
+        if _means_file(rejects):
+            raise UsageError("The output is a folder, so --rejects must name a folder too.")
+        first, second = folders["-o"], folders.setdefault("--rejects", place_of(rejects))
+        if lies_in(first, second) or lies_in(second, first):
+            raise UsageError(f"{first} and {second} overlap; put --rejects beside the output.")
+    for flag, folder in folders.items():
+        if not folder.is_folder() and folder.signature() is not None:
+            raise UsageError(f"{folder} is a file, and the outputs need a folder; change {flag}.")
+    chosen = _outside(inputs, folders)
     sources = dataset.describe([root / name for root, name in chosen], inputs)
-    files = [
-        _mirrored(source, _output_folders(source, root, name), folder, extension)
-        for source, (root, name) in zip(sources, chosen, strict=True)
-    ]
     roots = [found.root for found in inputs.found if found.pattern]
-    folders = [found.root for found in inputs.found if found.pattern == "**"]
-    return Plan(_checked(files), folder, True, roots, folders, inputs)
+    named_folders = [found.root for found in inputs.found if found.pattern == "**"]
+
+    def plan_for(flag: str) -> Plan:
+        files = [
+            _mirrored(source, _output_folders(source, root, name), folders[flag], extension)
+            for source, (root, name) in zip(sources, chosen, strict=True)
+        ]
+        return Plan(_checked(files, flag), folders[flag], True, roots, named_folders, inputs)
+
+    return plan_for("-o")._replace(rejects=None if rejects is None else plan_for("--rejects"))
 
 
 def expected_columns(scorer: Scorer, options: Options) -> list[str]:
@@ -184,20 +239,27 @@ def _column_holding(names: list[str], asked: str) -> str | None:
     return found[0] if found else None
 
 
-def _outside(inputs: InputFiles, folder: Place) -> list[tuple[Place, str]]:
-    """List each input's root and name, apart from what a glob found in the output folder."""
-    real_folder = real_address(folder)
-    chosen = []
-    for found in inputs.found:
-        root = found.root
-        if found.pattern == "**" and (lies_in(folder, root) or lies_in(root, folder)):
-            raise UsageError(f"{folder} and {root} overlap; put -o outside the input tree.")
-        for name, real in zip(found.names, real_addresses(found.files), strict=True):
-            if not (found.pattern and is_below(real, real_folder)):
-                chosen.append((root, name))
-    if not chosen and any(found.names for found in inputs.found):
-        raise UsageError(f"Every input lies in {folder}; put -o outside the input tree.")
-    return chosen
+def _outside(inputs: InputFiles, folders: dict[str, Place]) -> list[tuple[Place, str]]:
+    """List each input's root and name, apart from what a glob found in the output folders.
+
+    `folders` has those by the flags that name them.
+    """
+    files = [(found, name) for found in inputs.found for name in found.names]
+    addresses = real_addresses(found.root / name for found, name in files)
+    chosen = list(zip(files, addresses, strict=True))
+    for flag, folder in folders.items():
+        for root in (found.root for found in inputs.found if found.pattern == "**"):
+            if lies_in(folder, root) or lies_in(root, folder):
+                raise UsageError(f"{folder} and {root} overlap; put {flag} outside the input tree.")
+        real_folder = real_address(folder)
+        chosen = [
+            ((found, name), real)
+            for (found, name), real in chosen
+            if not (found.pattern and is_below(real, real_folder))
+        ]
+        if files and not chosen:
+            raise UsageError(f"Every input lies in {folder}; put {flag} outside the input tree.")
+    return [(found.root, name) for (found, name), _ in chosen]
 
 
 def _output_folders(source: Source, root: Place, name: str) -> list[str]:
@@ -217,6 +279,18 @@ def _mirrored(source: Source, folders: list[str], output: Place, extension: str 
     name = "/".join([*folders, own.stem + (extension or own.extension)])
     planned = replace(source, output_partition=partition_of(name))
     return FilePair(source.place, output / name, planned=planned)
+
+
+def _means_file(output: str) -> bool:
+    """Say whether a name can only be that of a file or a pipe."""
+    return dataset.is_pipe(output) or bool(known_name(output) and not _means_folder(output))
+
+
+def _destination(output: Place) -> str:
+    if isinstance(output, PipedOut):
+        is_standard_output = output.stream is None or descriptor_of(output.stream) == 1
+        return "-" if is_standard_output else str(output.stream)
+    return real_address(output)
 
 
 def _means_folder(output: str) -> bool:
@@ -245,13 +319,13 @@ def _single_output(source: Source, output: str | None, extension: str | None) ->
     return PipedOut(stream, stream) if stream else place
 
 
-def _checked(files: list[FilePair]) -> list[FilePair]:
+def _checked(files: list[FilePair], flag: str) -> list[FilePair]:
     """Refuse to write over an input or another output."""
     sources = set(real_addresses(pair.source for pair in files))
     by_output: dict[str, FilePair] = {}
     for pair, output in zip(files, real_addresses(pair.output for pair in files), strict=True):
         if output in sources:
-            raise ScoreError(f"The output would replace the input {pair.output}; change -o.")
+            raise ScoreError(f"The output would replace the input {pair.output}; change {flag}.")
         first = by_output.setdefault(output, pair)
         if first is not pair:
             raise UsageError(

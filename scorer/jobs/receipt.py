@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, Self
 
+import msgspec
 import pyarrow as pa
 
+from scorer.compute.stored import checked
+from scorer.jobs.conditions import Selection
 from scorer.jobs.counts import Counts, ModelCounts
 from scorer.storage.places import Signature
 
@@ -29,20 +32,32 @@ class Receipt:
     bad_rows: int = 0
     bad_rows_mark: str = ""
     columns: str = ""  # A hash of the schema that the output shares with the job's other files.
+    selection: Selection | None = None  # What --where made of the input's rows.
+    is_rejects: bool = False  # Whether the output has the rows that failed.
 
-    def change(self, signature: Signature | None, model: str, options: str) -> str | None:
+    @property
+    def split(self) -> str:
+        """An output and a file of rejects have each row once between them if this is the same."""
+        return str(
+            [self.signature, self.model, self.options, self.selection and self.selection.mark]
+        )
+
+    def change(
+        self, signature: Signature | None, model: str, options: str, is_rejects: bool
+    ) -> str | None:
         """Say why the output is not current, if it is not."""
         if self.signature != signature:
             return "the input changed"
         if self.model != model:
             return "the model changed"
-        if self.options != options:
+        if self.options != options or self.is_rejects != is_rejects:
             return "the options or the joined file changed"
         return None
 
     def to_json(self) -> dict[str, Any]:
         first, *further = [counts._asdict() for counts in self.counts.models or [ModelCounts()]]
-        return vars(self) | {"counts": first, "further_counts": further}
+        selection = msgspec.to_builtins(self.selection)
+        return vars(self) | {"counts": first, "further_counts": further, "selection": selection}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -53,6 +68,8 @@ class Receipt:
             ModelCounts(*numbers) if isinstance(numbers, list) else ModelCounts(**numbers)
             for numbers in (values.pop("counts"), *values.pop("further_counts", []))
         ]
+        if values.get("selection") is not None:
+            values["selection"] = checked(values["selection"], Selection)
         receipt = cls(**values, counts=Counts(models))
         texts = [receipt.source, receipt.location, receipt.columns, *receipt.text_columns]
         if not (

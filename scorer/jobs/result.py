@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import pyarrow as pa
 
 from scorer.errors import ScoreError, explain_os_error, first_sentence
+from scorer.jobs.conditions import Selection
 from scorer.jobs.counts import Counts
 from scorer.jobs.state import OutputState
 
@@ -20,6 +21,7 @@ class FileResult(NamedTuple):
     text_columns: Sequence[str] = ()
     stage_seconds: Mapping[str, float] | None = None
     problem: str = ""
+    selection: Selection | None = None
 
     @staticmethod
     def failed(state: OutputState, cause: str) -> "FileResult":

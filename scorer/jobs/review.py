@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from scorer.compute.parallel import ordered_map
+from scorer.jobs.conditions import RowFilter
 from scorer.jobs.options import Options
 from scorer.jobs.plan import OWN_COLUMNS, FilePair, settle_columns
 from scorer.jobs.receipt import Receipt
@@ -29,15 +30,26 @@ class _Current(NamedTuple):
     receipt: Receipt
 
 
-def review(
-    states: list[OutputState], scorer: Scorer, options: Options
-) -> tuple[list[FileResult], list[Pending]]:
-    """Return the results that need no scoring, and the files that do, with their columns set."""
-    fingerprint = options.fingerprint()
+_Verdict: TypeAlias = FileResult | _Current | Pending
 
-    def judge(state: OutputState) -> FileResult | _Current | Pending:
+
+def review(
+    states: list[OutputState], all_files: list[FilePair], scorer: Scorer, options: Options
+) -> tuple[list[FileResult], list[Pending]]:
+    """Return the results that need no scoring, and the files that do, with their columns set.
+
+    A shard has the `states` of only some of `all_files`, but its columns are those of them all.
+    """
+    fingerprint = options.fingerprint()
+    row_filter = RowFilter(options.where, scorer) if options.where else None
+
+    def judge(state: OutputState) -> _Verdict:
         try:
-            return _judge(state, scorer, options, fingerprint)
+            verdicts = [
+                _judge(output, output is state.rejects, scorer, row_filter, options, fingerprint)
+                for output in state.outputs
+            ]
+            return _joint_verdict(state, *verdicts) if state.rejects else verdicts[0]
         except Exception as error:
             return FileResult.of_error(state, error)
 
@@ -46,11 +58,14 @@ def review(
     current = [verdict for verdict in verdicts if isinstance(verdict, _Current)]
     sizes = [verdict.size for verdict in verdicts if isinstance(verdict, Pending)]
     files = [state.files for state in states]
-    needs_columns = bool(sizes) or not _have_same_columns(current)
+    # Another shard's new file may have changed the columns of this shard's files.
+    needs_columns = bool(sizes or (options.shard and states)) or not _have_same_columns(current)
     if needs_columns:
         has_no_rows = any(not item.receipt.counts.rows for item in current)
         may_be_empty = has_no_rows or any(size < MAX_EMPTY_BYTES for size in sizes)
-        files = settle_columns(files, scorer, options, may_be_empty)
+        settled = settle_columns(all_files, scorer, options, may_be_empty)
+        by_output = {pair.output: pair for pair in settled}
+        files = [by_output[pair.output] for pair in files]
 
     results, pending = [], []
     for state, pair, verdict in zip(states, files, verdicts, strict=True):
@@ -104,9 +119,39 @@ def _size(signature: Signature | None) -> int:
     return int(signature[0]) if signature else 0
 
 
+def _fits(receipt: Receipt, scorer: Scorer, row_filter: RowFilter | None) -> bool:
+    """Say whether a receipt's numbers can be those of these models and conditions."""
+    if row_filter and not row_filter.fits(receipt.selection, receipt.counts.rows):
+        return False
+    return receipt.counts.fits(scorer)
+
+
+def _joint_verdict(state: OutputState, kept: _Verdict, rejects: _Verdict) -> _Verdict:
+    """An output and its rejects are skipped together, or else both are written."""
+    for verdict in (kept, rejects):
+        if isinstance(verdict, FileResult) and verdict.status == "failed":
+            return verdict._replace(state=state)
+    if isinstance(kept, Pending):
+        has_new_rows = kept.has_new_rows or (isinstance(rejects, Pending) and rejects.has_new_rows)
+        return kept._replace(has_new_rows=has_new_rows)
+    if isinstance(rejects, Pending):
+        reason = "its rejects are missing or out of date"
+        return rejects._replace(state=state, reason=reason)
+    if isinstance(kept, _Current) and isinstance(rejects, _Current):
+        first, second = kept.receipt, rejects.receipt
+        if (first.split, first.columns) != (second.split, second.columns):
+            return Pending(state, "its rejects are from another run", _size(first.signature), False)
+    return kept
+
+
 def _judge(
-    state: OutputState, scorer: Scorer, options: Options, fingerprint: str
-) -> FileResult | _Current | Pending:
+    state: OutputState,
+    is_rejects: bool,
+    scorer: Scorer,
+    row_filter: RowFilter | None,
+    options: Options,
+    fingerprint: str,
+) -> _Verdict:
     source, output = state.files
     signature = source.signature()
     receipt = state.receipt()
@@ -117,12 +162,13 @@ def _judge(
     elif receipt is None or not state.has_same_source(receipt):
         reason = f"was made from {receipt.source}" if receipt else "was not written by score"
         if not options.overwrite:
-            problem = f"{output} {reason}; pass --overwrite to replace it, or change -o."
+            flag = "--rejects" if is_rejects else "-o"
+            problem = f"{output} {reason}; pass --overwrite to replace it, or change {flag}."
             return FileResult(state, "failed", problem=problem)
         reason = f"the output {reason}"
-    elif change := receipt.change(signature, scorer.identity, fingerprint):
+    elif change := receipt.change(signature, scorer.identity, fingerprint, is_rejects):
         reason = change
-    elif not receipt.counts.fits(scorer):
+    elif not _fits(receipt, scorer, row_filter):
         reason = "its receipt is damaged"
     elif receipt.bad_rows and not (options.bad_rows and state.has_bad_rows_of(receipt)):
         reason = "it has malformed rows"
@@ -133,6 +179,7 @@ def _judge(
             receipt.counts,
             receipt.bad_rows,
             text_columns=receipt.text_columns,
+            selection=receipt.selection,
         )
         if gate := receipt.counts.tripped_gate(scorer, options, receipt.bad_rows):
             problem = f"{source} was published before, but {gate}."

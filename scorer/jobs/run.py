@@ -5,9 +5,12 @@ This module imports nothing slow, so that `_SUCCESS` is withdrawn in a run's fir
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from scorer.errors import UsageError
 from scorer.jobs.lock import withdraw_previous_success
+from scorer.jobs.shard import Shard
 
 if TYPE_CHECKING:
     from scorer.jobs.summary import Summary
@@ -31,7 +34,10 @@ def run(
     # mistake the previous run's files for this one's.
     previous_success = None
     if output and not keywords.get("dry_run"):
-        previous_success = withdraw_previous_success(output)
+        shard = None
+        with suppress(UsageError):  # There is no shard, or the check of the options refuses it.
+            shard = Shard.of(keywords.get("shard"))
+        previous_success = withdraw_previous_success(output, shard)
 
     # Numba is imported first, while the stack is shallow. CPython maps and unmaps memory for each
     # call that crosses a block of its frame stack, and at the depth of the job's own imports, a hot

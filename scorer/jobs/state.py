@@ -5,6 +5,8 @@
     KEY.journal/  its results so far, while it is unfinished
     KEY.bad       its input's malformed rows
     backlog       what earlier runs left open in an output folder
+    shards/       the backlog and the lock of each shard, until a whole run takes them over
+    partner       the name of the folder of rejects, or of the output folder that it goes with
     lock
 """
 
@@ -15,17 +17,19 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, BinaryIO
 
+from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError
-from scorer.jobs.lock import existing_state_place, locked, state_place
+from scorer.jobs.lock import SHARDS, existing_state_place, locked, state_place
 from scorer.jobs.plan import FilePair
 from scorer.jobs.receipt import Receipt, mark_of
-from scorer.storage.places import Local, Place, folders_above, place_of, real_address
+from scorer.jobs.shard import Shard
+from scorer.storage.places import Local, Place, folders_above, place_of, real_address, threads_for
 
-STATE_VERSION = 2
+STATE_VERSION = 3  # A release of version 2 would overlook the shards' backlogs and the partner.
 
 
 @dataclass
@@ -37,6 +41,12 @@ class Backlog:
     unfinished: dict[str, tuple[str, str]] = field(default_factory=dict)
     doubled: set[str] = field(default_factory=set)  # Orphans whose rows may be in another output.
 
+    def add(self, name: str, location: str, status: str) -> None:
+        """An entry replaces only one that the next run has less need to know of."""
+        _, earlier = self.unfinished.get(name, ("", ""))
+        if status == "new" or not earlier or (status == "gated" and earlier != "new"):
+            self.unfinished[name] = (location, status)
+
 
 @dataclass(frozen=True)
 class OutputState:
@@ -46,6 +56,17 @@ class OutputState:
     name: str  # The output's name, relative to the output folder whose state this is.
     real_output: str  # The output's address, with any link to the output folder followed.
     folder: Place  # The state folder.
+    rejects: "OutputState | None" = None  # The file for the same input's rejected rows.
+
+    @property
+    def outputs(self) -> list["OutputState"]:
+        """List all that is written from the input."""
+        return [self, self.rejects] if self.rejects else [self]
+
+    def portable(self) -> "OutputState":
+        """Name the files in full, for a process that has another working folder."""
+        rejects = self.rejects.portable() if self.rejects else None
+        return replace(self, files=self.files.portable(), rejects=rejects)
 
     def _part(self, extension: str) -> Place:
         return self.folder / f"{key_of(self.name)}{extension}"
@@ -113,6 +134,11 @@ class OutputState:
         self.folder.sync()
         self.files.output.parent.sync()
 
+    @property
+    def written_files(self) -> list[Place]:
+        """List the files of which a killed worker may leave drafts."""
+        return [self.files.output, self._part(".json"), self.bad_rows]
+
     def forget(self) -> None:
         for place in (self.journal, self.bad_rows, self._part(".json")):
             place.delete()
@@ -121,8 +147,10 @@ class OutputState:
 class StateFolder:
     """The state of one run's output, which is a file or a folder."""
 
-    def __init__(self, output: Place, is_folder: bool) -> None:
+    def __init__(self, output: Place, is_folder: bool, shard: Shard | None = None) -> None:
+        """With a `shard`, the lock and the backlog are that shard's own."""
         self.output = output
+        self._shard = shard
         self.is_folder = is_folder
         self.folder = existing_state_place(output, is_folder)
         self._base = output if is_folder else output.parent  # Names are relative to this.
@@ -178,26 +206,37 @@ class StateFolder:
             return self.state_named(name, receipts[0].location)
         return None
 
+    @property
+    def _backlog_place(self) -> Place:
+        if self._shard:
+            return self.folder / SHARDS / f"{self._shard.file_stem}.backlog"
+        return self.folder / "backlog"
+
     def backlog(self) -> Backlog:
-        stored = _read(self.folder / "backlog") or {}
-        try:
-            unfinished = {
-                name: (str(location), str(status))
-                for name, (location, status) in stored["unfinished"].items()
-            }
-            return Backlog(unfinished, set(map(str, stored["doubled"])))
-        except (KeyError, TypeError, ValueError, AttributeError):
-            return Backlog()
+        """A run on the whole output gets the entries of every shard too."""
+        backlog = _read_backlog(self._backlog_place)
+        shards = self.folder / SHARDS
+        if not self._shard and shards.is_folder():
+            places = [shards / name for name in shards.files("*.backlog")]
+            for found in ordered_map(_read_backlog, places, threads_for(places)):
+                for name, (location, status) in found.unfinished.items():
+                    backlog.add(name, location, status)
+        return backlog
 
     def store_backlog(self, backlog: Backlog, inputs: Iterable[Place]) -> None:
-        self.folder.remove_drafts(["backlog"])
+        place = self._backlog_place
+        place.parent.remove_drafts([place.name])
         if backlog.unfinished or backlog.doubled:
             stored = {"unfinished": backlog.unfinished, "doubled": sorted(backlog.doubled)}
-            with _published(self.folder / "backlog", inputs) as file:
+            with _published(place, inputs) as file:
                 file.write(_encode(stored))
         else:
-            (self.folder / "backlog").delete()
+            place.delete()
+        if self._shard:
+            place.parent.sync()
         self.folder.sync()
+        if not self._shard:
+            (self.folder / SHARDS).delete()
 
     def enclosing(self) -> list["StateFolder"]:
         """Find the output folders of other runs that hold this output."""
@@ -205,7 +244,7 @@ class StateFolder:
         for folder in folders_above(place_of(real_address(self.output))):
             with suppress(OSError):  # The folders above an output may be closed to this user.
                 if state_place(folder, is_folder=True).is_folder():
-                    found.append(StateFolder(folder, is_folder=True))
+                    found.append(StateFolder(folder, is_folder=True, shard=self._shard))
         return found
 
     def nested(self) -> list["StateFolder"]:
@@ -216,15 +255,15 @@ class StateFolder:
             if place.name.startswith(".") and place.name.endswith(".score") and name != ".score":
                 inner = place.name.removesuffix(".score").removeprefix(".")
                 output = place.parent / inner if inner else place.parent
-                found.append(StateFolder(output, output.is_folder()))
+                found.append(StateFolder(output, output.is_folder(), self._shard))
         return found
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out, and move any state of version 1 to where it belongs."""
         proper = state_place(self.output, self.is_folder)
-        with locked(self.folder, self.output):
-            if self.folder != proper:
+        with locked(self.folder, self.output, self._shard):
+            if self.folder != proper and not self._shard:
                 assert isinstance(self.folder, Local) and isinstance(proper, Local)
                 proper.path.parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(self.folder.path, proper.path)
@@ -302,6 +341,18 @@ def _read(place: Place) -> dict[str, Any] | None:
     if is_newer:
         raise ScoreError(f"{place} was written by a newer release; upgrade score.")
     return dict(stored)
+
+
+def _read_backlog(place: Place) -> Backlog:
+    stored = _read(place) or {}
+    try:
+        unfinished = {
+            name: (str(location), str(status))
+            for name, (location, status) in stored["unfinished"].items()
+        }
+        return Backlog(unfinished, set(map(str, stored["doubled"])))
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return Backlog()
 
 
 def _read_receipts(place: Place) -> list[Receipt] | None:

@@ -1,17 +1,20 @@
 """What a run did."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from scorer.compute.progress import STAGES
 from scorer.errors import listing
+from scorer.jobs.conditions import RowFilter
 from scorer.jobs.counts import Counts, ModelCounts
 from scorer.jobs.folder import OutputFolder
+from scorer.jobs.options import Options
+from scorer.jobs.plan import Plan
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
 from scorer.model.scorers import OneModel, Scorer
-from scorer.storage.places import Place
 
 SHOWN_CLASSES = 6
 UNSCORED = {
@@ -27,9 +30,12 @@ class Summary:
     """What `scorer.run` returns and `score run --json` prints. Rows are those of this run.
 
     With several models, `models` has the facts of each, and the other fields describe the first.
+    `kept`, `rejected` and `percentiles` cover the files that were already up to date too.
     """
 
     output: str
+    rejects: str | None
+    shard: str | None
     model: str
     model_sha256: str
     device: str | None  # None if no model had to be loaded.
@@ -45,6 +51,9 @@ class Summary:
     classes: dict[str, int]
     drift: dict[str, dict[str, Any]]
     models: dict[str, dict[str, Any]]
+    kept: int | None  # None without conditions.
+    rejected: dict[str, int]  # The rows that failed each condition, and none before it.
+    percentiles: dict[str, dict[str, float]]  # Of each tested figure, by the percentage.
     problems: list[dict[str, str]]
     orphans: list[str]  # Outputs whose input is gone.
     not_current: list[dict[str, str]]  # Files of other runs that withhold _SUCCESS.
@@ -71,6 +80,8 @@ class Summary:
             words = {"skipped": "already up to date", "gated": "stopped by a gate"}
             listed = ", ".join(f"{n:,} {words.get(name, name)}" for name, n in files.items())
             lines.append(f"Output: {self.output} (files: {listed})")
+        if files and self.rejects:
+            lines.append(f"Rejects: {self.rejects}")
         if self.device and self.text_columns:
             plural = "s" if len(self.text_columns) > 1 else ""
             lines.append(f"Text column{plural}: {listing(self.text_columns)}")
@@ -80,15 +91,33 @@ class Summary:
             "Malformed rows set aside": self.bad_rows,
             "Taken from an earlier, unfinished run": self.resumed_rows,
         }
-        return "\n".join(lines + _counted(remarks))
+        lines += _counted(remarks) + self._filter_lines()
+        if self.shard:
+            what = "This was" if files or self.pending else "No file belongs to"
+            lines.append(f"{what} shard {self.shard}. A last run without --shard writes _SUCCESS.")
+        return "\n".join(lines)
+
+    def _filter_lines(self) -> list[str]:
+        kept = self.kept or 0
+        rows = kept + sum(self.rejected.values())
+        if not rows:
+            return []
+        lines = [f"Kept: {kept:,} of {rows:,} rows ({kept / rows:.1%})"]
+        for condition, count in self.rejected.items():
+            lines.append(f"Rejected by {condition}: {count:,} ({count / rows:.1%})")
+        for name, percentiles in self.percentiles.items():
+            if percentiles:
+                lines.append(f"Percentiles of {name}: {_deciles(percentiles)}")
+        return lines
 
 
 def summarize(
-    output: Place,
+    plan: Plan,
     results: list[FileResult],
     pending: list[Pending],
-    folder: OutputFolder | None,
+    folders: list[OutputFolder],
     scorer: Scorer,
+    options: Options,
     started: float,
 ) -> Summary:
     """`pending` lists what a dry run would score, and `started` is from `time.perf_counter`."""
@@ -98,9 +127,13 @@ def summarize(
     facts = {name: _facts(member, own) for name, member, own in counts.by_member(scorer)}
     timings = [result.stage_seconds for result in results if result.stage_seconds]
     resumed_rows = sum(result.resumed_rows for result in results)
-    obstacles = sorted(folder.obstacles.items()) if folder else []
+    obstacles = {name: why for folder in folders[::-1] for name, why in folder.obstacles.items()}
+    row_filter = RowFilter(options.where, scorer)
+    selections = [r.selection for r in results if r.selection and not r.problem]
     return Summary(
-        output=str(output),
+        output=str(plan.output),
+        rejects=str(plan.rejects.output) if plan.rejects else None,
+        shard=str(options.shard) if options.shard else None,
         **next(iter(facts.values())),
         models={name: own for name, own in facts.items() if name},
         device=", ".join(sorted({r.device for r in results if r.device})) or None,
@@ -109,13 +142,18 @@ def summarize(
         rows=counts.rows,
         bad_rows=sum(result.bad_rows for result in results),
         resumed_rows=resumed_rows,
+        kept=sum(selection.kept for selection in selections) if options.where else None,
+        rejected=row_filter.rejected_rows(selections),
+        percentiles=row_filter.percentiles(selections),
         problems=[
             {"input": str(r.state.files.source), "status": r.status, "problem": r.problem}
             for r in results
             if r.problem
         ],
-        orphans=[str(state.files.output) for state in folder.orphans] if folder else [],
-        not_current=[{"file": name, "reason": reason} for name, reason in obstacles],
+        orphans=[str(state.files.output) for folder in folders for state in folder.orphans],
+        not_current=[
+            {"file": name, "reason": reason} for name, reason in sorted(obstacles.items())
+        ],
         pending=[
             {"input": str(item.state.files.source), "reason": item.reason} for item in pending
         ],
@@ -169,6 +207,21 @@ def _lines(facts: dict[str, Any], rows: int) -> list[str]:
     remarks = {UNSCORED[cause]: count for cause, count in facts["unscored"].items()}
     remarks["Longer than the model reads"] = facts["truncated"]
     return lines + _counted(remarks)
+
+
+def _deciles(percentiles: dict[str, float]) -> str:
+    """Show every tenth percentile, rounded to a hundredth of its distance from its neighbours.
+
+    Probabilities that crowd near 1 then keep the digits that a threshold needs.
+    """
+    percents, values = list(percentiles), list(percentiles.values())
+    shown = []
+    for at, (percent, value) in enumerate(zip(percents, values, strict=True)):
+        if int(percent) % 10 == 0:
+            gap = min(value - values[at - 1], values[at + 1] - value)
+            rounded = round(value, 2 - math.floor(math.log10(gap))) if gap > 0 else value
+            shown.append(f"{percent}% {rounded}")
+    return ", ".join(shown)
 
 
 def _counted(remarks: dict[str, int]) -> list[str]:

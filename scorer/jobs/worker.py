@@ -9,11 +9,13 @@ import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from scorer import __version__
 from scorer.compute.progress import FileMeter
 from scorer.errors import GateError, ScoreError, UsageError, listing
+from scorer.jobs.conditions import RowFilter
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.pipeline import Pipeline
@@ -39,7 +41,7 @@ class _Unpublished(NamedTuple):
     """A scored file that is written, but has not yet taken its name."""
 
     result: FileResult
-    publishing: ExitStack  # Closing this syncs and renames the receipt, and then the output.
+    publishing: ExitStack  # Closing this syncs and renames the receipts, and then the outputs.
     journal: Journal
 
 
@@ -51,6 +53,7 @@ class Worker:
         self._is_only_file = is_only_file
         self._fingerprint = options.fingerprint()
         self._expected = expected_columns(model.scorer, options)
+        self._filter = RowFilter(options.where, model.scorer) if options.where else None
         self._join = open_join(options.reading)
         self._stopped = False
 
@@ -74,7 +77,9 @@ class Worker:
             open_reader(share, self.options.reading, self._expected) as reader,
         ):
             joined = JoinedReader(reader, self._join)
-            pipeline = Pipeline(joined, self.model, self.options, journal, threads)
+            pipeline = Pipeline(
+                joined, self.model, self.options, journal, threads, None, self._filter
+            )
             pipeline.run(sinks=[], first_row=share.rows.start)
             journal.save()
         return self._result(state, pipeline)
@@ -105,11 +110,20 @@ class Worker:
             publishing.enter_context(journal)
             planned = state.files.to_read()
             with open_reader(planned, options.reading, self._expected, malformed) as reader:
-                file = publishing.enter_context(output.published(inputs))
+                drafts = [
+                    (own, publishing.enter_context(own.files.output.published(inputs)))
+                    for own in state.outputs
+                ]
                 joined = JoinedReader(reader, self._join)
-                pipeline = Pipeline(joined, self.model, options, journal, threads, meter)
-                with pipeline.sink(file, parse_name(output.name)) as sink:
-                    pipeline.run([sink])
+                pipeline = Pipeline(
+                    joined, self.model, options, journal, threads, meter, self._filter
+                )
+                with ExitStack() as writing:
+                    sinks = [
+                        pipeline.sink(file, parse_name(own.files.output.name), own is state.rejects)
+                        for own, file in drafts
+                    ]
+                    pipeline.run([writing.enter_context(sink) for sink in sinks])
 
             if self._stopped:
                 raise ScoreError(f"{source} was not published, because the run was stopped.")
@@ -120,11 +134,11 @@ class Worker:
             self._check_gates(result)
 
             bad_rows_mark = _keep_bad_rows(malformed, state, inputs) if malformed else ""
-            if not isinstance(output, PipedOut):
-                receipt = self._receipt(
-                    result, file, None if is_piped else signature, bad_rows_mark
-                )
-                state.record(receipt, inputs, publishing)
+            stored_signature = None if isinstance(source, PipedIn) else signature
+            for own, file in drafts:
+                if not isinstance(own.files.output, PipedOut):
+                    receipt = self._receipt(result, own, file, stored_signature, bad_rows_mark)
+                    own.record(receipt, inputs, publishing)
             return _Unpublished(result, publishing.pop_all(), journal)
 
     def _journal(self, folder: Place | None, source: Place, signature: Signature | None) -> Journal:
@@ -143,6 +157,7 @@ class Worker:
             device=self.model.device,
             text_columns=pipeline.text_columns,
             stage_seconds=pipeline.timer.seconds,
+            selection=pipeline.selected.selection() if pipeline.selected else None,
         )
 
     def _check_gates(self, result: FileResult) -> None:
@@ -157,11 +172,16 @@ class Worker:
             raise ScoreError(why)
 
     def _receipt(
-        self, result: FileResult, file: BinaryIO, signature: Signature | None, bad_rows_mark: str
+        self,
+        result: FileResult,
+        output: OutputState,
+        file: BinaryIO,
+        signature: Signature | None,
+        bad_rows_mark: str,
     ) -> Receipt:
-        return Receipt(
-            source=result.state.source,
-            location=result.state.location,
+        receipt = Receipt(
+            source=output.source,
+            location=output.location,
             mark=mark_of(file),
             signature=signature,
             model=self.model.scorer.identity,
@@ -171,7 +191,11 @@ class Worker:
             bad_rows=result.bad_rows,
             bad_rows_mark=bad_rows_mark,
             columns=result.state.files.columns,
+            selection=result.selection,
         )
+        if output is result.state.rejects:  # The malformed rows are stored with the kept ones.
+            return replace(receipt, is_rejects=True, bad_rows=0, bad_rows_mark="")
+        return receipt
 
 
 def _publish(draft: _Unpublished | FileResult) -> FileResult:

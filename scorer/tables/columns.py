@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import offsets_of, string_array, to_arrow
+from scorer.compute.arrays import Array, offsets_of, string_array, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
 
 log = logging.getLogger(__name__)
@@ -133,6 +133,19 @@ def header_hint(names: Sequence[str]) -> str:
 def is_string(kind: pa.DataType) -> bool:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return kind in STRING_TYPES or kind in BINARY_TYPES
+
+
+def take_rows(table: pa.Table, rows: Array) -> pa.Table:
+    """Return some rows, which are in ascending order, of a table with columns of any type."""
+    columns = []
+    for column in table.columns:
+        try:
+            columns.append(column.take(to_arrow(rows)))
+        except pa.ArrowNotImplementedError:  # Arrow cannot take from string views, at any depth.
+            runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+            slices = [column.slice(run[0], len(run)) for run in runs]
+            columns.append(pa.concat_arrays([chunk for part in slices for chunk in part.chunks]))
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
 def with_wide_indices(kind: pa.DataType) -> pa.DataType:

@@ -28,6 +28,7 @@ class OutputSchema:
         output: FileName,
         metadata: dict[bytes, bytes],
         joined: bool = False,
+        has_every_row: bool = True,
     ) -> None:
         """This may read the input, to find the keys of JSON and to compare partition columns."""
         self.reader = reader
@@ -36,6 +37,7 @@ class OutputSchema:
         self.output = output
         self.metadata = metadata  # It is written only in a format that can hold it.
         self.joined = joined  # Whether `results` starts with columns of a joined file.
+        self.has_every_row = has_every_row  # If not, the input's row groups do not carry over.
         if keep is None:
             # From JSON to JSON, each line is copied whatever its keys.
             copies_lines = reader.is_json and output.format == "jsonl"

@@ -26,6 +26,7 @@ class Regression(Task):
     title = "regression"
     format_version = 2
     flags = frozenset()
+    has_probabilities = False
     agreed = "variance"
 
     def check_settings(self) -> None:
@@ -39,8 +40,11 @@ class Regression(Task):
     def decide(self, scores: Scores, decision: Decision) -> Outcome:
         return {"scores": scores.probabilities[:, 0], "answered": scores.answered}
 
-    def numbers(self, standard_scores: Array) -> Array:
-        numbers: Array = standard_scores.astype(np.float64) * self.settings.scale
+    def output_named(self, name: str) -> int | None:
+        return 0 if name == "prediction" else super().output_named(name)
+
+    def numbers(self, outputs: Array) -> Array:
+        numbers: Array = outputs.astype(np.float64) * self.settings.scale
         return numbers + self.settings.offset
 
     def types(self, decision: Decision) -> dict[str, pa.DataType]:

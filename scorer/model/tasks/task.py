@@ -33,6 +33,7 @@ class Task(ABC):
     title: ClassVar[str]  # Messages call a model "a {title} model".
     format_version: ClassVar[int]  # The first model format that has the task.
     flags: ClassVar[frozenset[str]]  # The command-line options that apply to it.
+    has_probabilities: ClassVar[bool] = True  # Whether the graph's outputs are probabilities.
     agreed: ClassVar[str] = "labels"  # A message says "agrees on 99% of the {agreed}".
 
     def __init__(self, labels: Labels, settings: TaskSettings | None = None) -> None:
@@ -56,6 +57,14 @@ class Task(ABC):
         """Refuse a decision that this model cannot make."""
         for flag in decision.flags():
             self.require(flag)
+
+    def output_named(self, name: str) -> int | None:
+        """Return the graph's output that a user means by a name, if there is one."""
+        return self.labels.match([name])[0]
+
+    def numbers(self, outputs: Array) -> Array:
+        """Return a graph's outputs as the result columns show them."""
+        return outputs
 
     @abstractmethod
     def decide(self, scores: Scores, decision: Decision) -> Outcome:

@@ -44,6 +44,8 @@ MAX_HELD_VALUES = 2**24  # A row group's results wait in memory until the group 
 
 
 def can_copy(stored: StoredParquet, layout: OutputSchema) -> bool:
+    if not layout.has_every_row:
+        return False
     # The columns of a joined file could be too large to hold.
     if layout.joined or not all(name in stored.columns for name in layout.kept_names):
         return False

@@ -60,7 +60,8 @@ class ParquetWriter(Writer):
             self._originals = dict(zip(positions, originals, strict=True))
             are_first = positions == list(range(len(positions)))
             with explained(stored.path):
-                self._sorting = _common_sorting(stored, originals) if are_first else []
+                if are_first and layout.has_every_row:
+                    self._sorting = _common_sorting(stored, originals)
                 settings |= _time_settings(originals, layout.results)
             if self._sorting:
                 self._sorted_groups.extend(g.rows for g in stored.footer.groups if g.rows)
