@@ -139,7 +139,7 @@ def locked(state: Place, output: Place, shard: Shard | None) -> Iterator[None]:
 
 
 def _make_folder(folder: Local) -> None:
-    if not folder.is_folder():  # A file in its place is damaged state.
+    if os.path.lexists(folder.path) and not folder.is_folder():  # That is damaged state.
         with suppress(OSError):
             folder.path.unlink()
     folder.path.mkdir(parents=True, exist_ok=True)

@@ -68,14 +68,14 @@ class Join:
         return pa.DictionaryArray.from_arrays(rows, self._texts[name], safe=False)
 
 
-class _Part(NamedTuple):
+class _JoinedPart(NamedTuple):
     key: str
     keys: pa.Array
     others: pa.Table
     strings: list[str]  # The other columns that could hold text.
 
 
-def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
+def _read_part(source: Source, on: str, reading: ReadOptions) -> _JoinedPart:
     """Read one file. The partition keys of a folder's files are columns too."""
     expected = [on, *(source.partition if source.is_part else ())]
     with open_reader(source, reading, expected) as reader:
@@ -86,7 +86,7 @@ def _read_part(source: Source, on: str, reading: ReadOptions) -> _Part:
         strings = [name for name in reader.strings() if name != key]
     others = table.drop_columns(key)
     wide = pa.schema(field.with_type(with_wide_indices(field.type)) for field in others.schema)
-    return _Part(
+    return _JoinedPart(
         key, _comparable(table[key]), others.cast(wide).replace_schema_metadata(metadata), strings
     )
 

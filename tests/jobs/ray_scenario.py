@@ -2,7 +2,7 @@
 
 Two cores are set free once the run has asked for some. Run this only under `unshare -n`: a Ray
 head asks cloud metadata addresses at start. It prints the run's summary, and leaves what it saw in
-`seen.json`. Usage: python ray_scenario.py MODEL
+`seen.json`. Usage: python ray_scenario.py MODEL [OPTION...]
 """
 
 import fcntl
@@ -61,7 +61,7 @@ def kill_one_of_two(run):
     return None
 
 
-def main(model):
+def main(model, *options):
     if Path("/proc/self/ns/net").readlink() == Path(f"/proc/{os.getppid()}/ns/net").readlink():
         sys.exit("This must run in a network namespace of its own.")
     fcntl.ioctl(
@@ -86,6 +86,7 @@ def main(model):
             every_core = ray.util.placement_group([{"CPU": 2}])
             assert every_core.wait(60)
             command = [sys.executable, "-m", "scorer", "run", "in", "-o", "out", "-m", model]
+            command += options
             run = subprocess.Popen([*command, f"--ray={ADDRESS}", "--threads=1", "--json"])
             seen = {"demand": wait_for_demand(run)}
             ray.util.remove_placement_group(every_core)
@@ -100,4 +101,4 @@ def main(model):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

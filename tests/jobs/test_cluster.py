@@ -28,7 +28,10 @@ def test_two_workers_share_a_file_and_give_the_local_result_though_one_dies(tree
     model = trained(SLOW)
     slow = [f"{'the film was great ' * 124} {n}" for n in range(1200)]
     pq.write_table(pa.table({"text": slow}), "in/slow.parquet", row_group_size=600)
-    done = subprocess.run([*command, model], capture_output=True, text=True, timeout=240)
+    median = scorer.run("in/dt=1", "trial", model=model, where="good>0").percentiles["good"]["50"]
+    where = f"good>{median}"
+    command += [model, f"--where={where}", "--rejects=rejects"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)
     assert "died; resuming it" in done.stderr
@@ -39,13 +42,18 @@ def test_two_workers_share_a_file_and_give_the_local_result_though_one_dies(tree
     first, second = seen["rows_reached"]
     assert 0 < first < 600 < second < 1200
 
-    assert scorer.run("in", "out", model=model).files["skipped"] == 4
-    scorer.run("in", "local", model=model)
-    found, expected = (
-        {p.relative_to(d): p.read_bytes() for p in Path(d).rglob("*") if p.is_file()}
-        for d in ("out", "local")
+    assert (
+        scorer.run("in", "out", model=model, where=where, rejects="rejects").files["skipped"] == 4
     )
-    assert found == expected
+    local = scorer.run("in", "local-out", model=model, where=where, rejects="local-rejects")
+    assert 0 < summary["kept"] == local.kept < 1233
+    assert summary["percentiles"] == local.percentiles
+    for folder in ("out", "rejects"):
+        found, expected = (
+            {p.relative_to(d): p.read_bytes() for p in Path(d).rglob("*") if p.is_file()}
+            for d in (folder, f"local-{folder}")
+        )
+        assert found == expected
 
 
 def test_a_cluster_with_no_cores_is_asked_for_actors_that_fit_any_node(monkeypatch, sentiment):

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import deltalake
@@ -49,7 +50,8 @@ def markers():
 
 
 def read(name):
-    readers = {"parquet": pd.read_parquet, "csv": pd.read_csv, "xlsx": pd.read_excel}
+    read_excel = partial(pd.read_excel, engine="openpyxl")
+    readers = {"parquet": pd.read_parquet, "csv": pd.read_csv, "xlsx": read_excel}
     kind = name.split(".")[1]
     return readers[kind](name) if kind in readers else pd.read_json(name, lines=kind == "jsonl")
 
@@ -146,7 +148,7 @@ def test_each_row_is_in_one_output_in_order(
     with pa.input_stream(f"rej.{rejected}") as stream:
         Path(f"plain.{rejected.split('.')[0]}").write_bytes(stream.read())
     found = read(f"plain.{rejected.split('.')[0]}")
-    assert found["id"].tolist() == reviews["id"][reasons != ""].tolist()
+    assert found["id"].astype(int).tolist() == reviews["id"][reasons != ""].tolist()
     assert found["rejected_by"].tolist() == reasons[reasons != ""].tolist()
     assert summary.kept == (reasons == "").sum()
     assert summary.rejected == {condition: (reasons == condition).sum() for condition in where}
@@ -188,7 +190,7 @@ def test_joined_columns_go_with_their_rows_and_a_row_with_no_match_fails(run):
     options = {"join": "texts.csv", "on": "key", "keep": ["id", "note"], "prefix": "s_"}
     run("in.csv", "a.csv", where="neg<0.5", rejects="b.csv", **options)
     assert read("a.csv").iloc[:, :3].values.tolist() == [[1, "first", "pos"], [4, "first", "pos"]]
-    rejected = read("b.csv").fillna("")[["id", "note", "s_rejected_by"]]
+    rejected = read("b.csv")[["id", "note", "s_rejected_by"]].fillna({"note": ""})
     assert rejected.values.tolist() == [[2, "second", "neg<0.5"], [3, "", "neg<0.5"]]
 
 

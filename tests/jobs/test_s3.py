@@ -64,6 +64,22 @@ def test_a_nightly_job_in_s3(s3, sentiment):
     assert "out/dt=1/b.parquet" not in keys(s3)
 
 
+def test_shards_filter_into_two_folders_in_s3(s3, sentiment):
+    def run(**options):
+        return scorer.run("in", "s3://data/out/kept", model=sentiment, where="pos>0.5", **options)
+
+    rejects = "s3://data/out/rejected"
+    for number in range(2):
+        run(rejects=rejects, shard=(number, 2))
+    summary = run(rejects=rejects)
+    assert summary.files["skipped"] == 3
+    assert {"out/kept/_SUCCESS", "out/rejected/_SUCCESS"} <= set(keys(s3))
+    names = [key for key in keys(s3) if key.startswith("out/rejected/dt=")]
+    assert sum(len(table_at(s3, name)) for name in names) == 33 - summary.kept > 0
+    run()
+    assert "out/rejected/_SUCCESS" not in keys(s3)
+
+
 def test_a_crash_publishes_nothing_and_the_journal_is_in_the_bucket(s3, sentiment, monkeypatch):
     arguments = "s3://data/in/dt=2/a.parquet", "s3://data/out/a.parquet"
     with monkeypatch.context() as patch, pytest.raises(scorer.ScoreError, match="ZeroDivision"):

@@ -28,6 +28,7 @@ HISTORIES = int(os.environ.get("SCORE_TEST_HISTORIES", 40))
 STEPS = 25
 PREDICTIONS = {"a lovely warm film": "pos", "a dull, awful mess": "neg"}
 TEXTS = list(PREDICTIONS)
+CONDITIONS = {"pos>=0.5": TEXTS[0], "pos<0.5": TEXTS[1]}  # The text that passes each.
 # Each file has some of these columns, and takes a column's values from one of its lists.
 COLUMNS = {
     "stars": [[1, 5, None], [2.5, 4.5], ["many", "007"]],
@@ -87,7 +88,12 @@ class Reference:
         repeated = {key for key, count in counts.items() if count > 1}
         assert repeated <= self.may_repeat, "some rows are there twice"
         for row in self.rows_in(source):
-            assert expected_result(row, options) in found, f"{row} is missing"
+            if passes(row, options) or options.get("rejects"):
+                assert expected_result(row, options) in found, f"{row} is missing"
+
+
+def passes(row, options):
+    return "where" not in options or CONDITIONS[options["where"]] == row["text"]
 
 
 def expected_result(row, options):
@@ -95,6 +101,8 @@ def expected_result(row, options):
     if "keep" in options:
         partitions = DELTA_TABLES.get(f"in/shop={row.get('shop')}") or []
         result = {key: result.get(key) for key in ("id", "prediction", "day", "shop", *partitions)}
+    if not passes(row, options):
+        result["rejected_by"] = options["where"]
     return comparable(result)
 
 
@@ -177,6 +185,20 @@ def read_output(output):
     return [comparable(partition_values(path) | row) for path in files for row in read_file(path)]
 
 
+def rejects_of(output):
+    """The folder `rej` mirrors the folder `out`."""
+    return "rej" + output.removeprefix("out")
+
+
+def read_outputs(output, options):
+    """Read the kept rows, and the rejected ones if the run writes them."""
+    kept = read_output(output)
+    rejected = read_output(rejects_of(output)) if options.get("rejects") else []
+    assert not any("rejected_by" in row for row in kept)
+    assert all("rejected_by" in row for row in rejected)
+    return kept + rejected
+
+
 def assert_one_schema(paths):
     """Compare Parquet's own types, in which Arrow's several kinds of string are one."""
     columns = {}
@@ -212,6 +234,7 @@ class History:
         self.deleted_paths = []
         self.moved_paths = set()
         self.rewritten_ids = set()
+        self.is_filtered = seed % 2 == 1
         self.options = self.choose_options()
 
     def choose_options(self):
@@ -219,7 +242,13 @@ class History:
         options = {"format": self.random.choice([None, None, "parquet", "parquet", "csv", "jsonl"])}
         if self.random.random() < 0.2:
             options["keep"] = ["id"]
-        return options
+        return options | self.choose_filter()
+
+    def choose_filter(self):
+        if not self.is_filtered:
+            return {}
+        where = {"where": self.random.choice(list(CONDITIONS))}
+        return self.random.choice([{}, where, *[where | {"rejects": True}] * 4])
 
     def new_rows(self, ids, columns):
         rows = []
@@ -336,7 +365,34 @@ class History:
     def change_options(self):
         self.options = self.choose_options()
 
-    def choose_run(self):
+    def change_filter(self):
+        others = {k: v for k, v in self.options.items() if k not in ("where", "rejects")}
+        self.options = others | self.choose_filter()
+
+    def delete_rejects(self):
+        """The files of a Delta table have random names, so they are left to keep the seed."""
+        if paths := sorted(Path("rej").glob("*/part[0-9]*")):
+            path = self.random.choice(paths)
+            print("delete", path)
+            path.unlink()
+
+    def run_shards(self):
+        """Run all the shards of a job, or only some, which leaves the rest to later runs."""
+        source, output, options = self.choose_run(is_shard=True)
+        total = self.random.randint(1, 3)
+        numbers = self.random.sample(range(total), self.random.choice([1, total, total]))
+        print("shards", numbers, "of", total, source, output, options)
+        for number in numbers:
+            try:
+                self.score(source, output, options | {"shard": (number, total)})
+            except scorer.ScoreError as error:
+                assert error.summary is None  # The source has no data, and no file may fail.
+                return
+            assert not Path(output, "_SUCCESS").exists()
+        if len(numbers) == total:
+            assert self.score(source, output, options | {"dry_run": True}).pending == []
+
+    def choose_run(self, is_shard=False):
         """Return an input, an output in the output folder, and options."""
         options = self.options | self.random.choice([{}, {"prune": True}, {"prune": True}])
         if self.random.random() < 0.1:
@@ -346,6 +402,9 @@ class History:
         partition = self.random.choice(partitions or ["in"])
         stem, _, extension = file.removeprefix("in/").partition(".")
         one_output = f"out/{stem}.{self.options['format'] or extension}"
+        if is_shard:
+            places = [("in", "out"), ("in", "out"), (partition, "out"), ("in/misc", "out/misc")]
+            return *self.random.choice(places), self.options
         return self.random.choice(
             [
                 ("in", "out", options),
@@ -364,6 +423,8 @@ class History:
         sources = [source, f"{source}/**/*.xlsx"] if books else source
         if options.get("keep_orphans"):
             self.reference.may_repeat |= {str(row["id"]) for row in self.reference.expired}
+        if options.get("rejects"):
+            options = options | {"rejects": rejects_of(output)}
         return scorer.run(sources, output, model=self.model, **{"threads": 1, **options})
 
     def run(self, *arguments):
@@ -380,23 +441,29 @@ class History:
             assert not (output == "out" and Path("out/_SUCCESS").exists())
             return
         print("  ", summary.files, summary.not_current)
-        if (source, options.get("prune")) == ("in", True):
+        covers_rejects = options.get("rejects") or not Path("rej").exists()
+        if (source, options.get("prune")) == ("in", True) and covers_rejects:
             self.reference.expired.clear()
             self.reference.may_repeat.clear()
         if output == "out":
             assert Path("out/_SUCCESS").exists() != bool(summary.not_current)
+            has_both = bool(options.get("rejects") and not summary.not_current)
+            assert Path("rej/_SUCCESS").exists() == has_both
             self.check(options, source)
         else:
             assert not (summary.files["scored"] and Path("out/_SUCCESS").exists())
             if Path(output).is_file() or Path(output, "_SUCCESS").exists():
-                self.reference.check(read_output(output), options, source)
+                self.reference.check(read_outputs(output, options), options, source)
         had_success = Path("out/_SUCCESS").exists()
         assert self.score(source, output, options).files["scored"] == 0
         assert Path("out/_SUCCESS").exists() == had_success
 
     def stop_a_run(self):
         """Stop a run as it starts, or kill it after some changes to the disk."""
-        source, output, options = self.choose_run()
+        is_shard = self.random.random() < 0.25
+        source, output, options = self.choose_run(is_shard)
+        if is_shard:
+            options = options | {"shard": (self.random.randrange(2), 2)}
         last = self.random.choice([0, 1, 2, 3, 5, 8, 13, 21])
         print("stop", source, output, options, "after", last)
         changes = itertools.count()
@@ -418,8 +485,9 @@ class History:
             self.check(options, source)
 
     def check(self, options, source):
-        if Path("out/_SUCCESS").exists():
-            self.reference.check(read_output("out"), options, source)
+        if Path("out/_SUCCESS").exists() or Path("rej/_SUCCESS").exists():
+            assert Path("rej/_SUCCESS").exists() == bool(options.get("rejects"))
+            self.reference.check(read_outputs("out", options), options, source)
 
 
 WEIGHTS = {
@@ -430,7 +498,10 @@ WEIGHTS = {
     History.append_to_delta_table: 3,
     History.rewrite_delta_table: 3,
     History.change_options: 1,
+    History.change_filter: 2,
+    History.delete_rejects: 1,
     History.run: 9,
+    History.run_shards: 2,
     History.run_on_a_file_of_a_delta_table: 1,
     History.stop_a_run: 3,
 }
