@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
-from scorer.train.networks.blocks import MASKED, Extent, extent_of
+from scorer.train.networks.blocks import MASKED
 from scorer.train.networks.linear_columns import build_linear
 from scorer.train.networks.linear_graph import quantized
 from scorer.train.networks.network import Network
@@ -23,10 +23,18 @@ BATCH_IDS = 2**11
 
 def _shifted(sequence: Tensor, offsets: Sequence[int]) -> list[Tensor]:
     """For each offset, return what lies that far along the first axis, or 0 beyond the ends."""
-    reach, length = max(map(abs, offsets)), sequence.shape[0]
+    reach = max(map(abs, offsets))
     margin = sequence.new_zeros(reach, *sequence.shape[1:])
     padded = torch.cat([margin, sequence, margin])
-    return [padded.narrow(0, reach + offset, length) if offset else sequence for offset in offsets]
+    return [
+        padded[reach + offset : offset - reach or None] if offset else sequence
+        for offset in offsets
+    ]
+
+
+def _mask(ids: Tensor) -> Tensor:
+    """Return a time-major mask [length, texts, 1], with 1 for a word and 0 for padding."""
+    return (ids.T > 0).unsqueeze(2)
 
 
 def _pooled(states: Tensor, lengths: Tensor) -> Tensor:
@@ -46,10 +54,10 @@ class Convolution(nn.Module):
         self.offsets = [dilation * (tap - centre) for tap in range(recipe.kernel_size)]
         self.linear = nn.Linear(recipe.kernel_size * width, recipe.filters)
 
-    def forward(self, states: Tensor, extent: Extent) -> Tensor:
+    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
         windows = torch.cat(_shifted(states, self.offsets), 2)
         output: Tensor = self.linear(windows).relu()
-        return output * extent.mask.transpose(0, 1).to(output.dtype)
+        return output * mask.to(output.dtype)
 
 
 class WordConvolution(nn.Module):
@@ -74,11 +82,11 @@ class WordConvolution(nn.Module):
         self.width = 2 * recipe.filters
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        extent, states = extent_of(ids, lengths), self.embedding(ids).transpose(0, 1)
+        mask, states = _mask(ids), self.embedding(ids).transpose(0, 1)
         with bfloat16(ids.device) if self.training else nullcontext():
-            states = self.first(states, extent)
+            states = self.first(states, mask)
             for layer in self.later:
-                states = states + layer(states, extent)
+                states = states + layer(states, mask)
         return _pooled(states.float(), lengths)
 
 
@@ -117,7 +125,7 @@ class FoldedConvolution(nn.Module):
         ]
         states = sum(terms[1:], terms[0]).relu()
         for layer in self.later:
-            states = states + layer(states, extent_of(ids, lengths))
+            states = states + layer(states, _mask(ids))
         return _pooled(states, lengths)
 
 
