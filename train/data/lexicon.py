@@ -21,8 +21,8 @@ MOST_WORDS = 20_000  # This many come from the texts, and as many from the encod
 MIN_USES = 2
 WIDTH = 128  # A word's vector has this many principal components of its embedding.
 LENGTH = 2.0  # This is the vectors' mean length, where a word's own weight counts as 1.
-# Whitening adds this share of the mean variance to each one, so that it never magnifies mere noise.
-VARIANCE_FLOOR = 0.01
+NETWORK_SPREAD = 0.3  # The standard deviation of the entries of a network's vectors.
+TINY = 1e-6
 EMOJI = [*range(0x2600, 0x27C0), *range(0x2B50, 0x2B56), *range(0x1F300, 0x1FB00)]
 # Here each of these is one word, but an encoder's vocabulary has only their parts.
 CONTRACTIONS = (
@@ -58,7 +58,7 @@ def build_lexicon(corpus: Corpus, entries: list[str], embed: Embed) -> Lexicon |
     public = list(islice(_words_among(entries, set("".join(used))), MOST_WORDS))
     words = list(dict.fromkeys(used + public))
     components = _principal_components(embed(from_strings(words)), WIDTH)
-    vectors = components * LENGTH / np.linalg.norm(components, axis=1).mean().clip(1e-6)
+    vectors = components * LENGTH / np.linalg.norm(components, axis=1).mean().clip(TINY)
     rows = {word: row for row, word in enumerate(words, 1)}
     return Lexicon(rows, np.pad(vectors, [(1, 0), (0, 0)]), public)
 
@@ -66,7 +66,7 @@ def build_lexicon(corpus: Corpus, entries: list[str], embed: Embed) -> Lexicon |
 def network_vocabulary(
     used: list[str], entries: list[str], embed: Embed, recipe: Recipe
 ) -> tuple[WordEncoder, Array]:
-    """Return an encoder of the `used` words and of common `entries`, and each id's whitened vector.
+    """Return an encoder of the `used` words and of common `entries`, and a vector for each id.
 
     The vectors of the padding and of the unknown word are zeros.
     """
@@ -74,8 +74,9 @@ def network_vocabulary(
     public = list(islice(_words_among(entries, alphabet), recipe.network_words))
     words = list(dict.fromkeys(used + public + _emoji_and_contractions(entries)))
     components = _principal_components(embed(from_strings(words)), recipe.embedding)
-    variances = components.var(0)
-    whitened = components / np.sqrt(variances + VARIANCE_FLOOR * variances.mean() + 1e-12)
+    # Whitening halfway keeps the small components in play, and does not magnify their noise.
+    halfway = components / np.sqrt(components.std(0) + TINY)
+    vectors = halfway * NETWORK_SPREAD / (halfway.std() + TINY)
     rules = Rules(
         remove_urls=False,
         deleted="",
@@ -90,7 +91,7 @@ def network_vocabulary(
     )
     ids = np.arange(1, len(words) + 1, dtype=np.int32)
     encoder = WordEncoder(current_characters(), rules, words, words, ids)
-    return encoder, np.pad(whitened, [(1, 1), (0, 0)]).astype(np.float32)
+    return encoder, np.pad(vectors, [(1, 1), (0, 0)]).astype(np.float32)
 
 
 def public_entries(entries: list[str]) -> list[str]:
