@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from timing import SCORE, output_of
 
 VOCABULARY = 30_000
+VECTOR_WIDTH = 192
 SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
 
 
@@ -28,6 +29,7 @@ FAMILIES = {
     "linear": Family("default", (230,), 500_000),
     "linear-pair": Family("pair", (12, 300), 100_000),
     "multihot": Family("sarcasm-mlp stem=false", (12,), 2_000_000),
+    "cnn": Family("cnn", (12,), 2_000_000),
     "rnn": Family("reviews-rnn", (12,), 2_000_000, (4096, 16_384)),
     "lstm": Family("imdb-lstm", (230,), 500_000, (512, 2048)),
     "attention": Family("imdb-attention", (230,), 100_000, (32, 128)),
@@ -65,6 +67,8 @@ def source_of(name: str, work: Path) -> Path:
         recipe, *settings = family.recipe.split()
         options = [f"--set={s}" for s in (*settings, "epochs=1", "refit=false")]
         options += [f"--text={column}" for column in ("text", "second")[: len(family.words)]]
+        if recipe == "cnn":
+            options.append(f"--vectors={_random_vectors(work / 'vectors.txt')}")
         command = ["train", work / "training.parquet", "--label=label", f"--recipe={recipe}"]
         output_of([*SCORE, *command, *options, "-o", path.with_suffix(".onnx")])
     return path
@@ -77,6 +81,13 @@ def model_of(name: str, precision: str, work: Path) -> Path:
         # An untrained model's labels are toss-ups, so a lower precision need not agree with them.
         lowered = [] if precision == "fp32" else [f"--precision={precision}", "--min-agreement=0"]
         output_of([*SCORE, "export", source, *lowered, "-o", path])
+    return path
+
+
+def _random_vectors(path: Path) -> Path:
+    vectors = np.random.default_rng(0).integers(-9, 10, (VOCABULARY, VECTOR_WIDTH)).astype(str)
+    lines = (" ".join([word, *vector]) for word, vector in zip(words(), vectors, strict=True))
+    path.write_text("\n".join(lines))
     return path
 
 

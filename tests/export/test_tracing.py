@@ -16,6 +16,8 @@ from scorer.train.recipes.recipe import shipped_recipes
 LAYERS = "epochs=2 embedding=6 learning_rate=0.05"
 TINY = f"{LAYERS} hidden=4 attention_size=6 heads=2"
 SEQUENCE = f"model=sequence {TINY}"
+VECTORS = Path(__file__).with_name("vectors.txt")
+CNN = f"--recipe=cnn --vectors={VECTORS} {LAYERS} filters=4 search=false refit=false"
 THREE = ("good", "bad", "meh")
 MODELS = {
     "default": {},
@@ -32,6 +34,11 @@ MODELS = {
     "rnn both ways": {"options": f"{SEQUENCE} cell=rnn bidirectional=true pooling=last+attention"},
     "both attentions": {"options": f"{SEQUENCE} attention=both pooling=mean+max", "labels": THREE},
     "ensemble": {"options": f"{SEQUENCE} cell=none attention=multihead ensemble=3 unknown=drop"},
+    "cnn": {"options": CNN},
+    "deep cnn": {
+        "options": f"{CNN} layers=3 kernel_size=2 tune_vectors=true ensemble=2 min_count=1",
+        "pairs": True,
+    },
 }
 
 
@@ -91,7 +98,7 @@ def test_an_ensemble_averages_members_that_differ(trained):
     np.testing.assert_allclose(classifier.scores(inputs).softmax(1)[0], each.mean(0), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["default", "imdb-lstm"])
+@pytest.mark.parametrize("name", ["default", "imdb-lstm", "cnn"])
 def test_a_checkpoint_exports_the_same_model_again(trained, score, data, name):
     path = trained(**MODELS[name])
     pq.write_table(data.invent(20), "sample.parquet")

@@ -25,7 +25,7 @@ from scorer.compute.parallel import usable_cores
 ROUNDS = int(os.environ.get("SCORE_MATRIX_ROUNDS", "1"))
 FACTORS = {
     "task": ["single", "multilabel", "regression"],
-    "family": ["linear", "multihot", "sequence", "encoder", "transformer"],
+    "family": ["linear", "multihot", "sequence", "cnn", "encoder", "transformer"],
     "columns": [1, 2],
     "join": [None, "text"],  # What the joined file brings.
     "group": [None, "user"],
@@ -46,6 +46,7 @@ SETTINGS = {
     "linear": {},
     "multihot": SMALL,
     "sequence": SMALL | {"hidden": 4},
+    "cnn": SMALL | {"filters": 4, "search": False, "refit": False},
     "encoder": {"search": False, "refit": False},
     "transformer": {"epochs": 1},
 }
@@ -221,7 +222,8 @@ def test_a_cell_trains_exports_scores_and_evaluates_or_is_refused(cell, base, te
     if cell.teacher and cell.family == "linear" and cell not in LONG_CELLS:
         # A search among candidates in five folds, for each of three models, would take too long.
         settings |= {"search": False, "refit": False}
-    if cell.family in ("encoder", "transformer") or cell.teacher in ("encoder", "class names"):
+    is_pretrained = cell.family in ("cnn", "encoder", "transformer")
+    if is_pretrained or cell.teacher in ("encoder", "class names"):
         settings["base"] = base
     options = {"text": cell.texts, "group": cell.group, "weight": cell.weight, **reading}
     if cell.precision != "fp32":
@@ -255,5 +257,5 @@ def test_a_cell_trains_exports_scores_and_evaluates_or_is_refused(cell, base, te
     figures = scorer.evaluate("model.onnx", test_rows, **reading)
     json.dumps(figures, allow_nan=False)
     assert figures["rows"] == 40
-    if cell.family == "linear" and cell.teacher != "class names":
+    if cell.family in ("linear", "cnn") and cell.teacher != "class names":
         assert figures[HEADLINES[cell.task]] > 0.8
