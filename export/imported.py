@@ -12,7 +12,7 @@ import transformers
 
 from scorer.compute.arrays import Array
 from scorer.errors import UsageError, listing
-from scorer.model.labels import Labels, label_key
+from scorer.model.labels import Labels, imported_names, label_key
 from scorer.model.manifest import Manifest
 from scorer.text.folding import decoded
 from scorer.train.checkpoint import Checkpoint
@@ -152,14 +152,8 @@ def _is_standard(name: str) -> bool:
 def _labels(config: Any, given: Sequence[str]) -> Labels:
     """Data sets often hold a class's number in place of its name, so that is an alias."""
     own = [str(config.id2label.get(number, "")) for number in range(config.num_labels)]
-    names = [name.strip() for name in given or own]
-    keys = set(map(label_key, names)) - {""}
-    if not len(keys) == len(names) == len(own):
-        raise UsageError(
-            f"The model's {len(own)} labels ({listing(own)}) each need a name of their own; "
-            "give them in that order with --labels."
-        )
-    if any(key.isdecimal() for key in keys):
+    names = imported_names(own, given)
+    if any(label_key(name).isdecimal() for name in names):
         return Labels.of_texts(names)
     return Labels([*names], "string", {str(number): number for number in range(len(names))})
 

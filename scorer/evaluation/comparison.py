@@ -94,7 +94,10 @@ def _old_names(new: Evaluation, old: Evaluation) -> dict[str, str]:
 
 
 def gate_failure(baseline: dict[str, Any], verdicts: Verdicts, max_drop: float) -> str | None:
-    """Say why the model with these verdicts is too far behind its baseline, if it is."""
+    """Say why the model with these verdicts is too far behind its baseline, if it is.
+
+    The intervals are ignored, because otherwise a worse model would pass whenever rows are few.
+    """
     ending = f"which is more than --max-drop {max_drop:g} allows; keep {baseline['model']}."
     lost_share = baseline["lost"] / len(verdicts.errors)
     if not verdicts.penalizes_abstaining and lost_share > max_drop + ROUNDING:

@@ -1,4 +1,7 @@
-"""Which words moved a prediction, by leave-one-out occlusion, which works for any model."""
+"""Which words moved a prediction, by leave-one-out occlusion, which works for any model.
+
+The effects need not add up, because removing a word also breaks the n-grams that it is part of.
+"""
 
 import re
 from collections import defaultdict

@@ -1,1 +1,1 @@
-"""Let a slower model label plain text, and train a student on it. See docs/few-labels.md."""
+"""Let a slower model label plain text, and train a student on it. See docs/better-models.md."""
