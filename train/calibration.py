@@ -22,6 +22,7 @@ NEWTON_STEPS, HALVINGS, CONVERGED = 30, 12, 1e-3
 # together. A label's own slope and intercept then stay near those, unless it has many rows.
 POOLED_SPREAD = 4.0
 OWN_SLOPE_SPREAD, OWN_INTERCEPT_SPREAD = 0.12, 0.35  # The first is a share of the pooled slope.
+POOLED_PAIRS = 2**17
 LINE_SLOPE_SPREAD, LINE_INTERCEPT_SPREAD = 0.3, 0.05
 MIN_SLOPE = 0.05  # Noise in a few rows must not turn a model's ranking upside down.
 
@@ -63,11 +64,8 @@ def temperature_scaling(
 def platt_scaling(scores: Tensor, targets: Array, row_weights: Array) -> tuple[Calibration, Array]:
     """A logistic regression on each label's score gives that label's probability."""
     weights, truth = torch.from_numpy(row_weights)[:, None], torch.from_numpy(targets).float()
-    # For the pooled fit, every pair of a row and a label is a row of one column.
     pooled = _logistic_fit(
-        scores.reshape(-1, 1),
-        truth.reshape(-1, 1),
-        weights.expand_as(scores).reshape(-1, 1),
+        *_pooled(scores, truth, weights),
         prior=torch.zeros(1, 2),
         spreads=torch.full((2,), POOLED_SPREAD),
     )
@@ -77,6 +75,22 @@ def platt_scaling(scores: Tensor, targets: Array, row_weights: Array) -> tuple[C
     calibration = Calibration(own[:, 0].clamp(min=MIN_SLOPE), own[:, 1].clone())
     losses = binary_cross_entropy_with_logits(calibration.applied(scores), truth, reduction="none")
     return calibration, losses.sum(1).numpy()
+
+
+def _pooled(scores: Tensor, truth: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Make every pair of a row and a label a row of one column.
+
+    With many labels, nearly all pairs are false and have a low score. A sample stands for those.
+    """
+    scores, truth, weights = (part.flatten() for part in (scores, truth, weights.expand_as(scores)))
+    share = POOLED_PAIRS / len(scores)
+    if share < 1:
+        is_drawn = torch.rand(len(scores), generator=torch.Generator().manual_seed(0)) < share
+        is_telling = (truth > 0) | (scores > scores[is_drawn].quantile(1 - share))
+        kept = (is_drawn | is_telling).nonzero().flatten()
+        weights = torch.where(is_telling[kept], weights[kept], weights[kept] / share)
+        scores, truth = scores[kept], truth[kept]
+    return scores[:, None], truth[:, None], weights[:, None]
 
 
 def _logistic_fit(
@@ -99,7 +113,8 @@ def _logistic_fit(
         gradient = torch.stack([(errors * scores).sum(0), errors.sum(0)], 1)
         gradient += (line - prior) * precision
         curvature = weights * probabilities * (1 - probabilities)
-        moments = [(curvature * scores**power).sum(0, dtype=torch.float64) for power in (2, 1, 0)]
+        weighted = curvature * scores
+        moments = [part.sum(0).double() for part in (weighted * scores, weighted, curvature)]
         hessian = torch.stack([moments[0], moments[1], moments[1], moments[2]], 1).view(-1, 2, 2)
         step = torch.linalg.solve(hessian + precision.diag(), gradient.double()).float()
         for _ in range(HALVINGS):  # A whole step can overshoot.

@@ -12,11 +12,12 @@ import torch
 from torch import nn
 
 from scorer.compute.arrays import Array
-from scorer.compute.progress import progress_bar
+from scorer.compute.progress import Show, progress_bar
 from scorer.errors import ScoreError
 from scorer.text.inputs import Inputs
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import Examples
+from scorer.train.dual import DualAscent
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
 
@@ -54,7 +55,8 @@ def fit(
     log_level: int = logging.INFO,
 ) -> History:
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
-    steps = _Steps(network, training, data, recipe)
+    method = DualAscent if recipe.optimizer == "sdca" else _Steps
+    steps = method(network, training, data, recipe)
     random = np.random.default_rng(recipe.seed)
     if validation:  # Each epoch is judged with the class weights that training uses.
         class_weights = data.class_weights(validation.targets, recipe)
@@ -63,21 +65,18 @@ def fit(
     is_weighted = bool(validation and np.ptp(validation.weights) > 1e-3)
     history: History = []
     for epoch in range(1, recipe.epochs + 1):
-        batches = _shuffled_batches(training.inputs, recipe.batch_size, random)
-        losses = []
         with progress_bar(f"Epoch {epoch}") as show:
-            for rows in batches:
-                losses.append(steps.take(rows))
-                show(len(losses) / len(batches), f"loss {losses[-1]:.4f}")
-        figures = {"training_loss": float(np.mean(losses))}
+            figures = {"training_loss": steps.run_epoch(random, show)}
         if validation:
             figures |= _validate(steps.result, validation, data)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
         log.log(log_level, "Epoch %d: %s", epoch, _describe_epoch(figures, is_weighted))
         history.append(figures)
-        if not validation or best_epoch(history) == epoch:
-            best = copy.deepcopy(steps.result.state_dict())
+        if best_epoch(history) == epoch:
+            best = steps.result.state_dict()
+            if epoch < recipe.epochs:
+                best = copy.deepcopy(best)
         elif epoch - best_epoch(history) >= recipe.patience and steps.is_past_slow_start():
             break
     network.load_state_dict(best)
@@ -101,7 +100,16 @@ class _Steps:
         self.frozen = {name for name, p in network.named_parameters() if not p.requires_grad}
         self.taken = self.rows_seen = 0
 
-    def take(self, rows: Array) -> float:
+    def run_epoch(self, random: np.random.Generator, show: Show) -> float:
+        """Return the mean loss of the batches."""
+        batches = _shuffled_batches(self.inputs, self.recipe.batch_size, random)
+        losses = []
+        for rows in batches:
+            losses.append(self._take(rows))
+            show(len(losses) / len(batches), f"loss {losses[-1]:.4f}")
+        return float(np.mean(losses))
+
+    def _take(self, rows: Array) -> float:
         self.network.train()
         if self.recipe.batch_size:
             batch = self.network.batch(self.inputs, rows)
@@ -148,6 +156,8 @@ class _Steps:
 
 
 def best_epoch(history: History) -> int:
+    if "validation_loss" not in history[0]:
+        return len(history)
     best, lowest = 0, math.inf
     for epoch, figures in enumerate(history, 1):
         to_beat = min(lowest * (1 - MIN_RELATIVE_GAIN), lowest - MIN_ABSOLUTE_GAIN)

@@ -12,11 +12,13 @@ from torch import Tensor
 
 from scorer.compute.arrays import Array
 from scorer.labelled.splitting import Split
+from scorer.text.tokenizer import Tokenizer
 from scorer.train.calibration import Calibration
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import (
     PreparedSplit,
     TrainingPlan,
+    held_in_memory,
     prepare_all_rows,
     prepare_splits,
 )
@@ -24,7 +26,7 @@ from scorer.train.data.vocabulary import Corpora
 from scorer.train.loop import History, best_epoch, fit
 from scorer.train.networks.classifier import Classifier, build_network
 from scorer.train.networks.network import Network
-from scorer.train.recipes.candidates import MANY_UNKNOWN, Candidate
+from scorer.train.recipes.candidates import MANY_UNKNOWN, ONE_PASS_ROWS, Candidate
 from scorer.train.recipes.recipe import Recipe
 
 log = logging.getLogger(__name__)
@@ -96,18 +98,29 @@ def best_trial(plan: TrainingPlan, device: torch.device) -> tuple[Trial, dict[st
     data = plan.data
     _announce(data, device)
     if len(plan.candidates) == 1:
-        splits = prepare_splits(plan, plan.candidates[0].recipe, data.splits)
+        splits = _validation_splits(plan, plan.candidates[0].recipe)
         level = logging.DEBUG if len(splits) > 1 else logging.INFO
         return run_trial(splits, data, device, log_level=level), {}
 
     trial, comparison = compare_candidates(plan, device)
     recipe = trial.recipe
-    saw_all_rows = len(trial.first.split.examples.targets) == len(data.splits[0].training)
     # The comparison may cut epochs short, so its networks never become the final model.
-    if not (saw_all_rows and _refits(recipe, data)):
+    if not (_has_all_rows(trial.first.split, data) and _refits(recipe, data)):
         del trial  # Free its memory first.
-        trial = run_trial(prepare_splits(plan, recipe, data.splits), data, device)
+        trial = run_trial(_validation_splits(plan, recipe), data, device)
     return trial, comparison
+
+
+def _has_all_rows(split: PreparedSplit, data: Dataset) -> bool:
+    return len(split.examples.targets) == len(data.splits[0].training)
+
+
+def _validation_splits(plan: TrainingPlan, recipe: Recipe) -> list[PreparedSplit]:
+    """If a refit will pass over all the rows in blocks, a large sample serves for validation."""
+    splits = plan.data.splits
+    if recipe.optimizer == "sdca" and _refits(recipe, plan.data):
+        splits = [Split(held_in_memory(training), validation) for training, validation in splits]
+    return prepare_splits(plan, recipe, splits)
 
 
 def _announce(data: Dataset, device: torch.device) -> None:
@@ -129,10 +142,20 @@ def _refits(recipe: Recipe, data: Dataset) -> bool:
 
 
 def refit(
-    plan: TrainingPlan, recipe: Recipe, epochs: Sequence[int], device: torch.device
+    plan: TrainingPlan,
+    recipe: Recipe,
+    epochs: Sequence[int],
+    tokenizer: Tokenizer | None,
+    device: torch.device,
 ) -> Ensemble:
-    """Train on the training and the validation rows together."""
-    return fit_ensemble(prepare_all_rows(plan, recipe), plan.data, device, epochs)
+    """Train on the training and the validation rows together, with a new vocabulary by default."""
+    return fit_ensemble(prepare_all_rows(plan, recipe, tokenizer), plan.data, device, epochs)
+
+
+def _reusable_tokenizer(trial: Trial, data: Dataset) -> Tokenizer | None:
+    """With many rows, counting a vocabulary takes longer than SDCA does, and changes little."""
+    is_large = trial.recipe.optimizer == "sdca" and len(data.everything) > ONE_PASS_ROWS
+    return trial.first.split.tokenizer if is_large else None
 
 
 def calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) -> Chosen:
@@ -166,7 +189,7 @@ def calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) -> 
             **comparison,
         },
         ensemble=None if _refits(trial.recipe, data) else trial.first,
-        refit=partial(refit, plan, trial.recipe, trial.epochs),
+        refit=partial(refit, plan, trial.recipe, trial.epochs, _reusable_tokenizer(trial, data)),
     )
 
 
@@ -200,7 +223,7 @@ def compare_candidates(plan: TrainingPlan, device: torch.device) -> tuple[Trial,
     samples = [
         Split(*(side.sample(SEARCH_ROWS, SEARCH_BYTES) for side in split)) for split in data.splits
     ]
-    corpora = [Corpora(sample.training) for sample in samples]
+    corpora = [Corpora(sample.training, len(data.labels)) for sample in samples]
     names = [candidate.name for candidate in plan.candidates]
     tried: dict[str, RatedTrial] = {}
     # The candidates that are always tried come before those that depend on them.
@@ -275,13 +298,16 @@ def _try_recipe(
     """`recipe` differs from the candidate's only in settings that leave the vocabulary as it is."""
     task = data.task
     splits = [split._replace(recipe=recipe) for split in splits]
+    is_sample = not _has_all_rows(splits[0], data)
     if candidate.trial_epochs:
         epochs = [candidate.trial_epochs] * recipe.ensemble
-        trial = run_trial(splits, data, device, epochs, logging.DEBUG)
+        trial = run_trial(splits, data, device, epochs, logging.DEBUG, has_history=not is_sample)
         trial = trial._replace(epochs=[recipe.epochs] * recipe.ensemble)
     else:
         trial = run_trial(splits, data, device, log_level=logging.DEBUG)
-    rarity = task.class_weights(trial.targets, data.everything.targets, RARITY_POWER)
+    if is_sample:  # It will be trained again, and its weights can be large.
+        trial = trial._replace(first=trial.first._replace(members=[]))
+    rarity = task.class_weights(trial.targets, data.class_rows, RARITY_POWER)
     weights = trial.weights * rarity
     weights = (weights / weights.mean()).astype(np.float32)
     calibration, losses = task.calibrate(trial.scores, trial.targets, weights)
@@ -335,9 +361,11 @@ def run_trial(
     device: torch.device,
     epochs: Sequence[int] = (),
     log_level: int = logging.INFO,
+    has_history: bool = True,
 ) -> Trial:
-    """Train on each split, and score its validation rows."""
-    ensembles = [fit_ensemble(split, data, device, epochs, log_level) for split in splits]
+    """Train on each split, and score its validation rows. With `has_history`, each epoch does."""
+    fitted = splits if has_history else [split._replace(validation=None) for split in splits]
+    ensembles = [fit_ensemble(split, data, device, epochs, log_level) for split in fitted]
     held_out = [split.validation for split in splits if split.validation]
     scores = [
         Classifier(ensemble.members, type(data.task)).scores(rows.inputs)

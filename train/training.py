@@ -184,9 +184,9 @@ def finish(
         architecture=dict(split.base.architecture) if split.base else {},
         recipe=applicable(chosen.recipe),
         training={
-            "rows": len(split.examples.targets),
+            "rows": len(split.examples.all_targets),
             **(teaching or {}),
-            **task.statistics(split.examples.targets),
+            **task.statistics(split.examples.all_targets),
             "mean_words": float(np.mean(split.examples.inputs.words)),
             **chosen.statistics,
             "fingerprint": fingerprint(own_texts, split.tokenizer),

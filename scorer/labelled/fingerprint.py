@@ -4,6 +4,9 @@ The fingerprint is a count sketch of which only the signs are kept. Each distinc
 and a vote of +1 or -1, both from its hash, and a cell stores the majority's bit. A text that was
 not there agrees with its cell half of the time, so an agreement confirms nothing. Training texts
 agree more often than that, which shows over some dozens of them.
+
+By calculation, that takes about 30 texts for a model trained on 15,000, and 1,000 for one trained
+on a million. It takes more among fresh rows, so a small leak goes unnoticed.
 """
 
 import hashlib

@@ -222,7 +222,7 @@ def test_soft_targets_train_as_labels_do(label, loss):
     data = prepared(table, label, settings)
 
     def softened(rows):
-        hard = rows.targets if label == "tags" else np.eye(2)[rows.targets]
+        hard = data.task.soft(rows.targets)
         return replace(rows, targets=(0.1 + 0.8 * hard).astype(np.float32))
 
     splits = [Split(softened(training), held) for training, held in data.splits]

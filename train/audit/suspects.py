@@ -140,7 +140,7 @@ def _suggestions(dataset: Dataset, outputs: Array, rows: int) -> tuple[Array, li
     if targets.ndim == 1:
         distances = 1 - outputs[np.arange(len(targets)), targets]
     else:
-        distances = abs(outputs - targets).max(1)
+        distances = abs(outputs - task.soft(targets)).max(1)
 
     is_judged = np.zeros(rows, bool)
     is_judged[dataset.positions] = True

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +38,8 @@ from scorer.train.tasks.task import TrainingTask
 log = logging.getLogger(__name__)
 
 MIN_UNSEEN_ROWS = 100  # A --validation file must keep this many rows, or half of them.
+# The usual share of validation rows is lowered so as to give about this many, or this many scores.
+MAX_VALIDATION_ROWS, MAX_VALIDATION_SCORES = 50_000, 3 * 2**20
 CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
 
@@ -76,9 +79,13 @@ class Dataset:
     def labels(self) -> Labels:
         return self.task.labels
 
+    @cached_property
+    def class_rows(self) -> Array:
+        return self.task.class_rows(self.everything.targets)
+
     def class_weights(self, targets: Array, recipe: Recipe) -> Array:
         """Return the weight that the recipe gives to each of some rows for its target."""
-        return self.task.class_weights(targets, self.everything.targets, recipe.class_weights)
+        return self.task.class_weights(targets, self.class_rows, recipe.class_weights)
 
     def check_texts(self) -> list[pa.Array]:
         """Return some validation texts, on which to compare an exported model with PyTorch."""
@@ -102,14 +109,15 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
         groups = data.extras["group"].take(to_arrow(usable)) if sources.group else None
         strata = task.strata(everything.targets)
         # Cross-validation leaves no single model to keep, so it needs `refit`.
+        share, most = recipe.validation_share, len(everything)
+        if share == Recipe.validation_share:
+            most = min(MAX_VALIDATION_ROWS, MAX_VALIDATION_SCORES // len(task.labels))
+            share = min(share, most / len(everything))
         splits, is_rebalanced = choose_splits(
-            everything,
-            strata,
-            groups,
-            recipe.validation_share,
-            recipe.seed,
-            allow_folds=recipe.refit,
+            everything, strata, groups, share, recipe.seed, allow_folds=recipe.refit
         )
+        # Each stratum gives a validation row, so thousands of labels give more than were asked for.
+        splits = [Split(rows, held.sample(2 * most, held.nbytes)) for rows, held in splits]
     if not len(splits[0].validation):
         units = "groups or texts" if sources.group else "texts"
         raise ScoreError(

@@ -1,7 +1,8 @@
 """Everything before the first step of training: the recipes to try, and the rows as ids."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -16,11 +17,14 @@ from scorer.text.words import WordEncoder
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.lexicon import Lexicon
 from scorer.train.data.vectors import embedding_table, read_vectors
-from scorer.train.data.vocabulary import Corpora, build_tokenizer, most_ids
+from scorer.train.data.vocabulary import SAMPLE_BYTES, Corpora, build_tokenizer, most_ids
 from scorer.train.recipes.candidates import Candidate, list_candidates
 from scorer.train.recipes.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
+
+SAMPLE_ROWS = 200_000
+BLOCK_ROWS, BLOCK_BYTES = 2**16, 2**22
 
 
 class Examples(NamedTuple):
@@ -28,6 +32,24 @@ class Examples(NamedTuple):
     targets: Array
     weights: Array  # How many rows each one counts as.
     is_category: Sequence[bool] = ()  # See `Rows`.
+    # If there are too many rows to hold as ids, these examples are a sample, and this has them all.
+    whole: tuple[Tokenizer, Rows] | None = None
+
+    @property
+    def all_targets(self) -> Array:
+        return self.whole[1].targets if self.whole else self.targets
+
+    def blocks(self, random: np.random.Generator) -> Iterator[tuple[Array, "Examples"]]:
+        """Deal all the rows into random blocks, and yield each with the numbers of its rows."""
+        if not self.whole:
+            yield np.arange(len(self.targets)), self
+            return
+        tokenizer, rows = self.whole
+        count = math.ceil(max(len(rows) / BLOCK_ROWS, rows.nbytes / BLOCK_BYTES))
+        for places in np.array_split(random.permutation(len(rows)), min(count, len(rows))):
+            places.sort()  # The texts are then read in the order in which they lie in memory.
+            block = rows.take(places)
+            yield places, Examples(Inputs(tokenizer, block.texts), block.targets, block.weights)
 
 
 class Base(NamedTuple):
@@ -78,7 +100,7 @@ def plan_training(
         recipe = completed
     candidates = [Candidate("", recipe)]
     if recipe.family.has_ngrams:
-        candidates = list_candidates(settings, data)
+        candidates = list_candidates(settings, data, has_word_vectors=lexicon is not None)
     return TrainingPlan(data, candidates, base, vector_files, lexicon)
 
 
@@ -109,18 +131,25 @@ def prepare_splits(
     return _with_word_vectors(prepared, plan.vector_files)
 
 
-def prepare_all_rows(plan: TrainingPlan, recipe: Recipe) -> PreparedSplit:
+def prepare_all_rows(
+    plan: TrainingPlan, recipe: Recipe, tokenizer: Tokenizer | None = None
+) -> PreparedSplit:
     """Prepare the training and validation rows together, for the final fit."""
     rows = plan.data.everything
-    prepared = encode_split(plan, recipe, _tokenizer(plan, recipe, rows), rows, None)
+    prepared = encode_split(plan, recipe, tokenizer or _tokenizer(plan, recipe, rows), rows, None)
     return _with_word_vectors([prepared], plan.vector_files)[0]
+
+
+def held_in_memory(rows: Rows) -> Rows:
+    """Return the rows whose ids SDCA keeps: all of them, or a sample from which to take scales."""
+    return rows.sample(SAMPLE_ROWS, SAMPLE_BYTES)
 
 
 def _tokenizer(plan: TrainingPlan, recipe: Recipe, rows: Rows | Corpora) -> Tokenizer:
     base = plan.base
     if base and not recipe.family.has_vocabulary:
         return base.tokenizer
-    corpora = Corpora(rows) if isinstance(rows, Rows) else rows
+    corpora = Corpora(rows, len(plan.data.labels)) if isinstance(rows, Rows) else rows
     tokenizer = build_tokenizer(corpora, len(plan.data.labels), recipe)
     if corpora is not rows:
         corpora.forget()
@@ -135,10 +164,15 @@ def encode_split(
         size = most_ids(recipe, len(plan.data.labels))
         tokenizer, vectors = _with_lexicon(tokenizer, plan.lexicon, size)
 
+    whole = None
+    if recipe.optimizer == "sdca" and (sample := held_in_memory(rows)) is not rows:
+        whole, rows = (tokenizer, rows), sample
+
     weights = rows.weights
     if len(rows.texts) > 1 and (tokenizer.separate_columns or tokenizer.joiner):
         weights = _discount_repeated_texts(rows, plan.data.task.strata(rows.targets))
-    examples = Examples(Inputs(tokenizer, rows.texts), rows.targets, weights, rows.is_category)
+    inputs = Inputs(tokenizer, rows.texts)
+    examples = Examples(inputs, rows.targets, weights, rows.is_category, whole)
 
     validation = None
     if held_out is not None:

@@ -38,8 +38,10 @@ MANY_REPEATS = 10  # A model could memorize texts that are each in this many row
 RARE_ONE_IN = 200  # For the overlap features, a term is rare if at most one text in so many has it.
 MAX_OVERLAP_TERMS = 2**17
 MAX_FORMS = 2**19  # This limits the different spellings that are stemmed.
+RANGE_BITS = 4
 MAX_SPELLED = 200  # A token with more characters is not a word, and could be a whole text.
 SAMPLE_BYTES = 36 * 2**20  # Counting in more text than this costs memory and changes little.
+MIN_SAMPLE_BYTES, BYTES_PER_ID = 2**23, 128
 
 
 class WordCounts(NamedTuple):
@@ -65,8 +67,11 @@ class Corpus:
 class Corpora:
     """Makes the corpus of any columns of some rows, once for all the candidate recipes."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, labels: int = 1) -> None:
+        """Many `labels` allow only a small vocabulary, for which a small sample is enough."""
         self.rows = rows
+        enough = BYTES_PER_ID * (MAX_WEIGHTS // labels)
+        self.most_bytes = min(SAMPLE_BYTES, max(MIN_SAMPLE_BYTES, enough))
         self.columns = range(len(rows.texts))
         self._made: dict[tuple[tuple[int, ...], bool], Corpus] = {}
 
@@ -89,7 +94,7 @@ class Corpora:
             rows = self.rows
             if deduplicate:
                 rows = rows.take(np.unique(codes_of(rows.texts[columns[0]]), return_index=True)[1])
-            sample = rows.sample(len(rows), SAMPLE_BYTES)
+            sample = rows.sample(len(rows), self.most_bytes)
             texts = joined([_redacted_column(sample.texts[column]) for column in columns])
             self._made[columns, deduplicate] = Corpus(texts, len(self.rows) / len(rows))
         return self._made[columns, deduplicate]
@@ -196,7 +201,7 @@ def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> Ng
     """Keep the commonest terms, up to `size`.
 
     Words take at most half, character n-grams ("pieces" in a model file) a quarter, and word
-    n-grams ("phrases") the rest.
+    n-grams ("phrases") the rest. Without word n-grams, the others share their room.
     """
     tokens, examples, counts = corpus.word_counts
     if lead:
@@ -205,12 +210,13 @@ def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> Ng
         counts = np.zeros_like(counts)
         counts[tokens.keys[examples].searchsorted(keys)] = uses
         recipe = replace(recipe, max_piece=1)
-    words = commonest_words(WordCounts(tokens, examples, counts), recipe.min_count, size // 2)
+    has_only_words = recipe.max_phrase == recipe.max_piece == 1
+    most_words = size - 1 if has_only_words else size // 2
+    words = commonest_words(WordCounts(tokens, examples, counts), recipe.min_count, most_words)
 
-    keys, offsets = piece_keys(tokens, examples, recipe.max_piece)
-    pieces, places = np.unique(keys, return_inverse=True)
-    piece_counts = np.bincount(places, np.repeat(counts, np.diff(offsets)))
-    pieces = pieces[commonest(piece_counts, recipe.min_count, size // 4)]
+    pieces, piece_counts = _count_pieces(WordCounts(tokens, examples, counts), recipe)
+    most_pieces = size // 4 if recipe.max_phrase > 1 else size - 1 - len(words)
+    pieces = pieces[commonest(piece_counts, recipe.min_count, most_pieces)]
 
     phrases, counts = _count_repeats(
         phrase_keys(leading if lead else tokens, recipe.max_phrase)[0], recipe.min_count
@@ -229,6 +235,26 @@ def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> Ng
         lead,
         counting=counting,
     )
+
+
+def _count_pieces(word_counts: WordCounts, recipe: Recipe) -> tuple[Array, Array]:
+    """Count the character n-grams that have `min_count` uses. Their keys come out sorted."""
+    tokens, examples, counts = word_counts
+    if recipe.max_piece == 1:
+        return np.zeros(0, np.uint64), np.zeros(0)
+    keys, offsets = piece_keys(tokens, examples, recipe.max_piece)
+    uses = np.repeat(counts.astype(np.int32), np.diff(offsets))
+    all_pieces, all_totals = [], []
+    # Sorting takes several times the keys' memory, so it is done for one range of keys at a time.
+    ranges = np.empty(len(keys), np.uint8)
+    np.right_shift(keys, 64 - RANGE_BITS, out=ranges, casting="unsafe")
+    for number in range(2**RANGE_BITS):
+        inside = np.flatnonzero(ranges == number)
+        pieces, places = np.unique(keys[inside], return_inverse=True)
+        totals = np.bincount(places, uses[inside])
+        all_pieces.append(pieces[totals >= recipe.min_count])
+        all_totals.append(totals[totals >= recipe.min_count])
+    return np.concatenate(all_pieces), np.concatenate(all_totals)
 
 
 def _leading(tokens: Tokens, count: int) -> Tokens:

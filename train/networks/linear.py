@@ -7,13 +7,14 @@ n-grams, which the tokenizer and the settings call pieces.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scorer.compute.arrays import Array
+from scorer.compute.arrays import Array, offsets_of
+from scorer.compute.kernels import kernel
 from scorer.text.encoded import Encoded, Encoder
 from scorer.text.inputs import Inputs
 from scorer.text.ngrams import NgramEncoder, piece_keys
@@ -23,6 +24,7 @@ from scorer.train.networks.network import Network
 from scorer.train.networks.sparse import Bags
 from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.table import TRAINING_TASKS
+from scorer.train.tasks.task import SparseRows
 
 # Whatever its length, a known word's character n-grams together weigh as much as this many.
 TYPICAL_CHAR_NGRAMS = 12
@@ -34,6 +36,16 @@ GATHERED_BYTES = 2**21
 RATIO_FLOOR = 0.2
 CONCENTRATION_FLOOR = 0.3
 LABEL_SCALE_FLOOR = 0.5
+
+
+class FeatureMap(NamedTuple):
+    """How a text's ids become its features, for an optimizer that works on those directly."""
+
+    scale: Array
+    squares: Array  # What one use of each id adds to the squared norm.
+    piece_offsets: Array  # Where each id's character n-grams start in `piece_ids`.
+    piece_ids: Array
+    piece_weights: Array  # For each word, the weight of each of its character n-grams.
 
 
 class Linear(Network):
@@ -108,38 +120,42 @@ class Linear(Network):
         `text_rows` gives each row's text. A text counts once, however many rows it is in.
         """
         uses = np.bincount(text_rows)
-        memberships = self.task.memberships(training.targets, self.classes)
-        if memberships.shape[1] > 2 and not self.recipe.concentration:
-            memberships = np.ones((len(text_rows), 1), np.float32)  # The scales need only totals.
-        shares = memberships * (training.weights / uses[text_rows]).astype(np.float32)[:, None]
-        by_class = torch.zeros(len(uses), shares.shape[1])
-        by_class.index_add_(0, torch.from_numpy(text_rows), torch.from_numpy(shares).float())
-        by_class = by_class.to(self.device)
+        groups, shares, count = self.task.memberships(training.targets, self.classes)
+        shares = shares * (training.weights / uses[text_rows]).astype(np.float32)[:, None]
+        if count > 2 and not self.recipe.concentration:  # The scales need only totals.
+            groups, shares, count = SparseRows.of(shares.sum(1, keepdims=True))
+        direct = np.zeros((len(self.scale), count), np.float32)
+        _count_in_groups(texts.ids, texts.offsets, text_rows, groups, shares, direct)
+        sizes = torch.from_numpy(SparseRows(groups, shares, count).column_sums()).float()
 
         bags = self._bags(texts, np.arange(len(uses)))
-        self._set_scales(bags, by_class)
+        self._set_scales(bags, torch.from_numpy(direct).to(self.device), sizes.to(self.device))
         squares = self._squared_norms(bags)
-        self._set_preconditioner(bags, squares, by_class.sum(1, keepdim=True))
+        if self.recipe.optimizer != "sdca":
+            weights = torch.from_numpy(np.bincount(text_rows, shares.sum(1))).float()
+            self._set_preconditioner(bags, squares, weights[:, None].to(self.device))
         return [bags, squares]
 
-    def _set_scales(self, bags: Bags, by_class: Tensor) -> None:
+    def _set_scales(self, bags: Bags, direct: Tensor, sizes: Tensor) -> None:
+        """`direct` counts each id's texts in each class, and `sizes` all the texts of each."""
         char_ngrams, shares = self._char_ngrams()
-        direct = bags.transposed.present @ by_class
-        frequencies = direct + char_ngrams.transposed @ direct[: len(shares)]
+        uses = direct.sum(1, keepdim=True)
+        frequencies = direct
+        if len(char_ngrams.ids):
+            frequencies += char_ngrams.transposed @ direct[: len(shares)]
         total = frequencies.sum(1, keepdim=True)
-        self.scale[1:] = ((by_class.sum() + 1) / (total[1:] + 1)).log().clamp(min=0) + 1
+        self.scale[1:] = ((sizes.sum() + 1) / (total[1:] + 1)).log().clamp(min=0) + 1
         if self.recipe.concentration:
-            self.scale *= CONCENTRATION_FLOOR + _concentration(frequencies, by_class.sum(0))
-        elif by_class.shape[1] == 2:
+            self.scale *= CONCENTRATION_FLOOR + _concentration(frequencies, sizes)
+        elif len(sizes) == 2:
             for kind in (slice(1, self._first_char_ngram), slice(self._first_char_ngram, None)):
                 self.scale[kind] *= RATIO_FLOOR + _naive_bayes_ratio(frequencies[kind])
         if self.label_scales is not None:
-            information = _mutual_information(frequencies, by_class.sum(0))[:, : self.classes]
-            self.label_scales[:] = LABEL_SCALE_FLOOR + information
+            information = _mutual_information(frequencies, sizes)[:, : self.classes]
+            self.label_scales[:] = information.add_(LABEL_SCALE_FLOOR)
         shortness = SHORT_TEXT / max(SHORT_TEXT, len(bags.ids) / len(bags.lengths))
         self.scale[self._first_char_ngram :] *= self.recipe.piece_weight * shortness**0.5
         if self.recipe.norm == "plain":  # A typical text should still have a length of 1.
-            uses = direct.sum(1, keepdim=True)
             mean_square = (uses * self._squares()).sum() / (uses.sum() + TINY)
             self.scale /= (mean_square + TINY).sqrt()
 
@@ -157,6 +173,24 @@ class Linear(Network):
             features = (bags @ vectors) / (squares + TINY).sqrt()
             self.shared.set_preconditioner(features, weights * self.task.curvature(self.classes))
 
+    def feature_map(self) -> FeatureMap:
+        char_ngrams, shares = self._char_ngrams()
+        lengths = char_ngrams.lengths.numpy(force=True)
+        return FeatureMap(
+            scale=(self.gain * self.scale).flatten().numpy(force=True),
+            squares=self._norm_squares().flatten().numpy(force=True),
+            piece_offsets=offsets_of(np.pad(lengths, (0, len(self.scale) - len(lengths)))),
+            piece_ids=char_ngrams.ids.numpy(force=True),
+            piece_weights=shares.sqrt().flatten().numpy(force=True),
+        )
+
+    @torch.no_grad()
+    def set_weights(self, table: Tensor) -> None:
+        """Take the bias, and what each feature adds to the scores, its label scales included."""
+        self.coordinates[:] = table
+        if self.label_scales is not None:
+            self.coordinates[1:] /= self.label_scales[1:]
+
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         return self.batch_of(inputs.encoded[0], rows)
 
@@ -173,8 +207,10 @@ class Linear(Network):
         return Bags(ids, lengths, len(self.coordinates), values).to(self.device)
 
     def _squared_norms(self, bags: Bags) -> Tensor:
-        is_plain = self.recipe.norm == "plain"
-        return bags.squared @ (torch.ones_like(self.scale) if is_plain else self._squares())
+        return bags.squared @ self._norm_squares()
+
+    def _norm_squares(self) -> Tensor:
+        return torch.ones_like(self.scale) if self.recipe.norm == "plain" else self._squares()
 
     def inference_batches(self, inputs: Inputs) -> list[Array]:
         return [np.arange(len(inputs))]  # Nothing is padded, so one batch wastes nothing.
@@ -262,6 +298,17 @@ class SharedWeights(nn.Module):
         return (self.coordinates * self.preconditioner).square().sum()
 
 
+@kernel
+def _count_in_groups(
+    ids: Array, offsets: Array, text_rows: Array, groups: Array, shares: Array, counts: Array
+) -> None:
+    """Add each row's shares in its groups to the counts of its text's ids."""
+    for row, text in enumerate(text_rows):
+        for term in ids[offsets[text] : offsets[text + 1]]:
+            for at in range(groups.shape[1]):
+                counts[np.uintp(term), np.uintp(groups[row, at])] += shares[row, at]
+
+
 def _naive_bayes_ratio(frequencies: Tensor) -> Tensor:
     """Return the size of each term's log ratio between two classes, as NBSVM uses it."""
     rates = (frequencies + 1) / (frequencies + 1).sum(0)
@@ -270,15 +317,15 @@ def _naive_bayes_ratio(frequencies: Tensor) -> Tensor:
 
 def _mutual_information(frequencies: Tensor, class_sizes: Tensor) -> Tensor:
     """Return the size of the smoothed pointwise mutual information of each term and class."""
-    expected = frequencies.sum(1, keepdim=True) * class_sizes / class_sizes.sum()
-    return ((frequencies + 1) / (expected + 1)).log().abs()
+    expected = frequencies.sum(1, keepdim=True) * (class_sizes / class_sizes.sum())
+    return (frequencies + 1).div_(expected.add_(1)).log_().abs_()
 
 
 def _concentration(frequencies: Tensor, class_sizes: Tensor) -> Tensor:
     """Return 1 for a common term of one class, and 0 for one that every class uses as often."""
     rates = frequencies / class_sizes.clamp(min=TINY)
     rates /= rates.sum(1, keepdim=True).clamp(min=TINY**2)
-    entropy = torch.special.entr(rates).sum(1, keepdim=True)
+    entropy = torch.special.entr(rates, out=rates).sum(1, keepdim=True)
     total = frequencies.sum(1, keepdim=True)
     concentration: Tensor = (1 - entropy / math.log(len(class_sizes))) * total / (total + 1)
     return concentration

@@ -12,7 +12,7 @@ MAX_PADDING = 0.25  # A table may grow by this share, to fill its last block of 
 
 def quantized(table: Tensor) -> tuple[Tensor, float]:
     """Round a table to whole numbers that fit int8. Return those, and the size of one step."""
-    step = max(float(table.abs().max()), TINY) / INT8_LIMIT
+    step = max(float(table.max()), -float(table.min()), TINY) / INT8_LIMIT
     return (table / step).round_(), step
 
 

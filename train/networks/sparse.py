@@ -28,11 +28,6 @@ class Bags:
         return Bags(self.ids.to(device), self.lengths.to(device), self.columns, values)
 
     @property
-    def present(self) -> "Bags":
-        """The matrix with a one in place of each entry."""
-        return Bags(self.ids, self.lengths, self.columns)
-
-    @property
     def squared(self) -> "Bags":
         if self.values is None:
             return self

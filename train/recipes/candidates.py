@@ -1,17 +1,20 @@
 """The linear models that training chooses among. No one of them wins on every kind of text."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from scorer.errors import UsageError
 from scorer.train.data.dataset import Dataset
-from scorer.train.recipes.recipe import Recipe, load_settings, make_recipe
+from scorer.train.recipes.recipe import GRADIENT_SETTINGS, Recipe, load_settings, make_recipe
 
 LONG_TEXT_BYTES = 300  # In a shorter text, the first words are not a summary of the rest.
 LEAD_WORDS = 15
 MANY_UNKNOWN = 0.05
 PAIR_ONLY = ("overlap", "lead")
 L2_FACTOR = 3
+LBFGS_LABELS, LBFGS_ROWS, LBFGS_BYTES = 8, 400_000, 2**26  # Past any of these, SDCA takes over.
+ONE_PASS_ROWS = 100_000  # With more rows, a second pass of SDCA gains nothing.
 
 # With the hinge loss, one epoch of L-BFGS comes close enough to the optimum to rank candidates.
 QUICK = {"epochs": 2}
@@ -35,7 +38,9 @@ class Candidate(NamedTuple):
     tunes_piece_weight: bool = False
 
 
-def list_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:
+def list_candidates(
+    pinned: Mapping[str, Any], data: Dataset, has_word_vectors: bool = False
+) -> list[Candidate]:
     """List the candidates, each with the `pinned` settings, from the fastest to the slowest."""
     recipe = make_recipe(pinned)
     if not recipe.search:
@@ -48,12 +53,41 @@ def list_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]
         candidates = [candidate for candidate in candidates if candidate.recipe.count_power]
         if not candidates:
             raise UsageError("lead_words changes the counts of words; add --set count_power=0.7.")
+    if recipe.optimizer == "sdca":
+        candidates = [c for c in candidates if _can_use_sdca(c.recipe, data)]
+        if not candidates or has_word_vectors:
+            raise UsageError(
+                "sdca fits neither separate columns nor a sentence encoder's student; set "
+                "columns=shared, or optimizer=lbfgs."
+            )
+    if not has_word_vectors:
+        candidates = [_with_fastest_optimizer(c, pinned, data) for c in candidates]
     # Pinned settings can make two candidates the same.
     distinct: list[Candidate] = []
     for candidate in candidates:
         if all(candidate.recipe != earlier.recipe for earlier in distinct):
             distinct.append(candidate)
     return distinct
+
+
+def _can_use_sdca(recipe: Recipe, data: Dataset) -> bool:
+    is_one_sum = len(data.columns) == 1 or recipe.columns == "shared"
+    return is_one_sum and recipe.suits_sdca
+
+
+def _with_fastest_optimizer(
+    candidate: Candidate, pinned: Mapping[str, Any], data: Dataset
+) -> Candidate:
+    """L-BFGS is as fast as SDCA only with few labels, and it holds the ids of all rows twice."""
+    recipe, rows = candidate.recipe, data.everything
+    is_large = len(rows) > LBFGS_ROWS or rows.nbytes > LBFGS_BYTES
+    is_free = not any(name in pinned for name in ("optimizer", *GRADIENT_SETTINGS))
+    if is_free and _can_use_sdca(recipe, data) and (is_large or len(data.labels) > LBFGS_LABELS):
+        recipe = replace(recipe, optimizer="sdca")
+    if recipe.optimizer != "sdca" or "epochs" in pinned:
+        return candidate._replace(recipe=recipe)
+    epochs = 1 if len(rows) > ONE_PASS_ROWS else QUICK["epochs"]
+    return candidate._replace(recipe=replace(recipe, epochs=epochs), trial_epochs=1)
 
 
 def _encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candidate]:

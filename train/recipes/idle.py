@@ -6,7 +6,7 @@ It is not an error, because one recipe file or one grid of settings may serve se
 import logging
 from collections.abc import Iterable
 
-from scorer.train.recipes.recipe import Recipe
+from scorer.train.recipes.recipe import GRADIENT_SETTINGS, Recipe
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +57,7 @@ def _idle_settings(
         (["overlap", "lead"], recipe.columns == "shared", "with columns=shared"),
         (["overlap", "lead", "columns"], columns == 1, "with one text column"),
         (["epsilon"], recipe.optimizer == "lbfgs", "with optimizer=lbfgs"),
+        (list(GRADIENT_SETTINGS), recipe.optimizer == "sdca", "with optimizer=sdca"),
         (["patience"], recipe.epochs <= recipe.patience, "with so few epochs"),
         (["ensemble"], is_deterministic, "but repeat one model, since no seed changes this one"),
         (["validation_share", "refit"], has_validation, "with separate validation rows"),

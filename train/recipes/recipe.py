@@ -31,6 +31,8 @@ else:
     FamilyName = Literal[*FAMILIES]
 
 SHIPPED = Path(__file__).parent
+# The optimizer `sdca` takes none of these.
+GRADIENT_SETTINGS = ("learning_rate", "schedule", "epsilon", "batch_size", "averaging")
 # Changes to a recipe are a mapping, or one or more texts of the form KEY=VALUE.
 Overrides = str | Sequence[str] | Mapping[str, Any]
 
@@ -55,6 +57,10 @@ class Recipe(
     @property
     def family(self) -> Family:
         return FAMILIES[self.model]
+
+    @property
+    def suits_sdca(self) -> bool:
+        return self.model == "linear" and self.loss != "cross_entropy" and self.l2 > 0
 
 
 FIELDS = {item.name: item for item in fields(Recipe)}
@@ -119,6 +125,10 @@ def make_recipe(settings: Mapping[str, Any]) -> Recipe:
         raise UsageError(f"The {recipe.model} needs a pretrained base; add --set base=HUB_ID.")
     if recipe.optimizer == "lbfgs" and recipe.batch_size:
         raise UsageError("lbfgs needs every row at once; set batch_size=0, or optimizer=adam.")
+    if recipe.optimizer == "sdca" and not recipe.suits_sdca:
+        raise UsageError(
+            "sdca needs a linear model, a squared loss and an l2 above 0; choose another optimizer."
+        )
     return recipe
 
 

@@ -27,7 +27,7 @@ class GeneralSettings:
     ensemble: int = within(1, 1, 100)
     max_length: int | list[int] = within(2**15, 1, 65_535)  # Some CUDA kernels fail on more.
     loss: Literal["squared_hinge", "cross_entropy", "squared_error"] = "squared_hinge"
-    optimizer: Literal["lbfgs", "adam", "rmsprop"] = "lbfgs"
+    optimizer: Literal["lbfgs", "sdca", "adam", "rmsprop"] = "lbfgs"
     learning_rate: float = within(1.0, 1e-9)
     schedule: Literal["constant", "linear"] = "constant"
     epsilon: float = within(1e-8, 1e-12)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,13 +13,13 @@ from scorer.evaluation.metrics import ClassCounts
 from scorer.evaluation.verdicts import Verdicts, list_verdicts
 from scorer.labelled.label_checks import check_tags
 from scorer.labelled.reading import Labelled
-from scorer.model.labels import Labels
+from scorer.model.labels import NO_CLASS, Labels
 from scorer.model.manifest import Manifest
 from scorer.model.tasks.multilabel import USUAL_THRESHOLD
-from scorer.train.calibration import platt_scaling
+from scorer.train.calibration import Calibration, platt_scaling
 from scorer.train.networks import losses
 from scorer.train.tasks import classes
-from scorer.train.tasks.task import ClassWeights, Loss, TrainingTask, effective_rows
+from scorer.train.tasks.task import ClassWeights, Loss, SparseRows, TrainingTask, effective_rows
 
 # These serve `choose_thresholds`.
 THRESHOLD_ROUNDS = 6
@@ -32,7 +31,10 @@ THRESHOLD_DIGITS = 4
 
 
 class MultiLabelTraining(TrainingTask):
-    """A target has a boolean for each label. A soft one has a probability."""
+    """A target lists its labels' numbers, padded with NO_CLASS.
+
+    A soft one has a probability for every label.
+    """
 
     name = "multilabel"
     losses: ClassVar = {
@@ -68,9 +70,11 @@ class MultiLabelTraining(TrainingTask):
         stored = manifest.scoring_task.settings
         return cls(manifest.labels, stored.label_columns, stored.label_separator, stored.thresholds)
 
-    def _present(self, targets: Array) -> Array:
+    def _present(self, targets: Array) -> SparseRows:
         """Mark each row's labels. A soft target has those that the teacher would predict."""
-        return targets if targets.dtype == bool else targets >= self._teacher_thresholds
+        if _is_soft(targets):
+            return SparseRows.of(targets >= self._teacher_thresholds)
+        return self.truth(targets, len(self.labels))
 
     @classmethod
     def settle(cls, data: Labelled, usable: Array, check: bool) -> Self:
@@ -94,7 +98,7 @@ class MultiLabelTraining(TrainingTask):
                 check_tags(data, sorted(spellings))
             labels = classes.merge_spellings(spellings, data.type).with_numbers(data.class_numbers)
         task = cls(labels, data.indicators, data.separator)
-        label_rows = task.targets(data, usable, "")[usable].sum(0)
+        label_rows = task.class_rows(task.targets(data, usable, "")[usable])
         if np.isin(label_rows, [0, len(usable)]).all():
             raise ScoreError(
                 f"Every row has the labels {listing(spellings)}; training needs rows that differ."
@@ -108,27 +112,51 @@ class MultiLabelTraining(TrainingTask):
         numbers = dict(zip(tags, self.labels.match(tags), strict=True))
         if unseen := [tag for tag in tags if numbers[tag] is None]:
             raise classes.unseen_labels_error(source, unseen)
-        of_codes = np.zeros((len(data.values), len(self.labels)), bool)
-        for code in used_codes:
-            of_codes[code][np.array([numbers[tag] for tag in data.values[code]], np.intp)] = True
+        lists = {
+            code: sorted({numbers[tag] or 0 for tag in data.values[code]}) for code in used_codes
+        }
+        width = max(1, *map(len, lists.values()))
+        of_codes = np.full((len(data.values), width), NO_CLASS, np.int16)
+        for code, labels in lists.items():
+            of_codes[code, : len(labels)] = labels
         targets: Array = of_codes[data.codes]
         return targets
 
+    def soft(self, targets: Array) -> Array:
+        return targets if _is_soft(targets) else self.truth(targets, len(self.labels)).dense()
+
     def strata(self, targets: Array) -> Array:
         """A row's stratum is its rarest label. The rows without a label are one more stratum."""
-        present = self._present(targets)
-        rarest_first = np.argsort(present.sum(0), kind="stable")
-        return np.where(present.any(1), present[:, rarest_first].argmax(1), len(self.labels))
+        labels, is_present, count = self._present(targets)
+        rarest_first = np.argsort(self.class_rows(targets), kind="stable")
+        ranks = np.argsort(rarest_first).astype(np.int16)
+        rarest: Array = np.where(is_present, ranks[labels], count).min(1)
+        return rarest.astype(np.int64)
+
+    def true_weights(self, targets: Array, setting: ClassWeights) -> Array:
+        if isinstance(setting, Mapping):
+            return classes.named_weights(self.labels, setting)
+        true_rows = self.truth(targets, len(self.labels)).column_sums().clip(1)
+        odds: Array = (len(targets) - true_rows).clip(1) / true_rows
+        return odds ** classes.power_of(setting)
 
     def loss(self, name: str, targets: Array, setting: ClassWeights) -> Loss:
         """Class weights apply to each label's true rows, against the rows that lack the label."""
-        if isinstance(setting, Mapping):
-            weights = classes.named_weights(self.labels, setting)
-        else:
-            true_rows = targets.sum(0).clip(1)
-            odds = (len(targets) - true_rows).clip(1) / true_rows
-            weights = odds ** classes.power_of(setting)
-        return partial(self.losses[name], true_weights=weights.tolist())
+        weights = self.true_weights(targets, setting).tolist()
+
+        def loss_of(scores: Tensor, targets: Tensor) -> Tensor:
+            if not targets.is_floating_point():
+                # The padding marks an extra first column, which is then dropped.
+                marks = scores.new_zeros(len(scores), 1 + scores.shape[1])
+                targets = marks.scatter_(1, targets.long() - NO_CLASS, 1)[:, 1:]
+            return self.losses[name](scores, targets, true_weights=weights)
+
+        return loss_of
+
+    def calibrate(
+        self, scores: Tensor, targets: Array, weights: Array
+    ) -> tuple[Calibration, Array]:
+        return super().calibrate(scores, self.soft(targets), weights)
 
     @property
     def description(self) -> str:
@@ -150,15 +178,15 @@ class MultiLabelTraining(TrainingTask):
     def _truth_and_predictions(
         self, outputs: Array, targets: Array, weights: Array
     ) -> tuple[Array, Array]:
-        predicted = outputs >= choose_thresholds(outputs, targets, weights)
-        return np.packbits(self._present(targets), axis=1), np.packbits(predicted, axis=1)
+        predicted = outputs >= choose_thresholds(outputs, self.soft(targets), weights)
+        truth = self._present(targets).dense() > 0
+        return np.packbits(truth, axis=1), np.packbits(predicted, axis=1)
 
     def class_rows(self, targets: Array) -> Array:
-        rows: Array = self._present(targets).sum(0)
-        return rows
+        return self._present(targets).column_sums().astype(np.int64)
 
     def task_settings(self, outputs: Array, targets: Array, repeats: Array) -> dict[str, Any]:
-        thresholds = choose_thresholds(outputs, targets, repeats)
+        thresholds = choose_thresholds(outputs, self.soft(targets), repeats)
         return {
             "thresholds": thresholds.tolist(),
             "label_rates": np.average(outputs >= thresholds, 0, repeats).tolist(),
@@ -168,16 +196,31 @@ class MultiLabelTraining(TrainingTask):
         }
 
     @staticmethod
-    def memberships(targets: Array, outputs: int) -> Array:
+    def truth(targets: Array, outputs: int) -> SparseRows:
+        if _is_soft(targets):
+            return SparseRows.of(targets)
+        return SparseRows(targets.clip(0), (targets != NO_CLASS).astype(np.float32), outputs)
+
+    @staticmethod
+    def memberships(targets: Array, outputs: int) -> SparseRows:
         """The groups are the labels, and the rows with none if there are any."""
-        lengths = targets.sum(1, keepdims=True, dtype=np.float32)
-        groups: Array = np.hstack([targets / lengths.clip(1), (1 - lengths).clip(0)])
-        return groups if outputs == 1 or groups[:, -1].any() else groups[:, :-1]
+        labels, probabilities, _ = MultiLabelTraining.truth(targets, outputs)
+        lengths = probabilities.sum(1, keepdims=True)
+        shares, unlabelled = probabilities / lengths.clip(1), (1 - lengths).clip(0)
+        if outputs > 1 and not unlabelled.any():
+            return SparseRows(labels, shares, outputs)
+        groups = np.pad(labels, [(0, 0), (0, 1)], constant_values=outputs)
+        return SparseRows(groups, np.hstack([shares, unlabelled]), outputs + 1)
 
     @staticmethod
     def constant_scores(targets: Array, outputs: int) -> Array:
-        scores: Array = 2 * targets.mean(0) - 1
+        true_rows = MultiLabelTraining.truth(targets, outputs).column_sums()
+        scores: Array = 2 * true_rows / len(targets) - 1
         return scores
+
+
+def _is_soft(targets: Array) -> bool:
+    return targets.dtype.kind == "f"
 
 
 def choose_thresholds(probabilities: Array, targets: Array, weights: Array) -> Array:

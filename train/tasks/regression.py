@@ -14,7 +14,7 @@ from scorer.model.labels import Labels
 from scorer.model.manifest import Manifest
 from scorer.train.calibration import least_squares
 from scorer.train.networks import losses
-from scorer.train.tasks.task import TrainingTask, effective_rows
+from scorer.train.tasks.task import SparseRows, TrainingTask, effective_rows
 
 MAX_STRATA, MIN_STRATUM_ROWS = 10, 10
 
@@ -98,10 +98,14 @@ class RegressionTraining(TrainingTask):
         }
 
     @staticmethod
-    def memberships(targets: Array, outputs: int) -> Array:
+    def truth(targets: Array, outputs: int) -> SparseRows:
+        return SparseRows.of((1 + targets) / 2)
+
+    @staticmethod
+    def memberships(targets: Array, outputs: int) -> SparseRows:
         """The groups are the low and the high numbers, and a middling row is in both."""
         high = (1 + np.tanh(targets)) / 2
-        return np.hstack([1 - high, high])
+        return SparseRows.of(np.hstack([1 - high, high]))
 
     @staticmethod
     def constant_scores(targets: Array, outputs: int) -> Array:

@@ -16,7 +16,7 @@ from scorer.model.labels import NO_CLASS
 from scorer.train.calibration import temperature_scaling
 from scorer.train.networks import losses
 from scorer.train.tasks import classes
-from scorer.train.tasks.task import ClassWeights, TrainingTask, effective_rows
+from scorer.train.tasks.task import ClassWeights, SparseRows, TrainingTask, effective_rows
 
 TINY_SHARE = 1e-6
 
@@ -72,13 +72,13 @@ class SingleLabelTraining(TrainingTask):
         return shares
 
     def soft(self, targets: Array) -> Array:
-        return self.memberships(targets, len(self.labels))
+        return self.memberships(targets, len(self.labels)).dense()
 
     def strata(self, targets: Array) -> Array:
         return _likeliest(targets)
 
-    def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
-        weights = classes.weights_of_classes(self.labels, self.class_rows(everything), setting)
+    def class_weights(self, targets: Array, class_rows: Array, setting: ClassWeights) -> Array:
+        weights = classes.weights_of_classes(self.labels, class_rows, setting)
         of_rows: Array = weights[targets] if targets.ndim == 1 else targets @ weights
         return of_rows
 
@@ -124,12 +124,16 @@ class SingleLabelTraining(TrainingTask):
         return outputs == 2
 
     @staticmethod
-    def memberships(targets: Array, outputs: int) -> Array:
+    def truth(targets: Array, outputs: int) -> SparseRows:
+        shares = SingleLabelTraining.memberships(targets, outputs)
+        return SparseRows.of(shares.dense()[:, 1:]) if outputs == 2 else shares
+
+    @staticmethod
+    def memberships(targets: Array, outputs: int) -> SparseRows:
         if targets.ndim > 1:
-            return targets
-        one_hot = np.zeros((len(targets), outputs), np.float32)
-        one_hot[np.arange(len(targets)), targets] = 1
-        return one_hot
+            return SparseRows.of(targets)
+        columns = targets.astype(np.int16).reshape(-1, 1)
+        return SparseRows(columns, np.ones(columns.shape, np.float32), outputs)
 
     @staticmethod
     def constant_scores(targets: Array, outputs: int) -> Array:

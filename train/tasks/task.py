@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -20,6 +20,28 @@ from scorer.train.calibration import Calibrate, Calibration
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # It takes scores and targets.
 ClassWeights = str | float | Mapping[str, float]  # This is the setting `class_weights`.
+
+
+class SparseRows(NamedTuple):
+    """A matrix, stored as some entries of each row. Padding has the value 0."""
+
+    columns: Array  # These are int16, in the shape [rows, entries].
+    values: Array  # These are float32.
+    width: int
+
+    @classmethod
+    def of(cls, dense: Array) -> Self:
+        rows, width = dense.shape
+        columns = np.tile(np.arange(width, dtype=np.int16), (rows, 1))
+        return cls(columns, np.ascontiguousarray(dense, np.float32), width)
+
+    def column_sums(self) -> Array:
+        return np.bincount(self.columns.ravel(), self.values.ravel(), self.width)
+
+    def dense(self) -> Array:
+        matrix = np.zeros((len(self.columns), self.width), np.float32)
+        np.add.at(matrix, (np.arange(len(matrix))[:, None], self.columns), self.values)
+        return matrix
 
 
 class TrainingTask(ABC):
@@ -76,8 +98,8 @@ class TrainingTask(ABC):
         """Return what a manifest says of the training targets."""
         return {"class_rows": self.class_rows(targets).tolist()}
 
-    def class_weights(self, targets: Array, everything: Array, setting: ClassWeights) -> Array:
-        """Return each row's class weight, scaled to a mean of 1 over `everything`."""
+    def class_weights(self, targets: Array, class_rows: Array, setting: ClassWeights) -> Array:
+        """Return each row's class weight, scaled to a mean of 1 over the `class_rows`."""
         return np.ones(len(targets))
 
     @property
@@ -183,7 +205,16 @@ class TrainingTask(ABC):
 
     @staticmethod
     @abstractmethod
-    def memberships(targets: Array, outputs: int) -> Array:
+    def truth(targets: Array, outputs: int) -> SparseRows:
+        """Return each of the linear model's target scores, on a scale where -1 is 0 and 1 is 1."""
+
+    def true_weights(self, targets: Array, setting: ClassWeights) -> Array:
+        """Return the weight of each label's true rows, against those that lack the label."""
+        return np.ones(1)
+
+    @staticmethod
+    @abstractmethod
+    def memberships(targets: Array, outputs: int) -> SparseRows:
         """Return each row's share in some groups, such as the classes.
 
         The linear model gives a larger scale to a term that tells these groups apart.
