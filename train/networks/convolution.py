@@ -1,6 +1,5 @@
 """A small convolutional network over word vectors, and its sum with an n-gram model."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -10,31 +9,25 @@ from torch import Tensor, nn
 
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import Tokenizer
-from scorer.train.networks.blocks import MASKED
 from scorer.train.networks.linear_columns import build_linear
-from scorer.train.networks.linear_graph import quantized
+from scorer.train.networks.linear_graph import INT8_LIMIT, TINY
 from scorer.train.networks.network import Network
 from scorer.train.networks.neural import Embedding, Neural
 from scorer.train.networks.transformer import bfloat16
 from scorer.train.recipes.recipe import Recipe
 
-BATCH_IDS = 2**11
+BATCH_IDS = 2**12
 
 
-def _shifted(sequence: Tensor, offsets: Sequence[int]) -> list[Tensor]:
-    """For each offset, return what lies that far along the first axis, or 0 beyond the ends."""
+def _shifted(sequences: Tensor, offsets: Sequence[int]) -> list[Tensor]:
+    """For each offset, return what lies that far from each position, or 0 beyond the ends."""
     reach = max(map(abs, offsets))
-    margin = sequence.new_zeros(reach, *sequence.shape[1:])
-    padded = torch.cat([margin, sequence, margin])
+    margin = sequences.new_zeros(sequences.shape[0], reach, *sequences.shape[2:])
+    padded = torch.cat([margin, sequences, margin], 1)
     return [
-        padded[reach + offset : offset - reach or None] if offset else sequence
+        padded[:, reach + offset : offset - reach or None] if offset else sequences
         for offset in offsets
     ]
-
-
-def _mask(ids: Tensor) -> Tensor:
-    """Return a time-major mask [length, texts, 1], with 1 for a word and 0 for padding."""
-    return (ids.T > 0).unsqueeze(2)
 
 
 def _pooled(states: Tensor, lengths: Tensor) -> Tensor:
@@ -42,11 +35,11 @@ def _pooled(states: Tensor, lengths: Tensor) -> Tensor:
 
     No state is negative and the padding's are 0, so neither needs a mask.
     """
-    return torch.cat([states.amax(0), states.sum(0) / lengths.float().sqrt()[:, None]], 1)
+    return torch.cat([states.amax(1), states.sum(1) / lengths.float().sqrt()[:, None]], 1)
 
 
 class Convolution(nn.Module):
-    """A convolution and a ReLU over time-major states [length, texts, width], with 0 as padding."""
+    """A convolution and a ReLU over states [texts, length, width], which are 0 in the padding."""
 
     def __init__(self, width: int, recipe: Recipe, dilation: int) -> None:
         super().__init__()
@@ -54,10 +47,10 @@ class Convolution(nn.Module):
         self.offsets = [dilation * (tap - centre) for tap in range(recipe.kernel_size)]
         self.linear = nn.Linear(recipe.kernel_size * width, recipe.filters)
 
-    def forward(self, states: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, states: Tensor, ids: Tensor) -> Tensor:
         windows = torch.cat(_shifted(states, self.offsets), 2)
         output: Tensor = self.linear(windows).relu()
-        return output * mask.to(output.dtype)
+        return output * (ids > 0).to(output.dtype).unsqueeze(2)
 
 
 class WordConvolution(nn.Module):
@@ -82,50 +75,55 @@ class WordConvolution(nn.Module):
         self.width = 2 * recipe.filters
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        mask, states = _mask(ids), self.embedding(ids).transpose(0, 1)
         with bfloat16(ids.device) if self.training else nullcontext():
-            states = self.first(states, mask)
+            states = self.first(self.embedding(ids), ids)
             for layer in self.later:
-                states = states + layer(states, mask)
+                states = states + layer(states, ids)
         return _pooled(states.float(), lengths)
 
 
 class FoldedConvolution(nn.Module):
-    """The form of `WordConvolution` that is exported.
+    """The form of `WordConvolution` that is stored and scored.
 
-    Each tap of the first layer is a linear function of one word, so it is looked up in a table. The
-    file holds only the int8 vectors and the taps, and ONNX Runtime multiplies them as it loads.
+    Each tap of the first layer is a linear function of one word, so it is looked up in a table of
+    int8. The tables have a step for each filter, chosen so that the taps' sum also fits int8.
     """
 
-    vectors: Tensor
-    taps: Tensor
+    steps: Tensor
 
+    @torch.no_grad()
     def __init__(self, trained: WordConvolution) -> None:
         super().__init__()
         self.offsets, self.later = trained.first.offsets, trained.later
-        vectors, step = quantized(trained.embedding.weight)
-        linear = trained.first.linear
-        taps = (step * linear.weight.T).reshape(len(self.offsets), vectors.shape[1], -1)
-        # Two more columns mark the words and the padding. At the centre tap the one adds the bias,
-        # and the other is so negative that the ReLU turns the padding's states into 0.
-        is_padding = (torch.arange(len(vectors)) == 0).float()[:, None]
-        self.register_buffer(
-            "vectors", torch.cat([vectors, 1 - is_padding, is_padding], 1).to(torch.int8)
+        vectors, linear = trained.embedding.weight, trained.first.linear
+        taps, centre = len(self.offsets), self.offsets.index(0)
+        tables = vectors @ linear.weight.T.reshape(taps, vectors.shape[1], -1)
+        tables[centre] += linear.bias
+        # Words can only come before a position in the padding. Its own entry cancels the most that
+        # they can add, so that the ReLU leaves 0 there and no mask is needed.
+        tables[centre, 0] = 0
+        highest, lowest = tables.amax(1), tables.amin(1)
+        extremes = highest.sum(0), -lowest.sum(0), (highest - lowest)[:centre].sum(0)
+        # Rounding can add up to one step for each tap.
+        steps = torch.stack(extremes).amax(0).clamp(min=TINY) / (INT8_LIMIT - taps)
+        tables = tables.div_(steps).round_()
+        tables[centre, 0] = -tables[:centre].amax(1).sum(0)
+        self.tables = nn.ParameterList(
+            nn.Parameter(table.to(torch.int8), requires_grad=False) for table in tables
         )
-        taps = nn.functional.pad(taps, (0, 0, 0, 2))
-        taps[self.offsets.index(0), -2] = linear.bias
-        taps[self.offsets.index(0), -1] = MASKED
-        self.register_buffer("taps", taps)
+        self.register_buffer("steps", steps)
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
-        vectors = self.vectors.float()
         terms = [
-            nn.functional.embedding(words, vectors @ self.taps[tap])
-            for tap, words in enumerate(_shifted(ids.T, self.offsets))
+            nn.functional.embedding(words, table)
+            for words, table in zip(_shifted(ids, self.offsets), self.tables, strict=True)
         ]
-        states = sum(terms[1:], terms[0]).relu()
+        states = sum(terms[1:], terms[0]).float().relu()
+        if not self.later:  # It is cheaper to scale after pooling.
+            return _pooled(states, lengths) * self.steps.repeat(2)
+        states = states * self.steps
         for layer in self.later:
-            states = states + layer(states, _mask(ids))
+            states = states + layer(states, ids)
         return _pooled(states, lengths)
 
 
@@ -133,21 +131,10 @@ class ConvolutionalNetwork(Neural):
     def __init__(self, tokenizer: Tokenizer, classes: int, recipe: Recipe) -> None:
         super().__init__(tokenizer, classes, recipe, WordConvolution)
 
-    @torch.no_grad()
     def finalize(self) -> None:
-        """Round the word vectors to the int8 values that the file will hold."""
-        for embedding in self.modules():
-            if isinstance(embedding, Embedding):
-                vectors, step = quantized(embedding.weight)
-                embedding.weight[:] = vectors * step
-
-    @torch.no_grad()
-    def exportable(self) -> nn.Module:
-        copied = copy.deepcopy(self)
-        for side in copied.sides:
-            assert isinstance(side.reader, WordConvolution)
-            side.reader = FoldedConvolution(side.reader)
-        return copied
+        for side in self.sides:
+            if isinstance(side.reader, WordConvolution):
+                side.reader = FoldedConvolution(side.reader)
 
 
 class ConvolutionAndNgrams(Network):

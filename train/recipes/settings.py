@@ -101,7 +101,7 @@ class ConvolutionSettings:
     """The small network that the cnn recipe adds to the n-grams."""
 
     filters: int = within(128, 1, 1024)
-    kernel_size: int = within(3, 1, 9)
+    kernel_size: int = within(3, 1, 7)
     layers: int = within(1, 1, 6)
     excerpt: int = within(800, 0, 2**20)  # It reads this many bytes of a text. With 0 it reads all.
     # It knows at most this many words of the texts, and as many of the vectors' commonest.
