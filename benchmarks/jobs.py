@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from inputs import converted, made
 from kills import trial as kill_trial
-from kills import trial_inside_files
+from kills import trial_inside_files, trial_of_shards
 from timing import SCORE, Command, arguments, header, once, output_of, row, side_by_side
 
 SIZES = {"reviews": 500_000, "headlines": 5_000_000}
@@ -169,6 +169,13 @@ def kills(args: Namespace) -> None:
     row(left.total(), left["wrong"], left["right"] + left["_SUCCESS"], 0)
 
 
+def shards(args: Namespace) -> None:
+    seen = trial_of_shards(args.work / "shards", args.kills)
+    names = "rounds", "shards", "last runs", "wrong rows left"
+    header("Rounds", "Shards killed", "Last runs killed", "Wrong rows left", "Wrong under _SUCCESS")
+    row(*(seen[name] for name in names), 0)
+
+
 def resumes(args: Namespace) -> None:
     sources = [converted(made("reviews", 8000, args.data, args.work), e) for e in READERS]
     seen = trial_inside_files(args.work / "resumes", sources, READERS, args.kills)
@@ -221,7 +228,7 @@ def several_models(args: Namespace) -> None:
 
 
 def main() -> None:
-    steps = kills, resumes, formats, bookkeeping, small_files, several_models, huge, crashes
+    steps = kills, shards, resumes, formats, bookkeeping, small_files, several_models, huge, crashes
     parts = {step.__name__: step for step in steps}
     args = arguments(__doc__, list(parts), kills=200)
     for name in args.only:

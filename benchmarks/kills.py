@@ -6,10 +6,12 @@ import random
 import shutil
 import signal
 import time
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -19,6 +21,9 @@ from scorer.model import loaded
 
 PARTS = 6
 ROWS = 20
+SHARDS = 3
+TEXTS = ["a great film", "an awful film", ""]
+CONDITIONS = {"pos>=0.5": TEXTS[0], "pos<0.5": TEXTS[1]}  # The text that passes each.
 
 
 class Folder:
@@ -41,7 +46,8 @@ class Folder:
         for old in list(folder.glob(f"part-{part}-*")):
             old.unlink()
             path = path if rename else old
-        rows = [f"{part * ROWS + row},{self.version},a great film\n" for row in range(ROWS)]
+        texts = [TEXTS[(self.version + row) % len(TEXTS)] for row in range(ROWS)]
+        rows = [f"{part * ROWS + row},{self.version},{texts[row]}\n" for row in range(ROWS)]
         path.write_text("id,version,text\n" + "".join(rows))
 
     def change(self) -> None:
@@ -109,6 +115,117 @@ def trial(work: Path, kills: int) -> Counter[str]:
         assert folder.has_success()
         assert not list(work.rglob("*.tmp")), "A draft was left."
     return left
+
+
+class FilteredFolder(Folder):
+    """The same folder, filtered by an array job into kept and rejected rows."""
+
+    def __init__(self, work: Path) -> None:
+        super().__init__(work)
+        self.rejects = work / "rejects"
+        self.where = next(iter(CONDITIONS))
+
+    def filter(self, source: Path, **options: Any) -> int:
+        """Return how many files were scored."""
+        options |= {"model": self.model, "where": self.where, "rejects": self.rejects}
+        return scorer.run(source, self.output, **options).files["scored"]
+
+    def start(self, **options: Any) -> int:
+        """Start a run in a process of its own, and return the process's id."""
+        child = os.fork()
+        if not child:
+            try:
+                self.filter(self.source, **options)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+        return child
+
+    def start_shards(self) -> list[int]:
+        return [self.start(shard=(number, SHARDS)) for number in range(SHARDS)]
+
+    def has_success(self) -> bool:
+        return super().has_success() or (self.rejects / "_SUCCESS").exists()
+
+    def is_right(self) -> bool:
+        """Say whether each input has its two outputs, with the right rows in the right order."""
+        expected = {}
+        for path in self.source.rglob("*.csv"):
+            name, rows = path.relative_to(self.source), cells_of(path)
+            expected[self.output / name] = [r for r in rows if r[2] == CONDITIONS[self.where]]
+            expected[self.rejects / name] = [r for r in rows if r[2] != CONDITIONS[self.where]]
+        paths = [*self.output.rglob("*.csv"), *self.rejects.rglob("*.csv")]
+        return {path: cells_of(path) for path in paths} == expected
+
+    def check(self) -> None:
+        assert not self.has_success() or self.is_right(), "_SUCCESS is wrong."
+
+
+def cells_of(path: Path) -> list[list[str]]:
+    return [line.split(",")[:3] for line in path.read_text().splitlines()[1:]]
+
+
+def count_killed(children: list[int]) -> int:
+    """Wait for some runs. Those that were not killed must succeed."""
+    codes = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
+    assert set(codes) <= {0, -signal.SIGKILL}, "A run failed."
+    return codes.count(-signal.SIGKILL)
+
+
+def trial_of_shards(work: Path, kills: int) -> Counter[str]:
+    """Kill some of the shards that run side by side, and then the last run, in `kills` rounds.
+
+    Inputs are rewritten and renamed, and the condition changes, between the rounds.
+    """
+    logging.disable(logging.WARNING)
+    folder = FilteredFolder(work)
+    chance = folder.chance
+    journal.SEGMENT_SECONDS, loaded.BATCH_BYTES = 0, 200  # So that a kill can fall inside a file.
+    folder.filter(folder.source)
+    seen = Counter[str]()
+    shard_seconds = last_seconds = 0.0
+    while seen["rounds"] < kills:
+        folder.change()
+        folder.where = chance.choice(list(CONDITIONS))
+        children = folder.start_shards()
+        started = time.perf_counter()
+        while folder.has_success():  # A kill before this point would meet no run at all.
+            time.sleep(0.0002)
+        if shard_seconds:
+            time.sleep(chance.uniform(0, shard_seconds))
+            for child in chance.sample(children, chance.randint(1, SHARDS)):
+                os.kill(child, signal.SIGKILL)
+        killed = count_killed(children)
+        shard_seconds = shard_seconds or time.perf_counter() - started
+        seen["shards"] += killed
+        seen["rounds"] += bool(killed)
+        seen["wrong rows left"] += bool(killed) and not folder.is_right()
+        assert not folder.has_success(), "A shard wrote _SUCCESS."
+
+        # Neither a run over one partition nor a plain last run may bless what the kills left.
+        if chance.random() < 0.5:
+            with suppress(scorer.ScoreError):
+                folder.filter(folder.source / f"dt={chance.randrange(2)}")
+            folder.check()
+        count_killed(folder.start_shards())
+        if chance.random() < 0.5:
+            with suppress(scorer.ScoreError):
+                assert folder.filter(folder.source) == 0, "The last run scored a file again."
+            folder.check()
+
+        child = folder.start(prune=True)
+        started = time.perf_counter()
+        if last_seconds:
+            time.sleep(chance.uniform(0, last_seconds))
+            os.kill(child, signal.SIGKILL)
+        seen["last runs"] += count_killed([child])
+        last_seconds = last_seconds or time.perf_counter() - started
+        folder.check()
+        assert folder.filter(folder.source, prune=True) == 0, "The last run scored a file again."
+        assert folder.has_success() and folder.is_right()
+        assert not list(work.rglob("*.tmp")), "A draft was left."
+    return seen
 
 
 def trial_inside_files(
