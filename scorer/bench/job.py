@@ -87,6 +87,9 @@ class FileBenchmark:
 
         `cutting` finds where each batch ends. `ordering` is the work of the calling thread, which
         writes the batches in order. A lone thread would do everything, so at least two are used.
+
+        By Amdahl's law, with a total share s, n cores are at most 1 / (s + (1 - s) / n) times as
+        fast as one. That leaves out the GIL, and file systems that take a file's writes in turn.
         """
         process_started, thread_started = time.process_time(), time.thread_time()
         passes, _ = self._score_for(model, max(2, model.threads), seconds)

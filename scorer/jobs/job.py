@@ -196,7 +196,7 @@ def _review_folders(
             OutputFolder(plan, state, related, planned, scorer.identity, options, is_rejects)
         )
     if len(folders) > 1:
-        folders[0].compare_with_rejects(folders[1])
+        folders[0].others.compare_with_rejects(folders[1].others)
     return folders
 
 
@@ -255,7 +255,7 @@ def _finish(
 
     for folder in folders if options.prune else []:
         folder.prune(results)
-    write_bad_rows_file(plan, options, results, folders[0].other_outputs)
+    write_bad_rows_file(plan, options, results, folders[0].others.outputs)
     close_folders(plan, folders, results)
     if options.prune and any(result.problem for result in results):
         return refusal  # The failed files are why old outputs remain, so do not advise --prune.

@@ -127,7 +127,9 @@ def summarize(
     facts = {name: _facts(member, own) for name, member, own in counts.by_member(scorer)}
     timings = [result.stage_seconds for result in results if result.stage_seconds]
     resumed_rows = sum(result.resumed_rows for result in results)
-    obstacles = {name: why for folder in folders[::-1] for name, why in folder.obstacles.items()}
+    others = [folder.others for folder in folders]
+    obstacles = {name: why for found in others[::-1] for name, why in found.obstacles.items()}
+    orphans = [orphan.state for found in others for orphan in found.orphans if orphan.can_prune]
     row_filter = RowFilter(options.where, scorer)
     selections = [r.selection for r in results if r.selection and not r.problem]
     return Summary(
@@ -150,7 +152,7 @@ def summarize(
             for r in results
             if r.problem
         ],
-        orphans=[str(state.files.output) for folder in folders for state in folder.orphans],
+        orphans=[str(state.files.output) for state in orphans],
         not_current=[
             {"file": name, "reason": reason} for name, reason in sorted(obstacles.items())
         ],
