@@ -37,19 +37,19 @@ def withdraw_previous_success(output: str, shard: Shard | None) -> Signature | N
 
 
 def withdraw_success(folder: Place) -> Signature | None:
-    """Delete the `_SUCCESS` of a folder and of its partner. Return the signature of the first."""
-    signature = _delete_success(folder)
-    with suppress(ScoreError, OSError):  # The rejects of earlier runs may be out of reach.
-        if partner := partner_of(folder):
-            _delete_success(partner)
-    return signature
+    """Delete the `_SUCCESS` of a folder and of its partner, durably.
 
-
-def _delete_success(folder: Place) -> Signature | None:
-    success = folder / SUCCESS
-    signature = success.signature()
+    Return the signature of the folder's own, or None if there was none.
+    """
+    partner = partner_of(folder)
+    signature = (folder / SUCCESS).signature()
     if signature is not None:
-        success.delete()
+        (folder / SUCCESS).delete()
+    with suppress(ScoreError, OSError):  # The rejects of earlier runs may be out of reach.
+        if partner and (partner / SUCCESS).signature() is not None:
+            (partner / SUCCESS).delete()
+            partner.sync()
+    if signature is not None:
         folder.sync()
     return signature
 
@@ -79,9 +79,9 @@ def store_partner(folder: Place, partner: Place | None) -> None:
 
 
 def _named_partner(folder: Place) -> Place | None:
-    stored = existing_state_place(folder, is_folder=True) / PARTNER
     # Whatever the damage, the next run that writes `_SUCCESS` stores the name again.
     with suppress(ScoreError, OSError, ValueError):
+        stored = existing_state_place(folder, is_folder=True) / PARTNER
         if isinstance(stored, Local) and not stored.path.is_file():
             return None
         with stored.path.open("rb") if isinstance(stored, Local) else stored.open() as file:

@@ -194,6 +194,12 @@ def test_joined_columns_go_with_their_rows_and_a_row_with_no_match_fails(run):
     assert rejected.values.tolist() == [[2, "second", "neg<0.5"], [3, "", "neg<0.5"]]
 
 
+def test_a_kept_json_number_is_not_both_copied_and_converted(run):
+    Path("in.jsonl").write_text(json.dumps({"text": GOOD, "x": 1.5}))
+    with pytest.raises(scorer.ScoreError, match="the same format"):
+        run("in.jsonl", "a.jsonl", **POSITIVE, rejects="b.parquet", keep=["x"])
+
+
 def test_a_column_that_is_called_rejected_by_is_not_replaced(run):
     Path("in.jsonl").write_text(json.dumps({"text": BAD, "rejected_by": "me"}))
     with pytest.raises(scorer.ScoreError, match="already has a column 'rejected_by'"):
