@@ -1,4 +1,10 @@
-"""Print docs/commands.md from the commands' own help: `make reference`."""
+"""Print docs/commands.md from the commands' own help: `make reference`.
+
+An option with the same help in several commands is described once, at the end of the page.
+"""
+
+import inspect
+from collections import Counter
 
 import click
 
@@ -7,52 +13,61 @@ from scorer.cli import COMMANDS, program
 INTRODUCTION = """\
 # Commands
 
-`make reference` generates this page from `docs/make_reference.py` and each command's `--help`.
+`make reference` generates this page from each command's `--help`, which also has examples.
 
-## Typing options
+Options can come before or after the arguments. Write `--name=VALUE` for a value that starts with a
+dash. To have bash complete commands, options and [settings](training.md#settings), add
+`eval "$(_SCORE_COMPLETE=bash_source score)"` to `~/.bashrc`. For zsh, use `zsh_source`. For fish, use
+`_SCORE_COMPLETE=fish_source score | source`."""
+WIDTH = 100
 
-Options can come before or after the arguments, as `--name VALUE` or `--name=VALUE`. Use the second
-form for a value that starts with a dash. Everything after `--` is an argument.
 
-An option that takes one value is refused if it is given twice, and so are two different values for
-one `--set` key or one `--threshold` label. A mistake in the options exits with code 2;
-[Nightly jobs](jobs.md) lists the other exit codes. A command that cannot print its result, because
-standard output is closed or full, exits with code 1. Files that it has already written stay.
+def help_records(context: click.Context) -> list[tuple[str, str]]:
+    options = [item for item in context.command.params if isinstance(item, click.Option)]
+    return [record for option in options if (record := option.get_help_record(context))]
 
-## Completion
 
-The shell can complete commands, options, file names, recipe names and the keys of `--set`. Add one
-line to its start-up file:
+def option_table(records: list[tuple[str, str]]) -> str:
+    formatter = click.HelpFormatter(width=WIDTH)
+    formatter.write_dl(records)
+    return formatter.getvalue()
 
-| Shell | File | Line |
-|---|---|---|
-| bash 4.4 or later | `~/.bashrc` | `eval "$(_SCORE_COMPLETE=bash_source score)"` |
-| zsh | `~/.zshrc`, after `compinit` | `eval "$(_SCORE_COMPLETE=zsh_source score)"` |
-| fish | `~/.config/fish/completions/score.fish` | `_SCORE_COMPLETE=fish_source score \\| source` |
 
-## The same from Python
+def long_flag(usage: str) -> str:
+    return next(word for word in usage.split() if word.startswith("--"))
 
-Each command is a thin shell over one function, whose keywords are the command's options.
 
-| Command | Function | Returns |
-|---|---|---|
-| `run` | `scorer.run(inputs, output)` | The summary |
-| `train` | `scorer.fit(data, output)` | The model |
-| `export` | `scorer.export_model(source, output)` | The model's manifest |
-| `eval` | `scorer.evaluate(model, data)` | What `--json` prints |
-| `audit` | `scorer.audit(data, output)` | The ranked rows |
-| `predict` | `scorer.predict(model, texts)` | What `--json` prints |
-| `embeddings` | `scorer.read_embeddings(path)` | The words and vectors |
-| `info` | `scorer.describe(path)` | What `--json` prints |
-| `bench` | `scorer.benchmark(source, output)` | What `--json` prints |
+def reference() -> str:
+    root = click.Context(program, info_name="score", **program.context_settings)
+    contexts = [
+        click.Context(program.get_command(root, name), parent=root, info_name=name)
+        for name in COMMANDS
+    ]
+    uses = Counter(record for context in contexts for record in help_records(context))
+    shared = [record for record, count in uses.items() if count > 1]
+    # Where one flag has two meanings, the commands with the rarer one describe it themselves.
+    shared.sort(key=uses.__getitem__, reverse=True)
+    by_flag: dict[str, tuple[str, str]] = {}
+    for record in shared:
+        by_flag.setdefault(long_flag(record[0]), record)
 
-A `model` comes from `scorer.load`, which takes the device, the threads and a second model. Three
-options have other names: `--threshold` is `thresholds`, `--set` is `settings`, and `--no-header` is
-`header=False`. These functions' errors name keywords where the commands' errors name flags."""
+    sections = [INTRODUCTION]
+    for context in contexts:
+        command, records = context.command, help_records(context)
+        own = [record for record in records if record not in by_flag.values()]
+        others = [f"`{long_flag(record[0])}`" for record in records if record not in own]
+        usage = " ".join(["score", context.info_name, *command.collect_usage_pieces(context)])
+        sections.append(f"## score {context.info_name}")
+        sections.append(click.wrap_text(inspect.cleandoc(command.help), WIDTH, preserve_paragraphs=True))
+        table = f"\n{option_table(own)}" if own else ""
+        sections.append(f"```text\n{usage}\n{table}```")
+        if others:
+            sentence = f"It also takes these [shared options](#shared-options): {', '.join(others)}."
+            sections.append(sentence)
+    in_order = [record for record in uses if record in by_flag.values()]
+    sections += ["## Shared options", f"```text\n{option_table(in_order)}```"]
+    return "\n\n".join(sections)
 
-print(INTRODUCTION)
-root = click.Context(program, info_name="score", terminal_width=100, **program.context_settings)
-for name in COMMANDS:
-    command = program.get_command(root, name)
-    text = click.Context(command, parent=root, info_name=name).get_help()
-    print(f"\n## score {name}\n\n```text\n{text}\n```")
+
+if __name__ == "__main__":
+    print(reference())

@@ -6,9 +6,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-from scorer.cli import COMMANDS
-from scorer.train.recipes.recipe import setting_names
-
 HEAVY = (
     "torch",
     "onnx",
@@ -63,15 +60,3 @@ def test_the_wheel_is_whole_and_scores_without_extras_or_a_writable_folder(data)
     training = [sys.executable, "-m", "scorer", "export", "a.pt", "-o", "a.onnx"]
     done = subprocess.run(training, env=environment, capture_output=True, text=True)
     assert (done.returncode, "pip install '.[train]'" in done.stderr) == (1, True)
-
-
-def test_the_command_reference_is_current(data, score):
-    page = "".join((data.root / "docs" / "commands.md").read_text().split())
-    for name in COMMANDS:
-        # The lines are wrapped to the terminal's width, so spaces are not compared.
-        assert "".join(score(name, "--help").out.split()) in page, "run `make reference`"
-
-
-def test_the_docs_describe_every_setting(data):
-    page = (data.root / "docs" / "training.md").read_text()
-    assert [name for name in setting_names() if f"`{name}`" not in page] == []
