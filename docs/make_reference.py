@@ -14,11 +14,12 @@ INTRODUCTION = """\
 # Commands
 
 `make reference` generates this page from each command's `--help`, which also has examples.
+The [training reference](training.md#settings) lists the keys of `--set`.
 
 Options can come before or after the arguments. Write `--name=VALUE` for a value that starts with a
-dash. To have bash complete commands, options and [settings](training.md#settings), add
-`eval "$(_SCORE_COMPLETE=bash_source score)"` to `~/.bashrc`. For zsh, use `zsh_source`. For fish, use
-`_SCORE_COMPLETE=fish_source score | source`."""
+dash. To have bash complete commands, options and settings, add
+`eval "$(_SCORE_COMPLETE=bash_source score)"` to `~/.bashrc`. For zsh, use `zsh_source`.
+For fish, use `_SCORE_COMPLETE=fish_source score | source`."""
 WIDTH = 100
 
 
@@ -58,11 +59,15 @@ def reference() -> str:
         others = [f"`{long_flag(record[0])}`" for record in records if record not in own]
         usage = " ".join(["score", context.info_name, *command.collect_usage_pieces(context)])
         sections.append(f"## score {context.info_name}")
-        sections.append(click.wrap_text(inspect.cleandoc(command.help), WIDTH, preserve_paragraphs=True))
+        sections.append(
+            click.wrap_text(inspect.cleandoc(command.help), WIDTH, preserve_paragraphs=True)
+        )
         table = f"\n{option_table(own)}" if own else ""
         sections.append(f"```text\n{usage}\n{table}```")
         if others:
-            sentence = f"It also takes these [shared options](#shared-options): {', '.join(others)}."
+            sentence = (
+                f"It also takes these [shared options](#shared-options): {', '.join(others)}."
+            )
             sections.append(sentence)
     in_order = [record for record in uses if record in by_flag.values()]
     sections += ["## Shared options", f"```text\n{option_table(in_order)}```"]
