@@ -89,7 +89,7 @@ class FoldedConvolution(nn.Module):
     int8. The tables have a step for each filter, chosen so that the taps' sum also fits int8.
     """
 
-    steps: Tensor
+    step_sizes: Tensor
 
     @torch.no_grad()
     def __init__(self, trained: WordConvolution) -> None:
@@ -111,7 +111,7 @@ class FoldedConvolution(nn.Module):
         self.tables = nn.ParameterList(
             nn.Parameter(table.to(torch.int8), requires_grad=False) for table in tables
         )
-        self.register_buffer("steps", steps)
+        self.register_buffer("step_sizes", steps)
 
     def forward(self, ids: Tensor, lengths: Tensor) -> Tensor:
         terms = [
@@ -120,8 +120,8 @@ class FoldedConvolution(nn.Module):
         ]
         states = sum(terms[1:], terms[0]).float().relu()
         if not self.later:  # It is cheaper to scale after pooling.
-            return _pooled(states, lengths) * self.steps.repeat(2)
-        states = states * self.steps
+            return _pooled(states, lengths) * self.step_sizes.repeat(2)
+        states = states * self.step_sizes
         for layer in self.later:
             states = states + layer(states, ids)
         return _pooled(states, lengths)
