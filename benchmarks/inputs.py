@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -53,10 +53,16 @@ def halves(text: str) -> tuple[str, str]:
     return text[:cut], text[cut:]
 
 
-def recombined(texts: list[str], seed: int = 0) -> Iterator[str]:
+def halves_in_any_script(text: str) -> tuple[str, str]:
+    """Cut between characters if the text has no space to cut at, as in Chinese."""
+    head, tail = halves(text)
+    return (head, tail) if head else (text[: len(text) // 2], text[len(text) // 2 :])
+
+
+def recombined(texts: list[str], seed: int = 0, cut: Callable = halves) -> Iterator[str]:
     """Join the first half of one text to the second half of another, never twice alike."""
     chance, seen = random.Random(seed), set()
-    heads, tails = zip(*map(halves, texts), strict=True)
+    heads, tails = zip(*map(cut, texts), strict=True)
     while True:
         text = chance.choice(heads) + chance.choice(tails)
         if hash(text) not in seen:
@@ -67,7 +73,10 @@ def recombined(texts: list[str], seed: int = 0) -> Iterator[str]:
 def recombined_sentences(data: Path) -> Iterator[str]:
     """Take the languages in turn, so that both halves of a sentence are in one language."""
     frame = pd.read_parquet(data / "languages" / "test.parquet")
-    languages = [recombined(rows.text.tolist()) for _, rows in frame.groupby("label")]
+    languages = [
+        recombined(rows.text.tolist(), cut=halves_in_any_script)
+        for _, rows in frame.groupby("label")
+    ]
     return map(next, cycle(languages))
 
 
