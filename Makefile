@@ -26,6 +26,7 @@ lint: .venv/development
 
 reference: .venv/development
 	$(BIN)/python docs/make_reference.py > docs/commands.md
+	$(BIN)/python docs/sessions.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

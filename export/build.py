@@ -82,7 +82,7 @@ def build_file(
 
 
 def checked_model(
-    content: Content,
+    content: bytes | bytearray,
     manifest: Manifest,
     reference: Reference,
     name: str,

@@ -17,7 +17,13 @@ from scorer.export.build import serialize
 from scorer.export.fasttext_file import FastTextFile, damaged, huffman_tree, spellings
 from scorer.model.labels import MAX_LABELS, Labels, imported_names
 from scorer.model.manifest import Manifest
-from scorer.model.protobuf import GRAPH_INITIALIZER, MODEL_GRAPH, TENSOR_DATA, field_header
+from scorer.model.protobuf import (
+    CACHE_LINE,
+    GRAPH_INITIALIZER,
+    MODEL_GRAPH,
+    TENSOR_DATA,
+    field_header,
+)
 from scorer.text.characters import current_characters
 from scorer.text.fasttext import FastTextEncoder, token_keys
 from scorer.text.index import MAX_KEYS
@@ -29,9 +35,8 @@ BLOCK_VALUES = 2**21  # The input matrix is read this many values at a time.
 MAX_FILE_BYTES = 2**31 - 2**24  # Protobuf's limit on an ONNX file, less some room for the rest.
 MANIFEST_BYTES_PER_WORD = 16
 EXAMPLE_WORDS = 2000
-CACHE_LINE = 64
 NO_LIMIT = 2**24  # A stream must state a `max_length`, though this encoder cuts no text.
-GATHERED_BYTES = 2**19  # A batch looks up about this many bytes, which fit the CPU's cache.
+GATHERED_BYTES = 2**21  # A batch looks up about this many bytes, so a call's overhead is small.
 
 # Each part of the graph is written in ONNX's text syntax. `counts_0` has each id's weight in the
 # mean, which is 0 for padding.

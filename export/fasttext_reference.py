@@ -16,7 +16,7 @@ from scorer.compute.arrays import Array
 from scorer.export.fasttext_file import FastTextFile, huffman_tree, spellings
 
 TOKEN = re.compile(rb"[^ \t\n\v\f\r\0]+")
-CHARACTER = re.compile(rb"[^\x80-\xbf][\x80-\xbf]*")
+CHARACTER = re.compile(rb".[\x80-\xbf]{0,3}", re.DOTALL)
 END_OF_TEXT = b"</s>"
 
 

@@ -56,22 +56,27 @@ def initializers(graph: Fields) -> dict[str, Fields]:
     return {str(tensor[TENSOR_NAME][0], "utf-8"): tensor for tensor in tensors}
 
 
+def has_large_table(content: Content) -> bool:
+    """Say whether a graph is little but one float32 table, as an imported fastText model's is."""
+    if len(content) < LARGE_TABLE_BYTES:
+        return False
+    graph = graph_of(content)
+    largest = max(read_fields(graph)[GRAPH_INITIALIZER], key=len)
+    tensor = read_fields(largest)
+    is_raw_floats = tensor[TENSOR_ELEMENT] == [FLOAT32] and bool(tensor[TENSOR_DATA])
+    return is_raw_floats and len(largest) >= LARGE_TABLE_SHARE * len(graph)
+
+
 def without_large_table(content: Content) -> tuple[bytes, dict[str, Array]]:
     """Turn a graph's large table, if it has one, into an input. Return the model and that input.
 
     ONNX Runtime copies each initializer twice as it loads, but reads an input where it lies.
     """
-    if len(content) < LARGE_TABLE_BYTES:
+    if not has_large_table(content):
         return bytes(content), {}
-    stored = graph_of(content)
-    graph = read_fields(stored)
-    tensors = graph[GRAPH_INITIALIZER]
-    tensors.sort(key=len)
-    if len(tensors[-1]) < LARGE_TABLE_SHARE * len(stored):
-        return bytes(content), {}
-    tensor = read_fields(tensors.pop())
-    if tensor[TENSOR_ELEMENT] != [FLOAT32] or not tensor[TENSOR_DATA]:
-        return bytes(content), {}
+    graph = read_fields(graph_of(content))
+    graph[GRAPH_INITIALIZER].sort(key=len)
+    tensor = read_fields(graph[GRAPH_INITIALIZER].pop())
     [name], shape = tensor[TENSOR_NAME], tensor[TENSOR_DIMENSION]
     table = np.frombuffer(tensor[TENSOR_DATA][0], "<f4").reshape(shape)
     graph[GRAPH_INPUT].append(_float_input(name, shape))

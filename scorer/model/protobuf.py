@@ -19,7 +19,9 @@ FLOAT32, UINT8, INT32 = 1, 2, 6
 VARINT, LENGTH_DELIMITED = 0, 2
 
 Fields = dict[int, list[Any]]
-Content = bytes | bytearray  # A large imported model is built in place, in a bytearray.
+# The bytes of a model file. One with a large table is built in a bytearray, and read into an array.
+Content = bytes | bytearray | memoryview
+CACHE_LINE = 64  # A large table starts at a multiple of this, in the file and in memory.
 
 
 def read_fields(message: memoryview) -> Fields:

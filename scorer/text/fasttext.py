@@ -39,7 +39,8 @@ MERGED_ABOVE = 2**14
 
 # The kernels' arguments travel in these groups.
 Vocabulary = tuple[Array, Array, Array]  # The index's pilots and slots, and `_rows_of_word`.
-Buckets = tuple[int, int, Array]  # How many there are, the first one's id, and `_id_of_bucket`.
+# How many there are, the first one's id and, if some were pruned, a bit and an id for each.
+Buckets = tuple[int, int, Array, Array]
 Sizes = tuple[int, int, int]  # `min_characters`, `max_characters` and `max_words`.
 Results = tuple[Array, Array, Array]  # The ids, their weights, and four totals for each text.
 Workspace = tuple[Array, Array, Array, Array, Array]  # See `FastTextEncoder.encode`.
@@ -79,17 +80,12 @@ class FastTextEncoder:
         return np.append(0, self.word_rows).astype(np.int32)
 
     @cached_property
-    def _id_of_bucket(self) -> Array:
-        """The id of each bucket, or 0 for a pruned one. It is empty if none was pruned."""
-        if self.kept_buckets is None:
-            return np.zeros(0, np.int32)
-        ids = np.zeros(self.buckets, np.int32)
-        ids[self.kept_buckets] = np.arange(1 + len(self.word_keys), self.size)
-        return ids
-
-    @property
     def _buckets(self) -> Buckets:
-        return self.buckets, 1 + len(self.word_keys), self._id_of_bucket
+        first_id = 1 + len(self.word_keys)
+        ids = np.zeros(0 if self.kept_buckets is None else self.buckets, np.int32)
+        if self.kept_buckets is not None:
+            ids[self.kept_buckets] = np.arange(first_id, self.size)
+        return self.buckets, first_id, np.packbits(ids != 0, bitorder="little"), ids
 
     @property
     def _sizes(self) -> Sizes:
@@ -114,7 +110,7 @@ class FastTextEncoder:
             np.empty(room, np.uint64),  # The hash of each token of one text.
             np.empty(room, np.int64),  # Where each token ends.
             np.empty(room, np.int32),  # Each token's place in the index.
-            np.empty(longest + 2, np.int8),  # One word between its brackets.
+            np.empty((3, longest + 3 * room), np.uint32),  # The unknown words' characters.
             np.empty(BLOCK, np.uint64),
         )
         vocabulary = self.index.pilots, self.index.slots, self._rows_of_word
@@ -134,8 +130,8 @@ class FastTextEncoder:
         `words` spells the dictionary's words, and `table` has a row for each id.
         """
         _, starts, stops = words
-        word = np.empty((stops - starts).max(initial=0) + 2, np.int8)
-        ids = np.empty(self._most_ngrams(len(word)) + 1, np.int32)
+        room = (stops - starts).max(initial=0) + 3
+        word, ids = np.empty((3, room), np.uint32), np.empty(self._most_ngrams(room) + 1, np.int32)
         _add_ngrams(words, self._buckets, self._sizes, word, ids, table, self.word_rows)
 
     def to_json(self) -> dict[str, Any]:
@@ -190,7 +186,7 @@ def token_keys(tokens: ByteRanges) -> Array:
 
 
 @inlined
-def _hash_byte(key: np.uint64, byte: int) -> np.uint64:
+def _hash_byte(key: np.uint64, byte: np.uint8) -> np.uint64:
     """Do one step of FNV-1a. Unlike the standard, fastText extends the byte's sign to 32 bits."""
     return (key ^ np.uint64(np.uint32(np.int8(byte)))) * FNV_PRIME
 
@@ -241,32 +237,57 @@ def _has_label_prefix(token: Array) -> bool:
 
 
 @inlined
-def _continues_character(byte: int) -> bool:
-    return byte & 0xC0 == 0x80
+def _append_word(token: Array, characters: Array, count: int) -> int:
+    """Add a token's characters between brackets, with a zero after them, and return the count.
+
+    A character is its UTF-8 bytes in one number, with the first byte lowest.
+    """
+    character, shift = OPENING, 0
+    characters[np.uintp(count)] = character
+    for at in range(len(token)):
+        byte = int(np.int64(token[at]))
+        continues = (byte & 0xC0 == 0x80) & (shift < 24)
+        shift = shift + 8 if continues else 0
+        character = character | byte << shift if continues else byte
+        count += not continues
+        characters[np.uintp(count)] = character
+    characters[np.uintp(count + 1)], characters[np.uintp(count + 2)] = CLOSING, 0
+    return count + 3
 
 
 @kernel
-def _hash_character_ngrams(token: Array, sizes: Sizes, word: Array, out: Array, used: int) -> int:
-    """Write the 32-bit hashes of a token's character n-grams from `used` on, and return the end."""
+def _hash_character_ngrams(words: Array, count: int, sizes: Sizes, out: Array, used: int) -> int:
+    """Write the 32-bit hashes of some words' character n-grams from `used` on, and return the end.
+
+    `words[0]` has `count` entries from `_append_word`, and the other two rows are working memory.
+    The n-grams that start at all the characters grow together, so the hashing vectorizes.
+    """
     shortest, longest, _ = sizes
-    size = len(token) + 2
-    word[0], word[size - 1] = OPENING, CLOSING
-    for at in range(len(token)):
-        word[at + 1] = token[at]
-    for start in range(size):
-        if _continues_character(word[np.uintp(start)]):
-            continue
-        key, at, length = FNV_BASIS, start, 0
-        while at < size and length < longest:
-            key = _hash_byte(key, word[np.uintp(at)])
-            at += 1
-            while at < size and _continues_character(word[np.uintp(at)]):
-                key = _hash_byte(key, word[np.uintp(at)])
-                at += 1
-            length += 1
-            is_bracket = (length == 1) & ((start == 0) | (at == size))
-            out[np.uintp(used)] = np.int32(key & LOW_BITS)
-            used += (length >= shortest) & (not is_bracket)
+    characters, hashes, is_whole = words[0], words[1][:count], words[2][:count]
+    all_bits = np.uint32(0)
+    for at in range(count):
+        hashes[at], is_whole[at] = np.uint32(FNV_BASIS), 1
+        all_bits |= characters[at]
+    for length in range(1, min(longest, count) + 1):
+        last_characters = characters[length - 1 : count]
+        for at in range(len(last_characters)):
+            is_whole[at] &= last_characters[at] != 0  # Otherwise it has run past its word.
+        for shift in range(0, 32, 8):
+            if not all_bits >> shift:
+                break
+            for at in range(len(last_characters)):
+                byte = np.uint8(last_characters[at] >> np.uint32(shift))
+                longer = np.uint32(_hash_byte(np.uint64(hashes[at]), byte))
+                hashes[at] = longer if byte else hashes[at]
+        if length == 1 and shortest == 1:  # A bracket is no n-gram by itself.
+            for at in range(1, count - 1):
+                out[np.uintp(used)] = hashes[at]
+                has_neighbours = (characters[at - 1] != 0) & (characters[at + 1] != 0)
+                used += has_neighbours & (characters[at] != 0)
+        elif length >= shortest:
+            for at in range(len(last_characters)):
+                out[np.uintp(used)] = hashes[at]
+                used += int(np.int64(is_whole[at]))
     return used
 
 
@@ -296,17 +317,18 @@ def _write_word_ngrams(keys: Array, longest: int, buckets: int, out: Array, used
 @inlined
 def _buckets_to_ids(values: Array, buckets: Buckets) -> int:
     """Replace buckets by their ids, leave out the pruned ones, and return how many are left."""
-    _, first_id, id_of_bucket = buckets
+    _, first_id, is_kept, id_of_bucket = buckets
     if not len(id_of_bucket):
         for at in range(len(values)):
             values[at] += first_id
         return len(values)
-    for at in range(len(values)):  # These loads can overlap only in a loop of their own.
-        values[at] = id_of_bucket[np.uint32(values[at])]
     kept = 0
-    for at in range(len(values)):
-        values[np.uintp(kept)] = entry = values[at]
-        kept += entry != 0
+    for at in range(len(values)):  # The bits fit the CPU's cache, where the ids may not.
+        values[np.uintp(kept)] = bucket = np.uint32(values[at])
+        bits = is_kept[bucket >> np.uint32(3)]
+        kept += int(np.int64(bits >> (bucket & np.uint32(7)))) & 1
+    for at in range(kept):
+        values[at] = id_of_bucket[np.uint32(values[at])]
     return kept
 
 
@@ -327,7 +349,7 @@ def _encode(
     pilots, slots, rows_of_word = vocabulary
     _, max_characters, max_words = sizes
     ids, weights, totals = results
-    keys, ends, found, word, scratch = workspace
+    keys, ends, found, unknown_words, scratch = workspace
     end_key = _hash(END_OF_TEXT, 0, len(END_OF_TEXT))
     for row in range(len(starts)):
         text = data[starts[row] : stops[row]]
@@ -335,9 +357,8 @@ def _encode(
         keys[tokens] = end_key
         find_ids(keys[: tokens + 1], pilots, slots, found, scratch)
 
-        # Keep the words in `keys` and `found`, and cut up the unknown ones.
-        first = used = totals[0, row]
-        words = unknown = 0
+        # Keep the words in `keys` and `found`, and spell out the unknown ones.
+        words = unknown = characters = 0
         for token in range(tokens + 1):
             key, entry = keys[token], found[token]
             if entry >= len(rows_of_word):  # It is one of the model's labels.
@@ -351,12 +372,14 @@ def _encode(
                     continue
                 unknown += 1
                 if max_characters:
-                    used = _hash_character_ngrams(spelling, sizes, word, ids, used)
+                    characters = _append_word(spelling, unknown_words[0], characters)
             keys[np.uintp(words)], found[np.uintp(words)] = key, entry
             words += 1
             if key == end_key:  # A `</s>` inside the text ends it too.
                 break
 
+        first = totals[0, row]
+        used = _hash_character_ngrams(unknown_words, characters, sizes, ids, first)
         _hashes_to_buckets(ids[first:used], buckets[0])
         used = _write_word_ngrams(keys[:words], max_words, buckets[0], ids, used)
         rows = _buckets_to_ids(ids[first:used], buckets)
@@ -410,7 +433,8 @@ def _add_ngrams(
     for entry in range(len(starts)):
         if _hash(data, starts[entry], stops[entry]) == end_key:
             continue
-        count = _hash_character_ngrams(data[starts[entry] : stops[entry]], sizes, word, ids, 0)
+        characters = _append_word(data[starts[entry] : stops[entry]], word[0], 0)
+        count = _hash_character_ngrams(word, characters, sizes, ids, 0)
         _hashes_to_buckets(ids[:count], buckets[0])
         count = _buckets_to_ids(ids[:count], buckets)
         word_rows[entry] += count

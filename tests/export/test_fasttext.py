@@ -1,5 +1,6 @@
 """Imported fastText models, against fastText itself."""
 
+import pickle
 import random
 import struct
 import subprocess
@@ -119,7 +120,11 @@ def test_a_large_table_is_read_in_place_with_the_same_results(original, monkeypa
     content = Path("m.onnx").read_bytes()
     rest, inputs = graph.without_large_table(content)
     assert len(rest) < 2000 and np.shares_memory(inputs["table"], np.frombuffer(content, "u1"))
-    assert scorer.load("m.onnx").score(texts_to_try(), probabilities=True) == expected
+    model = scorer.load("m.onnx")
+    table = np.frombuffer(scorer.model.file.stored_weights(model.file, "table"), "u1")
+    assert table.ctypes.data % 64 == 0
+    assert model.score(texts_to_try(), probabilities=True) == expected
+    assert pickle.loads(pickle.dumps(model)).score(texts_to_try(), probabilities=True) == expected
 
 
 def test_version_11_has_no_character_ngrams(original):
