@@ -1,13 +1,16 @@
 """Tell whether a text is in a model's language, from the word ids that it already has.
 
 This is a unigram likelihood-ratio test. Each known word carries evidence for the language or
-against it, and each unknown word counts against it.
+against it, and each unknown word counts against it. A rating or an emoticon has no word and looks
+like an identifier, so those that can stand alone are listed.
 """
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 import numpy as np
+from msgspec import Meta
 
 from scorer.compute.arrays import Array
 from scorer.compute.kernels import inlined, kernel
@@ -17,15 +20,28 @@ from scorer.errors import require
 
 SAMPLED_WORDS = 16  # The mean evidence is taken over this many of a text's known words.
 SPACE_WINDOW = 16  # Most texts have a space in their first 16 bytes.
-SPACE, ZERO, NINE, SLASH, AT, UNDERSCORE, STOP, W = b" 09/@_.w"
+SPACE, ZERO, NINE, SLASH, AT, UNDERSCORE, STOP, W, EXCLAMATION = b" 09/@_.w!"
+VERDICT_BYTES = 8  # A verdict's bytes then fit one integer.
+
+# A verdict is printable ASCII without `!`, and does not end in a full stop.
+Verdict = Annotated[str, Meta(max_length=VERDICT_BYTES, pattern=r'\A["-~]+(?<!\.)\Z')]
 
 
 @dataclass(frozen=True, eq=False)
 class Language:
     evidence: Array  # An int8 for an unknown word, and then one for each word of the vocabulary.
+    verdicts: list[Verdict] = field(default_factory=list)  # Whole texts, such as 10/10 and :).
+
+    @cached_property
+    def verdict_keys(self) -> Array:
+        """The bytes of each verdict as one integer, in ascending order."""
+        return np.array(sorted(int.from_bytes(text.encode()) for text in self.verdicts), np.int64)
 
     def to_json(self) -> dict[str, Any]:
-        return {"evidence": pack(self.evidence, "i1")}
+        stored: dict[str, Any] = {"evidence": pack(self.evidence, "i1")}
+        if self.verdicts:
+            stored["verdicts"] = self.verdicts
+        return stored
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], words: int) -> Self:
@@ -70,9 +86,25 @@ def _count_pictographs(data: Array, start: int, stop: int) -> int:
     return count
 
 
+@inlined
+def _is_verdict(keys: Array, data: Array, start: int, stop: int) -> bool:
+    """Whether a text is a verdict, apart from white space, any `!`, and full stops at its end."""
+    key = size = 0
+    for at in range(stop - 1, start - 1, -1):
+        byte = np.int64(data[at])
+        if byte > EXCLAMATION and (size > 0 or byte != STOP):
+            if size == VERDICT_BYTES or byte >= 0x80:
+                return False
+            key |= int(byte << 8 * size)
+            size += 1
+    place = np.searchsorted(keys, key)
+    return bool(place < len(keys) and keys[place] == key)
+
+
 @kernel
 def mark_unreadable(
     evidence: Array,
+    verdict_keys: Array,
     data: Array,
     starts: Array,
     stops: Array,
@@ -99,6 +131,6 @@ def mark_unreadable(
         if foreign:  # Emoji belong to no language, so they do not count as unknown.
             pictographs = _count_pictographs(data, starts[row], stops[row])
             foreign = support <= penalty * max(0, unknown[row] - pictographs)
-        unreadable[row] = words[row] > 0 and (
-            foreign or _is_identifier(data, starts[row], stops[row])
-        )
+        start, stop = starts[row], stops[row]
+        is_outside = words[row] > 0 and (foreign or _is_identifier(data, start, stop))
+        unreadable[row] = is_outside and not _is_verdict(verdict_keys, data, start, stop)

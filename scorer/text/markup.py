@@ -73,7 +73,7 @@ Entities = tuple[Array, Array]  # The sorted keys of HTML's names, and the code 
 def apply_markup_setting(columns: Sequence[pa.Array], markup: str) -> list[pa.Array]:
     """Return text columns as a model with this `markup` setting reads them.
 
-    Apply it only once: stripping `\\*a\\*` leaves `*a*`, which would be stripped again.
+    Apply it only once: stripping `<<b>i>` leaves `<i>`, which would be stripped again.
     """
     return [strip_markup(column) for column in columns] if markup == "strip" else list(columns)
 

@@ -82,8 +82,8 @@ class NgramEncoder:
         blank, cut, unreadable = flags[0], flags[1], flags[2]
         ids = ids[: offsets[-1]]
         if self.language:
-            evidence = self.language.evidence
-            mark_unreadable(evidence, *ranges, ids, offsets, words, unknown, unreadable)
+            language = self.language.evidence, self.language.verdict_keys
+            mark_unreadable(*language, *ranges, ids, offsets, words, unknown, unreadable)
         given_counts = counts[: len(ids)] if self.counting else None
         return Encoded(ids, offsets, blank, cut, words, unknown, unreadable, given_counts)
 

@@ -100,7 +100,9 @@ class Tokenizer:
         has_prefix = any(isinstance(e, SubwordEncoder) and e.prefix for e in encoders)
         is_fasttext = isinstance(encoders[0], FastTextEncoder)
         embeds_words = self.embedded and isinstance(self.embedded.encoder, WordEncoder)
-        if has_prefix or is_fasttext or embeds_words or self.markup == "strip":
+        languages = [e.language for e in encoders if isinstance(e, NgramEncoder) and e.language]
+        has_verdicts = any(language.verdicts for language in languages)
+        if has_prefix or is_fasttext or embeds_words or has_verdicts or self.markup == "strip":
             return 3
         columns = {column for stream in self.streams for column in stream.columns}
         shares_a_stream = len(self.streams[0].columns) > 1 and not self.joiner
