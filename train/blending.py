@@ -4,8 +4,10 @@ Trained together, the n-grams would soon fit the rows and leave the network noth
 """
 
 import logging
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -37,7 +39,7 @@ log = logging.getLogger(__name__)
 
 NGRAM_SETTINGS = FAMILIES["linear"].setting_names - {"model", *NETWORK_TRAINING}
 MAX_LENGTH = 65_535  # Some CUDA kernels fail on more.
-SHARES = np.linspace(0, 1, 21)
+SHARE_STEPS = 10  # The network's share is a multiple of one over this.
 # The network's share has a normal prior around a half with this standard deviation, so that a few
 # validation rows cannot silence either part by chance.
 SHARE_SPREAD = 0.25
@@ -132,6 +134,7 @@ def _network_inputs(
         from scorer.train.networks.sentence_base import load_sentence_encoder
 
         loaded, completed = load_sentence_encoder(1, Recipe(model="encoder", base=recipe.base))
+        # A teacher's encoder is the same one, and has already embedded most of the words.
         entries, embed = from_encoder(encoder or loaded, device)
         recipe = replace(recipe, base=completed.base)
     words, vectors = network_vocabulary(used, entries, embed, recipe)
@@ -180,10 +183,16 @@ def choose_balance(
     def balance(share: float) -> tuple[float, float]:
         return (1 - share) * ngram_scale, share * network_scale
 
-    def posterior_loss(share: float) -> float:
+    @cache
+    def posterior_loss(step: int) -> float:
+        share = step / SHARE_STEPS
         scores = blended(of_ngrams, [of_network], balance(share))
         _, losses = task.calibrate(scores, targets, weights)
         return float(losses @ weights) + ((share - 0.5) / SHARE_SPREAD) ** 2 / 2
 
-    share = round(min(SHARES.tolist(), key=posterior_loss), 2)
+    # The loss has one minimum, so bisection finds the first step after which it stops falling.
+    best = bisect_left(
+        range(SHARE_STEPS), True, key=lambda step: posterior_loss(step + 1) >= posterior_loss(step)
+    )
+    share = best / SHARE_STEPS
     return share, balance(share)

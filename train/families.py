@@ -91,11 +91,11 @@ NETWORK_TRAINING = {
     "epsilon": 1e-8,
     "batch_size": 64,
     "averaging": 1.0,
-    "epochs": 20,
+    "epochs": 50,
     "patience": 2,
 }
 CNN_DEFAULTS = NETWORK_TRAINING | {
-    "embedding": 192,
+    "embedding": 384,
     "tune_vectors": False,
     "word_dropout": 0.1,
     "dropout": 0.3,
