@@ -11,7 +11,8 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, offsets_of, to_arrow
+from scorer.compute.arrays import Array, offsets_of
+from scorer.compute.kernels import kernel
 from scorer.text.characters import CODE_POINTS, POINT_MASK, current_characters
 from scorer.text.columns import SLICE_BYTES, joined_slices
 from scorer.text.tokens import GOLDEN, Tokens, split
@@ -53,7 +54,26 @@ def count_conflicts(columns: Sequence[pa.Array], targets: Array) -> int:
 
 def numbered(hashes: Array) -> Array:
     """Number the different hashes in the order of their first use."""
-    return np.from_dlpack(to_arrow(hashes).dictionary_encode().indices).astype(np.int64)
+    # Arrow's `dictionary_encode` would take five times the memory.
+    slots = np.zeros(2 ** (2 * len(hashes)).bit_length(), np.uint32)
+    numbers = np.empty(len(hashes), np.int64)
+    _number(hashes, slots, numbers)
+    return numbers
+
+
+@kernel
+def _number(hashes: Array, slots: Array, numbers: Array) -> None:
+    """`slots` is a hash table with linear probing. An entry is 1 more than a first use's row."""
+    mask, count = np.uint64(len(slots) - 1), 0
+    for row, key in enumerate(hashes):
+        slot = key & mask
+        while slots[slot] and hashes[slots[slot] - 1] != key:
+            slot = (slot + np.uint64(1)) & mask
+        if slots[slot]:
+            numbers[row] = numbers[slots[slot] - 1]
+        else:
+            slots[slot], numbers[row] = row + 1, count
+            count += 1
 
 
 def sum_by_text(keys: Array, offsets: Array) -> Array:

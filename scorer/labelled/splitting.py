@@ -36,7 +36,7 @@ SHARED_TEXTS_HELD = 1 / 3  # See `_separate_copies`.
 class Rows:
     """Labelled rows, stored so that selecting some of them does not copy their texts."""
 
-    texts: list[pa.Array]  # Each column is dictionary-encoded, over its distinct texts.
+    texts: list[pa.Array]  # They are `dictionary_encoded`.
     targets: Array  # Only the task knows their form.
     weights: Array  # How many rows each one counts as.
     # Whether each column is a short category. Equal categories do not make two rows alike.
@@ -44,7 +44,7 @@ class Rows:
 
     @classmethod
     def of(cls, texts: Sequence[pa.Array], targets: Array, weights: Array) -> Self:
-        encoded = [deduplicated(column) for column in texts]
+        encoded = dictionary_encoded(texts)
         is_category = [_is_category(column) for column in encoded]
         if all(is_category):
             is_category = [False] * len(encoded)
@@ -63,7 +63,7 @@ class Rows:
 
     @cached_property
     def dictionary_hashes(self) -> list[Array]:
-        """For each column, a hash of each distinct text, which its copies share."""
+        """For each column, a hash of each text in its dictionary, which its copies share."""
         return [copy_hashes([column.dictionary]) for column in self.texts]
 
     @property
@@ -98,12 +98,18 @@ class Split(NamedTuple):
     validation: Rows
 
 
-def deduplicated(column: pa.Array) -> pa.Array:
-    """Dictionary-encode a plain column over its distinct texts."""
-    if pa.types.is_dictionary(column.type):
-        return column
-    texts, rows = distinct(column)
-    return pa.DictionaryArray.from_arrays(to_arrow(rows), texts, safe=False)
+def dictionary_encoded(columns: Sequence[pa.Array]) -> list[pa.Array]:
+    """Dictionary-encode plain columns. Several are encoded over their distinct texts.
+
+    A single column's texts seldom repeat, and finding those that do takes four times its memory.
+    """
+    encoded = []
+    for column in columns:
+        if not pa.types.is_dictionary(column.type):
+            texts, rows = distinct(column) if len(columns) > 1 else (column, np.arange(len(column)))
+            column = pa.DictionaryArray.from_arrays(to_arrow(rows), texts, safe=False)
+        encoded.append(column)
+    return encoded
 
 
 def _is_category(column: pa.DictionaryArray) -> bool:
@@ -318,8 +324,8 @@ def _hold_out(strata: Array, keys: Array, share: float, seed: int) -> Array:
     groups, sizes, group_strata = _groups(strata, keys)
     held = np.zeros(len(sizes), bool)
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
-    for stratum in np.unique(group_strata):
-        members = shuffled[group_strata[shuffled] == stratum]
+    by_stratum = shuffled[group_strata[shuffled].argsort(kind="stable")]
+    for members in np.split(by_stratum, np.flatnonzero(np.diff(group_strata[by_stratum])) + 1):
         wanted = share * sizes[members].sum()
         # The largest group stays in training, so that the stratum has training rows.
         members = np.delete(members, sizes[members].argmax())

@@ -1,6 +1,7 @@
 """Rank labelled rows by how far their labels are from out-of-fold predictions."""
 
 import logging
+import math
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -29,6 +30,7 @@ from scorer.tables.dataset import NameList, guarding_files
 from scorer.tables.extensions import parse_name
 from scorer.tables.formats import open_writer
 from scorer.tables.writer import OutputSchema, Writer
+from scorer.text.inputs import Inputs
 from scorer.train.audit.whole_rows import (
     read_whole_rows,
     refuse_repeated_names,
@@ -38,14 +40,17 @@ from scorer.train.audit.whole_rows import (
 )
 from scorer.train.data.dataset import Dataset, load_dataset
 from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_splits
+from scorer.train.networks.classifier import Classifier
 from scorer.train.options import AuditOptions
 from scorer.train.recipes.recipe import Recipe, make_recipe
-from scorer.train.search import compare_candidates, run_trial
+from scorer.train.search import compare_candidates, fit_ensemble
 from scorer.train.training import sources_of
 
 log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
+# Rows are judged in blocks of this many scores or bytes of text. The first block calibrates.
+BLOCK_SCORES, BLOCK_BYTES = 2**24, 2**25
 RESULT_NAMES = {"prediction": "suggested_label", "confidence": "suggested_probability"}
 
 
@@ -103,10 +108,13 @@ def _result_schema(dataset: Dataset, prefix: str) -> pa.Schema:
     return pa.schema([*fields, (f"{prefix}suspicion", pa.float32())])
 
 
-def _out_of_fold_outputs(dataset: Dataset, settings: Mapping[str, Any]) -> Array:
-    """Return calibrated outputs for every row, each from a model that has not seen the row.
+def _out_of_fold_outputs(
+    dataset: Dataset, settings: Mapping[str, Any]
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the numbers of a random block of rows and their calibrated outputs, until none is left.
 
-    Copies of a text are in one fold, so that a copy of a wrong label cannot vouch for it.
+    Each row is scored by a model that has not seen it. Copies of a text are in one fold, so that a
+    copy of a wrong label cannot vouch for it.
     """
     rows, task = dataset.everything, dataset.task
     plan = plan_training(dataset, settings)
@@ -115,15 +123,35 @@ def _out_of_fold_outputs(dataset: Dataset, settings: Mapping[str, Any]) -> Array
     count = folds.max() + 1
     if count < 2:
         raise ScoreError("Every row has the same words, so none can judge another; check --text.")
-    scores = torch.empty(len(rows), len(dataset.labels))
+    shuffled = np.random.default_rng(recipe.seed).permutation(len(rows))
+    blocks = np.array_split(shuffled, math.ceil(len(rows) / _block_rows(dataset)))
+
+    models = []
     for fold in range(count):
         log.info("Fold %d of %d.", fold + 1, count)
-        held_out = np.flatnonzero(folds == fold)
-        split = Split(rows.take(np.flatnonzero(folds != fold)), rows.take(held_out))
-        prepared = prepare_splits(plan, recipe, [split])
-        scores[held_out] = run_trial(prepared, dataset, CPU, epochs, logging.DEBUG).scores
-    calibration, _ = task.calibrate(scores, rows.targets, rows.weights)
-    return task.activate(calibration.applied(scores)).numpy()
+        held_out = rows.take(np.sort(shuffled[folds[shuffled] == fold][: len(blocks[0])]))
+        split = Split(rows.take(np.flatnonzero(folds != fold)), held_out)
+        [prepared] = prepare_splits(plan, recipe, [split])
+        if epochs:  # The held-out rows have nothing left to choose.
+            prepared = prepared._replace(validation=None)
+        members = fit_ensemble(prepared, dataset, CPU, epochs, logging.DEBUG).members
+        models.append((prepared.tokenizer, Classifier(members, type(task))))
+
+    calibration = None
+    for block in map(np.sort, blocks):
+        scores = torch.empty(len(block), len(dataset.labels))
+        for fold in np.unique(folds[block]):
+            tokenizer, classifier = models[fold]
+            own = np.flatnonzero(folds[block] == fold)
+            scores[own] = classifier.scores(Inputs(tokenizer, rows.take(block[own]).texts))
+        if calibration is None:
+            calibration, _ = task.calibrate(scores, rows.targets[block], rows.weights[block])
+        yield block, task.activate(calibration.applied(scores)).numpy()
+
+
+def _block_rows(dataset: Dataset) -> int:
+    rows = dataset.everything
+    return max(1, min(BLOCK_SCORES // len(dataset.labels), BLOCK_BYTES * len(rows) // rows.nbytes))
 
 
 def _choose_recipe(plan: TrainingPlan) -> tuple[Recipe, list[int]]:
@@ -134,31 +162,33 @@ def _choose_recipe(plan: TrainingPlan) -> tuple[Recipe, list[int]]:
     return trial.recipe, trial.epochs
 
 
-def _suggestions(dataset: Dataset, outputs: Array, rows: int) -> tuple[Array, list[pa.Array]]:
+def _suggestions(
+    dataset: Dataset, blocks: Iterator[tuple[Array, Array]], rows: int
+) -> tuple[Array, list[pa.Array]]:
     """Return the rows' order and the result columns. A row without text or a label comes last."""
-    task, targets = dataset.task, dataset.everything.targets
-    if targets.ndim == 1:
-        distances = 1 - outputs[np.arange(len(targets)), targets]
-    else:
-        distances = abs(outputs - task.soft(targets)).max(1)
+    task, scoring, parts = dataset.task, None, []
+    suspicion = np.full(rows, -1, np.float32)
+    places, done = np.zeros(rows, np.int64), 0  # Where each row's suggestion is among the parts.
+    for block, outputs in blocks:
+        targets, positions = dataset.everything.targets[block], dataset.positions[block]
+        if targets.ndim == 1:
+            suspicion[positions] = 1 - outputs[np.arange(len(targets)), targets]
+        else:
+            suspicion[positions] = abs(outputs - task.soft(targets)).max(1)
+        if scoring is None:
+            stored = task.task_settings(outputs, targets, np.ones(len(targets), np.int64))
+            scoring = TASKS[task.name](dataset.labels, msgspec.convert(stored, TaskSettings))
+        flags = ["blank", "cut", "words", "unknown", "escalated", "unreadable"]
+        zeros = np.zeros(len(block), bool)
+        scores = Scores(probabilities=outputs, answered=~zeros, **dict.fromkeys(flags, zeros))
+        parts.append(scoring.columns(scoring.decide(scores, USUAL_DECISION), coded=False))
+        places[positions] = done + np.arange(len(block))
+        done += len(block)
 
     is_judged = np.zeros(rows, bool)
     is_judged[dataset.positions] = True
-    suspicion = np.full(rows, -1, np.float32)
-    suspicion[dataset.positions] = distances
-    all_outputs = np.zeros((rows, outputs.shape[1]), np.float32)
-    all_outputs[dataset.positions] = outputs
-
-    stored = task.task_settings(outputs, targets, np.ones(len(targets), np.int64))
-    scoring = TASKS[task.name](dataset.labels, msgspec.convert(stored, TaskSettings))
-    zeros = np.zeros(rows, bool)
-    scores = Scores(
-        probabilities=all_outputs,
-        blank=~is_judged,
-        answered=is_judged,
-        **dict.fromkeys(["cut", "words", "unknown", "escalated", "unreadable"], zeros),
-    )
-    suggestions = scoring.columns(scoring.decide(scores, USUAL_DECISION), coded=False)
+    columns = [pa.concat_arrays(column) for column in zip(*parts, strict=True)]
+    suggestions = [column.take(to_arrow(places, is_judged)) for column in columns]
     return np.argsort(-suspicion, kind="stable"), [*suggestions, to_arrow(suspicion, is_judged)]
 
 

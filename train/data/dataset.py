@@ -23,7 +23,7 @@ from scorer.labelled.splitting import (
     Split,
     choose_sides,
     choose_splits,
-    deduplicated,
+    dictionary_encoded,
     texts_seen_in,
 )
 from scorer.model.labels import Labels
@@ -214,7 +214,7 @@ def _read(
     )
     # All of training sees the texts without their markup, and `finish` has the model strip it.
     data = replace(data, texts=apply_markup_setting(data.texts, recipe.markup))
-    data = replace(data, texts=[deduplicated(column) for column in data.texts])
+    data = replace(data, texts=dictionary_encoded(data.texts))
     pa.default_memory_pool().release_unused()
     blank = blank_rows(data.texts, current_characters())
     left_out = {

@@ -176,3 +176,13 @@ def test_an_empty_part_changes_no_type(rows):
     found = scorer.audit("in", **QUICK)
     assert found["id"].type == pa.int64()
     assert sorted(found["id"].to_pylist()[:3]) == FLIPPED
+
+
+def test_rows_that_are_judged_in_blocks_keep_their_own_suggestions(rows, monkeypatch):
+    monkeypatch.setattr("scorer.train.audit.suspects.BLOCK_SCORES", 120)
+    rows[0]["text"] = ""
+    found = scorer.audit(pa.Table.from_pylist(rows), **QUICK).to_pylist()
+    assert sorted(row["id"] for row in found[:3]) == FLIPPED
+    assert all(row["suggested_label"] != row["label"] for row in found[:3])
+    assert all(row["suggested_label"] == row["label"] for row in found[3:-1])
+    assert (found[-1]["id"], found[-1]["suggested_label"]) == (0, None)
