@@ -18,7 +18,6 @@ from scorer.train.data.dataset import Dataset
 from scorer.train.data.preparation import (
     PreparedSplit,
     TrainingPlan,
-    held_in_memory,
     prepare_all_rows,
     prepare_splits,
 )
@@ -33,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # Candidates are compared on a sample of at most this size, on each side of the split.
 SEARCH_ROWS, SEARCH_BYTES = 50_000, 2**25
+TRIAL_ROWS = 1_000_000  # Before a refit by SDCA, the winner is validated with at most this many.
 # The chosen candidate's loss may exceed the lowest by at most this share. With few rows the
 # standard error is large, but that is no reason to accept a model that looks far worse.
 MOST_NOISE = 0.01
@@ -119,7 +119,7 @@ def _validation_splits(plan: TrainingPlan, recipe: Recipe) -> list[PreparedSplit
     """If a refit will pass over all the rows in blocks, a large sample serves for validation."""
     splits = plan.data.splits
     if recipe.optimizer == "sdca" and _refits(recipe, plan.data):
-        splits = [Split(held_in_memory(training), validation) for training, validation in splits]
+        splits = [Split(rows.sample(TRIAL_ROWS, rows.nbytes), held) for rows, held in splits]
     return prepare_splits(plan, recipe, splits)
 
 

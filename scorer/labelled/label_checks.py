@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
+import pyarrow as pa
 
-from scorer.compute.arrays import Array, codes_of
+from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError, listing
 from scorer.labelled.label_column import LabelColumn, Labelled, labels_in
 from scorer.labelled.label_forms import INTERVAL, MISSING_WORDS, NUMBER, WAY_THROUGH
 from scorer.model.labels import Labels, label_key
+from scorer.text.columns import distinct
 
 log = logging.getLogger(__name__)
 
@@ -84,13 +86,20 @@ def _check_not_swapped(data: Labelled, usable: Array, keys: list[str]) -> None:
     if len(data.texts) > 1 and not reads_as_text:
         return
     for name, column in zip(data.columns, data.texts, strict=True):
-        texts = len(np.unique(codes_of(column)[usable]))
-        if texts < len(keys):
+        # A few rows nearly always have enough different texts, which spares counting them all.
+        if _different_texts(column, usable[: 4 * len(keys)]) >= len(keys):
+            continue
+        if (texts := _different_texts(column, usable)) < len(keys):
             raise ScoreError(
                 f"The label column {data.label_column!r} has {len(keys):,} different values, too "
                 f"many for the {texts:,} in the text column {name!r}, so the two look swapped; "
                 "check --text and --label."
             )
+
+
+def _different_texts(column: pa.DictionaryArray, rows: Array) -> int:
+    texts, _ = distinct(column.take(to_arrow(rows)))
+    return len(texts.unique())
 
 
 def _check_not_tags(column: str, keys: list[str]) -> None:

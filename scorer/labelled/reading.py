@@ -1,11 +1,13 @@
 """Read texts with their labels, for `score train`, `score eval` and `score audit`."""
 
 import logging
+import mmap
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +42,7 @@ __all__ = ["Labelled", "label_folders", "read_labelled"]
 
 log = logging.getLogger(__name__)
 
+MOST_BYTES_IN_MEMORY = 2**29
 LABEL_TWICE = "--label names a column twice; give each one once."
 
 
@@ -84,11 +87,15 @@ class _Part(NamedTuple):
 
 
 class _GrowingTexts:
-    """One array of texts, built from batches without ever holding them all twice."""
+    """One array of texts, built from batches without ever holding them all twice.
+
+    Past MOST_BYTES_IN_MEMORY, the texts go to an unnamed temporary file, which is then mapped.
+    """
 
     def __init__(self) -> None:
         # A large bytearray grows in place, where joining the batches at the end would copy them.
         self._data = bytearray()
+        self._file: BinaryIO | None = None
         self._lengths: list[Array] = [np.zeros(0, np.int64)]
         self._is_valid: list[Array] = [np.zeros(0, bool)]
 
@@ -100,6 +107,8 @@ class _GrowingTexts:
         first, last = texts.offset, texts.offset + len(texts)
         bounds = np.frombuffer(offsets, np.int64, last + 1)[first:]
         self._data += memoryview(data or b"")[bounds[0] : bounds[-1]]
+        if self._file or len(self._data) > MOST_BYTES_IN_MEMORY:
+            self._move_to_file()
         self._lengths.append(np.diff(bounds))
         is_valid = np.ones(len(texts), bool)
         if texts.null_count:
@@ -107,11 +116,27 @@ class _GrowingTexts:
             is_valid = bits[first:last].astype(bool)
         self._is_valid.append(is_valid)
 
+    def _move_to_file(self) -> None:
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
+            self._file.write(self._data)
+            self._file.flush()
+        except OSError as error:
+            raise ScoreError(
+                "The texts are too large for memory, and cannot be kept in a temporary file "
+                f"({error.strerror}); set TMPDIR to a folder with room for them."
+            ) from error
+        self._data = bytearray()
+
     def finish(self) -> pa.Array:
+        data: bytearray | mmap.mmap = self._data
+        if self._file:
+            with self._file:
+                data = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         is_valid = np.concatenate(self._is_valid)
         validity = np.packbits(is_valid, bitorder="little")
         offsets = offsets_of(np.concatenate(self._lengths))
-        buffers = [pa.py_buffer(part) for part in (validity, offsets, self._data)]
+        buffers = [pa.py_buffer(part) for part in (validity, offsets, data)]
         return pa.Array.from_buffers(pa.large_binary(), len(is_valid), buffers)
 
 

@@ -153,3 +153,18 @@ def test_train_and_eval_take_several_names_and_keep_their_rows_private(score, da
     score("train", *names, "--text=text", "--label=label", "-o", "m.onnx")
     assert score("eval", *names, "-m", "m.onnx", "--html=r.html", "--json").json["rows"] == 100
     assert [Path(name).stat().st_mode & 0o077 for name in ("m.onnx", "r.html")] == [0, 0]
+
+
+def test_texts_too_large_for_memory_are_kept_in_an_unnamed_file(monkeypatch, tmp_path):
+    monkeypatch.setattr("scorer.labelled.reading.MOST_BYTES_IN_MEMORY", 10)
+    texts = ["short", None, "é" * 20, "", "last"]
+    for number, text in enumerate(texts):
+        table = pa.table({"text": pa.array([text], pa.string()), "label": ["a"]})
+        pq.write_table(table, f"{number}.parquet")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
+    with pytest.raises(ScoreError, match="set TMPDIR"):
+        read_labelled("*.parquet", ReadOptions(), ["text"], "label")
+    (tmp_path / "scratch").mkdir()
+    found = read_labelled("*.parquet", ReadOptions(), ["text"], "label")
+    assert found.texts[0].cast(pa.string()).to_pylist() == texts
+    assert not list((tmp_path / "scratch").iterdir())

@@ -23,7 +23,7 @@ from scorer.train.recipes.recipe import Recipe, make_recipe
 
 log = logging.getLogger(__name__)
 
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS = 200_000  # With more rows, SDCA takes its scales from a sample, and reads in blocks.
 BLOCK_ROWS, BLOCK_BYTES = 2**16, 2**22
 
 
@@ -140,11 +140,6 @@ def prepare_all_rows(
     return _with_word_vectors([prepared], plan.vector_files)[0]
 
 
-def held_in_memory(rows: Rows) -> Rows:
-    """Return the rows whose ids SDCA keeps: all of them, or a sample from which to take scales."""
-    return rows.sample(SAMPLE_ROWS, SAMPLE_BYTES)
-
-
 def _tokenizer(plan: TrainingPlan, recipe: Recipe, rows: Rows | Corpora) -> Tokenizer:
     base = plan.base
     if base and not recipe.family.has_vocabulary:
@@ -165,7 +160,10 @@ def encode_split(
         tokenizer, vectors = _with_lexicon(tokenizer, plan.lexicon, size)
 
     whole = None
-    if recipe.optimizer == "sdca" and (sample := held_in_memory(rows)) is not rows:
+    if (
+        recipe.optimizer == "sdca"
+        and (sample := rows.sample(SAMPLE_ROWS, SAMPLE_BYTES)) is not rows
+    ):
         whole, rows = (tokenizer, rows), sample
 
     weights = rows.weights
