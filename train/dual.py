@@ -35,7 +35,9 @@ DUALS_PER_ROW = 32
 # The average is of snapshots of the weights. A pass takes this many at least, and more if it visits
 # each weight so often that they cost little.
 SNAPSHOTS, VISITS_PER_SNAPSHOT = 8, 16
-BIAS_FEATURE = 0.3  # The bias starts near its optimum, and a larger feature would make it jump.
+# The bias is the weight of a constant feature. A small one keeps it from jumping at each step, but
+# penalizes it more, which matters with few rows. So the feature is sqrt(BIAS_ROWS / rows), up to 1.
+BIAS_ROWS, MIN_BIAS_FEATURE = 500, 0.3
 CHUNK_IDS = 2**17  # About so many ids are turned into features at a time.
 BISECTIONS = 8
 SCATTER_COST = 8  # Changing one weight on its own takes as long as changing so many in a run.
@@ -60,17 +62,19 @@ class DualAscent:
         self.maps = [linear.feature_map() for linear in self.linears]
         self.first_ids = offsets_of(np.array([len(linear.scale) for linear in self.linears]))
 
+        self.rows = len(training.all_targets)
+        self.bias_feature = min(1.0, max(MIN_BIAS_FEATURE, math.sqrt(BIAS_ROWS / self.rows)))
+
         # A row of `table` is what a feature adds to the scores. Row 0 belongs to the bias.
         outputs = self.linears[0].coordinates.shape[1]
         self.table = np.zeros((self.first_ids[-1], outputs), np.float32)
-        self.table[0] = self.linears[0].coordinates[0].numpy(force=True) / BIAS_FEATURE
+        self.table[0] = self.linears[0].coordinates[0].numpy(force=True) / self.bias_feature
         self.label_squares = _label_squares(self.linears)
 
         true_weights = data.task.true_weights(training.all_targets, recipe.class_weights)
         true_weights = np.broadcast_to(true_weights, outputs).astype(np.float32)
         self.objective = np.float32(recipe.l2), recipe.loss == "squared_hinge", true_weights
 
-        self.rows = len(training.all_targets)
         self.passes = min(math.ceil(EPOCH_ROWS / self.rows), MOST_PASSES)
         # A single pass never returns to a row, and so need not keep its dual variables.
         self.duals: Duals | None = None
@@ -93,7 +97,7 @@ class DualAscent:
                     snapshots, visits = snapshots + 1, 0
                     # Later snapshots have learned from more rows, and so count for more.
                     torch.from_numpy(total).lerp_(torch.from_numpy(self.table), 2 / (snapshots + 1))
-        total[0] *= BIAS_FEATURE
+        total[0] *= self.bias_feature
         tables = np.split(total, self.first_ids[1:-1])
         for linear, table in zip(self.linears, tables, strict=True):
             linear.set_weights(torch.from_numpy(table))
@@ -128,7 +132,7 @@ class DualAscent:
         labels, probabilities, _ = self.data.task.truth(own, len(self.data.labels))
         weights = self.data.class_weights(own, self.recipe) * block.weights[rows]
         targets = labels, probabilities, weights.astype(np.float32)
-        return places, targets, features_of(block.inputs.encoded, self.maps, rows)
+        return places, targets, _features(block.inputs.encoded, self.maps, rows, self.bias_feature)
 
 
 def _no_duals(rows: int, outputs: int) -> Duals:
@@ -146,7 +150,9 @@ def _label_squares(linears: Sequence[Linear]) -> Array:
     return squares
 
 
-def features_of(streams: Sequence[Encoded], maps: Sequence[FeatureMap], rows: Array) -> Features:
+def _features(
+    streams: Sequence[Encoded], maps: Sequence[FeatureMap], rows: Array, bias_feature: float
+) -> Features:
     """Return some rows' features: the bias, and then those of each stream."""
     room = np.ones(len(rows), np.int64)
     for texts, feature_map in zip(streams, maps, strict=True):
@@ -154,7 +160,7 @@ def features_of(streams: Sequence[Encoded], maps: Sequence[FeatureMap], rows: Ar
     bounds = offsets_of(room)
     starts = bounds[:-1]
     ids, values = np.empty(bounds[-1], np.uint32), np.empty(bounds[-1], np.float32)
-    ids[starts], values[starts] = 0, BIAS_FEATURE
+    ids[starts], values[starts] = 0, bias_feature
     features, first_id = (ids, values, starts, starts + 1), 0
     for texts, feature_map in zip(streams, maps, strict=True):
         counts = np.zeros(0, np.uint8) if texts.counts is None else texts.counts

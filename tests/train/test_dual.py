@@ -65,7 +65,7 @@ def scores_after_fit(plan):
     ],
 )
 def test_it_reaches_the_optimum_of_lbfgs(label, settings, monkeypatch):
-    monkeypatch.setattr(dual, "BIAS_FEATURE", 1.0)  # The bias then has about the same penalty.
+    monkeypatch.setattr(dual, "MIN_BIAS_FEATURE", 1.0)  # The bias then has about the same penalty.
     monkeypatch.setattr(dual.Linear, "start_bias", lambda *_: None)
     settings = settings | {"int8_weights": False, "epochs": 8, "l2": 2.0}
     found = scores_after_fit(planned(label, optimizer="sdca", **settings))
