@@ -71,7 +71,7 @@ def _load(data: Data, options: TrainOptions) -> Dataset:
         group=options.group,
         weight=options.weight,
     )
-    dataset = load_dataset(sources, make_recipe(options.model_settings))
+    dataset = load_dataset(sources, make_recipe(options.model_settings), options.model_settings)
     dataset.task.check_settings(options.own_settings)
     return dataset
 

@@ -173,3 +173,22 @@ def noisy_rows():
 def test_noisy_labels_get_a_stronger_penalty_unless_it_is_pinned():
     assert searched(noisy_rows(), max_phrase=1).manifest.recipe["l2"] > 3
     assert searched(noisy_rows(), max_phrase=1, l2=0.7).manifest.recipe["l2"] == 0.7
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings", "expected"),
+    [
+        ([4500, 4500], {}, 900),
+        ([8100, 900], {}, 1800),
+        ([8100, 900], {"validation_share": 0.1}, 900),
+        ([8100, 900], {"refit": False}, 900),
+        ([10] * 3000, {}, 2096),
+    ],
+)
+def test_the_validation_rows_suit_a_rare_class_and_many_classes(classes, settings, expected):
+    labels = np.repeat([f"class{number}" for number in range(len(classes))], classes)
+    table = pa.table({"text": [f"row{row}" for row in range(len(labels))], "label": labels})
+    pq.write_table(table, "train.parquet")
+    sources = Sources(data="train.parquet", text=["text"], label="label")
+    [split] = load_dataset(sources, make_recipe(settings), settings).splits
+    assert len(split.validation) == expected

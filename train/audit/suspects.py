@@ -58,7 +58,7 @@ def rank_suspects(data: NameList | Frame, output: Path | None, options: AuditOpt
     """Return the rows with a suggested label, the likeliest mistake first, and write `output`."""
     permissions = read_permissions(guarding_files(file_names(data, options.reading.join)))
     settings = options.model_settings
-    dataset = load_dataset(sources_of(data, options), make_recipe(settings))
+    dataset = load_dataset(sources_of(data, options), make_recipe(settings), settings)
     dataset.task.check_settings(settings)
     name = parse_name("table.parquet" if output is None else output.name)
     rows = _whole_rows(data, options, for_json=name.format == "jsonl")

@@ -5,7 +5,7 @@ into a target, which is what its loss takes. Then some rows are set aside for va
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from scorer.labelled.copies import copy_hashes, count_conflicts, numbered
 from scorer.labelled.frames import Data
 from scorer.labelled.reading import Labelled, read_labelled
 from scorer.labelled.splitting import (
+    MIN_VALIDATION_ROWS,
     Rows,
     Split,
     choose_sides,
@@ -40,6 +41,7 @@ log = logging.getLogger(__name__)
 MIN_UNSEEN_ROWS = 100  # A --validation file must keep this many rows, or half of them.
 # The usual share of validation rows is lowered so as to give about this many, or this many scores.
 MAX_VALIDATION_ROWS, MAX_VALIDATION_SCORES = 50_000, 3 * 2**20
+RARE_VALIDATION_ROWS, MAX_RAISED_SHARE = 180, 0.3
 CHECK_ROWS, CHECK_BYTES = 1000, 2**24
 
 
@@ -92,7 +94,8 @@ class Dataset:
         return self.splits[0].validation.sample(CHECK_ROWS, CHECK_BYTES).plain_texts()
 
 
-def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
+def load_dataset(sources: Sources, recipe: Recipe, pinned: Collection[str] = ()) -> Dataset:
+    """`pinned` names the settings that were given, which hold even where they are the defaults."""
     extras = {"group": sources.group, "weight": sources.weight}
     given = {option: column for option, column in extras.items() if column}
     data, usable, left_out = _read(sources.data, sources, recipe, given)
@@ -110,9 +113,9 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
         strata = task.strata(everything.targets)
         # Cross-validation leaves no single model to keep, so it needs `refit`.
         share, most = recipe.validation_share, len(everything)
-        if share == Recipe.validation_share:
+        if share == Recipe.validation_share and "validation_share" not in pinned:
             most = min(MAX_VALIDATION_ROWS, MAX_VALIDATION_SCORES // len(task.labels))
-            share = min(share, most / len(everything))
+            share = min(_usual_share(task, everything, recipe), most / len(everything))
         splits, is_rebalanced = choose_splits(
             everything, strata, groups, share, recipe.seed, allow_folds=recipe.refit
         )
@@ -127,6 +130,19 @@ def load_dataset(sources: Sources, recipe: Recipe) -> Dataset:
     return Dataset(
         data.columns, data.label_column, task, everything, splits, is_rebalanced, left_out, usable
     )
+
+
+def _usual_share(task: TrainingTask, rows: Rows, recipe: Recipe) -> float:
+    """With two classes, the search sees mostly noise unless it has enough rows of the rarer one.
+
+    A larger share costs nothing if a refit follows. Few rows are cross-validated instead.
+    """
+    share = recipe.validation_share
+    is_split = share * len(rows) >= MIN_VALIDATION_ROWS
+    if not (task.is_binary(len(task.labels)) and recipe.refit and is_split):
+        return share
+    wanted = RARE_VALIDATION_ROWS / int(task.class_rows(rows.targets).min())
+    return min(max(share, wanted), MAX_RAISED_SHARE)
 
 
 def taught_dataset(
