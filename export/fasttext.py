@@ -12,7 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 from scorer.compute.arrays import Array
-from scorer.errors import ScoreError, require
+from scorer.errors import ScoreError, UsageError, listing, require
 from scorer.export.build import serialize
 from scorer.export.fasttext_file import FastTextFile, damaged, huffman_tree, spellings
 from scorer.model.labels import MAX_LABELS, Labels, imported_names
@@ -129,7 +129,33 @@ def _labels(model: FastTextFile, name: str, given: Sequence[str]) -> Labels:
             "train it on such a number."
         )
     names = [label.removeprefix(LABEL_PREFIX) or label for label in spelled]
-    return Labels([*imported_names(names, given)], "string")
+    return Labels([*imported_names(names, _new_names(names, given))], "string")
+
+
+def _new_names(names: list[str], given: Sequence[str]) -> Sequence[str]:
+    """Put the names of `--labels` in the model's order. Each is NEW, or else each is OLD=NEW.
+
+    fastText lists the commonest label first, so a list such as neg,pos could swap the classes.
+    """
+    if not any("=" in item for item in given):
+        is_numbered = all(name.isdecimal() for name in names)
+        if given and names != sorted(names, key=int if is_numbered else str):
+            raise UsageError(
+                f"fastText orders this model's labels by their frequency ({listing(names)}); say "
+                f"which is which, as in --labels {names[0]}=NAME."
+            )
+        return given
+    renamed: dict[str, str] = {}
+    for item in given:
+        old, _, new = item.rpartition("=")
+        old = old.strip().removeprefix(LABEL_PREFIX)
+        if old not in names or old in renamed:
+            raise UsageError(
+                f"--labels cannot take {item!r}; write OLD=NEW at most once for each of the "
+                f"model's labels ({listing(names)})."
+            )
+        renamed[old] = new
+    return [renamed.get(name, name) for name in names]
 
 
 def _encoder(model: FastTextFile) -> FastTextEncoder:

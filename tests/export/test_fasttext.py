@@ -148,7 +148,7 @@ def test_importing_needs_neither_fasttext_nor_pytorch(original):
 
 def test_every_command_takes_an_imported_model(original, score):
     score("export", original("words-only"), "-o", "ft.onnx", "--text", "body")
-    score("export", original("ova"), "-o", "tags.onnx", "--labels", "x,y,z")
+    score("export", original("ova"), "-o", "tags.onnx", "--labels", "c0=x,c1=y,c2=z")
     chance, labels = random.Random(2), [0, 1, 2] * 40
     rows = {"body": [sentence(chance, k) for k in labels], "label": [f"c{k}" for k in labels]}
     pq.write_table(pa.table(rows), "in.parquet")
@@ -167,6 +167,24 @@ def test_every_command_takes_an_imported_model(original, score):
     score("train", "in.parquet", *student, "-o", "student.onnx")
     cascade = scorer.load("student.onnx", escalate="ft.onnx", below=1)
     assert cascade.score(rows["body"])["prediction"].to_pylist() == predictions
+
+
+def test_renaming_cannot_swap_labels_that_are_ordered_by_frequency(score):
+    for name, good_rows in (("sorted.bin", 20), ("unsorted.bin", 40)):
+        Path("rows.txt").write_text("__label__10 good\n" * good_rows + "__label__9 bad\n" * 30)
+        model = fasttext.train_supervised("rows.txt", dim=4, epoch=20, lr=1, thread=12, verbose=0)
+        model.save_model(name)
+
+    def predictions(name, labels):
+        scorer.export_model(name, "m.onnx", labels=labels.split(","))
+        return scorer.load("m.onnx").score(["bad", "good"])["prediction"].to_pylist()
+
+    assert predictions("sorted.bin", "neg,pos") == ["neg", "pos"]
+    assert predictions("unsorted.bin", "9=neg,__label__10=pos") == ["neg", "pos"]
+    assert predictions("unsorted.bin", "9=neg") == ["neg", "10"]
+    for labels in ("neg,pos", "9=neg,pos", "9=neg,9=pos", "8=neg", "9=10", "9="):
+        refusal = score("export", "unsorted.bin", "-o", "m.onnx", "--labels", labels, code=2)
+        assert "--labels" in refusal.err
 
 
 @pytest.mark.parametrize("name", ["two-labels", "softmax", "pruned", "ova"])
