@@ -58,17 +58,20 @@ def build_file(
     target: Precision,
     threads: int,
 ) -> ModelFile:
-    """Check an fp32 graph on generated rows and on `sample`, and return its file, unwritten."""
+    """Check an fp32 graph on generated rows and on `sample`, and lower it to the `target`.
+
+    The model file is returned in memory. Nothing is written.
+    """
     full = checked_model(serialize(graph), manifest, reference, name, sample, threads)
     if target.precision == "fp32":
         return full.file
 
     manifest = full.manifest
     width = len(manifest.columns)
-    rows = _random_rows(sample) if sample else _generated(manifest, AGREEMENT_LENGTHS, width)
+    rows = _random_rows(sample) if sample else _generated_texts(manifest, AGREEMENT_LENGTHS, width)
     expected = full.scores(rows, threads)
     del full
-    examples = Inputs(manifest.tokenizer, _generated(manifest, CHECK_LENGTHS, width))
+    examples = Inputs(manifest.tokenizer, _generated_texts(manifest, CHECK_LENGTHS, width))
     graph = in_precision(graph, target.precision, examples, threads)
     if target.precision == "fp16":
         manifest = replace(manifest, precision="fp16", prefers_gpu=True)
@@ -112,7 +115,10 @@ def seal(graph: onnx.ModelProto, manifest: Manifest) -> bytes:
 
 
 def _metadata(content: Content, manifest: Manifest) -> bytes:
-    """Protobuf merges messages that follow each other, so these bytes can end a model file."""
+    """Serialize the manifest and the checksum.
+
+    Protobuf merges messages that follow each other, so these bytes can be appended to a graph's.
+    """
     text = json.dumps(manifest.to_json(), ensure_ascii=False, separators=(",", ":"))
     digest = checksum(graph_of(content), text.encode())
     metadata = onnx.ModelProto()
@@ -128,8 +134,11 @@ def example_feed(manifest: Manifest) -> dict[str, Array]:
 
 
 def _probe_texts(manifest: Manifest) -> Columns:
-    """The probes go into the file, so they are generated, and are never a user's texts."""
-    return _generated(manifest, PROBE_LENGTHS, max(manifest.widths))
+    """Generate the texts that a model is tested on at each load.
+
+    They are stored in the file, so they must never be a user's texts.
+    """
+    return _generated_texts(manifest, PROBE_LENGTHS, max(manifest.widths))
 
 
 def _with_probes(content: Content, manifest: Manifest) -> Manifest:
@@ -149,13 +158,13 @@ def _with_probes(content: Content, manifest: Manifest) -> Manifest:
     return replace(manifest, probes=probes)
 
 
-def _generated(manifest: Manifest, lengths: list[int], width: int) -> Columns:
+def _generated_texts(manifest: Manifest, lengths: list[int], width: int) -> Columns:
     """Return `width` columns: the fixed texts, and a text of random known words for each length."""
-    chance = random.Random(0)
+    generator = random.Random(0)
     words = manifest.tokenizer.streams[0].encoder.words[:2000] or ["a"]
     columns = []
     for column in range(width):
-        texts = FIXED_TEXTS + [" ".join(chance.choices(words, k=length)) for length in lengths]
+        texts = FIXED_TEXTS + [" ".join(generator.choices(words, k=length)) for length in lengths]
         columns.append(from_strings(texts[column:] + texts[:column]))
     return columns
 
@@ -170,7 +179,7 @@ def _check(model: Model, reference: Reference, sample: Columns | None) -> None:
     manifest = model.manifest
     batches = []
     for width in manifest.widths:
-        batches.append(_generated(manifest, CHECK_LENGTHS, width))
+        batches.append(_generated_texts(manifest, CHECK_LENGTHS, width))
         batches.append([from_strings([SPECIAL_TOKENS_TEXT])] * width)
     if sample:
         ids = np.cumsum(Inputs(manifest.tokenizer, sample).lengths[0])

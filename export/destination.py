@@ -1,4 +1,4 @@
-"""Write a model and its checkpoint, so that the two under one name are never of different runs."""
+"""Write a model and its checkpoint, so that NAME.onnx and NAME.pt come from the same training."""
 
 import filecmp
 import logging
@@ -32,7 +32,7 @@ class Destination:
 
     model: Path
     overwrite: bool = False
-    permissions: Sequence[Limit] = ()  # Those of the inputs, which the files cannot exceed.
+    permissions: Sequence[Limit] = ()  # The files are no more widely readable than these allow.
 
     @property
     def checkpoint(self) -> Path:
@@ -40,7 +40,7 @@ class Destination:
 
     @property
     def pending(self) -> Path:
-        """Where a new checkpoint waits while an older model still has the name."""
+        """The path of a new checkpoint until its model has replaced the older model."""
         return self.checkpoint.resolve().with_suffix(".unexported.pt")
 
     def check(self, with_checkpoint: bool) -> None:
@@ -86,11 +86,15 @@ class Destination:
             )
 
     def _publish_with_pending(self, content: Content) -> None:
-        """Two files cannot be replaced at once, so for a moment the model has no checkpoint."""
+        """Delete the old checkpoint, replace the model, and then rename the new checkpoint.
+
+        Two files cannot be replaced at once. In this order, a crash can leave a model without
+        its checkpoint, but never beside the wrong one.
+        """
         checkpoint = self.checkpoint.resolve()
         with published(self.model, self.permissions) as file:
             file.write(content)
-            # A full disk must show itself while the old pair is still whole.
+            # If the disk is full, fail before the old checkpoint is deleted.
             file.flush()
             os.fsync(file.fileno())
             if checkpoint.exists():

@@ -34,8 +34,8 @@ MULTILABEL_LOSSES = ("ova", "ns")
 BLOCK_VALUES = 2**21  # The input matrix is read this many values at a time.
 MAX_FILE_BYTES = 2**31 - 2**24  # Protobuf's limit on an ONNX file, less some room for the rest.
 MANIFEST_BYTES_PER_WORD = 16
-EXAMPLE_WORDS = 2000
-NO_LIMIT = 2**24  # A stream must state a `max_length`, though this encoder cuts no text.
+EXAMPLE_WORDS = 2000  # The manifest spells this many words, from which test texts are generated.
+NO_LIMIT = 2**24  # A manifest must state a `max_length`, though fastText cuts no text.
 GATHERED_BYTES = 2**21  # A batch looks up about this many bytes, so a call's overhead is small.
 
 # Each part of the graph is written in ONNX's text syntax. `counts_0` has each id's weight in the
@@ -63,13 +63,14 @@ MEAN_OF_NUMBERS = """
 """
 SOFTMAX = "probabilities = Softmax({scores})"
 SIGMOID = "probabilities = Sigmoid({scores})"
-# With two labels, the one score is the second label's less the first's.
+# With two labels there is one score: the second label's minus the first label's.
 SOFTMAX_OF_TWO = """
     opposite = Neg({scores})
     both = Concat<axis = 1>(opposite, {scores})
     probabilities = Sigmoid(both)
 """
-# `path_0` has a row for each branch of the tree, with its probability for each text.
+# The last three parts are the hierarchical softmax. `path_0` has a row for each branch of the
+# tree, with the branch's probability for each text, and a last row of ones for the root.
 BRANCHES = """
     by_node = Transpose({scores})
     opposite = Neg(by_node)
@@ -126,7 +127,7 @@ def _labels(model: FastTextFile, name: str, given: Sequence[str]) -> Labels:
     if not fewest <= len(spelled) <= MAX_LABELS:
         raise ScoreError(
             f"{name} has {len(spelled):,} labels, and a model takes {fewest} to {MAX_LABELS:,}; "
-            "train it on such a number."
+            "train it again with a number of labels in that range."
         )
     names = [label.removeprefix(LABEL_PREFIX) or label for label in spelled]
     return Labels([*imported_names(names, _new_names(names, given))], "string")
@@ -181,12 +182,12 @@ def _encoder(model: FastTextFile) -> FastTextEncoder:
 
 
 def _outputs(model: FastTextFile) -> Array:
-    """Return the output matrix, with only as many rows as the loss needs."""
+    """Return the output matrix, without the rows that the predictions do not depend on."""
     outputs = model.outputs.read(0, model.outputs.rows)
     require(np.isfinite(outputs).all(), "a weight is not a number")
     if model.loss == "hs":  # A tree has one inner node fewer than it has leaves.
         return outputs[:-1]
-    if model.loss == "softmax" and len(outputs) == 2:
+    if model.loss == "softmax" and len(outputs) == 2:  # Only the scores' difference matters.
         return np.diff(outputs, axis=0)
     return outputs
 
@@ -215,7 +216,7 @@ def _with_empty_table(graph: onnx.ModelProto, rows: int, width: int) -> tuple[by
     head = graph.graph.SerializeToString() + head
     head = field_header(MODEL_GRAPH, len(head) + size) + head
     graph.ClearField("graph")
-    # Spaces in the model's description start the table on a cache line of the file.
+    # Pad the model's description with spaces, so that the table is aligned to a cache line.
     graph.doc_string = " "
     graph.doc_string += " " * (-len(serialize(graph) + head) % CACHE_LINE)
     head = serialize(graph) + head
@@ -266,8 +267,9 @@ def _graph(model: FastTextFile, width: int, outputs: Array | None) -> onnx.Model
 def _hierarchical_softmax(counts: Array, scores: str) -> tuple[list[str], dict[str, Array]]:
     """Multiply the branches' probabilities from the root to each leaf, by pointer jumping.
 
-    Each step multiplies a branch's product by that of the ancestor at which it ends, so it doubles
-    the length of the paths. The rows are the left branches, the right ones, and then the root.
+    A row holds the product along a path that leads up from one branch. Each step multiplies it by
+    the row of the ancestor where that path stops, which doubles the path's length. The rows are
+    the left branches, the right ones, and then the root.
     """
     children = huffman_tree(counts)
     root = children.size

@@ -20,9 +20,9 @@ from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, require
 from scorer.model.file import FASTTEXT_MAGIC, foreign_format
 
-VECTORS_HEADER = re.compile(rb"\d+ \d+\r?\n")  # A `.vec` file starts so, and word2vec's `.bin`.
+VECTORS_HEADER = re.compile(rb"\d+ \d+\r?\n")  # The first line of `.vec` and of word2vec's `.bin`.
 NEWEST_VERSION = 12
-SUPERVISED = 3
+CBOW, SKIPGRAM, SUPERVISED = 1, 2, 3
 LOSSES = {1: "hs", 2: "ns", 3: "softmax", 4: "ova"}
 CENTROIDS = 256  # A product quantizer has this many for each group of columns.
 ENTRY_TAIL = 10  # A dictionary's word is followed by a NUL, an int64 count and an int8 type.
@@ -51,18 +51,18 @@ class FastTextFile(NamedTuple):
 
 
 def is_fasttext(path: Path) -> bool:
-    """Whether a file starts as fastText's do, or has the name of one and is no checkpoint."""
+    """Whether a file has fastText's magic number, or else its extension and no other format."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
         start = file.read(64)
     is_checkpoint = start.startswith(b"PK") or foreign_format(start)
-    has_the_name = path.suffix.lower() in (".bin", ".ftz", ".vec")
-    return start.startswith(FASTTEXT_MAGIC) or (has_the_name and not is_checkpoint)
+    has_extension = path.suffix.lower() in (".bin", ".ftz", ".vec")
+    return start.startswith(FASTTEXT_MAGIC) or (has_extension and not is_checkpoint)
 
 
 def read_fasttext(file: BinaryIO, name: str) -> FastTextFile:
-    """Read all but the matrices' values, for which the file must stay open."""
+    """Read a model. The file must stay open, since the matrices' values are read on demand."""
     try:
         return _read_model(file, name)
     except ValueError as error:
@@ -113,7 +113,7 @@ def _read_model(file: BinaryIO, name: str) -> FastTextFile:
         raise ScoreError(f"{name} has version {version} of fastText's format; save it with 0.9.")
     header = _unpack(file, "<12id")
     dimensions, _, _, _, _, max_words, loss, kind, buckets, shortest, longest, _, _ = header
-    if kind in (1, 2):
+    if kind in (CBOW, SKIPGRAM):
         raise _word_vectors(name)
     require(kind == SUPERVISED and loss in LOSSES, "its kind of model or its loss is unknown")
     require(dimensions > 0 and buckets >= 0, "it has a negative size")
@@ -185,7 +185,7 @@ def _unpack(file: BinaryIO, layout: str) -> tuple[Any, ...]:
 
 
 def _read_entries(file: BinaryIO, count: int) -> ByteRanges:
-    """Read the dictionary, whose size in bytes is not stored, by reading ever more of the file."""
+    """Read the dictionary. Its size in bytes is not stored, so the read doubles until it fits."""
     position, left = file.tell(), _bytes_left(file)
     require(count * ENTRY_TAIL <= left, "it is cut short")
     starts, stops = np.empty((2, count), np.int64)

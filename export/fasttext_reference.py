@@ -1,7 +1,8 @@
 """fastText's prediction in plain Python, against which an imported model is checked.
 
 It follows fastText's own steps on the file's own matrices, and shares no code with the encoder or
-the graph, apart from the tree. Unlike fastText, it adds no 1e-5 and has no table of sigmoids.
+the graph, apart from the Huffman tree. Unlike fastText, it does not add 1e-5 to each probability,
+and it computes the sigmoid exactly.
 """
 
 import re
@@ -56,8 +57,8 @@ def _ngram_hashes(model: FastTextFile, words: list[bytes]) -> Iterator[int]:
     for word in words:
         characters = [] if word == END_OF_TEXT else CHARACTER.findall(b"<" + word + b">")
         for length in range(model.min_characters, model.max_characters + 1):
-            is_bracket = 1 if length == 1 else 0  # Neither bracket is an n-gram by itself.
-            for start in range(is_bracket, len(characters) - length + 1 - is_bracket):
+            margin = 1 if length == 1 else 0  # Neither "<" nor ">" is an n-gram by itself.
+            for start in range(margin, len(characters) - length + 1 - margin):
                 yield _fnv(b"".join(characters[start : start + length]))
     hashes = [_signed(_fnv(word), 32) for word in words]
     for start, key in enumerate(hashes):

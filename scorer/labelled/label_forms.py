@@ -44,7 +44,7 @@ MISSING_MARKS = {"\\n", "#n/a", "<na>"}
 MISSING_WORDS = {"na", "n/a", "n.a.", "nan", "null", "(null)", "none", "nil", "-", "?", "."}
 QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 OBJECT = re.compile(r"""(?:\[ ?)?\{ ?(["']).*\1 ?:.*\}(?: ?\])?""")  # It may be in a list.
-MAX_VERSIONS = 10
+MAX_VERSIONS = 10  # Up to this many labels such as 1.1 and 1.10 are read as versions, not numbers.
 MANY_WHOLE_NUMBERS = 20  # More may well be amounts, such as ages, and not the numbers of classes.
 WAY_THROUGH = "if each value really is a class, add --set check_labels=false."
 
@@ -79,7 +79,7 @@ def with_written_lists(column: LabelColumn, classes: Collection[str], task: str)
     lists = {cell: _written_list(str(cell)) for cell in cells}
     if not _are_lists(lists, classes, task):
         return column
-    # An empty list is written out here, so an empty cell is a null.
+    # Such a column writes an empty list as [], so an empty cell means that the row is unlabelled.
     return replace(column.recoded(list(map(lists.get, column.values))), type=None)
 
 
@@ -116,7 +116,7 @@ def _are_lists(lists: dict[Any, tuple[str, ...]], classes: Collection[str], task
         return False
     if all(map(NUMBER.fullmatch, uses)):
         return True
-    # Words without quotes are a list's items only if they are seen to combine.
+    # Unquoted words are list items only if the lists vary, as with [a], [a, b] and [].
     lengths = set(map(len, lists.values()))
     return lengths != {1} and (task == "multilabel" or 0 in lengths or max(uses.values()) > 1)
 
@@ -140,7 +140,10 @@ def _is_balanced(text: str) -> bool:
 
 
 def with_one_case(column: LabelColumn) -> LabelColumn:
-    """Respell the labels that are alike only by Turkish rules of case, so that they share a key."""
+    """Give one spelling to labels that differ only in case by Turkish rules, as for dotless i.
+
+    `label_key` already merges the labels that differ in case by the usual rules.
+    """
     rows = np.bincount(column.codes[column.codes != NO_LABEL], minlength=len(column.values))
     uses: Counter[Any] = Counter()
     for value, count in zip(column.values, rows.tolist(), strict=True):
@@ -221,7 +224,7 @@ def as_classes(column: LabelColumn, separator: str | None = None) -> LabelColumn
 
 
 def as_lists(column: LabelColumn, separator: str | None) -> LabelColumn:
-    """Give each row a tuple of labels. An empty cell is an empty one."""
+    """Give each row a tuple of labels. An empty cell becomes an empty tuple."""
     if _are_indicators(column.values):
         positions = list(map(_positions_of_ones, column.values))
         return replace(column.recoded(positions), type=pa.int64())
@@ -261,9 +264,9 @@ def _positions_of_ones(vector: tuple[Any, ...]) -> tuple[int, ...]:
 
 
 def joined_indicators(columns: list[LabelColumn]) -> LabelColumn:
-    """Make each row's list from columns of 0 and 1. A row with a gap has no label.
+    """Make each row's list from columns of 0 and 1. A row with an empty cell is unlabelled.
 
-    If no column has a 0, as where a spreadsheet has only ticks, a gap stands for one.
+    If no column has a 0, as where a spreadsheet has only ticks, an empty cell means 0.
     """
     cells = np.stack([_indicator(as_classes(column)) for column in columns], axis=1)
     if not (cells == 0).any():
@@ -276,7 +279,7 @@ def joined_indicators(columns: list[LabelColumn]) -> LabelColumn:
 
 
 def _indicator(column: LabelColumn) -> Array:
-    """Return 1, 0, or -1 for a gap, for each row."""
+    """Return 1 or 0 for each row, or -1 if its cell is empty."""
     keys = [label_key(value) for value in column.values]
     if others := [key for key in keys if key not in YES | NO]:
         raise ScoreError(
