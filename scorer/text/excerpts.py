@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, byte_ranges, string_array
+from scorer.compute.arrays import Array, byte_ranges, string_array, to_arrow
 from scorer.compute.kernels import inlined, kernel
 
 SPACE = ord(" ")  # A byte of at most this value is white space or a control character.
@@ -23,6 +23,13 @@ def excerpts(texts: pa.Array, size: int) -> pa.Array:
     offsets = np.zeros(len(texts) + 1, np.int64)
     _copy_ends(data, starts, stops, size, kept, offsets)
     return string_array(kept, offsets)
+
+
+def without_long(texts: pa.Array, size: int) -> pa.Array:
+    """Replace each text of more than `size` bytes by a null."""
+    _, starts, stops = byte_ranges(texts)
+    is_short = stops - starts <= size
+    return texts if is_short.all() else texts.take(to_arrow(np.arange(len(texts)), is_short))
 
 
 @inlined

@@ -14,7 +14,7 @@ from scorer.compute.stored import Count, read_record
 from scorer.errors import require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
-from scorer.text.excerpts import excerpts
+from scorer.text.excerpts import excerpts, without_long
 from scorer.text.index import Index
 from scorer.text.sentences import Windows
 from scorer.text.tokens import Tokens, split
@@ -46,6 +46,7 @@ class Rules:
     distinct: bool  # A word counts once.
     windows: Windows | None
     excerpt: Count = 0  # If not 0, only this many bytes are read, from the two ends of a text.
+    skip_above: Count = 0  # If not 0, a text of more bytes than this is read as if it were blank.
 
     def word(self, token: str) -> str | None:
         """Return the word that a folded token counts as, if any."""
@@ -99,6 +100,8 @@ class WordEncoder:
     def encode(self, texts: pa.Array, max_length: int) -> Encoded:
         """A text with no words gets one padding id, so that no sequence is empty."""
         rules = self.rules
+        if rules.skip_above:
+            texts = without_long(texts, rules.skip_above)
         tokens, bounds, cut = rules.tokens(texts, self.characters)
         found, rows = self._ids(tokens), len(texts)
         ids, counts = np.empty(len(found) + rows + 1, np.int32), np.zeros((3, rows + 1), np.int64)

@@ -2,7 +2,7 @@ import random
 
 import pyarrow as pa
 
-from scorer.text.excerpts import LONGEST_WORD, excerpts
+from scorer.text.excerpts import LONGEST_WORD, excerpts, without_long
 
 
 def plain_excerpt(text, size):
@@ -32,3 +32,8 @@ def test_excerpts_equal_plain_python_and_split_no_character():
         texts = ["".join(chance.choices(letters, k=chance.randrange(90))) for letters in alphabets]
         found = excerpts(pa.array(["skipped", *texts])[1:], size).to_pylist()
         assert found == [plain_excerpt(text, size) for text in texts]
+
+
+def test_a_text_above_the_size_is_skipped_whole():
+    texts = pa.array(["skipped", "abcd", "abcde", None, "ééé"])[1:]
+    assert without_long(texts, 4).to_pylist() == ["abcd", None, None, None]

@@ -88,6 +88,7 @@ def network_vocabulary(
         distinct=False,
         windows=None,
         excerpt=recipe.excerpt,
+        skip_above=recipe.skip_above,
     )
     ids = np.arange(1, len(words) + 1, dtype=np.int32)
     encoder = WordEncoder(current_characters(), rules, words, words, ids)
