@@ -27,7 +27,7 @@ def unpack(text: str, dtype: str, most: int) -> Array:
 
 
 def unpack_keys(text: str) -> Array:
-    """Read distinct 64-bit hashes. They hardly compress, so each takes several characters."""
+    """Read distinct 64-bit hashes. They hardly compress, so the text's length bounds how many."""
     return unpack(text, "<u8", len(checked(text, str)))
 
 

@@ -1,8 +1,8 @@
 """Percentiles of any number of values, in little memory.
 
-Values are summed up by those at evenly spaced ranks. The error is then a share of the rows, and
-not a distance, so it does not matter how the values are scaled or where they crowd. Thinning to K
-values moves a rank by at most 1 / 2K of the rows.
+This is a quantile sketch, which keeps only the values at evenly spaced ranks. Its error is in rank
+and not in value, so it does not depend on how the values are scaled or where they cluster. Thinning
+to K values moves a rank by at most 1 / 2K of the rows.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,9 @@ import numpy as np
 
 from scorer.compute.arrays import Array
 
-MOST_HELD = 2**20  # Once so many values are waiting, they are thinned
-THINNED_SIZE = 2**12  # to this many, which are not thinned again.
+# Whenever MOST_HELD new values have been added, they are thinned to THINNED_SIZE values.
+MOST_HELD = 2**20
+THINNED_SIZE = 2**12
 
 
 class Sample(NamedTuple):
@@ -42,7 +43,7 @@ class Distribution:
             self._waiting_values = 0
 
     def sample(self, size: int) -> Sample:
-        """Sum up the rows by at most `size` values. With no more rows than that, it is exact."""
+        """Summarize the rows with at most `size` values. That is exact for up to `size` rows."""
         if not self.rows:
             return Sample(np.empty(0, np.float32), 0)
         return _thin(self._thinned + self._waiting, size)
@@ -60,7 +61,7 @@ def _thin(samples: list[Sample], most: int) -> Sample:
 
 
 def _at_ranks(samples: list[Sample], ranks: Array) -> Array:
-    """Return the first value with which the count of rows, in order, reaches each rank."""
+    """Return, for each rank, the smallest value that has at least so many rows at or below it."""
     values = np.concatenate([sample.values for sample in samples])
     if len(values) == sum(sample.rows for sample in samples):
         # Each value is one row. Sorting the values alone is many times faster than an argsort.

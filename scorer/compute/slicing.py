@@ -1,4 +1,4 @@
-"""Cut a column into runs of rows that hold about as many bytes each."""
+"""Cut a column into runs of consecutive rows, each with about the same number of bytes."""
 
 from itertools import pairwise
 

@@ -25,20 +25,20 @@ from scorer.text.inputs import Inputs
 from scorer.text.tokens import SharedTokens
 
 AGREEMENT = 1e-4  # The graph and PyTorch may differ by this much, as their sums round differently.
-FP16_AGREEMENT, MOST_FP16_ERROR = 0.02, 0.1
-GPU_BATCH_FACTOR = 32
+FP16_AGREEMENT, MAX_FP16_ERROR = 0.02, 0.1  # These limit how far fp16 on a GPU may be from fp32.
+GPU_BATCH_FACTOR = 32  # A batch for a GPU is this many times as large as one for a CPU.
 LARGEST_FLOAT = np.finfo(np.float32).max
 CALLS_PER_GPU = 2  # Each call takes memory of its own. One can copy while the other computes.
-PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # One thread takes this much text at a time.
-# The memory for attention grows with the square of a row's length. The threads divide the first
-# amount between them, and each may always take the second. A batch that needs more runs alone.
+PART_BYTES, MIN_PART_BYTES = 2**22, 2**19  # The most and least text that a thread takes at once.
+# Attention takes memory in proportion to the square of a row's length. Each thread may use
+# max(MIN_ATTENTION_BYTES, ATTENTION_BYTES / threads) for it. A batch that needs more runs alone.
 ATTENTION_BYTES, MIN_ATTENTION_BYTES = 2**30, 2**27
 
 _large_batch = threading.Lock()  # One such batch runs at a time, however many models are loaded.
 
 
 class Engine:
-    """Any number of threads may call it, and `threads` of them run the graph at a time."""
+    """A loaded graph. Any number of threads may call it, but only `threads` run it at once."""
 
     def __init__(self, file: ModelFile, device: str, threads: int) -> None:
         self.file, self.manifest = file, file.manifest
@@ -52,18 +52,18 @@ class Engine:
         except GraphError as error:
             raise invalid_model(file.name, str(error)) from error
         except WrongResults as error:
-            raise self._changed() from error
+            raise self._changed_results_error() from error
         self.device = ", ".join(session.device for session in sessions)
         self.scale = 1 if self.device == "cpu" else GPU_BATCH_FACTOR
-        # A session is queued once for each call that it may have under way, so the device that is
-        # free first gets the next batch.
+        # The queue holds each session once for every concurrent call that it allows. So the next
+        # batch goes to whichever device is free first.
         self._free_sessions: SimpleQueue[Session] = SimpleQueue()
         calls = math.ceil(threads / len(sessions))
         if self.device != "cpu":
             calls = min(calls, CALLS_PER_GPU)
         for session in sessions * calls:
             self._free_sessions.put(session)
-        self._most_calls = self._free_sessions.qsize()
+        self._max_calls = self._free_sessions.qsize()
         self._attention_heads = self.manifest.attention_heads if self.device == "cpu" else 0
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
@@ -76,10 +76,10 @@ class Engine:
         timer: StageTimer | None = None,
         shared: SharedTokens | None = None,
     ) -> Scores:
-        """Score rows on some threads.
+        """Divide the rows among `threads` threads, and return their scores in order.
 
-        `advance` is told of the rows as they are done, and `timer` of the time taken. `shared`
-        holds the tokens of texts that another model reads too.
+        `advance` is called with each number of finished rows, and `timer` adds up the time of each
+        stage. `shared` caches the tokens of texts that another model reads too.
         """
         if len(columns[0]) == 1:
             return self._score_part(advance, timer, shared, columns)
@@ -111,12 +111,12 @@ class Engine:
     def _infer(self, inputs: Inputs, advance: Advance | None) -> Scores:
         manifest = self.manifest
         probabilities = np.empty((len(inputs), len(manifest.labels)), np.float32)
-        grouped = inputs.unpadded_batches if self._unpadded else inputs.batches
+        make_batches = inputs.unpadded_batches if self._unpadded else inputs.batches
         answered = ~(inputs.blank | inputs.unreadable)
         readable = answered.nonzero()[0]
         if len(readable) < len(answered):
             probabilities[~answered] = 0
-        batches = list(grouped(readable, manifest.batch_ids * self.scale))
+        batches = list(make_batches(readable, manifest.batch_ids * self.scale))
 
         def work(rows: Array) -> None:
             self._fill_batch(inputs, rows, probabilities)
@@ -125,7 +125,7 @@ class Engine:
 
         # With a heavy model, even a small file takes long enough to be worth every core.
         if len(batches) > 1 and manifest.heavy:
-            list(ordered_map(work, batches, min(self._most_calls, len(batches))))
+            list(ordered_map(work, batches, min(self._max_calls, len(batches))))
         else:
             for rows in batches:
                 work(rows)
@@ -137,8 +137,8 @@ class Engine:
 
     def _fill_batch(self, inputs: Inputs, rows: Array, probabilities: Array) -> None:
         """Run the graph on some rows when a device is free, and write their probabilities."""
-        if self._is_large(inputs, rows):
-            with self._every_core() as session:
+        if self._must_run_alone(inputs, rows):
+            with self._exclusive_session() as session:
                 found = self._run(session, inputs, rows)
         else:
             session = self._free_sessions.get()
@@ -149,7 +149,7 @@ class Engine:
         if found.shape != (len(rows), probabilities.shape[1]):
             raise invalid_model(self.file.name, "its results have the wrong shape")
         if not _scatter(found, rows, probabilities):
-            raise self._not_finite(session)
+            raise self._not_finite_error(session)
 
     def _run(self, session: Session, inputs: Inputs, rows: Array) -> Array:
         """Run a batch. If the device runs out of memory, run each half of it in the same way."""
@@ -167,29 +167,29 @@ class Engine:
             [self._run(session, inputs, half) for half in np.array_split(rows, 2)]
         )
 
-    def _is_large(self, inputs: Inputs, rows: Array) -> bool:
-        """Say whether a batch's attention scores are more than one thread may hold on a CPU."""
-        if not self._attention_heads or self._most_calls == 1:
+    def _must_run_alone(self, inputs: Inputs, rows: Array) -> bool:
+        """Say whether a batch's attention matrices exceed one CPU thread's share of memory."""
+        if not self._attention_heads or self._max_calls == 1:
             return False
         needed = np.float32().nbytes * self._attention_heads * inputs.token_pairs(rows)
-        return needed > max(MIN_ATTENTION_BYTES, ATTENTION_BYTES // self._most_calls)
+        return needed > max(MIN_ATTENTION_BYTES, ATTENTION_BYTES // self._max_calls)
 
     @contextmanager
-    def _every_core(self) -> Iterator[Session]:
-        """Wait for the other calls to end, and give a session that spreads one over their cores."""
+    def _exclusive_session(self) -> Iterator[Session]:
+        """Wait for all other calls to end, and yield a session that uses all their cores."""
         with _large_batch, ExitStack() as taken:
-            for _ in range(self._most_calls):
+            for _ in range(self._max_calls):
                 taken.callback(self._free_sessions.put, self._free_sessions.get())
             yield self._multithreaded_session
 
     @cached_property
     def _multithreaded_session(self) -> Session:
         """It holds a second copy of the weights, so it is opened only when it is needed."""
-        return Session(self.file.content, "cpu", min(self._most_calls, usable_cores()))
+        return Session(self.file.content, "cpu", min(self._max_calls, usable_cores()))
 
     def _probe(self, session: Session) -> None:
-        """Warm a session up on the file's invented texts, and check their ids and results."""
-        probes = self.manifest.expected
+        """Warm a session up on the file's probe texts, and check their ids and results."""
+        probes = self.manifest.stored_probes
         try:
             inputs = self.encode([from_strings(texts) for texts in probes.texts])
             feed = inputs.feed(np.arange(len(inputs)))
@@ -199,7 +199,7 @@ class Engine:
         except ValueError as error:  # A vocabulary is checked when its index is first built.
             raise invalid_model(self.file.name, first_sentence(error)) from error
         if not same_inputs:
-            raise self._changed()
+            raise self._changed_results_error()
         found, expected = session.run(feed), np.array(probes.probabilities)
         is_alike = found.shape == expected.shape
         difference = differences(found, expected).max() if is_alike else math.inf
@@ -217,15 +217,15 @@ class Engine:
         if device == "cpu":
             # Export measured the agreement, so the results only have to be numbers.
             return float(LARGEST_FLOAT)
-        return min(FP16_AGREEMENT + self.manifest.max_difference, MOST_FP16_ERROR)
+        return min(FP16_AGREEMENT + self.manifest.max_difference, MAX_FP16_ERROR)
 
-    def _changed(self) -> ScoreError:
+    def _changed_results_error(self) -> ScoreError:
         return ScoreError(
             f"{self.file.name} does not give the results that it was exported with; "
             "reinstall score, or make the file again with `score export`."
         )
 
-    def _not_finite(self, session: Session) -> ScoreError:
+    def _not_finite_error(self, session: Session) -> ScoreError:
         if self.manifest.precision == "fp16":
             return ScoreError(f"{self.file.name} overflows in fp16; export it again in fp32.")
         remedy = "train or export it again" if session.device == "cpu" else "use --device cpu"
@@ -252,7 +252,7 @@ def _difference(found: Array, stored: list[Any]) -> float:
 
 
 def differences(found: Array, expected: Array) -> Array:
-    """Compare two outputs of a graph. For a regression's values beyond 1, compare relatively."""
+    """Return absolute differences, or relative ones where a regression's output exceeds 1."""
     relative: Array = abs(found - expected) / np.maximum(1, abs(expected))
     return relative
 

@@ -72,8 +72,9 @@ def _read_content(path: Path) -> Content:
         if not _holds_large_table(file):
             return file.read()
         size = os.fstat(file.fileno()).st_size
-        room = np.empty(size + CACHE_LINE, np.uint8)
-        content = room[-room.ctypes.data % CACHE_LINE :][:size].data
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        aligned_start = -memory.ctypes.data % CACHE_LINE
+        content = memory[aligned_start : aligned_start + size].data
         return content[: file.readinto(content)]
 
 
@@ -110,7 +111,7 @@ def foreign_format(start: bytes) -> str | None:
     return next((kind for mark, kind in FOREIGN_FORMATS.items() if start.startswith(mark)), None)
 
 
-def _unreadable(name: str, start: bytes) -> ScoreError:
+def _wrong_format_error(name: str, start: bytes) -> ScoreError:
     if start.startswith(FASTTEXT_MAGIC):
         return ScoreError(
             f"{name} is a fastText model; make a model file with "
@@ -152,7 +153,7 @@ def parse_model(name: str, content: Content) -> ModelFile:
         if digest.encode() != metadata[CHECKSUM_KEY]:
             raise ValueError("wrong checksum")
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise _unreadable(name, bytes(content[:16])) from error
+        raise _wrong_format_error(name, bytes(content[:16])) from error
     try:
         manifest = Manifest.from_json(stored)
         require(manifest.probes, "the manifest has no probes")

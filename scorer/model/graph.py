@@ -57,7 +57,7 @@ def initializers(graph: Fields) -> dict[str, Fields]:
 
 
 def has_large_table(content: Content) -> bool:
-    """Say whether a graph is little but one float32 table, as an imported fastText model's is."""
+    """Say whether one float32 table makes up most of a graph, as in an imported fastText model."""
     if len(content) < LARGE_TABLE_BYTES:
         return False
     graph = graph_of(content)
@@ -70,7 +70,7 @@ def has_large_table(content: Content) -> bool:
 def without_large_table(content: Content) -> tuple[bytes, dict[str, Array]]:
     """Turn a graph's large table, if it has one, into an input. Return the model and that input.
 
-    ONNX Runtime copies each initializer twice as it loads, but reads an input where it lies.
+    ONNX Runtime copies each initializer twice as it loads, but reads an input without a copy.
     """
     if not has_large_table(content):
         return bytes(content), {}
@@ -107,6 +107,7 @@ def check_graph(graph: Fields, manifest: Manifest) -> None:
         f"the graph does not give a probability for each of the {len(manifest.labels)} labels",
     )
     tensors = initializers(graph)
+    # Every table that the graph indexes with ids must have a row for each id of the vocabulary.
     sizes = {f"ids_{k}": s.encoder.size for k, s in enumerate(manifest.tokenizer.streams)}
     for name, size in zip(manifest.embeddings, sizes.values(), strict=False):
         fits = name in tensors and tensors[name][TENSOR_DIMENSION][:1] == [size]

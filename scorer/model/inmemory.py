@@ -225,8 +225,8 @@ def text_column(values: Any, name: str) -> pa.Array:
 
 
 def _bytes(value: Any, name: str) -> bytes | None:
-    """Read one of a mix of values, as a spreadsheet's column of texts and numbers has."""
-    if isinstance(value, str | Real) and value == value:
+    """Convert one value of a column of mixed types, such as a spreadsheet's texts and numbers."""
+    if isinstance(value, str | Real) and value == value:  # Only NaN differs from itself.
         return str(value).encode(errors="surrogatepass")
     if isinstance(value, bytes):
         return value

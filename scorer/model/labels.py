@@ -29,7 +29,7 @@ def spelling(label: Label) -> str:
 
 
 def label_key(label: Label | None) -> str:
-    """Return what `Pos` and `pos `, or `1` and `1.0`, have in common. Empty means no label.
+    """Normalize a label, so that `Pos` equals `pos ` and `1` equals `1.0`. A missing one is empty.
 
     Receipts hold hashes of these keys, and no two classes of a model share one, so the rule must
     not change.
@@ -41,7 +41,7 @@ def label_key(label: Label | None) -> str:
 
 
 def turkish_key(label: Label) -> str:
-    """Return `label_key` by Turkish rules of case, in which the capital I has no dot when small."""
+    """Return `label_key` under Turkish case rules, where the lower case of I has no dot."""
     text = unicodedata.normalize("NFKC", str(label))
     return label_key(text.replace("I", DOTLESS_I)).replace(DOTTED_I, "i")
 
@@ -51,7 +51,7 @@ def same_label_groups(labels: Iterable[Label]) -> list[list[Label]]:
     groups = []
     by_key: dict[str, list[Label]] = {}
     by_turkish_key: dict[str, list[Label]] = {}
-    # The rules disagree about a capital I, so labels with one come last and join what is there.
+    # The two rules disagree about a capital I, so labels with one come last, to join other groups.
     for label in sorted(labels, key=lambda label: "I" in str(label)):
         key, turkish = label_key(label), turkish_key(label)
         group = by_turkish_key.get(turkish) or by_key.get(key) or []
@@ -73,7 +73,7 @@ class Labels:
 
     @staticmethod
     def of_texts(texts: list[str]) -> "Labels":
-        """Type labels that came as text: as numbers, if all are plain whole ones."""
+        """Make integer labels if every text is a plain integer, and otherwise string labels."""
         keys = list(map(label_key, texts))
         if all(re.fullmatch(r"0|-?[1-9]\d{0,17}", key) for key in keys):
             return Labels([*map(int, keys)], "int64")
@@ -127,7 +127,7 @@ class Labels:
         return replace(self, aliases=aliases)
 
     def match(self, labels: Iterable[Label]) -> list[int | None]:
-        """Return each label's class. Aliases count only if they account for every label."""
+        """Return each label's class, or None. Aliases apply only if every label then matches."""
         labels = list(labels)
         keys = [label_key(label) for label in labels]
         classes = {key: number for number, key in enumerate(self.keys)}
@@ -178,7 +178,7 @@ class Labels:
 
 
 def imported_names(own: Sequence[str], given: Sequence[str]) -> list[str]:
-    """Name an imported model's labels as `--labels` has `given`, or else as the model does."""
+    """Return the names `given` with --labels, or else the imported model's `own` names."""
     names = [name.strip() for name in given or own]
     if not len(set(map(label_key, names)) - {""}) == len(names) == len(own):
         raise UsageError(

@@ -19,7 +19,8 @@ from scorer.model.scores import Scores
 from scorer.tables.reader import BATCH_BYTES
 from scorer.text.tokens import SharedTokens
 
-BYTES_PER_BATCH_ID = 512  # A batch of a file takes this much for each id in a call of the graph.
+# A file is read in batches of about this many bytes times the ids in one call of the graph.
+BYTES_PER_BATCH_ID = 512
 
 
 class Model:
@@ -42,7 +43,7 @@ class Model:
             if file.sha256 not in self._engines:
                 self._engines[file.sha256] = Engine(file, device, self.threads)
         self.device = ", ".join(dict.fromkeys(engine.device for engine in self._engines.values()))
-        # Only a run scores with several models. For every other caller, this is the only one.
+        # Only `scorer.run` uses several models. Every other caller has just this first member.
         self.member = next(iter(self.scorer.members.values()))
         self.file, self.manifest = self.member.file, self.member.manifest
         self.engine = self._engines[self.file.sha256]
@@ -56,15 +57,15 @@ class Model:
 
     @property
     def batch_bytes(self) -> int:
-        """How much of a file to take at once. A heavy model takes less, so a crash loses little."""
+        """The bytes to read at once. A slow model reads fewer, so a crash loses little work."""
         return self.scorer.batch_bytes(self._batch_bytes_of)
 
     def _batch_bytes_of(self, file: ModelFile) -> int:
         manifest = file.manifest
         if len(manifest.tokenizer.streams) > 1 and not manifest.tokenizer.embedded:
             return BATCH_BYTES  # The larger a batch of pairs is, the more of its texts repeat.
-        share = manifest.batch_ids * self._engines[file.sha256].scale * BYTES_PER_BATCH_ID
-        return min(BATCH_BYTES, share // manifest.ensemble)
+        ids_per_call = manifest.batch_ids * self._engines[file.sha256].scale
+        return min(BATCH_BYTES, ids_per_call * BYTES_PER_BATCH_ID // manifest.ensemble)
 
     @property
     def labels(self) -> list[Any]:

@@ -30,10 +30,10 @@ from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import MAX_STREAMS, Tokenizer
 
 FORMAT_VERSION = 3  # The newest format that this release reads.
-USUAL_HEAD_WIDTH = 64
+TYPICAL_HEAD_WIDTH = 64  # The number of attention heads is estimated from this if it is not stored.
 
-# A JSON object with any keys, of which `schema.py` declares those that score reads. A model that
-# lacks a section has an empty one.
+# A section of the manifest is a JSON object, which is empty if the model has no use for it.
+# `schema.py` declares the keys that score reads, and any others are kept as they are.
 Section = dict[str, Any]
 
 
@@ -82,8 +82,8 @@ class Manifest:
         return msgspec.convert(self.training, Training) if self.training else None
 
     @cached_property
-    def expected(self) -> Probes:
-        """The probes: generated texts, with the ids and results that they must give at load."""
+    def stored_probes(self) -> Probes:
+        """Generated texts, with the ids and results that they must give when the graph loads."""
         return msgspec.convert(self.probes, Probes)
 
     @property
@@ -93,7 +93,7 @@ class Manifest:
 
     @property
     def widths(self) -> set[int]:
-        """How many texts a row may have. An imported model may take one, and also two."""
+        """The numbers of texts that a row may have. An imported model may accept both 1 and 2."""
         return {len(self.columns), 1 + max(max(s.columns) for s in self.tokenizer.streams)}
 
     @cached_property
@@ -111,7 +111,7 @@ class Manifest:
 
     @property
     def attention_heads(self) -> int:
-        """How many matrices of length x length the graph holds for a row at once, at most."""
+        """The most attention matrices that the graph holds at once for one row."""
         transformer = self.transformer
         if not transformer:
             return 3 if self.recipe.get("attention") in ("self", "both") else 0
@@ -121,7 +121,7 @@ class Manifest:
         heads = config.get("num_attention_heads", config.get("n_heads"))
         if isinstance(heads, int) and heads > 0:
             return heads
-        return max(1, transformer.width // USUAL_HEAD_WIDTH)
+        return max(1, transformer.width // TYPICAL_HEAD_WIDTH)
 
     @property
     def format_version(self) -> int:
@@ -184,7 +184,7 @@ class Manifest:
             fits = subwords.max_length <= self.transformer.positions
             require(fits, "max_length is more than the model has positions for")
         if self.probes:
-            texts, expected = self.expected.texts, self.expected.probabilities
+            texts, expected = self.stored_probes.texts, self.stored_probes.probabilities
             require(len(texts) in self.widths, "probes.texts does not match the text columns")
             require({len(t) for t in texts} == {len(expected)}, "the probes differ in length")
             require({len(p) for p in expected} == {classes}, "the probes do not match the labels")

@@ -19,7 +19,8 @@ FLOAT32, UINT8, INT32 = 1, 2, 6
 VARINT, LENGTH_DELIMITED = 0, 2
 
 Fields = dict[int, list[Any]]
-# The bytes of a model file. One with a large table is built in a bytearray, and read into an array.
+# The bytes of a model file. To avoid copies, a file with a large table is a bytearray when it is
+# exported, and a view of a NumPy array when it is read.
 Content = bytes | bytearray | memoryview
 CACHE_LINE = 64  # A large table starts at a multiple of this, in the file and in memory.
 

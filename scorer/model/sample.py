@@ -1,4 +1,4 @@
-"""Some of a data set's texts, to check or time a model on."""
+"""Read a sample of a data set's texts, on which a model can be checked or timed."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""What a model's graph says of some rows, before anything is decided."""
+"""A graph's outputs for some rows, before a prediction is chosen from them."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from scorer.compute.arrays import Array
 
 class Scores(NamedTuple):
     # The shape is [rows, labels], and a blank or unreadable row has zeros. A regression has one
-    # column, of standard scores.
+    # column, which holds z-scores.
     probabilities: Array
     blank: Array  # The row has no text.
     cut: Array  # The model read only part of the row.

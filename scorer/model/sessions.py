@@ -59,12 +59,12 @@ class Session:
                 ort.preload_dlls()
             providers = [(CUDA, {"device_id": device.removeprefix("cuda:"), "use_tf32": "0"})]
         # On a CPU, this fused operator takes four times as long as its two parts.
-        slower = ["SkipLayerNormFusion"] if device == "cpu" else []
+        disabled = ["SkipLayerNormFusion"] if device == "cpu" else []
         try:
-            # A GPU needs a copy of its own.
+            # A GPU must copy a large table into its own memory, so there it stays in the graph.
             model, self._table = without_large_table(content) if device == "cpu" else (content, {})
             self._session = ort.InferenceSession(
-                bytes(model), options, providers, enable_fallback=0, disabled_optimizers=slower
+                bytes(model), options, providers, enable_fallback=0, disabled_optimizers=disabled
             )
         except Exception as error:  # ONNX Runtime's exceptions share no narrower class.
             raise self._translated(error) from error

@@ -22,9 +22,10 @@ MAX_GROWTH = 6  # Characters for each byte: U+FDFA has 3 bytes and folds to 18 c
 POINT_MASK, KIND_SHIFT, CLASS_SHIFT = 0x1FFFFF, 21, 24
 # A kind's bits are: part of a token (1), continues a word (2), joins whatever is before it (4).
 SPACE, SYMBOL, LETTER, MARK = 0, 1, 3, 5
-# The entry holds a position among the expansions and a count, in place of point and class.
+# This kind marks a character that folds to several others, or to none. Its entry has their start
+# in the table of expansions in place of the code point, and their number in place of the class.
 EXPANDS = 4
-# An entry for every code point, and the entries that those marked EXPANDS point into.
+# The first array has an entry for every code point, and the second is the table of expansions.
 Lookup: TypeAlias = tuple[Array, Array]
 
 APOSTROPHES = "'`\u00b4\u02bc\u2018\u2019\u201a\u201b\u2032"
@@ -112,13 +113,13 @@ class Characters:
     @classmethod
     @lru_cache(maxsize=4)
     def _unpacked(cls, *packed: str) -> Self:
-        """Equal tables become one object, by which their encoders can share a text's tokens."""
+        """Equal tables are cached as one object, so `SharedTokens` can compare them by identity."""
         table = cls(*(unpack(text, "<u4", CODE_POINTS) for text in packed))
         table._check()
         return table
 
     def _check(self) -> None:
-        """Check all that the kernels take for granted."""
+        """Check everything that the kernels assume, because they do not check bounds."""
         bounds = np.append(self.run_starts.astype(np.int64), CODE_POINTS)
         require(bounds[0] == 0 and (np.diff(bounds) > 0).all(), "run_starts is out of order")
         require(len(self.run_traits) == len(self.run_starts), "run_traits has the wrong length")

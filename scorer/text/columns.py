@@ -15,6 +15,8 @@ SLICE_BYTES = 2**19  # The text that is tokenized at once. Its working memory fi
 
 
 class Distinct(NamedTuple):
+    """A column with its repeated texts removed."""
+
     texts: pa.Array
     rows: Array  # Each row's position in `texts`.
 
@@ -23,7 +25,8 @@ class Parts(NamedTuple):
     """Rows divided into parts that each fit a budget of bytes."""
 
     columns: list[list[pa.Array]]  # The text columns of each part.
-    places: Array | None  # Each row's place among the parts' rows. None if they are in order.
+    # Each original row's index in the concatenated parts. It is None if the order is unchanged.
+    positions: Array | None
 
 
 def distinct(column: pa.Array) -> Distinct:
@@ -69,27 +72,32 @@ def blank_rows(columns: Sequence[pa.Array], characters: Characters) -> Array:
 
 
 def divide(columns: Sequence[pa.Array], size: int, deduplicate: bool) -> Parts:
-    """Divide rows into parts of about `size` bytes, in which a repeated text may count once."""
+    """Divide rows into parts of about `size` bytes. With `deduplicate`, repeats add no bytes."""
     if len(columns) == 1:
-        texts, places = distinct(columns[0]) if deduplicate else (columns[0], None)
-        return Parts([[part] for part in slices(texts, size)], places)
+        texts, positions = distinct(columns[0]) if deduplicate else (columns[0], None)
+        return Parts([[part] for part in slices(texts, size)], positions)
     if deduplicate:
-        return divide_sides([distinct(column) for column in columns], size)
+        return divide_distinct([distinct(column) for column in columns], size)
     return Parts(_consecutive_parts(columns, size), None)
 
 
-def divide_sides(sides: Sequence[Distinct], size: int) -> Parts:
-    """Group rows by their text in the longest column, whose size then counts only once."""
-    sizes = np.stack([text_sizes(side.texts)[side.rows] for side in sides])
+def divide_distinct(columns: Sequence[Distinct], size: int) -> Parts:
+    """Divide the rows of several deduplicated columns into parts of about `size` bytes.
+
+    The rows are sorted by their text in the column with the most bytes. Rows that share such a
+    text are then neighbours, so it counts toward the size only once.
+    """
+    sizes = np.stack([text_sizes(column.texts)[column.rows] for column in columns])
     longest = int(sizes.sum(1).argmax())
-    order = sides[longest].rows.argsort(kind="stable")
-    is_repeat = np.diff(sides[longest].rows[order], prepend=-1) == 0
+    order = columns[longest].rows.argsort(kind="stable")
+    is_repeat = np.diff(columns[longest].rows[order], prepend=-1) == 0
     sizes[longest, order[is_repeat]] = 0
     costs = sizes.sum(0)[order] + ROW_BYTES
     groups = [order[start:stop] for start, stop in even_runs(costs, size)]
-    places = np.empty(len(order), np.int64)
-    places[order] = np.arange(len(order))
-    return Parts([[_taken(side, rows) for side in sides] for rows in groups], places)
+    positions = np.empty(len(order), np.int64)
+    positions[order] = np.arange(len(order))
+    parts = [[_take_encoded(column, rows) for column in columns] for rows in groups]
+    return Parts(parts, positions)
 
 
 def _consecutive_parts(columns: Sequence[pa.Array], size: int) -> list[list[pa.Array]]:
@@ -99,6 +107,6 @@ def _consecutive_parts(columns: Sequence[pa.Array], size: int) -> list[list[pa.A
     return [[column[start:stop] for column in columns] for start, stop in even_runs(costs, size)]
 
 
-def _taken(side: Distinct, rows: Array) -> pa.Array:
+def _take_encoded(column: Distinct, rows: Array) -> pa.Array:
     """Return some rows of a column, dictionary-encoded so that no text is repeated."""
-    return pa.DictionaryArray.from_arrays(to_arrow(side.rows[rows]), side.texts, safe=False)
+    return pa.DictionaryArray.from_arrays(to_arrow(column.rows[rows]), column.texts, safe=False)

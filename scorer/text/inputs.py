@@ -1,4 +1,4 @@
-"""From text columns to the graph's inputs, in batches of which little is padding."""
+"""Turn text columns into the graph's inputs, batched by length to keep padding small."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from scorer.text.columns import (
     SLICE_BYTES,
     Distinct,
     distinct,
-    divide_sides,
+    divide_distinct,
     joined,
     joined_slices,
 )
@@ -22,14 +22,16 @@ from scorer.text.subwords import SubwordEncoder
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.text.tokens import SharedTokens
 
-NGRAMS_PER_WORD = 32  # Beside a network, a batch may have this many n-grams for each of its ids.
+# If a model has both n-grams and a network, a batch may have this many n-gram ids for each id that
+# the network's batch may have.
+NGRAMS_PER_WORD = 32
 
 
 class Inputs:
-    """Rows of text, encoded for a model. Training and scoring both feed from it.
+    """Rows of text, encoded for a model. Training and scoring both take their batches from this.
 
-    Where a model reads its columns separately, their texts tend to repeat. Each is then encoded
-    once, and the graph is told which rows have it.
+    Where a model reads its columns separately, texts tend to repeat, as a query does beside many
+    documents. Each distinct text is then encoded once, and the input `rows_k` maps rows to texts.
     """
 
     def __init__(
@@ -38,23 +40,25 @@ class Inputs:
         columns = apply_markup_setting(columns, tokenizer.markup)
         self.streams = tokenizer.streams
         self.features: Array | None = None
-        self.text_rows: list[Array] = []  # With separate columns: each row's text in each stream.
-        self.types: Array | None = None  # The segment of each id, where a row is one sequence.
-        self._longest = 0  # The column whose texts are longest on the whole.
+        # With separate columns, this has each row's index among the distinct texts of each stream.
+        self.text_rows: list[Array] = []
+        self.types: Array | None = None  # The token type ids, if a pair is joined into a sequence.
+        self._longest = 0  # The index of the column that has the most ids in total.
         if tokenizer.joiner:
             self._encode_segments(tokenizer.joiner, columns)
         elif tokenizer.separate_columns:
             self._encode_separately(tokenizer, columns, shared)
         else:
             self._use_streams([_encode(stream, columns, shared) for stream in self.streams])
-        # A network beside the n-grams takes far longer than they do, so it decides the batches.
+        # A model may have a network as well as n-grams. The network has inputs of its own, and it
+        # decides the batches, because it takes far longer.
         self.embedded: Inputs | None = None
         if tokenizer.embedded and tokenizer.of_embedded:
             self.embedded = Inputs(tokenizer.of_embedded, columns)
             self.cut: Array = self.cut | self.embedded.cut
 
     def _use_streams(self, encoded: list[Encoded]) -> None:
-        """Keep the streams. The first reads all of a row's text, so its counts are the row's."""
+        """Store the encoded streams. The first reads all of a row's text, so it describes a row."""
         whole = encoded[0]
         self.encoded, self.lengths = encoded, [whole.lengths]
         self.blank, self.cut, self.unreadable = whole.blank, whole.cut, whole.unreadable
@@ -84,7 +88,7 @@ class Inputs:
             self.features = _overlap_features(
                 tokenizer.overlap, [sides[k] for k in tokenizer.compared]
             )
-        # Each column's own stream comes before any further ones.
+        # The first streams read one column each. Any others read those columns again.
         own = list(zip(self.encoded, self.text_rows[: len(columns)], strict=False))
         self.lengths = [texts.lengths[rows] for texts, rows in own]
         totals = [lengths.sum() for lengths in self.lengths]
@@ -99,7 +103,7 @@ class Inputs:
         return len(self.blank)
 
     def by_length(self, rows: Array) -> Array:
-        """Sort rows by length. Separate columns go by the longest, with a text's rows together."""
+        """Sort rows by their length in the longest column. Rows that share a text stay together."""
         if self.text_rows:
             rows = rows[self.text_rows[self._longest][rows].argsort(kind="stable")]
         lengths = self.lengths[self._longest][rows]
@@ -113,18 +117,19 @@ class Inputs:
             yield rows
             return
         if self.embedded is not None:
-            # The network may read only part of a text, so rows that it finds equally long can
-            # differ greatly in their n-grams.
+            # The network may read only part of a text, so rows of one length for the network can
+            # have very different numbers of n-grams.
             most_ids = NGRAMS_PER_WORD * budget
             for group in self.embedded.batches(self.by_length(rows), budget):
                 if len(group) * self.lengths[self._longest][group].max() <= most_ids:
                     yield group
                 else:
-                    yield from self._own_batches(group, most_ids)
+                    yield from self._batches_by_length(group, most_ids)
         else:
-            yield from self._own_batches(rows, budget)
+            yield from self._batches_by_length(rows, budget)
 
-    def _own_batches(self, rows: Array, budget: int) -> Iterator[Array]:
+    def _batches_by_length(self, rows: Array, budget: int) -> Iterator[Array]:
+        """Take batches from the longest rows down, so a batch's last row sets its padded width."""
         order = self.by_length(rows)
         stop = len(order)
         while stop:
@@ -141,8 +146,8 @@ class Inputs:
             return
         order = self.by_length(rows)
         changes = np.diff(self.lengths[self._longest][order]).nonzero()[0] + 1
-        for equals in reversed(np.split(order, changes)):
-            yield from self.batches(equals, budget)
+        for same_length in reversed(np.split(order, changes)):
+            yield from self.batches(same_length, budget)
 
     def _fitting_pairs(self, rows: Array, texts: int, budget: int) -> int:
         """Count how many of the leading rows fit in a batch of pairs.
@@ -157,14 +162,17 @@ class Inputs:
         return int(fits.sum())
 
     def texts_of(self, stream: int, rows: Array) -> tuple[Array, Array | None]:
-        """Return the texts that rows have in a stream and, for pairs, which of them each has."""
+        """Return the indices of the rows' texts in a stream, and each row's position among them.
+
+        The positions are None unless the columns are separate, since each row then has its own.
+        """
         if not self.text_rows:
             return rows, None
         texts, positions = renumbered(self.text_rows[stream][rows])
         return texts, positions.astype(np.int32)
 
     def token_pairs(self, rows: Array) -> int:
-        """Count the scores that one head of self-attention holds for a padded batch."""
+        """Count the entries of one attention head's matrices, for a padded batch."""
         if self.embedded is not None:
             return self.embedded.token_pairs(rows)
         most = 0
@@ -195,7 +203,7 @@ class Inputs:
 
 
 def embedded_name(name: str) -> str:
-    """Name an input of the network beside the n-grams: its own `ids_0` is the graph's `ids_e0`."""
+    """Return the graph's name for an input of the embedded network: `ids_0` becomes `ids_e0`."""
     return name.replace("_", "_e")
 
 
@@ -213,6 +221,6 @@ def _encode(stream: Stream, columns: Sequence[pa.Array], shared: SharedTokens | 
 def _overlap_features(overlap: Overlap, sides: list[Distinct]) -> Array:
     if sum(side.texts.nbytes for side in sides) <= SLICE_BYTES:
         return overlap.features(sides)
-    parts = divide_sides(sides, SLICE_BYTES)
+    parts = divide_distinct(sides, SLICE_BYTES)
     features = [overlap.features([distinct(side) for side in part]) for part in parts.columns]
-    return np.concatenate(features)[parts.places]
+    return np.concatenate(features)[parts.positions]

@@ -14,15 +14,17 @@ from scorer.compute.stored import Positive
 from scorer.text.characters import LOOKALIKES
 from scorer.text.folding import decoded
 
+# This matches a full stop between a word of ASCII letters and the start of the next sentence.
 PLAIN_END = re.compile(r"""([A-Za-z]{2,})\.(\s+[\w"]|"$)""")
-FIT_CHARACTERS = 4_000_000
-PLAIN = {odd: plain for odd, plain in LOOKALIKES.items() if not plain.isalpha()}
-ODD = re.compile(f"[{''.join(PLAIN)}]")
+FIT_CHARACTERS = 4_000_000  # Punkt is trained on at most this much text.
+# Punkt knows only ASCII quotes and dashes, so their typographic forms are replaced.
+ASCII_FORMS = {mark: plain for mark, plain in LOOKALIKES.items() if not plain.isalpha()}
+TYPOGRAPHIC = re.compile(f"[{''.join(ASCII_FORMS)}]")
 
 
 def _strings(texts: pa.Array) -> list[str]:
     return [
-        text if text.isascii() else ODD.sub(lambda odd: PLAIN[odd[0]], text)
+        text if text.isascii() else TYPOGRAPHIC.sub(lambda mark: ASCII_FORMS[mark[0]], text)
         for text in decoded(texts)
     ]
 

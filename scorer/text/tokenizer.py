@@ -28,7 +28,7 @@ ENCODERS: dict[str, Callable[[dict[str, Any]], Encoder]] = {
 
 @dataclass(frozen=True)
 class Stream:
-    """One `ids_k` input of the graph."""
+    """How one `ids_k` input of the graph is made. The model file calls this a stream."""
 
     # Positions in `Manifest.columns`. Several are joined in this order.
     columns: Annotated[list[Count], Meta(min_length=1)]
@@ -63,13 +63,14 @@ class Tokenizer:
     overlap: Overlap | None = None
     # The two columns whose overlap is measured.
     compared: Annotated[Sequence[Count], Meta(min_length=2, max_length=2)] = FIRST_TWO
-    # A network beside the n-grams, such as a sentence encoder, reads each of these columns alone.
+    # The input of a network that the model has as well as n-grams, such as a sentence encoder.
+    # Unlike other streams, it reads each of its columns separately.
     embedded: Stream | None = None
-    markup: Literal["keep", "strip"] = "keep"  # With "strip", it reads the text that markup shows.
+    markup: Literal["keep", "strip"] = "keep"  # "strip" removes HTML and Markdown first.
 
     @cached_property
     def of_embedded(self) -> "Tokenizer | None":
-        """The tokenizer of the network beside the n-grams, with a stream for each column."""
+        """The tokenizer of the embedded network, which has a stream for each column."""
         if not self.embedded:
             return None
         return Tokenizer([replace(self.embedded, columns=[k]) for k in self.embedded.columns])
