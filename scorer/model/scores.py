@@ -22,7 +22,7 @@ class Scores(NamedTuple):
     def overruled(self, rows: Array, second: "Scores") -> "Scores":
         """Replace some rows' scores with those of a second model."""
         changed = {}
-        for name in ("probabilities", "cut", "unreadable", "answered"):
+        for name in ("probabilities", "blank", "cut", "unreadable", "answered"):
             changed[name] = getattr(self, name).copy()
             changed[name][rows] = getattr(second, name)
         escalated = self.escalated.copy()

@@ -125,3 +125,12 @@ def test_eval_shows_the_trade_and_recommends_a_threshold(models, score):
     point = next(p for p in chosen["cascade"]["curve"] if p["below"] == 0.97)
     assert chosen["accuracy"] == point["accuracy"]
     assert "Recommended: --below" in score("eval", "in.parquet", *cascade).out
+
+
+def test_a_text_that_only_the_second_model_finds_blank_counts_as_blank(trained):
+    pq.write_table(pa.table({"text": ["great", "<br>", "<p></p>", None]}), "in.parquet")
+    cascade = {"model": trained(), "escalate": trained("markup=strip"), "below": 1}
+    summary = scorer.run("in.parquet", **cascade)
+    assert summary.unscored == {"blank": 3, "unmatched": 0, "unreadable": 0, "abstained": 0}
+    with pytest.raises(scorer.ScoreError, match=r"75\.00% of rows are unscored"):
+        scorer.run("in.parquet", "gated.parquet", max_unscored=0.5, **cascade)
