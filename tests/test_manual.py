@@ -48,7 +48,7 @@ def tutorial(tmp_path_factory):
 def test_the_tutorial_shows_what_its_commands_print(tutorial):
     _, real = tutorial
     assert "\n$ score train" in real
-    assert read(sessions.TUTORIAL) == real, "run `python docs/sessions.py`"
+    assert read(sessions.TUTORIAL) == real, "run `make reference`"
 
 
 @pytest.mark.parametrize("guide", sessions.GUIDES)
@@ -56,7 +56,7 @@ def test_a_guide_shows_what_its_commands_print(guide, tutorial):
     folder, _ = tutorial
     shutil.copytree(sessions.TICKETS, ".", dirs_exist_ok=True)
     shutil.copy(folder / sessions.TUTORIAL_MODEL, ".")
-    assert read(guide) == sessions.refreshed(read(guide)), "run `python docs/sessions.py`"
+    assert read(guide) == sessions.refreshed(read(guide)), "run `make reference`"
 
 
 @pytest.mark.parametrize(
