@@ -25,7 +25,10 @@ LABELS, ROWS_PER_LABEL = 4000, 15
 
 
 def recombined_queries(data: Path, rows: int) -> pa.Table:
-    """Join the first half of a query to the second half of another of its intent. Sort by label."""
+    """Join the first half of a query to the second half of another of its intent.
+
+    The rows are sorted by label. An intent has only 10,000 such pairs, so some rows repeat.
+    """
     table = pyarrow.csv.read_csv(data / "clinc150" / "train.csv").sort_by("label")
     heads, tails = map(pa.array, zip(*map(halves, table["text"].to_pylist()), strict=True))
     _, starts, intents, sizes = np.unique(
@@ -34,9 +37,7 @@ def recombined_queries(data: Path, rows: int) -> pa.Table:
     random = np.random.default_rng(0)
     first = np.sort(random.integers(len(table), size=rows))
     second = starts[intents[first]] + random.integers(sizes[intents[first]])
-    # An intent has only 10,000 pairs of halves, so a number keeps the rows distinct.
-    numbers = pa.array(random.integers(1000, size=rows)).cast(pa.string())
-    texts = pc.binary_join_element_wise(heads.take(first), tails.take(second), numbers, " ")
+    texts = pc.binary_join_element_wise(heads.take(first), tails.take(second), "")
     return pa.table({"text": texts, "label": table["label"].take(first)})
 
 
