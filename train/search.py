@@ -104,15 +104,18 @@ def best_trial(plan: TrainingPlan, device: torch.device) -> tuple[Trial, dict[st
 
     trial, comparison = compare_candidates(plan, device)
     recipe = trial.recipe
-    # The comparison may cut epochs short, so its networks never become the final model.
-    if not (_has_all_rows(trial.first.split, data) and _refits(recipe, data)):
+    # The comparison may cut epochs short, so its networks never become the final model. They are
+    # not even kept if it had only a sample of the rows.
+    if not (trial.first.members and _refits(recipe, data)):
         del trial  # Free its memory first.
         trial = run_trial(_validation_splits(plan, recipe), data, device)
     return trial, comparison
 
 
 def _has_all_rows(split: PreparedSplit, data: Dataset) -> bool:
-    return len(split.examples.targets) == len(data.splits[0].training)
+    training, validation = data.splits[0]
+    is_validation_whole = not split.validation or len(split.validation.targets) == len(validation)
+    return is_validation_whole and len(split.examples.targets) == len(training)
 
 
 def _validation_splits(plan: TrainingPlan, recipe: Recipe) -> list[PreparedSplit]:

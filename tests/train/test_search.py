@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import scorer
-from scorer.errors import UsageError
+from scorer.errors import ScoreError, UsageError
 from scorer.labelled.splitting import cross_validation_folds
 from scorer.text.inputs import Inputs
 from scorer.train import search
@@ -192,3 +192,18 @@ def test_the_validation_rows_suit_a_rare_class_and_many_classes(classes, setting
     sources = Sources(data="train.parquet", text=["text"], label="label")
     [split] = load_dataset(sources, make_recipe(settings), settings).splits
     assert len(split.validation) == expected
+
+
+def test_a_winner_is_validated_on_all_rows_if_only_those_were_sampled(monkeypatch):
+    monkeypatch.setattr(search, "SEARCH_ROWS", 500)
+    plan = prepared(order_rows(), validation_share=0.6)
+    trial, _ = search.best_trial(plan, torch.device("cpu"))
+    assert len(trial.scores) == len(plan.data.splits[0].validation) > 500
+
+
+@pytest.mark.parametrize("as_label", [str, lambda name: [name, "common"]])
+def test_too_many_labels_are_refused_with_the_limit(as_label, monkeypatch):
+    monkeypatch.setattr("scorer.train.tasks.classes.MAX_CLASSES", 10)
+    labels = [as_label(f"class{row % 11}") for row in range(44)]
+    with pytest.raises(ScoreError, match="the limit is 10"):
+        prepared({"text": [f"row {row}" for row in range(44)], "label": labels})

@@ -272,3 +272,13 @@ def test_a_student_takes_its_teacher_s_thresholds_and_label_columns():
     verdicts = task.verdicts(outputs, outputs, np.ones(2, int))
     assert [verdicts.label(0), verdicts.label(1)] == [["a"], ["b"]]
     assert task.task_settings(outputs, outputs, np.ones(2, int))["label_columns"] == ["a", "b"]
+
+
+def test_a_sample_of_the_unlikely_pairs_gives_the_calibration_of_them_all(monkeypatch):
+    torch.manual_seed(1)  # With the sample's own seed, the scores would depend on the draws.
+    scores = torch.randn(1000, 100)
+    truth = (torch.rand_like(scores) < (2 * scores - 6).sigmoid()).numpy()
+    expected, _ = platt_scaling(scores, truth, np.ones(1000, np.float32))
+    monkeypatch.setattr("scorer.train.calibration.POOLED_PAIRS", 10_000)
+    found, _ = platt_scaling(scores, truth, np.ones(1000, np.float32))
+    assert found.intercept.numpy() == pytest.approx(expected.intercept.numpy(), abs=0.1)

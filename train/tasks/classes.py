@@ -47,6 +47,11 @@ def merge_spellings(spellings: dict[str, list[Label]], kind: pa.DataType | None)
     return Labels(sorted(values), str(kind))
 
 
+def limit_remark(labels: int) -> str:
+    """Return the words that state the limit, for a refusal of more labels than it allows."""
+    return f" (the limit is {MAX_CLASSES:,})" if labels > MAX_CLASSES else ""
+
+
 def warn_of_single_rows(labels: Labels, rows: Array) -> None:
     """Warn of the classes that have only one row. `rows` counts the rows of each class."""
     if singles := [labels.names[number] for number in np.flatnonzero(rows == 1)]:

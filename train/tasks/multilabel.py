@@ -87,7 +87,8 @@ class MultiLabelTraining(TrainingTask):
         if len(spellings) > classes.MAX_CLASSES or is_mostly_distinct:
             raise ScoreError(
                 f"The column {data.label_column!r} has {len(spellings):,} different labels, too "
-                "many to learn; check --label and --label-separator, or drop the rarest labels."
+                f"many to learn{classes.limit_remark(len(spellings))}; check --label and "
+                "--label-separator, or drop the rarest labels."
             )
         if not spellings:
             raise ScoreError(f"Every list in {data.label_column!r} is empty; check --label.")

@@ -49,8 +49,8 @@ class SingleLabelTraining(TrainingTask):
         if len(spellings) > classes.MAX_CLASSES or is_mostly_distinct:
             raise ScoreError(
                 f"The column {data.label_column!r} has {len(spellings):,} different values, too "
-                "many for classes; check that --text and --label are right, and not swapped, or "
-                "for numbers add --task regression."
+                f"many for classes{classes.limit_remark(len(spellings))}; check that --text and "
+                "--label are right, and not swapped, or for numbers add --task regression."
             )
         task = cls(classes.merge_spellings(spellings, data.type).with_numbers(data.class_numbers))
         targets = task.targets(data, usable, "")[usable]
