@@ -139,7 +139,8 @@ def main() -> None:
         row(
             name, timing, f"{total / timing.seconds:,.0f}", f"{timing.peak_mib:.0f}", f"{ratio:.1f}"
         )
-    print(f"\nKept {kept:,} of {total:,} documents. The two differ on {different}, all at a limit.")
+    print(f"\nKept {kept:,} of {total:,} documents.")
+    print(f"Kept by only one program, and within {TOLERANCE:g} of a limit: {different}.")
     print(f"Exporting both models took {export_seconds:.1f} s.")
 
 
