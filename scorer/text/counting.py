@@ -10,7 +10,8 @@ from scorer.compute.arrays import Array
 from scorer.compute.kernels import kernel
 
 MAX_USES = 255
-# On a CPU without VNNI, two products of a value and an int8 weight are added in 16 bits.
+# A CPU without VNNI adds two products of a value and an int8 weight in 16 bits, so a larger value
+# could overflow.
 MAX_VALUE = 127
 Value = Annotated[int, Meta(ge=1, le=MAX_VALUE)]
 UNIT = 8  # The value of a single use, which leaves steps of an eighth for sublinear counts.
@@ -58,7 +59,8 @@ def merge_distinct(
 ) -> None:
     """Append each text's ids from several runs of `found`, leaving out 0 and repeats.
 
-    `bounds` [runs, texts + 1] gives the runs. `seen` has a byte for each id, and starts as zeros.
+    In each run, a text's ids are `found[bounds[run, row] : bounds[run, row + 1]]`. `seen` has a
+    byte for each id, and starts as zeros.
     """
     used = offsets[0]
     for row in range(len(cut)):
@@ -66,7 +68,7 @@ def merge_distinct(
         if seen[0] == 255:
             for entry in range(len(seen)):
                 seen[entry] = 0
-        stamp = seen[0] + 1  # An id that bears this stamp has been met in this text.
+        stamp = seen[0] + 1  # `seen[id] == stamp` means that this text already has the id.
         seen[0] = stamp
         for run in range(len(bounds)):
             for at in range(bounds[run, row], bounds[run, row + 1]):
@@ -95,7 +97,7 @@ def merge_counted(
     The first run holds the texts' tokens. `uses` has a byte for each id, and starts as zeros.
     """
     values, lead_words, lead_uses = rule
-    uses[0] = 1  # An unknown key then looks like a repeat.
+    uses[0] = 1  # Id 0, which means unknown, then looks like a repeat and is left out.
     used = offsets[0]
     for row in range(len(cut)):
         start, lead_end = used, min(bounds[0, row] + lead_words, bounds[0, row + 1])

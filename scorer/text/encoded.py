@@ -20,7 +20,7 @@ class Encoded(NamedTuple):
     words: Array  # How many words each text has, before any are cut.
     unknown: Array  # How many of those words the vocabulary lacks.
     unreadable: Array  # Whether each text is outside the model's language, if it has one.
-    # For each id, a number that grows with its uses in the text: a uint8, or fastText's float32.
+    # Each id's weight in its text: a uint8 term frequency, or a float32 for a fastText model.
     counts: Array | None = None
 
     @staticmethod
@@ -45,7 +45,7 @@ class Encoded(NamedTuple):
     def padded(self, rows: Array, pad_id: int = 0) -> tuple[Array, Array]:
         """Return some texts as a matrix at least one id wide, and their lengths."""
         lengths = np.empty(len(rows), np.int32)
-        matrix = np.empty((len(rows), _measure(self.offsets, rows, lengths)), self.ids.dtype)
+        matrix = np.empty((len(rows), _write_lengths(self.offsets, rows, lengths)), self.ids.dtype)
         _copy_rows(self.ids, self.offsets, rows, pad_id, matrix)
         return matrix, lengths
 
@@ -78,7 +78,8 @@ class Encoder(Protocol):
 
 
 @brief_kernel
-def _measure(offsets: Array, rows: Array, lengths: Array) -> int:
+def _write_lengths(offsets: Array, rows: Array, lengths: Array) -> int:
+    """Write each row's length, and return the longest, which is at least 1."""
     longest = 1
     for at in range(len(rows)):
         lengths[at] = length = offsets[rows[at] + 1] - offsets[rows[at]]

@@ -1,4 +1,4 @@
-"""A text as the rows of an imported fastText model's input matrix, whose mean the model takes.
+"""Find the rows of an imported fastText model's input matrix that it averages for a text.
 
 fastText splits a text at ASCII white space, and ends it with the token `</s>`. Each known word has
 a row. Each word's character n-grams, and the text's word n-grams, are hashed into buckets that
@@ -34,12 +34,13 @@ LABEL_PREFIX = np.frombuffer(b"__label__", np.uint8)
 OPENING, CLOSING = b"<>"  # These brackets go round a word before it is cut into n-grams.
 MAX_BUCKETS = 2**29  # A table with more rows could not fit in an ONNX file.
 MAX_NGRAM = 32
-# A text with more ids lists each only once, which bounds the memory that the graph needs.
+# Repeated ids are merged in a text with more ids than this, to bound the graph's memory.
 MERGED_ABOVE = 2**14
 
 # The kernels' arguments travel in these groups.
 Vocabulary = tuple[Array, Array, Array]  # The index's pilots and slots, and `_rows_of_word`.
-# How many there are, the first one's id and, if some were pruned, a bit and an id for each.
+# The number of buckets and the first one's id. A pruned model also has a bitmap of the buckets that
+# it kept, and the id of each bucket.
 Buckets = tuple[int, int, Array, Array]
 Sizes = tuple[int, int, int]  # `min_characters`, `max_characters` and `max_words`.
 Results = tuple[Array, Array, Array]  # The ids, their weights, and four totals for each text.
@@ -50,8 +51,8 @@ Workspace = tuple[Array, Array, Array, Array, Array]  # See `FastTextEncoder.enc
 class FastTextEncoder:
     """Ids count from 1 through `word_keys`, and then through the buckets that have a row."""
 
-    characters: Characters  # Only explanations and the like use it. fastText folds nothing.
-    words: list[str]  # The commonest words, from which texts are invented.
+    characters: Characters  # It is for explanations and sampling. Encoding does not fold text.
+    words: list[str]  # The commonest words, from which the probe texts are generated.
     word_keys: Array  # The 64-bit hash of each word of the dictionary.
     label_keys: Array  # The hashes of the dictionary's labels, which are skipped in a text.
     word_rows: Array  # How many of fastText's rows were added up into each word's row.
@@ -92,7 +93,7 @@ class FastTextEncoder:
         return self.min_characters, self.max_characters, self.max_words
 
     def _most_ngrams(self, characters: int) -> int:
-        """Bound the character n-grams of tokens that have this many characters and brackets."""
+        """Return an upper bound on the character n-grams of words with this total length."""
         return characters * max(0, self.max_characters - self.min_characters + 1)
 
     def encode(self, texts: pa.Array, max_length: int) -> Encoded:
@@ -109,7 +110,7 @@ class FastTextEncoder:
         workspace = (
             np.empty(room, np.uint64),  # The hash of each token of one text.
             np.empty(room, np.int64),  # Where each token ends.
-            np.empty(room, np.int32),  # Each token's place in the index.
+            np.empty(room, np.int32),  # Each token's id in the index.
             np.empty((3, longest + 3 * room), np.uint32),  # The unknown words' characters.
             np.empty(BLOCK, np.uint64),
         )
@@ -166,7 +167,7 @@ class FastTextEncoder:
         return encoder
 
     def check(self) -> None:
-        """Check all that the kernels take for granted."""
+        """Check everything that the kernels assume, because they do not check bounds."""
         require(len(self.word_rows) == len(self.word_keys), "word_rows does not match word_keys")
         require(self.word_rows.min(initial=1) >= 1, "word_rows has a count below 1")
         require(0 <= self.buckets <= MAX_BUCKETS, "the number of buckets is out of range")
@@ -323,7 +324,7 @@ def _buckets_to_ids(values: Array, buckets: Buckets) -> int:
             values[at] += first_id
         return len(values)
     kept = 0
-    for at in range(len(values)):  # The bits fit the CPU's cache, where the ids may not.
+    for at in range(len(values)):  # The bitmap fits the CPU's cache, and the ids may not.
         values[np.uintp(kept)] = bucket = np.uint32(values[at])
         bits = is_kept[bucket >> np.uint32(3)]
         kept += int(np.int64(bits >> (bucket & np.uint32(7)))) & 1
@@ -341,9 +342,10 @@ def _encode(
     results: Results,
     workspace: Workspace,
 ) -> None:
-    """Give each text its n-grams' ids and then its words', each weighed by 1 / fastText's rows.
+    """Write the ids of each text's n-grams, and then those of its words.
 
-    The totals are each text's offset, its tokens, its words, and its unknown words.
+    Each id's weight is 1 / n, where n is the number of rows that fastText would average for the
+    text. `totals` gets each text's offset, and its numbers of tokens, words and unknown words.
     """
     data, starts, stops = texts
     pilots, slots, rows_of_word = vocabulary
@@ -357,7 +359,7 @@ def _encode(
         keys[tokens] = end_key
         find_ids(keys[: tokens + 1], pilots, slots, found, scratch)
 
-        # Keep the words in `keys` and `found`, and spell out the unknown ones.
+        # Drop the labels from `keys` and `found`, and copy the characters of the unknown words.
         words = unknown = characters = 0
         for token in range(tokens + 1):
             key, entry = keys[token], found[token]

@@ -48,7 +48,7 @@ def _decode(data: Array, at: int, stop: int) -> tuple[int, int]:
 
 @inlined
 def _append(folded: Array, used: int, entry: int) -> int:
-    """Add a character. A mark needs a token to join, and goes in canonical order."""
+    """Add a character. A combining mark goes in canonical order, and is dropped after a space."""
     at = used
     if entry >> KIND_SHIFT & 7 == MARK:
         before = folded[used - 1] >> KIND_SHIFT & 7

@@ -15,7 +15,7 @@ SLOT_FACTOR = np.uint64(0x94D049BB133111EB)
 
 
 class Index:
-    """Distinct keys. The first has id 1, because 0 means unknown."""
+    """Maps distinct keys to ids. The first key has id 1, because 0 means unknown."""
 
     def __init__(self, keys: Array) -> None:
         self.pilots = np.zeros(1 << (len(keys) // 4).bit_length(), np.uint16)
@@ -24,7 +24,7 @@ class Index:
         sizes = np.bincount(buckets, minlength=len(self.pilots))
         members = np.sort(buckets << 32 | np.arange(len(keys))).astype(np.uint32)
         fullest_first = np.argsort(-sizes.astype(np.int16), kind="stable")
-        if len(keys) > MAX_KEYS or not _place(
+        if len(keys) > MAX_KEYS or not _find_pilots(
             keys[members], members, offsets_of(sizes), fullest_first, self.pilots, self.slots
         ):
             raise ValueError("the vocabulary has repeated entries, or too many")
@@ -43,7 +43,10 @@ def _slot(key: np.uint64, pilot: int, size: int) -> np.uint64:
 
 @kernel
 def find_ids(keys: Array, pilots: Array, slots: Array, ids: Array, scratch: Array) -> None:
-    """Arithmetic and loads have loops of their own: the one vectorizes, the other overlaps."""
+    """Write each key's id, or 0 if it is unknown.
+
+    Each step is a separate loop, so that the arithmetic vectorizes and the cache misses overlap.
+    """
     mask = np.uint64(len(pilots) - 1)
     for start in range(0, len(keys), BLOCK):
         block, found = keys[start : start + BLOCK], ids[start : start + BLOCK]
@@ -61,7 +64,7 @@ def find_ids(keys: Array, pilots: Array, slots: Array, ids: Array, scratch: Arra
 
 
 @kernel
-def _place(
+def _find_pilots(
     keys: Array, members: Array, bounds: Array, order: Array, pilots: Array, slots: Array
 ) -> bool:
     """Search for each bucket's pilot, and return whether every bucket found one."""

@@ -26,7 +26,7 @@ from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index, find_ids
 from scorer.text.language import Language, mark_unreadable
 from scorer.text.ngram_hashes import MAX_WORD, hash_character_ngrams, hash_word_ngrams
-from scorer.text.tokens import TokenArrays, Tokens, copy_tokens, marked, split, tokenize
+from scorer.text.tokens import TokenArrays, Tokens, character_mask, copy_tokens, split, tokenize
 
 BLOCK_CHARACTERS = 2**16  # The characters that are encoded at a time. They fit the CPU's cache.
 MAX_CHARACTERS = MAX_GROWTH * MAX_BYTES + 64  # A block of this size holds any text.
@@ -55,7 +55,7 @@ class NgramEncoder:
     lead: Count = 0  # If not 0, only this many tokens are read, with no character n-grams.
     language: Language | None = None  # If given, a text in another language is unreadable.
     counting: Counting | None = None  # If given, each id comes with its term frequency.
-    slice_bytes: ClassVar[int] = 2**22  # The index then stays in the cache for long.
+    slice_bytes: ClassVar[int] = 2**22  # A large slice makes good use of the cached index.
 
     @property
     def size(self) -> int:
@@ -88,7 +88,7 @@ class NgramEncoder:
         return Encoded(ids, offsets, blank, cut, words, unknown, unreadable, given_counts)
 
     def _results(self, texts: ByteRanges, max_length: int, tokens: Tokens | None) -> Results:
-        """Run the kernel, and give it more room each time that it stops short."""
+        """Run the kernel. Whenever it runs out of room, enlarge its arrays and continue."""
         _, starts, stops = texts
         rows = len(starts)
         ids = np.empty(2 * (spanned(starts, stops) + rows) + 128, np.int32)
@@ -98,14 +98,14 @@ class NgramEncoder:
         given = None if tokens is None else tokens[:]  # A slice is a plain tuple.
         done, room = 0, BLOCK_CHARACTERS
         try:
-            workspace = borrowed = self._idle_workspaces.pop()
+            workspace = reusable = self._idle_workspaces.pop()
         except IndexError:
-            workspace = borrowed = self._workspace(room)
+            workspace = reusable = self._workspace(room)
         while True:
             results = ids, counts, totals, flags
             done, wanted_ids = _encode(texts, given, self._tables, limits, results, workspace, done)
             if done == rows:
-                self._idle_workspaces.append(borrowed)
+                self._idle_workspaces.append(reusable)
                 return results
             if wanted_ids:
                 used = totals[0, done]
@@ -118,22 +118,22 @@ class NgramEncoder:
 
     @cached_property
     def _tables(self) -> Tables:
-        folding = self.characters.lookup, marked("")
+        folding = self.characters.lookup, character_mask("")
         rule = self.counting.rule if self.counting else NO_COUNTING
         return folding, (self.index.pilots, self.index.slots), rule
 
     @cached_property
     def _idle_workspaces(self) -> list[Workspace]:
-        """Making a workspace takes longer than a short text does, so each is used again."""
+        """Workspaces are reused, because allocating one takes longer than encoding a short text."""
         return []
 
     def _workspace(self, room: int) -> Workspace:
         """Allocate the working memory for a block of `room` characters."""
         most_keys = room * (self.max_phrase + 2 * self.max_piece)
         seen = np.zeros(self.size, np.uint8)
-        characters, places = np.empty((2, room), np.uint32), np.empty((5, room), np.int64)
+        characters, positions = np.empty((2, room), np.uint32), np.empty((5, room), np.int64)
         keys, found = np.empty(most_keys + 2 * BLOCK, np.uint64), np.empty(most_keys, np.int32)
-        return seen, characters, places, keys, found
+        return seen, characters, positions, keys, found
 
     def to_json(self) -> dict[str, Any]:
         stored: dict[str, Any] = {
@@ -169,7 +169,7 @@ class NgramEncoder:
         )
 
 
-def phrase_keys(tokens: Tokens, longest: int) -> tuple[Array, Array]:
+def word_ngram_keys(tokens: Tokens, longest: int) -> tuple[Array, Array]:
     """Return the hashes of all word n-grams, and the offset of each text's first."""
     keys = np.empty((len(tokens.keys) + len(tokens.offsets)) * (longest - 1), np.uint64)
     offsets = np.zeros(len(tokens.offsets), np.int64)
@@ -177,7 +177,7 @@ def phrase_keys(tokens: Tokens, longest: int) -> tuple[Array, Array]:
     return keys[: offsets[-1]], offsets
 
 
-def piece_keys(tokens: Tokens, chosen: Array, longest: int) -> tuple[Array, Array]:
+def character_ngram_keys(tokens: Tokens, chosen: Array, longest: int) -> tuple[Array, Array]:
     """Return the hashes of the chosen tokens' character n-grams, and each token's offset."""
     keys = np.empty((len(tokens.characters) + len(chosen)) * (longest - 1), np.uint64)
     offsets = np.zeros(len(chosen) + 1, np.int64)
@@ -202,20 +202,22 @@ def _encode(
     workspace: Workspace,
     done: int,
 ) -> tuple[int, int]:
-    """Encode block after block from the row `done`, and return the row at which room ran out.
+    """Encode the texts from the row `done` on, until all are encoded or an array is too small.
 
-    Also return the size that `ids` must have to go on, or 0 if it is the workspace that is too
-    small. `totals` gets the offsets, words and unknown words of `Encoded`, and `flags` its blank
-    and cut.
+    Return the number of rows that are then done, and the size that `ids` needs if it is too small,
+    or else 0. `totals` gets the `offsets`, `words` and `unknown` of `Encoded`, and `flags` gets its
+    `blank` and `cut`.
     """
     data, starts, stops = texts
     (lookup, deleted), (pilots, slots), rule = tables
     max_phrase, max_piece, lead, max_length = limits
     ids, counts, totals, flags = results
-    seen, characters, places, keys, found = workspace
+    seen, characters, positions, keys, found = workspace
     folded, ends, scratch = characters[0], characters[1], keys[-BLOCK:]
-    runs, unknown, piece_bounds = places[:3], places[3], places[4]
-    words, pieces, phrases = runs[0], runs[1], runs[2]  # Each text's first key of each kind.
+    runs, unknown, token_bounds = positions[:3], positions[3], positions[4]
+    # `keys` holds a block's words, then its character n-grams, and then its word n-grams. These
+    # three arrays have the index at which each text's keys of that kind start.
+    words, character_ngrams, word_ngrams = runs[0], runs[1], runs[2]
     while done < len(starts):
         cut = flags[1][done:]
         block = folded, ends, keys, words, cut
@@ -229,26 +231,27 @@ def _encode(
             keep_leading(keys, words[: rows + 1], lead)
         tokens, missing = words[rows], 0
         find_ids(keys[:tokens], pilots, slots, found, scratch)
+        # List the unknown words. For now, `character_ngrams` has each text's start in that list.
         for row in range(rows):
-            pieces[row] = missing
+            character_ngrams[row] = missing
             for token in range(words[row], words[row + 1]):
                 unknown[np.uintp(missing)] = token
                 missing += found[np.uintp(token)] == 0
             totals[1, done + row] = words[row + 1] - words[row]
-            totals[2, done + row] = missing - pieces[row]
+            totals[2, done + row] = missing - character_ngrams[row]
             flags[0, done + row] = words[row + 1] == words[row]
-        pieces[rows], piece_bounds[0] = missing, tokens
+        character_ngrams[rows], token_bounds[0] = missing, tokens
         hash_character_ngrams(
-            folded, ends, unknown[:missing], max_piece, keys, piece_bounds, scratch
+            folded, ends, unknown[:missing], max_piece, keys, token_bounds, scratch
         )
         for row in range(rows + 1):
-            pieces[row] = piece_bounds[pieces[row]]
-        phrases[0] = pieces[rows]
-        hash_word_ngrams(keys, words[: rows + 1], max_phrase, keys, phrases)
-        wanted_ids = totals[0, done] + phrases[rows] + 1
+            character_ngrams[row] = token_bounds[character_ngrams[row]]
+        word_ngrams[0] = character_ngrams[rows]
+        hash_word_ngrams(keys, words[: rows + 1], max_phrase, keys, word_ngrams)
+        wanted_ids = totals[0, done] + word_ngrams[rows] + 1
         if wanted_ids > len(ids):
             return done, wanted_ids
-        find_ids(keys[tokens : phrases[rows]], pilots, slots, found[tokens:], scratch)
+        find_ids(keys[tokens : word_ngrams[rows]], pilots, slots, found[tokens:], scratch)
         offsets = totals[0][done:]
         if len(counts):
             merge_counted(found, runs, max_length, rule, seen, ids, counts, offsets, cut[:rows])
@@ -267,3 +270,6 @@ def keep_leading(keys: Array, bounds: Array, most: int) -> None:
             keys[used] = keys[at]
             used += 1
         start, bounds[row] = bounds[row], used
+
+
+phrase_keys, piece_keys = word_ngram_keys, character_ngram_keys  # TEMPORARY

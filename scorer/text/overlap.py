@@ -81,7 +81,8 @@ class Overlap:
         found[:, -4], found[:, -3] = np.log1p(counts[first]) / 5, np.log1p(counts[second]) / 5
         found[:, -2], found[:, -1] = counts[first] == 0, counts[second] == 0
 
-        # The longer text of a pair is laid out once for all its rows, and the shorter looked up.
+        # Each pair's longer text is indexed once for all the rows that have it, and the terms of
+        # the shorter text are looked up in that index.
         swapped = counts[first] > counts[second]
         short, long = np.where(swapped, second, first), np.where(swapped, first, second)
         order = long.argsort()
@@ -172,8 +173,9 @@ def _compare(
 ) -> None:
     """Write one kind's features for each row.
 
-    They are the share of each text's weight that the other has, within each lead and anywhere; the
-    cosine; the log of the weight shared; and the heaviest term shared.
+    First comes the share of each text's term weight that is found in the other text, within each
+    of `LEADS` and then anywhere. The cosine similarity, the log of the total shared weight, and the
+    weight of the rarest shared term follow.
     """
     step, current, long_weight, long_square = len(LEADS) + 1, -1, 0.0, 0.0
     for row in order:

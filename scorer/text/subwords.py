@@ -23,7 +23,7 @@ from scorer.errors import first_sentence, require
 from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.folding import decoded
-from scorer.text.tokens import ranks, split
+from scorer.text.tokens import counts_below, split
 
 # A template lists the (id, token type) of a row's special tokens and texts, in order. These two ids
 # stand for the first and the second text.
@@ -89,8 +89,9 @@ class SubwordEncoder:
                 for part in slices(side, self.slice_bytes)
             ]
         )
-        firsts = offsets_of(np.array([len(texts) for texts, _ in sides]))
-        rows = np.stack([rows + first for (_, rows), first in zip(sides, firsts, strict=False)])
+        # `texts` has the texts of all the sides, so each side's positions need an offset.
+        firsts = offsets_of(np.array([len(side) for side, _ in sides]))
+        rows = np.stack([at + first for (_, at), first in zip(sides, firsts, strict=False)])
         template = np.array(self.templates[len(sides) - 1])
         special = len(template) - len(sides)
         lengths = texts.lengths[rows]
@@ -113,7 +114,7 @@ class SubwordEncoder:
         found = self._split(strings, add_special_tokens=False)
         offsets = offsets_of(np.fromiter(map(len, found), np.int64, len(found)))
         ids = np.fromiter(chain.from_iterable(text.ids for text in found), np.int32, offsets[-1])
-        unknown = np.diff(ranks((ids == self.unknown_id).nonzero()[0], offsets))
+        unknown = np.diff(counts_below((ids == self.unknown_id).nonzero()[0], offsets))
         words = split(texts, self.characters, keep_end=self.keep_end)
         counts, unreadable = np.diff(words.offsets), np.zeros(len(texts), bool)
         return Encoded(ids, offsets, words.blank, words.cut, counts, unknown, unreadable)

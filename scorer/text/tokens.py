@@ -25,8 +25,8 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 APOSTROPHE = ord("'") | SYMBOL << KIND_SHIFT  # It counts as a letter between two letters.
 SHARED_BYTES = 2**23  # The most text whose tokens are kept for other models.
 
-# The fields of `Tokens`. Numba takes several times as long to recognise a named tuple as a plain
-# one, and that shows in the time for a single row.
+# Kernels take the fields of `Tokens` as a plain tuple. Numba takes several times as long to
+# dispatch on a named tuple, which is measurable when a single row is scored.
 TokenArrays: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 
@@ -62,7 +62,7 @@ def split(
         folded, ends = pooled(2 * room, np.uint32).reshape(2, room)
         keys = pooled(room + 2 * BLOCK, np.uint64)
         tokens = folded, ends, keys, offsets, cut
-        if tokenize(ranges, keep_end, characters.lookup, marked(deleted), tokens) == rows:
+        if tokenize(ranges, keep_end, characters.lookup, character_mask(deleted), tokens) == rows:
             break
     count = offsets[-1]
     last_end = ends[count - 1] if count else 0
@@ -88,17 +88,17 @@ class SharedTokens:
 
 
 @cache
-def marked(characters: str) -> Array:
-    """Return a flag for each code point, or an empty array if there is no character to mark."""
+def character_mask(characters: str) -> Array:
+    """Return a mask of these characters over all code points. It is empty if there are none."""
     marks = np.zeros(CODE_POINTS if characters else 0, bool)
     marks[list(map(ord, characters))] = True
     return marks
 
 
-def ranks(values: Array, limits: Array) -> Array:
+def counts_below(values: Array, limits: Array) -> Array:
     """Count the values below each limit. Both are sorted, so one pass does it."""
     counts = np.empty(len(limits), np.int64)
-    count_below(values, limits, counts)
+    _write_counts_below(values, limits, counts)
     return counts
 
 
@@ -144,7 +144,7 @@ def tokenize(
     count = _hash_tokens(folded[: bounds[rows] + 2], ends, keys, keys[-2 * BLOCK :])
     for row in range(rows + 1):
         bounds[row] += 1
-    count_below(ends[:count], bounds, bounds)
+    _write_counts_below(ends[:count], bounds, bounds)
     return rows
 
 
@@ -175,7 +175,7 @@ def copy_tokens(source: TokenArrays, first: int, target: TokenArrays) -> int:
 
 @inlined
 def _delete(deleted: Array, folded: Array, bounds: Array) -> None:
-    """Take out the marked characters, each with its marks."""
+    """Remove the characters that `deleted` masks, along with their combining marks."""
     used, start, gone = 0, 0, False
     for row in range(1, len(bounds)):
         for at in range(start, bounds[row]):
@@ -191,8 +191,8 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
     """Write each token's end and key, and return the number of tokens.
 
     A key is the XOR of its characters' hashes, each rotated left by its distance from the end.
-    So it follows from one running XOR, and no loop has to branch on where a word ends, which
-    cannot be predicted. The first inner loop vectorizes; the second only accumulates.
+    This is a rolling hash (Buzhash), so every key follows from one running XOR, and no loop needs
+    an unpredictable branch at a word's end. The first inner loop vectorizes.
     """
     terms, endings = scratch[:BLOCK], scratch[BLOCK:]
     count, running = 0, np.uint64(0)
@@ -218,7 +218,7 @@ def _hash_tokens(folded: Array, ends: Array, keys: Array, scratch: Array) -> int
 
 
 @kernel
-def count_below(values: Array, limits: Array, counts: Array) -> None:
+def _write_counts_below(values: Array, limits: Array, counts: Array) -> None:
     count = 0
     for at in range(len(limits)):
         while count < len(values) and values[np.uintp(count)] < limits[at]:

@@ -14,7 +14,7 @@ from scorer.text.characters import LETTER, MARK, SPACE, current_characters, fold
 from scorer.text.encoded import Encoded
 from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index
-from scorer.text.ngrams import NgramEncoder, phrase_keys, piece_keys
+from scorer.text.ngrams import NgramEncoder, character_ngram_keys, word_ngram_keys
 from scorer.text.tokens import SHARED_BYTES, SharedTokens, split
 
 pytestmark = pytest.mark.kernels
@@ -150,8 +150,8 @@ def test_index_finds_its_keys_and_no_others(numbers):
 def test_ngram_encoder_equals_the_plain_one(texts, max_phrase, max_piece):
     characters, words = current_characters(), ["a", "ab", "c"]
     known = split(pa.array(["a ab c a bb", "c abc"]), characters)
-    phrases = np.unique(phrase_keys(known, max_phrase)[0])
-    pieces = np.unique(piece_keys(known, np.arange(len(known.keys)), max_piece)[0])
+    phrases = np.unique(word_ngram_keys(known, max_phrase)[0])
+    pieces = np.unique(character_ngram_keys(known, np.arange(len(known.keys)), max_piece)[0])
     keys = [*map(plain_key, words), *phrases.tolist(), *pieces.tolist()]
     encoder = NgramEncoder(characters, words, phrases, pieces, max_phrase, max_piece)
     encoded = encoder.encode(pa.array(texts * 40, pa.string()), 9)
@@ -171,8 +171,8 @@ def test_ngram_encoder_equals_the_plain_one(texts, max_phrase, max_piece):
 def test_texts_that_are_split_already_get_the_same_ids(texts, room, lead):
     characters, column = current_characters(), pa.array(texts, pa.string())
     tokens = split(column, characters)
-    phrases = np.unique(phrase_keys(tokens, 2)[0])[::2]
-    pieces = np.unique(piece_keys(tokens, np.arange(len(tokens.keys)), 3)[0])
+    phrases = np.unique(word_ngram_keys(tokens, 2)[0])[::2]
+    pieces = np.unique(character_ngram_keys(tokens, np.arange(len(tokens.keys)), 3)[0])
     encoder = NgramEncoder(characters, ["a"], phrases, pieces, 2, 3, lead)
     with patch.object(ngrams, "BLOCK_CHARACTERS", room):
         given_tokens = encoder.encode(column, 20, tokens)
