@@ -19,7 +19,7 @@ from scorer.labelled.splitting import Rows
 from scorer.text.characters import current_characters, fold
 from scorer.text.columns import distinct, joined
 from scorer.text.counting import Counting
-from scorer.text.ngrams import NgramEncoder, keep_leading, phrase_keys, piece_keys
+from scorer.text.ngrams import NgramEncoder, character_ngram_keys, keep_leading, word_ngram_keys
 from scorer.text.overlap import Overlap, distinct_terms, term_keys
 from scorer.text.sentences import Windows
 from scorer.text.tokenizer import Stream, Tokenizer
@@ -219,7 +219,7 @@ def build_ngrams(corpus: Corpus, recipe: Recipe, size: int, lead: int = 0) -> Ng
     pieces = pieces[commonest(piece_counts, recipe.min_count, most_pieces)]
 
     phrases, counts = _count_repeats(
-        phrase_keys(leading if lead else tokens, recipe.max_phrase)[0], recipe.min_count
+        word_ngram_keys(leading if lead else tokens, recipe.max_phrase)[0], recipe.min_count
     )
     phrases = phrases[commonest(counts, recipe.min_count, size - 1 - len(words) - len(pieces))]
     counting = None
@@ -242,7 +242,7 @@ def _count_pieces(word_counts: WordCounts, recipe: Recipe) -> tuple[Array, Array
     tokens, examples, counts = word_counts
     if recipe.max_piece == 1:
         return np.zeros(0, np.uint64), np.zeros(0)
-    keys, offsets = piece_keys(tokens, examples, recipe.max_piece)
+    keys, offsets = character_ngram_keys(tokens, examples, recipe.max_piece)
     uses = np.repeat(counts.astype(np.int32), np.diff(offsets))
     all_pieces, all_totals = [], []
     # Sorting takes several times the keys' memory, so it is done for one range of keys at a time.

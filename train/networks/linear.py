@@ -17,7 +17,7 @@ from scorer.compute.arrays import Array, offsets_of
 from scorer.compute.kernels import kernel
 from scorer.text.encoded import Encoded, Encoder
 from scorer.text.inputs import Inputs
-from scorer.text.ngrams import NgramEncoder, piece_keys
+from scorer.text.ngrams import NgramEncoder, character_ngram_keys
 from scorer.train.data.preparation import Examples, PreparedSplit
 from scorer.train.networks.linear_graph import TINY, LinearGraph, normalized_scores, quantized
 from scorer.train.networks.network import Network
@@ -78,7 +78,7 @@ class Linear(Network):
         self.shared: SharedWeights | None = None
 
         words = np.arange(len(encoder.words))
-        keys, offsets = piece_keys(encoder.word_tokens, words, encoder.max_piece)
+        keys, offsets = character_ngram_keys(encoder.word_tokens, words, encoder.max_piece)
         ids, owners = encoder.index.find(keys), np.repeat(words + 1, np.diff(offsets))
         counts = np.bincount(owners[ids > 0], minlength=len(words) + 1)
         self._char_ngrams_of_words = Bags(
