@@ -184,6 +184,22 @@ def test_parquet_of_any_type_is_filtered_and_claims_no_order_by_groups(run):
         assert found["view"].type == words.type
 
 
+def test_a_categorical_column_stores_no_value_of_the_rows_that_went_elsewhere(run):
+    def categorical(*values):
+        return pa.array(values).dictionary_encode()
+
+    grades = pa.DictionaryArray.from_arrays([2, 0], ["low", "middle", "high"], ordered=True)
+    authors = pa.ListArray.from_arrays([0, 1, 2], categorical("ann", "bob"))
+    table = pa.table({"text": categorical(GOOD, BAD), "authors": authors, "grade": grades})
+    pq.write_table(table, "in.parquet")
+    run("in.parquet", "out.parquet", **POSITIVE, rejects="rej.parquet")
+    for name, text, author in (("out.parquet", GOOD, "ann"), ("rej.parquet", BAD, "bob")):
+        written = pq.read_table(name)
+        assert written["text"].chunk(0).dictionary.to_pylist() == [text]
+        assert written["authors"].chunk(0).values.dictionary.to_pylist() == [author]
+        assert written["grade"].chunk(0).dictionary.to_pylist() == ["low", "middle", "high"]
+
+
 def test_joined_columns_go_with_their_rows_and_a_row_with_no_match_fails(run):
     Path("in.csv").write_text("id,key\n1,a\n2,b\n3,none\n4,a\n")
     Path("texts.csv").write_text(f"key,text,note\nb,{BAD},second\na,{GOOD},first\n")

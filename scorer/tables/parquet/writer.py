@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from scorer.errors import ScoreError, first_sentence
 from scorer.storage.appending import Appender
-from scorer.tables.columns import with_wide_indices
+from scorer.tables.columns import with_fields, with_wide_indices
 from scorer.tables.parquet.footer import (
     StoredParquet,
     TopColumn,
@@ -49,6 +49,11 @@ class ParquetWriter(Writer):
         schema = output_schema(layout)
         fields = [field.with_type(with_wide_indices(field.type)) for field in schema]
         self._schema = pa.schema(fields, schema.metadata)
+        self._batch_schema = self._schema
+        if not layout.has_every_row:
+            # Arrow writes a dictionary whole, with the values of the rows that were filtered out.
+            # Given plain values, it builds a new one. The footer still declares the original types.
+            self._batch_schema = pa.schema(map(_without_unordered_dictionaries, fields))
         # These are the kept columns that a Parquet input holds, by their positions in the output.
         self._originals: dict[int, TopColumn] = {}
         self._sorted_groups: deque[int] = deque()  # How many rows each has left to write.
@@ -80,7 +85,7 @@ class ParquetWriter(Writer):
 
     def encode(self, batch: Batch, results: pa.Table) -> pa.Table:
         columns = [*batch.table.select(self.needs.names).columns, *results.columns]
-        return pa.Table.from_arrays(columns, schema=self._schema)
+        return pa.Table.from_arrays(columns, schema=self._batch_schema)
 
     def write(self, encoded: pa.Table) -> None:
         self._held.append(encoded)
@@ -114,6 +119,15 @@ class ParquetWriter(Writer):
             self._groups.append((self._held_rows, written))
         self._held = []
         self._held_bytes = self._held_rows = 0
+
+
+def _without_unordered_dictionaries(field: pa.Field) -> pa.Field:
+    """An ordered dictionary is kept, because all its values together define a scale."""
+    kind = field.type
+    if pa.types.is_dictionary(kind):
+        return field if kind.ordered else field.with_type(kind.value_type)
+    inner = [_without_unordered_dictionaries(kind.field(at)) for at in range(kind.num_fields)]
+    return field.with_type(with_fields(kind, inner))
 
 
 def _common_sorting(stored: StoredParquet, columns: list[TopColumn]) -> list[Struct]:
