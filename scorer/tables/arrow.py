@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, codes_of
-from scorer.compute.slicing import even_runs, text_sizes
+from scorer.compute.slicing import even_runs
 from scorer.errors import ScoreError, first_sentence
-from scorer.tables.columns import as_text, distinct_names, is_string, with_fields
+from scorer.tables.columns import distinct_names, is_string, with_fields
 from scorer.tables.reader import BATCH_BYTES, BATCH_ROWS, Batch, Chunk, Reader, Request
 from scorer.tables.recognition import ARROW_FILE_MAGIC
+from scorer.text.columns import row_sizes
 
 
 class ArrowReader(Reader):
@@ -118,16 +118,9 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 def split_table(table: pa.Table, size: int, rows: int) -> Iterator[pa.Table]:
     """Cut a table into parts that have about `size` bytes of text, and at most `rows` rows."""
     sizes = np.ones(len(table), np.int64)
-    for name, column in zip(table.column_names, table.columns, strict=True):
+    for column in table.columns:
         if is_string(column.type) and len(table):
-            sizes += np.concatenate([_text_sizes(chunk, name) for chunk in column.chunks])
+            sizes += np.concatenate([row_sizes(chunk) for chunk in column.chunks])
     for first, last in even_runs(sizes, size) if len(table) else ():
         for start in range(first, last, rows):
             yield table[start : min(start + rows, last)]
-
-
-def _text_sizes(texts: pa.Array, name: str) -> Array:
-    if not pa.types.is_dictionary(texts.type):
-        return text_sizes(as_text(texts, name))
-    # The code of a null is -1, which picks the 0 at the end.
-    return np.append(_text_sizes(texts.dictionary, name), 0)[codes_of(texts)]
