@@ -1,4 +1,4 @@
-"""Map over copies of this process, for work that is mostly Python and so holds the GIL.
+"""Map a function in forked processes, for work that is mostly Python and so holds the GIL.
 
 `concurrent.futures.ProcessPoolExecutor` would not do. Its queues need semaphores in /dev/shm, which
 some containers make read-only or leave out, and it cannot stop workers that are busy. This pool
@@ -27,7 +27,7 @@ class WorkerDied(Exception):
 
 
 def can_fork() -> bool:
-    """A copy has only one thread, so a lock that another thread holds would stay locked in it."""
+    """Say whether forking is safe. A lock that another thread holds stays locked in the child."""
     is_alone = threading.active_count() == 1
     return sys.platform == "linux" and is_alone and not multiprocessing.current_process().daemon
 

@@ -57,9 +57,10 @@ class RunningTotal:
         self._end.set_result(start)
 
     def place(self, make: Callable[[], T], size: Callable[[T], int]) -> Callable[[], tuple[T, int]]:
-        """Return a function that makes the next thing, and gives it with the sum of earlier sizes.
+        """Return a function that calls `make`, and returns its result with that result's offset.
 
-        It waits for the earlier functions to have made theirs, so they must have been started.
+        The offset is the total size of all earlier results. The function waits for those, so the
+        earlier functions must already have been started.
         """
         start = self._end
         end = self._end = Future()
@@ -81,7 +82,7 @@ def ordered_map(
 ) -> Generator[R, None, None]:
     """Map on `threads` workers while the caller consumes.
 
-    The workers take turns to draw their own items, which are then still in that core's cache.
+    Each worker takes its item from `items` itself, so the item's data is in that core's cache.
     """
     if threads == 1:
         # If `work` raised StopIteration, `map` would take that for the end of the items.

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from scorer.errors import ScoreError, UsageError
 from scorer.jobs.options import Options
 from scorer.jobs.plan import FilePair, Plan
-from scorer.jobs.receipt import Receipt, mark_of
+from scorer.jobs.receipt import Receipt, hash_size_and_ends
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState, StateFolder
 from scorer.storage.listing import is_hidden
@@ -75,7 +75,7 @@ def write_bad_rows_file(
             with state.bad_rows.open() as rows:
                 shutil.copyfileobj(rows, file)
         if own_state:
-            mark = mark_of(file)
+            mark = hash_size_and_ends(file)
             receipt = Receipt(source=own_state.source, location=own_state.location, mark=mark)
             own_state.record(receipt, inputs, publishing)
     if own_state:

@@ -26,9 +26,9 @@ from scorer.model.tasks.task import Outcome, Task
 COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 # A label may hold such signs itself, as `>50K` does, so the last one is the comparison.
 CONDITION = re.compile(r"(?P<subject>.*[^\s<>=].*?)(?P<sign>[<>]=?)(?P<limit>[^<>=]+)", re.DOTALL)
-PASSED = -1  # In place of the number of the first condition that a row fails.
+PASSED = -1  # A row's verdict is this, or else the number of the first condition that it fails.
 PERCENTS = (1, *range(5, 100, 5), 99)
-STORED_VALUES = 500  # A receipt has so many of each figure, which fix a rank to 0.1% of the rows.
+STORED_VALUES = 500  # A receipt stores this many quantiles of a figure, for a rank error of 0.1%.
 STORED_TYPE = np.dtype("<f4")
 
 
@@ -70,12 +70,12 @@ class _Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """What the conditions made of one file. Its receipts store this."""
+    """The rows that the conditions kept and rejected in one file, as its receipts store them."""
 
     kept: Count
     rejected: list[Count]  # For each condition, the rows that failed it first.
     mark: str  # A hash of every row's verdict.
-    # For each figure, the rows that have it, and a sample of the graph's outputs for them.
+    # For each figure, the number of rows with a result, and quantiles of the graph's output.
     measured: list[Count]
     samples: list[bytes]
 
@@ -94,7 +94,7 @@ class RowFilter:
                 check_probability(condition.limit, f"--where {condition.text!r}")
 
     def outcomes_with_figures(self, answers: Sequence[Answer]) -> list[Outcome]:
-        """A row with no result gets NaN, which fails every comparison."""
+        """Add the tested figures to the outcomes. A row with no result gets NaN, and so fails."""
         outcomes = [dict(answer.outcome) for answer in answers]
         for figure in self.figures:
             scores = answers[figure.member].scores
@@ -107,7 +107,7 @@ class RowFilter:
         passes = []
         for condition, figure in zip(self.conditions, self._tested, strict=True):
             numbers = self._tasks[figure.member].numbers(outcomes[figure.member][figure.key])
-            # The limit is rounded as the figure is, so one that is written as 0.65 passes >=0.65.
+            # The limit is cast to the figure's type, so a float32 shown as 0.65 passes >=0.65.
             passes.append(COMPARISONS[condition.sign](numbers, numbers.dtype.type(condition.limit)))
         verdicts = np.full(len(passes[0]), PASSED, np.int32)
         for number in reversed(range(len(passes))):
@@ -115,7 +115,7 @@ class RowFilter:
         return verdicts
 
     def fits(self, selection: Selection | None, rows: int) -> bool:
-        """Say whether a stored selection can be that of these conditions, on so many rows."""
+        """Say whether a stored selection is consistent with these conditions and this row count."""
         if selection is None or selection.kept + sum(selection.rejected) != rows:
             return False
         sizes = [min(count, STORED_VALUES) * STORED_TYPE.itemsize for count in selection.measured]
@@ -143,7 +143,7 @@ class RowFilter:
             if distribution.rows:
                 numbers = self._tasks[figure.member].numbers(distribution.percentiles(PERCENTS))
                 for percent, value in zip(PERCENTS, numbers, strict=True):
-                    found[name][str(percent)] = float(str(value))  # That has the fewest digits.
+                    found[name][str(percent)] = float(str(value))  # This keeps a float32 short.
         return found
 
 

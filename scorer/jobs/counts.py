@@ -119,7 +119,7 @@ class Counts(NamedTuple):
             yield name, member, self.models[number] if self.rows else ModelCounts()
 
     def fits(self, scorer: Scorer) -> bool:
-        """Say whether stored counts can be this scorer's."""
+        """Say whether stored counts have the form that this scorer produces."""
         if not self.rows:
             return True
         return len(self.models) == len(scorer.members) and all(
@@ -142,7 +142,7 @@ class Counts(NamedTuple):
         for name, _, counts in self.by_member(scorer):
             if counts.rows and counts.unscored >= counts.rows:
                 opening = f"For model {name!r}, no" if name else "No"
-                return f"{opening} row of {source} {_what_no_row_has(counts)}."
+                return f"{opening} row of {source} {_missing_text_advice(counts)}."
         return None
 
 
@@ -153,7 +153,7 @@ def _add_tallies(tallies: Sequence[Tally]) -> Tally:
     return [sum(numbers) for numbers in zip(*tallies, strict=True)]
 
 
-def _what_no_row_has(counts: ModelCounts) -> str:
+def _missing_text_advice(counts: ModelCounts) -> str:
     if counts.unreadable:
         return (
             "is readable, because the built-in model reads only English; name the right "

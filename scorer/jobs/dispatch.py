@@ -20,9 +20,9 @@ from scorer.storage.places import Local, remove_drafts
 
 SMALL_FILE = 2**21  # Files of fewer bytes are shared out among the cores whole.
 FILES_PER_PROCESS = 32  # For fewer, starting the process would take longer than it saves.
-GROUP_FILES = 32  # At most about this many files wait for the disk together.
-# A file that is being scored has its input, its output and its receipt open, two more with
-# --rejects, and sometimes a journal segment. The rest leaves room for the pipes of the processes.
+GROUP_FILES = 32  # A process scores up to about this many files, and then syncs them together.
+# Scoring a file opens its input, its output, its receipt, two more files with --rejects, and
+# sometimes a journal segment. The other descriptors are for the pipes between processes.
 DESCRIPTORS_PER_FILE = 8
 
 
@@ -91,7 +91,10 @@ def _score_here(
 
 
 def _suits_processes(items: list[Pending], worker: Worker) -> bool:
-    """A heavy model's work is outside the GIL, and a GPU or a connection cannot be inherited."""
+    """Say whether forked processes would work, and would be faster than threads.
+
+    A heavy model runs outside the GIL anyway, and a fork cannot inherit a GPU or a connection.
+    """
     from scorer.compute.forking import can_fork
 
     model = worker.model
@@ -104,7 +107,7 @@ def _suits_processes(items: list[Pending], worker: Worker) -> bool:
 def _score_in_processes(
     groups: list[list[Pending]], worker: Worker, processes: int, meter: Meter | None
 ) -> Generator[FileResult, None, None]:
-    """Most of the work on a small file is Python, which threads could not share."""
+    """Score groups of small files in processes, because most of that work holds the GIL."""
     from scorer.compute.forking import WorkerDied, forked_map
 
     def score(group: list[Pending]) -> list[tuple[Any, ...]]:
@@ -132,6 +135,6 @@ def _score_in_processes(
 
 
 def _groups(items: list[Pending], most_files: int) -> list[list[Pending]]:
-    """A group has about `SMALL_FILE` bytes at most, so that a crash loses little work."""
+    """Group files up to about `SMALL_FILE` bytes each, so that a crash loses little work."""
     weights = np.array([item.size + SMALL_FILE // most_files for item in items], np.int64)
     return [items[start:stop] for start, stop in even_runs(weights, SMALL_FILE)]

@@ -57,11 +57,11 @@ class OutputFolder:
         self._options = options
         self._is_rejects = is_rejects
         self.others = OtherOutputs(plan, state, related, planned, model, options, is_rejects)
-        self._backlog = self.others.backlog  # It is as the disk has it.
+        self._backlog = self.others.backlog  # This always matches the stored backlog.
         self._orphans = self.others.orphans  # Those that are not yet pruned.
         # The orphans whose rows may be in a newer output too.
         self._doubled = {state.real_output_of(name) for name in self._backlog.doubled}
-        # The marker's signature at the start, for as long as the run has changed nothing.
+        # The signature of the previous `_SUCCESS`, or None if this run changes anything.
         self._previous_success: Signature | None = None
 
     def _own(self, state: OutputState) -> OutputState:
@@ -79,23 +79,26 @@ class OutputFolder:
             remove_drafts(self._plan.output / name for name in earlier)
             self._state.folder.remove_drafts(None)
 
-        arrivals = [self._own(item.state) for item in pending if item.has_new_rows]
-        arrivals += [
+        new_outputs = [self._own(item.state) for item in pending if item.has_new_rows]
+        new_outputs += [
             self._state.state_named(name, location)
             for name, (location, status) in earlier.items()
             if status == "new"
         ]
         if self._orphans and not (previous_success or self._state.receipt_keys()):
-            # Only runs on inner outputs have written here, so the order of their files is unknown.
+            # Only runs on nested outputs have written here. It is unknown which of their files came
+            # after the orphans, so all of them count as new.
             orphans = {orphan.state.real_output for orphan in self._orphans}
-            arrivals += self._planned
-            arrivals += [state for state in self.others.outputs if state.real_output not in orphans]
-        self._suspect_orphans(arrivals)
-        if self.others.obstacles or self.refusal() or any(result.problem for result in settled):
+            new_outputs += self._planned
+            new_outputs += [
+                state for state in self.others.outputs if state.real_output not in orphans
+            ]
+        self._note_possible_duplicates(new_outputs)
+        if self.others.blockers or self.refusal() or any(result.problem for result in settled):
             self._withdraw_related(self._planned)
         self._store_backlog(settled, pending)
 
-    def _suspect_orphans(self, arrivals: list[OutputState]) -> None:
+    def _note_possible_duplicates(self, new_outputs: list[OutputState]) -> None:
         """Note the orphans whose rows may have come back in a new or changed input.
 
         Other orphans are taken to have expired, as the old partitions of a nightly job do.
@@ -103,10 +106,10 @@ class OutputFolder:
         gone = [orphan for orphan in self._orphans if not orphan.replacement]
         if self._options.keep_orphans:
             self._doubled.clear()
-        elif gone and arrivals:
-            output_folders = {posixpath.dirname(state.real_output) for state in arrivals}
-            input_folders = set(map(posixpath.dirname, input_addresses(arrivals)))
-            signatures = self.others.signatures([state.files.source for state in arrivals])
+        elif gone and new_outputs:
+            output_folders = {posixpath.dirname(state.real_output) for state in new_outputs}
+            input_folders = set(map(posixpath.dirname, input_addresses(new_outputs)))
+            signatures = self.others.signatures([state.files.source for state in new_outputs])
             # A file that is moved keeps its size and modification time, or in S3 its ETag.
             moved = {tuple(signature[:2]) for signature in signatures.values() if signature}
             gone_inputs = input_addresses(orphan.state for orphan in gone)
@@ -143,15 +146,15 @@ class OutputFolder:
                 log.warning("Deleting %s, whose input is gone or has another output.", output)
                 output.delete()
             self._sync(deleted)
-        for state in deleted + self.others.leftovers:
+        for state in deleted + self.others.unused_receipts:
             state.forget()
         self._orphans = kept
         folders = {(self._plan.output / name).parent for name in self._state.output_files()}
         for folder in (self._state.folder, *folders):
             folder.remove_drafts(None)
 
-    def settle(self, results: list[FileResult], is_complete: bool) -> None:
-        """Put the outputs on the disk, and store what is still unfinished."""
+    def finish(self, results: list[FileResult], is_complete: bool) -> None:
+        """Sync the outputs, and store the files that are still unfinished in the backlog."""
         if not is_complete:
             self._withdraw_related(self._planned)
         if not self._previous_success:
@@ -237,9 +240,9 @@ class OutputFolder:
                 "The input of %s is gone, or has another output now; --prune deletes it.",
                 _listing(orphans, 5),
             )
-        if obstacles := sorted(self.others.obstacles.items()):
-            named = ", ".join(f"{name} ({reason})" for name, reason in obstacles[:5])
-            more = f" and {len(obstacles) - 5:,} more" if len(obstacles) > 5 else ""
+        if blockers := sorted(self.others.blockers.items()):
+            named = ", ".join(f"{name} ({reason})" for name, reason in blockers[:5])
+            more = f" and {len(blockers) - 5:,} more" if len(blockers) > 5 else ""
             log.warning(
                 "%s gets no _SUCCESS because of %s%s; score those inputs too, or delete their "
                 "outputs.",
@@ -252,9 +255,9 @@ class OutputFolder:
 def close_folders(plan: Plan, folders: list[OutputFolder], results: list[FileResult]) -> None:
     """Write `_SUCCESS` in the output folder and in that of the rejects, if all is in order."""
     is_complete = not any(result.problem for result in results)
-    is_complete &= not any(folder.others.obstacles or folder.refusal() for folder in folders)
+    is_complete &= not any(folder.others.blockers or folder.refusal() for folder in folders)
     for folder in folders:
-        folder.settle(results, is_complete)
+        folder.finish(results, is_complete)
     if not is_complete:
         return
     rejects = plan.rejects.output if plan.rejects else None
@@ -273,10 +276,10 @@ def close_folders(plan: Plan, folders: list[OutputFolder], results: list[FileRes
 
 
 def add_to_backlogs(folders: list[StateFolder], statuses: list[tuple[OutputState, str]]) -> None:
-    """Note unfinished files in output folders that this run does not close, for the run that does.
+    """List unfinished files in the backlogs of folders whose `_SUCCESS` a later run will write.
 
-    That run then knows of the files that failed, and of new rows, which may be those of one of its
-    orphans. A folder that holds any of the files loses its `_SUCCESS`.
+    That run needs to know which files failed, and which inputs were new, since a new input may
+    repeat an orphan's rows. A folder that holds any of the files loses its `_SUCCESS`.
     """
     status_of = {own.real_output: status for state, status in statuses for own in state.outputs}
     all_outputs = [own for state, _ in statuses for own in state.outputs]

@@ -48,7 +48,7 @@ class _Output(NamedTuple):
 
     plan: Plan
     state: StateFolder
-    related: list[StateFolder]  # The state of other runs' outputs around it or inside it.
+    related: list[StateFolder]  # The state of other runs' outputs that enclose it or lie in it.
 
 
 def run_job(
@@ -73,17 +73,18 @@ def run_job(
         check_bad_rows_file(plan, options)
         states = _states_of_files(outputs, shard)
         results, pending = review(states, plan.files, scorer, options)
-        # A shard leaves the rest of the folder to the last run, since other shards are changing it.
+        # A shard does not review the folder's other files, because other shards are changing them.
+        # The last run, without --shard, does that.
         folders = []
         if plan.is_folder and not shard:
             folders = _review_folders(outputs, states, scorer, options)
 
         refusal = None
         if not options.dry_run:
-            # Store what is about to change, and then score and publish each pending file.
+            # Record the pending files in the backlog, and then score and publish each of them.
             for folder in folders:
                 folder.begin(results, pending, previous_success)
-            _tell_other_runs(outputs, pending, shard)
+            _add_to_other_backlogs(outputs, pending, shard)
             results += _score(pending, plan, scorer, model, options)
             if shard:
                 _finish_shard(results, outputs, options)
@@ -168,8 +169,8 @@ def _open_outputs(
             if locks and outer.folder not in locked_outer:
                 locked_outer.add(outer.folder)
                 locks.enter_context(outer.locked())
-        # There may be too many inner locks to hold. Testing them is enough, because a run that
-        # starts on an inner output from now on needs this output's lock too.
+        # There may be too many nested outputs to hold all their locks. It is enough to test each
+        # lock, because any later run on a nested output needs this output's lock too.
         for inner in nested if locks else []:
             with inner.locked():
                 pass
@@ -200,8 +201,13 @@ def _review_folders(
     return folders
 
 
-def _tell_other_runs(outputs: list[_Output], pending: list[Pending], shard: Shard | None) -> None:
-    """Note the pending files in the folders that other runs close, as all of a shard's are."""
+def _add_to_other_backlogs(
+    outputs: list[_Output], pending: list[Pending], shard: Shard | None
+) -> None:
+    """List the pending files in the backlog of each folder whose `_SUCCESS` another run writes.
+
+    Those are the related folders and, if this run is a shard, its own output folders too.
+    """
     folders = [folder for output in outputs for folder in output.related]
     for output in outputs if shard else []:
         withdraw_success(output.plan.output)
@@ -225,7 +231,7 @@ def _score(
 
 
 def _finish_shard(results: list[FileResult], outputs: list[_Output], options: Options) -> None:
-    """Put the shard's files on the disk, and leave its failures for the last run."""
+    """Sync the shard's output folders, and list its failures in the backlog for the last run."""
     scored = [own for r in results if r.status == "scored" for own in r.state.outputs]
     for folder in {place for own in scored for place in (own.folder, own.files.output.parent)}:
         folder.sync()
@@ -244,7 +250,7 @@ def _finish(
 ) -> str | None:
     """Prune, write the bad rows and close the output. Return any reason to fail the run."""
     refusal = _why_nothing_scored(results, scorer)
-    if refusal:  # Later runs over other partitions must not take these files for good ones.
+    if refusal:  # A later run on other partitions must not count these files as finished.
         results = [result._replace(status="gated", problem=refusal) for result in results]
     if not folders:
         write_bad_rows_file(plan, options, results, [])
@@ -258,7 +264,7 @@ def _finish(
     write_bad_rows_file(plan, options, results, folders[0].others.outputs)
     close_folders(plan, folders, results)
     if options.prune and any(result.problem for result in results):
-        return refusal  # The failed files are why old outputs remain, so do not advise --prune.
+        return refusal  # Old outputs remain only because files failed, so do not advise --prune.
     return refusal or next(filter(None, (folder.refusal() for folder in folders)), None)
 
 

@@ -43,7 +43,7 @@ class ScoredRows(NamedTuple):
         return ScoredRows(outcomes, Counts.total([part.counts for part in parts]))
 
     def cut(self, start: int, stop: int) -> "ScoredRows":
-        """Counts cannot be divided, so the part that has the first row takes them all."""
+        """Return a slice. Counts cannot be split, so the slice that starts at 0 gets them all."""
         outcomes = [
             {key: values[start:stop] for key, values in outcome.items()}
             for outcome in self.outcomes
@@ -55,7 +55,7 @@ class Journal:
     """Rows are numbered from 0, as in the output."""
 
     def __init__(self, folder: Place | None, key: str, inputs: Sequence[Place] = ()) -> None:
-        """`key` covers all that decides a row's result, the input's signature included.
+        """`key` is a hash of everything that affects a row's result, such as the input's signature.
 
         The segments get no wider permissions than `inputs`.
         """
@@ -158,7 +158,11 @@ class Journal:
             np.savez(file, **arrays)
 
     def _load(self, segment: range) -> ScoredRows | None:
-        """Return None for a damaged segment. A run uses all of a segment's rows, or none."""
+        """Read a segment, or delete it and return None if it is damaged.
+
+        If it was intact earlier in this run, damage is an error: its counts may be in the totals
+        already, so scoring its other rows again would count them twice.
+        """
         with self._loading:
             if segment in self._cached or self._is_intact.get(segment) is False:
                 return self._cached.get(segment)

@@ -114,15 +114,15 @@ class Options:
         return [source.place for source in list_sources(join)] if join else []
 
     def fingerprint(self) -> str:
-        """Hash all that shapes an output besides its input and the model."""
+        """Hash every option that affects an output's content."""
         decision = self.decision
-        shaping = {}
+        hashed = {}
         for part in (decision, self.reading):
             for item in fields(part):
                 value = getattr(part, item.name)
                 if item.name in ALWAYS_FINGERPRINTED or value != item.default:
-                    shaping[item.name] = value
-        shaping |= {
+                    hashed[item.name] = value
+        hashed |= {
             "thresholds": {label_key(label): float(p) for label, p in decision.thresholds.items()},
             "min_confidence": float(decision.min_confidence),
             "text": list(self.text),
@@ -130,8 +130,8 @@ class Options:
             "join": self._joined_signature(),
         }
         if self.where:
-            shaping["where"] = list(self.where)
-        return hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:16]
+            hashed["where"] = list(self.where)
+        return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()[:16]
 
     def _joined_signature(self) -> object:
         files = self.joined_files

@@ -41,8 +41,8 @@ class Orphan(NamedTuple):
 
     state: OutputState
     receipt: Receipt
-    # An input that this run's folders and globs would not find may just be on a disk that is not
-    # mounted, so its output is never pruned.
+    # This is false if the input was outside this run's folders and globs. Such an input may only
+    # seem to be gone, because its disk is not mounted.
     can_prune: bool
     replacement: OutputState | None = None  # The input's new output.
     is_dropped: bool = False  # The input belongs to a table whose log no longer lists it.
@@ -79,9 +79,9 @@ class OtherOutputs:
         # The entries of the backlog that this run will not settle.
         self.unfinished: dict[str, tuple[str, str]] = {}
         # Receipts whose input and output are both gone.
-        self.leftovers: list[OutputState] = []
+        self.unused_receipts: list[OutputState] = []
         # The files that withhold `_SUCCESS` without failing this run, each with the reason.
-        self.obstacles: dict[str, str] = {}
+        self.blockers: dict[str, str] = {}
 
         self._others = self._read_receipts()
         self.outputs = [output for output, _ in self._others]
@@ -119,9 +119,9 @@ class OtherOutputs:
                             state = folder.state_named(state.name, receipt.location)
                         return state, receipt
                     if state.files.source.signature() is None:
-                        self.leftovers.append(state)
+                        self.unused_receipts.append(state)
             except (OSError, ScoreError) as error:
-                self.obstacles[str(folder.folder / f"{key}.json")] = _cause_of(error)
+                self.blockers[str(folder.folder / f"{key}.json")] = _cause_of(error)
             return None
 
         keys = [key for key in folder.receipt_keys() if key not in skipped_keys]
@@ -129,13 +129,14 @@ class OtherOutputs:
         for name in folder.output_files() if damaged_keys else []:
             output = folder.output / name
             if key_of(name) in damaged_keys and is_below(real_address(output), self._address):
-                self.obstacles[str(output)] = "its receipt is damaged"
+                self.blockers[str(output)] = "its receipt is damaged"
         return found
 
     def _find_outputs_without_receipts(self) -> None:
-        """An output that was edited, or whose state was lost, may hold rows that others hold.
+        """Withhold `_SUCCESS` for any file that has a prediction column but no matching receipt.
 
-        A user's own files may lie in the folder too, so only those with a prediction column count.
+        It was edited or its state was lost, so it may repeat the rows of another output. Files with
+        no prediction column are taken to be the user's own.
         """
         known = {state.real_output for state in self._planned + self.outputs}
         unknown = [
@@ -149,7 +150,7 @@ class OtherOutputs:
         verdicts = ordered_map(_has_predictions, unknown, threads_for(unknown))
         for place, has_predictions in zip(unknown, verdicts, strict=True):
             if has_predictions:
-                self.obstacles.setdefault(str(place), "it has results, but no receipt matches it")
+                self.blockers.setdefault(str(place), "it has results, but no receipt matches it")
 
     def _review_inputs(
         self, others: list[tuple[OutputState, Receipt]], model: str
@@ -175,9 +176,9 @@ class OtherOutputs:
             elif source in dropped or signatures[source] is None:
                 gone.append((state, receipt))
             elif change := receipt.change(signatures[source], model, fingerprint, self._is_rejects):
-                self.obstacles[str(source)] = f"{change} since it was scored"
+                self.blockers[str(source)] = f"{change} since it was scored"
             elif output_counts[address] > 1:
-                self.obstacles[str(source)] = "it has more than one output"
+                self.blockers[str(source)] = "it has more than one output"
             else:
                 current.add(address)
 
@@ -188,7 +189,7 @@ class OtherOutputs:
         ]
         for orphan, address in zip(orphans, input_addresses(s for s, _ in gone), strict=True):
             if output_counts[address] > 1 and not self._will_prune(orphan):
-                self.obstacles[str(orphan.state.files.output)] = "its input has another output too"
+                self.blockers[str(orphan.state.files.output)] = "its input has another output too"
         self._find_possible_renames(orphans, scored={*planned, *addresses})
         return orphans + replaced, current
 
@@ -196,14 +197,14 @@ class OtherOutputs:
         return orphan.can_prune and self._options.prune
 
     def signatures(self, inputs: list[Place]) -> dict[Place, Signature | None]:
-        """Return each input's signature. One that cannot be reached is an obstacle instead."""
+        """Return each input's signature. One that cannot be reached withholds `_SUCCESS`."""
         signatures = {}
 
         def read(place: Place) -> None:
             try:
                 signatures[place] = place.signature()
             except OSError as error:
-                self.obstacles[str(place)] = _cause_of(error)
+                self.blockers[str(place)] = _cause_of(error)
 
         list(ordered_map(read, inputs, threads_for(inputs)))
         return signatures
@@ -213,7 +214,7 @@ class OtherOutputs:
         try:
             return dropped_files(inputs) if inputs else set()
         except (OSError, ScoreError) as error:
-            self.obstacles["an input of an earlier run"] = _cause_of(error)
+            self.blockers["an input of an earlier run"] = _cause_of(error)
             return set()
 
     def _find_possible_renames(self, orphans: list[Orphan], scored: set[str]) -> None:
@@ -234,7 +235,7 @@ class OtherOutputs:
         ]
         for place, address in zip(places, real_addresses(places), strict=True):
             if address not in scored:
-                self.obstacles.setdefault(str(place), "it may have replaced an input that is gone")
+                self.blockers.setdefault(str(place), "it may have replaced an input that is gone")
 
     def _review_backlogs(self, current: set[str]) -> None:
         """Withhold `_SUCCESS` for what earlier runs, here or in a related folder, left open."""
@@ -263,24 +264,24 @@ class OtherOutputs:
             source = state.files.source
             is_gone = source in dropped or (source in signatures and signatures[source] is None)
             if not is_gone:
-                self.obstacles[str(source)] = UNFINISHED_REASONS.get(status, "it failed")
+                self.blockers[str(source)] = UNFINISHED_REASONS.get(status, "it failed")
                 if state.folder == self._state.folder:
                     self.unfinished[state.name] = (state.location, status)
 
     def compare_with_rejects(self, rejects: "OtherOutputs") -> None:
-        """Withhold `_SUCCESS` unless the two folders split the rows of other runs between them."""
+        """Withhold `_SUCCESS` unless each output of another run has a matching file of rejects."""
         kept_splits, rejected_splits = self._splits(), rejects._splits()
         for address in kept_splits.keys() | rejected_splits.keys():
             kept, rejected = kept_splits.get(address), rejected_splits.get(address)
             if kept and rejected and kept != rejected:
-                self.obstacles.setdefault(address, "its output and its rejects do not match")
+                self.blockers.setdefault(address, "its output and its rejects do not match")
             elif not rejected and address in self._current:
-                self.obstacles.setdefault(address, "its rejects are missing")
+                self.blockers.setdefault(address, "its rejects are missing")
             elif not kept and address in rejects._current:
-                self.obstacles.setdefault(address, "it has rejects, but no output")
+                self.blockers.setdefault(address, "it has rejects, but no output")
 
     def _splits(self) -> dict[str, set[str]]:
-        """Return the `Receipt.split` of the other outputs that will stay, by their inputs."""
+        """Return the `Receipt.split_key` of each other output that will stay, by its input."""
         pruned = {
             orphan.state.real_output
             for orphan in self.orphans
@@ -290,7 +291,7 @@ class OtherOutputs:
         addresses = input_addresses(self.outputs)
         for address, (state, receipt) in zip(addresses, self._others, strict=True):
             if receipt.signature and state.real_output not in pruned:
-                splits[address].add(receipt.split)
+                splits[address].add(receipt.split_key)
         return splits
 
 

@@ -31,9 +31,9 @@ from scorer.tables.writer import OutputSchema, Writer, check_clash
 from scorer.text.tokens import SharedTokens
 
 BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
-BATCH_PROBABILITIES = 2**20  # So many stay in the CPU's cache between the graph and the decision.
+BATCH_PROBABILITIES = 2**20  # A batch has at most this many, so they stay in the CPU's cache.
 
-# Calling it parses a batch, and also gives the number of the batch's first row.
+# A function that parses a batch, and returns it with the number of its first row.
 NumberedChunk: TypeAlias = Callable[[], tuple[Batch, int]]
 
 
@@ -58,7 +58,7 @@ class Sink:
     def __init__(
         self, writer: Writer, schema: OutputSchema, scorer: Scorer, reasons: list[str]
     ) -> None:
-        """A sink for rejected rows is given `reasons`, which has a name for each condition."""
+        """`reasons` has the text of each condition if the sink is for rejects, or else is empty."""
         self.needs = writer.needs  # The input columns that the file keeps.
         self._writer = writer
         self._schema = schema
@@ -68,7 +68,7 @@ class Sink:
     def encode(
         self, batch: Batch, joined: pa.Table, outcomes: list[Outcome], verdicts: Array | None
     ) -> Any:
-        """Return None if none of the rows belongs in this file."""
+        """Encode the batch's rows that belong in this file, or return None if there are none."""
         writer, added = self._writer, self._schema.results
         rejected_by = []
         if verdicts is not None:
@@ -79,7 +79,7 @@ class Sink:
                 batch, joined, outcomes = self._take(rows, batch, joined, outcomes)
             if self._reasons:
                 rejected_by.append(self._reasons.take(to_arrow(verdicts[rows])))
-        results = self._scorer.result_columns(outcomes, writer.takes_codes)
+        results = self._scorer.result_columns(outcomes, writer.prefers_dictionaries)
         columns = [*joined.columns, *results, *rejected_by]
         if joined.num_columns:
             return writer.encode(batch, pa.Table.from_arrays(columns, schema=added))
@@ -122,10 +122,10 @@ class Pipeline:
         scorer = model.scorer
         self._decisions = scorer.decisions(options.decision)
         self._result_schema = scorer.schema(self._decisions)
-        self._members_columns = scorer.input_columns(partial(reader.find_texts, options.text))
+        self._columns_by_member = scorer.input_columns(partial(reader.find_texts, options.text))
         self._kept, self._kept_joined = reader.find_kept(options.keep)
 
-        names = (name for columns in self._members_columns for name in columns)
+        names = (name for columns in self._columns_by_member for name in columns)
         self.text_columns = list(dict.fromkeys(names))
         self.counts = Counts()
         self.selected = SelectionCounter(row_filter) if row_filter else None
@@ -168,7 +168,7 @@ class Pipeline:
                 yield partial(_unnumbered, chunk)
 
     def _process(self, sinks: Sequence[Sink], chunk: NumberedChunk) -> _ScoredBatch:
-        """Parse, score, judge and encode one batch. Many threads do this side by side."""
+        """Parse, score, filter and encode one batch. Many threads do this in parallel."""
         batch, first_row = chunk()
         rows = self._reader.rows(batch.table, self.text_columns, self._kept_joined)
         if self._meter:
@@ -200,7 +200,7 @@ class Pipeline:
         scorer = self._model.scorer
         columns = [column.slice(start, size) for column in rows.texts]
         by_name = dict(zip(self.text_columns, columns, strict=True))
-        texts = [_texts_named(names, by_name) for names in self._members_columns]
+        texts = [_texts_named(names, by_name) for names in self._columns_by_member]
         has_common_texts = any(first == second for first, second in combinations(texts, 2))
         shared = SharedTokens() if has_common_texts else None
 
@@ -259,7 +259,7 @@ class Pipeline:
 
 
 def _needs_of(sinks: Sequence[Sink]) -> list[pa.Field]:
-    """A column is read once, so the sinks must agree on its type."""
+    """List the input columns that the sinks need. Each is read once, so it must have one type."""
     needs: dict[str, pa.Field] = {}
     for field in (field for sink in sinks for field in sink.needs):
         if needs.setdefault(field.name, field).type != field.type:
@@ -275,7 +275,7 @@ def _unnumbered(chunk: Chunk) -> tuple[Batch, int]:
 
 
 def _texts_named(names: list[str], columns: dict[str, pa.Array]) -> Texts:
-    """A joined column is dictionary-encoded, which only a model of several columns can read."""
+    """Return one model's text columns. Only a model of several accepts dictionary-encoded ones."""
     if len(names) == 1:
         return [as_text(columns[names[0]], names[0])]
     return [columns[name] for name in names]

@@ -1,4 +1,4 @@
-"""From what the user typed to a list of input files, each with its output and its columns."""
+"""Turn the names that the user typed into input files, each with its output and its columns."""
 
 import hashlib
 import json
@@ -40,7 +40,7 @@ from scorer.tables.recognition import HEAD_BYTES, kind_of_content
 from scorer.tables.sharing import find_examples, is_converted, share_schema
 from scorer.tables.source import Source
 
-OWN_COLUMNS = "own"  # In place of a hash, for an output whose columns are its input's.
+OWN_COLUMNS = "own"  # This replaces the hash if an output's columns depend only on its input.
 # The first bytes of gzip, bzip2, zip, Zstandard and xz.
 COMPRESSED_HEADS = (b"\x1f\x8b", b"BZh9", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ")
 
@@ -84,7 +84,7 @@ class Plan(NamedTuple):
         return [self, self.rejects] if self.rejects else [self]
 
     def files_of(self, shard: Shard | None) -> list[FilePair]:
-        """A file's shard follows from its name and from the folders that its output mirrors."""
+        """Return a shard's files, which are chosen by a hash of the input's relative path."""
         if shard is None:
             return self.files
         own = []
@@ -102,7 +102,7 @@ def find_inputs(sources: Sequence[str], scratch: Path) -> InputFiles:
         return dataset.find_inputs(sources)
     if len(sources) > 1:
         raise UsageError("A pipe must be the only input.")
-    return InputFiles([_spooled(sources[0], scratch)])
+    return InputFiles([_spool_pipe(sources[0], scratch)])
 
 
 def make_plan(
@@ -125,7 +125,7 @@ def _plan_file(
     source = Source.of(inputs.found[0].files[0])
 
     def plan_for(place: Place, flag: str) -> Plan:
-        files = _checked([FilePair(source.place, place, planned=source)], flag)
+        files = _without_overwrites([FilePair(source.place, place, planned=source)], flag)
         return Plan(files, place, False, [], [], inputs)
 
     plan = plan_for(_single_output(source, output, extension), "-o")
@@ -154,17 +154,19 @@ def _plan_folder(
     for flag, folder in folders.items():
         if not folder.is_folder() and folder.signature() is not None:
             raise UsageError(f"{folder} is a file, and the outputs need a folder; change {flag}.")
-    chosen = _outside(inputs, folders)
+    chosen = _inputs_outside(inputs, folders)
     sources = dataset.describe([root / name for root, name in chosen], inputs)
     roots = [found.root for found in inputs.found if found.pattern]
     named_folders = [found.root for found in inputs.found if found.pattern == "**"]
 
     def plan_for(flag: str) -> Plan:
         files = [
-            _mirrored(source, _output_folders(source, root, name), folders[flag], extension)
+            _mirrored_pair(source, _output_folders(source, root, name), folders[flag], extension)
             for source, (root, name) in zip(sources, chosen, strict=True)
         ]
-        return Plan(_checked(files, flag), folders[flag], True, roots, named_folders, inputs)
+        return Plan(
+            _without_overwrites(files, flag), folders[flag], True, roots, named_folders, inputs
+        )
 
     return plan_for("-o")._replace(rejects=None if rejects is None else plan_for("--rejects"))
 
@@ -179,7 +181,10 @@ def expected_columns(scorer: Scorer, options: Options) -> list[str]:
 def settle_columns(
     files: list[FilePair], scorer: Scorer, options: Options, may_be_empty: bool
 ) -> list[FilePair]:
-    """Give converted files their shared schema, and the others an example in case they are empty.
+    """Decide the columns of each output.
+
+    Files that are converted to another format all get one schema. Each other file gets the columns
+    of a non-empty file of its format, which it uses only if it is empty itself.
 
     This reads the inputs, so a run that has nothing to score does not call it.
     """
@@ -193,7 +198,8 @@ def settle_columns(
     ]
     examples = find_examples(unconverted, reading, expected, options.keep) if may_be_empty else {}
     sources = share_schema(sources, reading, expected, options.keep, formats)
-    # Converted files must have one hash, so it leaves out only the keys that all have in folders.
+    # The hash leaves out partition keys. All converted files must get the same hash, so for them
+    # it leaves out only the keys that they have in common.
     own_keys = [frozenset(s.output_partition) for s in sources if s.shared_schema]
     common_keys = frozenset.intersection(*own_keys) if own_keys else frozenset()
     hashes: dict[tuple[int, str, frozenset[str]], str] = {}
@@ -219,9 +225,9 @@ def settle_columns(
 def _hash_columns(
     schema: pa.Schema, keep: Sequence[str] | None, folder_keys: frozenset[str], output_format: str
 ) -> str:
-    """Hash the kept columns, and then their exact spelling.
+    """Join two hashes: of the kept columns' normalized names and types, and of their exact names.
 
-    Receipts of 0.2.0 have only the first hash, so a receipt matches if it is a prefix of the two.
+    A receipt of release 0.2.0 has only the first, so a stored hash matches if it is a prefix.
     """
     fields = list(schema)
     if keep is not None:
@@ -239,10 +245,10 @@ def _column_holding(names: list[str], asked: str) -> str | None:
     return found[0] if found else None
 
 
-def _outside(inputs: InputFiles, folders: dict[str, Place]) -> list[tuple[Place, str]]:
+def _inputs_outside(inputs: InputFiles, folders: dict[str, Place]) -> list[tuple[Place, str]]:
     """List each input's root and name, apart from what a glob found in the output folders.
 
-    `folders` has those by the flags that name them.
+    `folders` maps each option, such as -o, to the output folder that it names.
     """
     files = [(found, name) for found in inputs.found for name in found.names]
     addresses = real_addresses(found.root / name for found, name in files)
@@ -263,10 +269,10 @@ def _outside(inputs: InputFiles, folders: dict[str, Place]) -> list[tuple[Place,
 
 
 def _output_folders(source: Source, root: Place, name: str) -> list[str]:
-    """Mirror the folders below the root, and every partition above it."""
+    """List an output's subfolders: the root's own `key=value` folders, and those below the root."""
     partitions = [part for part in root.address.split("/") if re.match("[^=]+=", part)]
     folders = [*partitions, *name.split("/")[:-1]]
-    # A table's folders need not be named for the values that its log gives.
+    # If a Delta log and a folder's name disagree about a partition value, the log is right.
     for at, folder in enumerate(folders if source.schema else ()):
         for key, value in partition_of(f"{folder}/").items():
             if value != source.partition.get(key, value):
@@ -274,7 +280,9 @@ def _output_folders(source: Source, root: Place, name: str) -> list[str]:
     return folders
 
 
-def _mirrored(source: Source, folders: list[str], output: Place, extension: str | None) -> FilePair:
+def _mirrored_pair(
+    source: Source, folders: list[str], output: Place, extension: str | None
+) -> FilePair:
     own = source.output_name
     name = "/".join([*folders, own.stem + (extension or own.extension)])
     planned = replace(source, output_partition=partition_of(name))
@@ -319,7 +327,7 @@ def _single_output(source: Source, output: str | None, extension: str | None) ->
     return PipedOut(stream, stream) if stream else place
 
 
-def _checked(files: list[FilePair], flag: str) -> list[FilePair]:
+def _without_overwrites(files: list[FilePair], flag: str) -> list[FilePair]:
     """Refuse to write over an input or another output."""
     sources = set(real_addresses(pair.source for pair in files))
     by_output: dict[str, FilePair] = {}
@@ -335,7 +343,7 @@ def _checked(files: list[FilePair], flag: str) -> list[FilePair]:
     return files
 
 
-def _spooled(source: str, scratch: Path) -> Found:
+def _spool_pipe(source: str, scratch: Path) -> Found:
     """Copy a pipe's content to a file, with the extension that suits its first bytes."""
     path = scratch / "piped"
     opened = nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb")  # noqa: SIM115

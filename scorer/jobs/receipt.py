@@ -15,15 +15,15 @@ from scorer.jobs.conditions import Selection
 from scorer.jobs.counts import Counts, ModelCounts
 from scorer.storage.places import Signature
 
-MARK_BYTES = 4096
+HASHED_END_BYTES = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
 class Receipt:
     # The input's path from the output's folder, so that the two can be moved together.
     source: str
-    location: str  # The same, but from the real folder if a link leads to the output.
-    mark: str  # A hash of the output, from `mark_of`.
+    location: str  # Like `source`, but from the output's real folder, with links resolved.
+    mark: str  # A hash of the output, from `hash_size_and_ends`.
     signature: Signature | None = None  # The input's, or None for a pipe.
     model: str = ""
     options: str = ""  # See `Options.fingerprint`.
@@ -36,8 +36,8 @@ class Receipt:
     is_rejects: bool = False  # Whether the output has the rows that failed.
 
     @property
-    def split(self) -> str:
-        """An output and a file of rejects have each row once between them if this is the same."""
+    def split_key(self) -> str:
+        """If an output and its rejects have the same key, each row is in exactly one of them."""
         return str(
             [self.signature, self.model, self.options, self.selection and self.selection.mark]
         )
@@ -83,11 +83,11 @@ class Receipt:
         return receipt
 
 
-def mark_of(file: BinaryIO | pa.NativeFile) -> str:
-    """Hash a file's size and both its ends."""
+def hash_size_and_ends(file: BinaryIO | pa.NativeFile) -> str:
+    """Identify a file cheaply, by its size and its first and last bytes."""
     size = file.seek(0, os.SEEK_END)
     digest = hashlib.sha256(b"%d" % size)
-    for start in (0, max(0, size - MARK_BYTES)):
+    for start in (0, max(0, size - HASHED_END_BYTES)):
         file.seek(start)
-        digest.update(file.read(MARK_BYTES))
+        digest.update(file.read(HASHED_END_BYTES))
     return digest.hexdigest()[:24]

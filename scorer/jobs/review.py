@@ -20,7 +20,7 @@ class Pending(NamedTuple):
     state: OutputState
     reason: str
     size: int
-    has_new_rows: bool  # The input is new or changed, so it may hold the rows of one that is gone.
+    has_new_rows: bool  # The input is new or changed, so it could be a renamed copy of another.
 
 
 class _Current(NamedTuple):
@@ -38,7 +38,7 @@ def review(
 ) -> tuple[list[FileResult], list[Pending]]:
     """Return the results that need no scoring, and the files that do, with their columns set.
 
-    A shard has the `states` of only some of `all_files`, but its columns are those of them all.
+    For a shard, `states` covers only some of `all_files`, but all of them decide the columns.
     """
     fingerprint = options.fingerprint()
     row_filter = RowFilter(options.where, scorer) if options.where else None
@@ -87,7 +87,7 @@ def _have_same_columns(current: list[_Current]) -> bool:
 
     They may not after runs on single files or partitions, or after a run that was stopped.
     """
-    # The converted files are one group, and the other files of each table another.
+    # All converted files must match each other. So must the unconverted files of each Delta table.
     groups: dict[int | None, list[str]] = defaultdict(list)
     for result, receipt in current:
         files = result.state.files
@@ -119,15 +119,15 @@ def _size(signature: Signature | None) -> int:
     return int(signature[0]) if signature else 0
 
 
-def _fits(receipt: Receipt, scorer: Scorer, row_filter: RowFilter | None) -> bool:
-    """Say whether a receipt's numbers can be those of these models and conditions."""
+def _has_consistent_counts(receipt: Receipt, scorer: Scorer, row_filter: RowFilter | None) -> bool:
+    """Say whether a receipt's counts have the form that these models and conditions produce."""
     if row_filter and not row_filter.fits(receipt.selection, receipt.counts.rows):
         return False
     return receipt.counts.fits(scorer)
 
 
 def _joint_verdict(state: OutputState, kept: _Verdict, rejects: _Verdict) -> _Verdict:
-    """An output and its rejects are skipped together, or else both are written."""
+    """Combine the verdicts on an output and its rejects, so both are skipped or both written."""
     for verdict in (kept, rejects):
         if isinstance(verdict, FileResult) and verdict.status == "failed":
             return verdict._replace(state=state)
@@ -139,7 +139,7 @@ def _joint_verdict(state: OutputState, kept: _Verdict, rejects: _Verdict) -> _Ve
         return rejects._replace(state=state, reason=reason)
     if isinstance(kept, _Current) and isinstance(rejects, _Current):
         first, second = kept.receipt, rejects.receipt
-        if (first.split, first.columns) != (second.split, second.columns):
+        if (first.split_key, first.columns) != (second.split_key, second.columns):
             return Pending(state, "its rejects are from another run", _size(first.signature), False)
     return kept
 
@@ -168,7 +168,7 @@ def _judge(
         reason = f"the output {reason}"
     elif change := receipt.change(signature, scorer.identity, fingerprint, is_rejects):
         reason = change
-    elif not _fits(receipt, scorer, row_filter):
+    elif not _has_consistent_counts(receipt, scorer, row_filter):
         reason = "its receipt is damaged"
     elif receipt.bad_rows and not (options.bad_rows and state.has_bad_rows_of(receipt)):
         reason = "it has malformed rows"

@@ -39,9 +39,9 @@ def run(
             shard = Shard.of(keywords.get("shard"))
         previous_success = withdraw_previous_success(output, shard)
 
-    # Numba is imported first, while the stack is shallow. CPython maps and unmaps memory for each
-    # call that crosses a block of its frame stack, and at the depth of the job's own imports, a hot
-    # loop in Numba's import does that for 0.15 s.
+    # Importing Numba here, while the call stack is shallow, saves 0.15 s. CPython allocates its
+    # frame stack in blocks, and maps and unmaps one for each call that crosses a block's end. Under
+    # the job's own nested imports, a hot loop in Numba's import sits on such a boundary.
     import numba  # noqa: F401
 
     from scorer.jobs.job import run_job

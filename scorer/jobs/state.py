@@ -25,11 +25,11 @@ from scorer.compute.parallel import ordered_map
 from scorer.errors import ScoreError
 from scorer.jobs.lock import SHARDS, existing_state_place, locked, state_place
 from scorer.jobs.plan import FilePair
-from scorer.jobs.receipt import Receipt, mark_of
+from scorer.jobs.receipt import Receipt, hash_size_and_ends
 from scorer.jobs.shard import Shard
 from scorer.storage.places import Local, Place, folders_above, place_of, real_address, threads_for
 
-STATE_VERSION = 3  # A release of version 2 would overlook the shards' backlogs and the partner.
+STATE_VERSION = 3  # A release that reads only version 2 would ignore `shards/` and `partner`.
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Backlog:
     doubled: set[str] = field(default_factory=set)  # Orphans whose rows may be in another output.
 
     def add(self, name: str, location: str, status: str) -> None:
-        """An entry replaces only one that the next run has less need to know of."""
+        """Add an entry, unless the file has a more important one: "new" first, and then "gated"."""
         _, earlier = self.unfinished.get(name, ("", ""))
         if status == "new" or not earlier or (status == "gated" and earlier != "new"):
             self.unfinished[name] = (location, status)
@@ -60,7 +60,7 @@ class OutputState:
 
     @property
     def outputs(self) -> list["OutputState"]:
-        """List all that is written from the input."""
+        """List the input's outputs: this one, and its rejects if it has any."""
         return [self, self.rejects] if self.rejects else [self]
 
     def portable(self) -> "OutputState":
@@ -111,14 +111,14 @@ class OutputState:
         if not receipts:
             return None
         with self.files.output.open() as file:
-            mark = mark_of(file)
+            mark = hash_size_and_ends(file)
         return next((receipt for receipt in receipts if receipt.mark == mark), None)
 
     def has_bad_rows_of(self, receipt: Receipt) -> bool:
         if self.bad_rows.signature() is None or self.bad_rows.is_folder():
             return False
         with self.bad_rows.open() as file:
-            return receipt.bad_rows_mark in ("", mark_of(file))
+            return receipt.bad_rows_mark in ("", hash_size_and_ends(file))
 
     def record(self, receipt: Receipt, inputs: Iterable[Place], publishing: ExitStack) -> None:
         """Store a receipt when `publishing` closes, just before the output's draft is renamed.

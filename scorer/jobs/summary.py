@@ -128,7 +128,7 @@ def summarize(
     timings = [result.stage_seconds for result in results if result.stage_seconds]
     resumed_rows = sum(result.resumed_rows for result in results)
     others = [folder.others for folder in folders]
-    obstacles = {name: why for found in others[::-1] for name, why in found.obstacles.items()}
+    blockers = {name: why for found in others[::-1] for name, why in found.blockers.items()}
     orphans = [orphan.state for found in others for orphan in found.orphans if orphan.can_prune]
     row_filter = RowFilter(options.where, scorer)
     selections = [r.selection for r in results if r.selection and not r.problem]
@@ -153,9 +153,7 @@ def summarize(
             if r.problem
         ],
         orphans=[str(state.files.output) for state in orphans],
-        not_current=[
-            {"file": name, "reason": reason} for name, reason in sorted(obstacles.items())
-        ],
+        not_current=[{"file": name, "reason": reason} for name, reason in sorted(blockers.items())],
         pending=[
             {"input": str(item.state.files.source), "reason": item.reason} for item in pending
         ],
@@ -214,7 +212,7 @@ def _lines(facts: dict[str, Any], rows: int) -> list[str]:
 def _deciles(percentiles: dict[str, float]) -> str:
     """Show every tenth percentile, rounded to a hundredth of its distance from its neighbours.
 
-    Probabilities that crowd near 1 then keep the digits that a threshold needs.
+    Probabilities that cluster near 1 then keep the digits that a threshold needs.
     """
     percents, values = list(percentiles), list(percentiles.values())
     shown = []

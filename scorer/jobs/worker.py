@@ -20,7 +20,7 @@ from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
 from scorer.jobs.pipeline import Pipeline
 from scorer.jobs.plan import expected_columns
-from scorer.jobs.receipt import Receipt, mark_of
+from scorer.jobs.receipt import Receipt, hash_size_and_ends
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState
 from scorer.model.loaded import Model
@@ -38,7 +38,7 @@ SYNC_THREADS = 16  # A disk serves many syncs at once almost as fast as one.
 
 
 class _Unpublished(NamedTuple):
-    """A scored file that is written, but has not yet taken its name."""
+    """A scored file whose draft is complete, but has not yet been renamed."""
 
     result: FileResult
     publishing: ExitStack  # Closing this syncs and renames the receipts, and then the outputs.
@@ -47,7 +47,7 @@ class _Unpublished(NamedTuple):
 
 class Worker:
     def __init__(self, model: Model, options: Options, is_only_file: bool) -> None:
-        """A run's only file is published only if it has a row to score."""
+        """With `is_only_file`, a file in which no row can be scored fails, and is not published."""
         self.model = model
         self.options = options
         self._is_only_file = is_only_file
@@ -65,7 +65,7 @@ class Worker:
         return _publish(self._try_draft(state, threads, meter))
 
     def score_group(self, states: Sequence[OutputState]) -> list[FileResult]:
-        """Score small files in turn, and then wait for the disk for all of them at once."""
+        """Score small files one by one, and then sync and publish them all in parallel."""
         drafts = [self._try_draft(state, threads=1) for state in states]
         with ThreadPoolExecutor(SYNC_THREADS) as threads:
             return list(threads.map(_publish, drafts))
@@ -182,7 +182,7 @@ class Worker:
         receipt = Receipt(
             source=output.source,
             location=output.location,
-            mark=mark_of(file),
+            mark=hash_size_and_ends(file),
             signature=signature,
             model=self.model.scorer.identity,
             options=self._fingerprint,
@@ -193,13 +193,13 @@ class Worker:
             columns=result.state.files.columns,
             selection=result.selection,
         )
-        if output is result.state.rejects:  # The malformed rows are stored with the kept ones.
+        if output is result.state.rejects:  # Only the main output's receipt counts the bad rows.
             return replace(receipt, is_rejects=True, bad_rows=0, bad_rows_mark="")
         return receipt
 
 
 def _publish(draft: _Unpublished | FileResult) -> FileResult:
-    """Give a draft its name. A file that failed has no draft, and its result passes through."""
+    """Rename a draft to its output's name. For a file that failed, just return its result."""
     if isinstance(draft, FileResult):
         return draft
     try:
@@ -215,14 +215,14 @@ def _publish(draft: _Unpublished | FileResult) -> FileResult:
 def _keep_bad_rows(malformed: dict[int, bytes], state: OutputState, inputs: list[Place]) -> str:
     """Store a file's malformed rows with its state, so that a run that skips it still has them.
 
-    Return the mark of the stored file.
+    Return the hash of the stored file.
     """
     lines = sorted(malformed)
     if state.bad_rows.is_folder():
         state.bad_rows.delete()
     with state.bad_rows.published(inputs) as file:
         file.writelines(malformed[line] + b"\n" for line in lines)
-        mark = mark_of(file)
+        mark = hash_size_and_ends(file)
     log.warning(
         "%s: set aside the malformed rows at lines %s.",
         state.files.source,

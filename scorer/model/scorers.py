@@ -29,8 +29,9 @@ from scorer.tables.columns import TextColumns
 Texts: TypeAlias = list[pa.Array]  # There is an array for each of a model's text columns.
 RunGraph: TypeAlias = Callable[[ModelFile, Texts], Scores]
 
-BELOW = 0.9
-# Few rows reach a cascade's second model, so a batch may be this many times that model's size.
+BELOW = 0.9  # The default of --below.
+# Few rows reach a cascade's second model, so a cascade's batch may be this many times as large as
+# that model's own.
 ESCALATED_BATCHES = 4
 
 
@@ -192,7 +193,7 @@ class Cascade(OneModel):
         return self.escalate(run, first, texts, np.flatnonzero(self.unsure(first, self.below)))
 
     def unsure(self, first: Scores, below: float) -> Array:
-        """Mark the rows to escalate. If `below` is 1, even a row that rounds to 1 is marked."""
+        """Mark the rows to escalate. If `below` is 1, that includes a confidence of exactly 1."""
         doubted = (self.task.clarity(first.probabilities) < below) | (below == 1) | first.unreadable
         unsure: Array = doubted & ~first.blank
         return unsure
@@ -223,7 +224,7 @@ class Cascade(OneModel):
 
 
 class Scorer:
-    """The models that each add their columns to a row, by the names that start those columns.
+    """The models of a run, which are its members. A member's name is the prefix of its columns.
 
     An ordinary run has one member, whose name is empty. Lists of texts, decisions and answers
     have an item for each member, in order.
@@ -244,11 +245,12 @@ class Scorer:
         return {"models": {name: member.provenance() for name, member in self.members.items()}}
 
     def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
-        """Return how much of an input to take at once."""
+        """Return how many bytes of an input to read at once."""
         smallest = min(member.batch_bytes(of_file) for member in self.members.values())
         if len(self.members) == 1 or any(file.manifest.heavy for file in self.files):
             return smallest
-        # Light models evict each other's weights from the CPU's cache, so they switch less often.
+        # Light models evict each other's weights from the CPU's cache. With larger batches, that
+        # happens less often.
         return 2 * smallest
 
     def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
@@ -290,9 +292,9 @@ class Scorer:
         decisions = []
         for name, member in self.members.items():
             own = replace(decision, thresholds=thresholds[name], prefix=f"{decision.prefix}{name}_")
-            if self._is_for_others("--probabilities", member):
+            if self._applies_only_to_others("--probabilities", member):
                 own = replace(own, probabilities=False)
-            if self._is_for_others("--top", member):
+            if self._applies_only_to_others("--top", member):
                 own = replace(own, top=1)
             with _naming_in_errors(name):
                 decisions += member.decisions(own)
@@ -301,7 +303,7 @@ class Scorer:
             raise UsageError("Two models' columns would have the same name; rename one with NAME=.")
         return decisions
 
-    def _is_for_others(self, flag: str, member: OneModel) -> bool:
+    def _applies_only_to_others(self, flag: str, member: OneModel) -> bool:
         """Whether an option applies to some of the models, but not to this one."""
         has_a_meaning = any(flag in other.task.flags for other in self.members.values())
         return has_a_meaning and flag not in member.task.flags

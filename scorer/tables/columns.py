@@ -31,7 +31,7 @@ class TextColumns(NamedTuple):
 
     names: list[str]  # The columns that it was trained on.
     widths: set[int]  # How many texts a row may have.
-    any_column: bool  # Whether a file's only text columns will do, if it lacks those names.
+    any_column: bool  # If a file lacks those names, whether to use its only text columns.
 
 
 def name_key(name: str) -> str:
@@ -95,11 +95,11 @@ def find_texts(
     expected: TextColumns,
     source: str,
     strings: Callable[[], list[str]],
-    headed: bool = False,
+    has_header_line: bool = False,
 ) -> list[str]:
     """Return the columns to score. `strings` lists those that could hold text.
 
-    `headed` says that the names are a file's first line, which might be a row instead.
+    `has_header_line` says that the names are a file's first line, which might be a row instead.
     """
     if asked and len(asked) not in expected.widths:
         raise UsageError(
@@ -109,12 +109,12 @@ def find_texts(
     if asked or not expected.any_column or all(matching(names, n) for n in expected.names):
         return [find_column(names, name, "--text", source) for name in asked or expected.names]
     candidates = strings()
-    if len(candidates) != len(expected.names) or (headed and header_hint(names)):
+    if len(candidates) != len(expected.names) or (has_header_line and header_hint(names)):
         raise ScoreError(
             f"{source} has no column {listing(expected.names)}; choose from "
             f"{listing(candidates or names)} with --text{header_hint(names)}."
         )
-    if headed and len(names) == 1:
+    if has_header_line and len(names) == 1:
         log.info("%s: took %r for the column's name, not for a row.", source, names[0])
     return candidates
 

@@ -25,7 +25,7 @@ class _Wrapper(Reader):
         super().__init__(request)
         self._file = file
         self.names = file.names
-        self.headed = file.headed
+        self.has_header_line = file.has_header_line
         self.is_json = file.is_json
         self.has_fixed_names = file.has_fixed_names
         self.copyable = file.copyable
@@ -58,7 +58,7 @@ class _Wrapper(Reader):
 
 
 class DeclaredReader(_Wrapper):
-    """Names match in any case, and a column or a nested field that the file lacks is null."""
+    """Names match regardless of case. A column or a nested field that the file lacks is null."""
 
     def __init__(self, request: Request, file: Reader, declared: pa.Schema) -> None:
         super().__init__(request, file)
@@ -100,7 +100,7 @@ class DeclaredReader(_Wrapper):
 
 
 class ExtendedReader(_Wrapper):
-    """A column of the file's own comes before a partition key or a nested field of its name."""
+    """A stored column takes priority over a partition key or a nested field of the same name."""
 
     def __init__(self, request: Request, file: Reader) -> None:
         super().__init__(request, file)

@@ -32,7 +32,7 @@ def open_join(reading: ReadOptions) -> "Join | None":
 
 
 class JoinedReader:
-    """Where both files have a name, it means the first file's column."""
+    """Reads a file and the file of --join as one. A name that both have means the first's."""
 
     def __init__(self, reader: Reader, join: "Join | None") -> None:
         self.reader, self.join = reader, join
@@ -71,7 +71,9 @@ class JoinedReader:
                 candidates.discard(self._key)
             return [name for name in self.names if name in candidates]
 
-        return find_texts(self.names, asked, expected, self.source, strings, self.reader.headed)
+        return find_texts(
+            self.names, asked, expected, self.source, strings, self.reader.has_header_line
+        )
 
     def is_joined(self, name: str) -> bool:
         return name in self._joined_names

@@ -28,7 +28,7 @@ class LineReader(Reader):
         self.encoding = codec_name(self.reading.encoding)
         self.name = self.source.name
         self.request = request
-        self.has_mark = False
+        self.has_byte_order_mark = False
         self._bad_rows = request.bad_rows
         self._bad_bytes = 0
 
@@ -36,7 +36,7 @@ class LineReader(Reader):
         """Yield the file as UTF-8, with the share read so far. The last block is empty."""
         blocks = utf8_blocks(self.request, size)
         first, progress = next(blocks)
-        self.has_mark = first.startswith(codecs.BOM_UTF8)
+        self.has_byte_order_mark = first.startswith(codecs.BOM_UTF8)
         if first != codecs.BOM_UTF8:
             yield first.removeprefix(codecs.BOM_UTF8), progress
         yield from blocks

@@ -43,7 +43,7 @@ class ReadOptions:
 
 
 class EmptyFile(ScoreError):
-    """A file has neither rows nor columns. A part of a larger data set may be so."""
+    """A file has neither rows nor columns. That is allowed if it is one part of a data set."""
 
 
 class Batch(NamedTuple):
@@ -64,12 +64,12 @@ class Copyable(NamedTuple):
     json_lines: bool = False  # Whether each of `Batch.lines` is a JSON object.
     json_array: bool = False  # Whether those objects were the items of one array.
     parquet: "StoredParquet | None" = None
-    # For each text column of a workbook, the numbers, dates and the like that its texts stand for.
+    # For each workbook column that is read as text, this maps a text to its cell's number or date.
     typed_cells: Mapping[str, Mapping[str, Any]] = {}
 
 
 class Request(NamedTuple):
-    """What a file is opened with."""
+    """The arguments with which a reader opens a file."""
 
     source: Source
     reading: ReadOptions
@@ -83,9 +83,9 @@ class Reader(ABC):
     """An open file."""
 
     names: list[str]
-    headed = False  # Whether the names come from a first line.
+    has_header_line = False  # Whether the names come from a first line.
     extra_names: Sequence[str] = ()  # These columns can be asked for, but are not kept by default.
-    is_json = False  # Any key can then be asked for, as any type that holds its values.
+    is_json = False  # If so, any key can be requested, with any type that can hold its values.
     has_fixed_names = False  # Whether the columns are always `text` and `label`, as in fastText.
     copyable = Copyable()
 

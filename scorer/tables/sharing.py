@@ -17,7 +17,7 @@ from scorer.tables.kinds import NULL, Survey
 from scorer.tables.reader import EmptyFile, Reader, ReadOptions, Request
 from scorer.tables.source import Example, Source
 
-# A file that holds no rows, not even when it is compressed or a workbook, is smaller than this.
+# A file with no rows is smaller than this, even if it is a workbook.
 MAX_EMPTY_BYTES = 2**16
 
 
@@ -87,7 +87,7 @@ def find_examples(
         # JSON output has no header, and to find a key or its type would take a pass over the file.
         is_json = source.name.format == "jsonl"
         request = Request(source, reading, () if is_json else expected, {}, is_quiet=True)
-        # A file that cannot be opened reports that in its own turn.
+        # If a file cannot be opened, the error is reported when that file is scored.
         with suppress(Exception), open_columns(request) as reader:
             if is_json:
                 schema = pa.schema([])
@@ -121,7 +121,7 @@ def _survey(
         raise
     except ScoreError as error:
         fault = str(error)
-    except Exception as error:  # The file fails in its own turn, and does not stop the others.
+    except Exception as error:  # The file fails when it is scored, without stopping the others.
         fault = f"{source.place} cannot be read: {explain_os_error(error)}"
     return _Surveyed(replace(source, fault=fault), Survey({}), {})
 
@@ -129,7 +129,7 @@ def _survey(
 def _merge(
     surveyed: list[_Surveyed], converted: list[bool], keep: Sequence[str] | None, has_types: bool
 ) -> pa.Schema:
-    """Type each column by the converted files that have values in it, or else by the others."""
+    """Take a column's type from the converted files, or from the rest if those have only nulls."""
     spellings = defaultdict(set)
     for found in surveyed:
         for asked, spelling in found.spellings.items():

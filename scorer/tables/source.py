@@ -23,7 +23,7 @@ class CsvStyle(NamedTuple):
 
 
 class Example(NamedTuple):
-    """What an empty part takes from another file, so that its output is like that file's."""
+    """The columns and style of a non-empty file, which the output of an empty one copies."""
 
     schema: pa.Schema
     csv: CsvStyle | None = None
@@ -38,13 +38,13 @@ class Source:
     # The columns of the file's table, if a log declares them. Otherwise the file has its own.
     schema: pa.Schema | None = None
     is_part: bool = False  # Whether the data set may have other files, so that this may be empty.
-    fault: str = ""  # Why the file cannot be read. It is raised in the file's turn.
+    fault: str = ""  # Why the file cannot be read. It is raised as an error when it is opened.
 
     # The rest is settled when a job is planned.
-    output_partition: Partition = field(default_factory=dict)  # The output's folders hold these.
+    output_partition: Partition = field(default_factory=dict)  # From the output's folder names.
     # The columns that all converted files get. A type of null leaves the type to each file.
     shared_schema: pa.Schema | None = None
-    surveyed_as: Signature | None = None  # The shared schema holds for this state of the file.
+    surveyed_as: Signature | None = None  # The file's signature when `shared_schema` was found.
     example: Example | None = None  # It is used only if the file is empty.
 
     @staticmethod

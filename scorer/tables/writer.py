@@ -37,7 +37,7 @@ class OutputSchema:
         self.output = output
         self.metadata = metadata  # It is written only in a format that can hold it.
         self.joined = joined  # Whether `results` starts with columns of a joined file.
-        self.has_every_row = has_every_row  # If not, the input's row groups do not carry over.
+        self.has_every_row = has_every_row  # If not, Parquet's row groups cannot be copied.
         if keep is None:
             # From JSON to JSON, each line is copied whatever its keys.
             copies_lines = reader.is_json and output.format == "jsonl"
@@ -54,7 +54,7 @@ class OutputSchema:
 
 
 def check_clash(reader: Reader, names: Sequence[str], added: Sequence[str]) -> None:
-    """Refuse an added name that is taken in any case, since SQL engines ignore case."""
+    """Refuse a new column whose name is already used. Case is ignored, as SQL engines ignore it."""
     folded = {name.casefold() for name in added}
     taken = [*names, *sorted(reader.source.output_partition)]
     if clashes := [name for name in taken if name.casefold() in folded]:
@@ -107,7 +107,7 @@ class Writer(ABC):
     """Writes rows and their results. Workers call `encode`; one thread calls `write` in order."""
 
     needs: pa.Schema  # The input columns that `encode` must be given.
-    takes_codes = False  # Whether it gains from dictionary-encoded predictions.
+    prefers_dictionaries = False  # Whether it gains from dictionary-encoded predictions.
 
     def __init__(self, file: Appender, layout: OutputSchema) -> None:
         self.file = file

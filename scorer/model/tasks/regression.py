@@ -17,10 +17,9 @@ MIN_VARIANCE = 0.01
 
 
 class Regression(Task):
-    """The graph gives a standard score, which is scaled and offset here in 64 bits.
+    """The graph gives a z-score. It is scaled here in float64, so large targets keep their digits.
 
-    So a target of any size keeps its digits. The tally has the number of rows with a prediction,
-    and the sum of their standard scores.
+    The tally has the number of rows with a prediction, and the sum of their z-scores.
     """
 
     title = "regression"

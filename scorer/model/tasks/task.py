@@ -108,7 +108,7 @@ class Task(ABC):
         """Return how far two sets of a graph's outputs make the same predictions, from 0 to 1."""
 
     def clarity(self, outputs: Array) -> Array:
-        """Return a number for each row, which is lower where its prediction is a toss-up."""
+        """Return how certain each row's prediction is, as a number that is lower for less."""
         return np.zeros(len(outputs))
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Task(ABC):
         """Return what receipts, gates and the summary keep of the predictions."""
 
     def is_tally(self, stored: Tally) -> bool:
-        """Say whether a receipt's numbers can be a tally of this model."""
+        """Say whether a receipt's numbers have the form of this model's tally."""
         are_counts = all(type(number) is int and number >= 0 for number in stored)
         return are_counts and len(stored) == 1 + len(self.labels)
 

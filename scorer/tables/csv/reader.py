@@ -48,7 +48,7 @@ class CsvReader(LineReader):
             self.dialect = sniff(head, reading, request.expected, self.name, str(path))
             if whole or len(self.dialect.sample) > 1:
                 break
-        self.names, self.headed = self.dialect.names, bool(self.dialect.header)
+        self.names, self.has_header_line = self.dialect.names, bool(self.dialect.header)
         if not self.names:
             raise EmptyFile(f"{path} is empty; it needs at least a header line.")
         if self.dialect.titles.strip(f"\r\n {self.dialect.delimiter}") and not request.is_quiet:
@@ -58,7 +58,7 @@ class CsvReader(LineReader):
             delimiter=self.dialect.delimiter,
             newline=self.dialect.newline,
             header=self.dialect.standard_header,
-            has_byte_order_mark=self.has_mark,
+            has_byte_order_mark=self.has_byte_order_mark,
             has_plain_lines=self.dialect.quotes and len(self.names) > 1,
         )
         self.copyable = Copyable(csv=style)

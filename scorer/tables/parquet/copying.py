@@ -67,7 +67,7 @@ class _OpenGroup(NamedTuple):
 class CopyingWriter(Writer):
     """Each row group is two pieces of the output: its kept chunks, and then its results."""
 
-    takes_codes = True
+    prefers_dictionaries = True
 
     def __init__(self, file: Appender, layout: OutputSchema, stored: StoredParquet) -> None:
         super().__init__(file, layout)

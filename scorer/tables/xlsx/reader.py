@@ -58,7 +58,7 @@ class WorkbookReader(Reader):
         if table.skipped and not request.is_quiet:
             log.warning("%s: skipped a title above the header: %r", self.path, table.skipped[:80])
         self.names = table.names
-        self.headed = self.reading.header
+        self.has_header_line = self.reading.header
         self._uncalculated = set()  # These columns have formulas without values.
         fields, columns, typed_cells = [], [], {}
         for at, name in enumerate(self.names):
