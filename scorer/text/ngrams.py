@@ -270,6 +270,3 @@ def keep_leading(keys: Array, bounds: Array, most: int) -> None:
             keys[used] = keys[at]
             used += 1
         start, bounds[row] = bounds[row], used
-
-
-phrase_keys, piece_keys = word_ngram_keys, character_ngram_keys  # TEMPORARY
