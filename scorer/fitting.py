@@ -21,6 +21,7 @@ from scorer.storage.places import Local, lies_in, place_of
 from scorer.tables.dataset import NameList, Names, guarding_files, list_sources
 from scorer.tables.extensions import parse_name
 from scorer.tables.folder import is_label_folder
+from scorer.train.data.vectors import vector_file
 from scorer.train.options import AuditOptions, PathLike, TrainOptions
 from scorer.train.runtime import using_pytorch
 
@@ -55,8 +56,9 @@ def _train_and_export(
     data_sets = data, options.validation, options.unlabelled
     check_reading(options.reading, *data_sets)
     inputs = guarding_files(file_names(*data_sets, options.reading.join))
-    # A student passes on what its teacher knows, so the teacher's files count too.
-    permissions = read_permissions([*inputs, *options.teacher_files])
+    # A model also reveals what its teacher knows, and the words in its files of vectors.
+    vector_files = map(vector_file, options.vectors)
+    permissions = read_permissions([*inputs, *options.teacher_files, *vector_files])
     destination = _check_destination(output, options, permissions)
 
     with using_pytorch(options.threads):

@@ -109,8 +109,8 @@ def search_blend(
         "The network has a share of %.0f%%. Validation %s is %s with it, and %s without.",
         100 * share,
         data.headline.replace("_", " "),
-        f"{chosen.figures[data.headline] or 0:.4f}",
-        f"{figure or 0:.4f}",
+        chosen.written_headline,
+        ngrams_alone.written_headline,
     )
     return chosen._replace(refit=refit)
 

@@ -85,6 +85,12 @@ class Chosen(NamedTuple):
     ensemble: Ensemble | None  # None if a refit will replace it, since its ids take much memory.
     refit: Callable[[torch.device], Ensemble]
 
+    @property
+    def written_headline(self) -> str:
+        """The main figure, for a message. A correlation with equal labels has no value."""
+        value = self.figures[self.plan.data.headline]
+        return "undefined" if value is None else f"{value:.4f}"
+
 
 def search(plan: TrainingPlan, device: torch.device) -> Chosen:
     return calibrated(plan, *best_trial(plan, device))

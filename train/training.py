@@ -109,8 +109,8 @@ def _search_with_and_without(
         f"taught_{headline}": taught.figures[headline],
     }
     comparison = (
-        f"Validation {headline.replace('_', ' ')} is {taught.figures[headline]:.4f} with the "
-        f"teacher and {untaught.figures[headline]:.4f} without, and the loss is "
+        f"Validation {headline.replace('_', ' ')} is {taught.written_headline} with the "
+        f"teacher and {untaught.written_headline} without, and the loss is "
         f"{taught.loss:.4f} and {untaught.loss:.4f}"
     )
     if taught.loss < untaught.loss:

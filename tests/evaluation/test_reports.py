@@ -1,3 +1,4 @@
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -113,3 +114,10 @@ def test_the_curve_of_many_classes_has_the_area_that_is_reported(monkeypatch):
     figures = kept.figures(curves)
     areas = [np.trapezoid(series.y, series.x) for series in drawn]
     assert areas == pytest.approx([figures["roc_auc"], figures["pr_auc"]], abs=0.003)
+
+
+def test_the_chart_of_lengths_leaves_out_markup_that_the_model_strips():
+    manifest = scorer.load().manifest
+    stripping = replace(manifest, tokenizer=replace(manifest.tokenizer, markup="strip"))
+    plain, tagged = pa.array(["a good film"]), pa.array(["<p title='very bad'>a good film</p>"])
+    assert charts.model_charts([tagged], stripping) == charts.model_charts([plain], stripping)

@@ -1,6 +1,7 @@
 """The cnn recipe. Its graphs are in export/test_tracing.py, and its tasks in test_matrix.py."""
 
 import random
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,15 @@ import torch
 
 import scorer
 from scorer.compute.arrays import from_strings
+from scorer.labelled.frames import as_data
 from scorer.model.labels import Labels
 from scorer.text.inputs import Inputs
+from scorer.train import search
 from scorer.train.blending import choose_balance
 from scorer.train.data import word_sources
+from scorer.train.options import TrainOptions
 from scorer.train.tasks.single import SingleLabelTraining
+from scorer.train.training import train_checkpoint
 
 # No row has the last word of either list.
 PRAISE, BLAME = ["fine", "nice", "superb", "lovely"], ["poor", "dull", "awful", "ghastly"]
@@ -135,3 +140,34 @@ def test_an_encoder_embeds_an_emoji_by_its_name(monkeypatch):
     entries, embed = word_sources.from_encoder(None, "cpu")
     assert {"word", "👍", "didn't"} < set(entries)
     assert embed(from_strings(["👍", "word", "!"])) == ["thumbs up sign", "word", "!"]
+
+
+def small_cnn(vectors, **settings):
+    settings = {"filters": 4, "epochs": 1} | settings
+    columns = {"text": "text", "label": "label"}
+    return columns | {"recipe": "cnn", "vectors": vectors, "settings": settings}
+
+
+def test_both_parts_are_validated_on_all_rows_when_the_search_takes_a_sample(
+    model_file, monkeypatch
+):
+    monkeypatch.setattr(search, "SEARCH_ROWS", 500)
+    keywords = small_cnn(model_file.with_name("vectors.txt"), validation_share=0.6, max_phrase=1)
+    options = TrainOptions.from_keywords(keywords)
+    checkpoint, _ = train_checkpoint(as_data(reviews(1000, 0)), options)
+    assert checkpoint.manifest.validation["rows"] > 500
+
+
+def test_a_model_is_as_private_as_its_word_vectors(model_file):
+    with zipfile.ZipFile("private.zip", "w") as archive:
+        archive.write(model_file.with_name("vectors.txt"), "vectors.txt")
+    Path("private.zip").chmod(0o600)
+    keywords = small_cnn("private.zip:vectors.txt", search=False, refit=False)
+    scorer.fit(reviews(60, 0), "m.onnx", **keywords)
+    assert [Path(name).stat().st_mode & 0o777 for name in ("m.onnx", "m.pt")] == [0o600] * 2
+
+
+def test_texts_without_a_common_word_do_not_blame_the_vectors(model_file):
+    keywords = small_cnn(model_file.with_name("vectors.txt"), min_count=500)
+    with pytest.raises(scorer.ScoreError, match="lower min_count"):
+        scorer.fit(reviews(60, 0), **keywords)

@@ -20,6 +20,7 @@ from scorer.text.words import WordEncoder
 STATISTICS_ROWS = 100_000  # A file's mean and deviation come from this many of its first rows.
 NUMBER = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
 HEADER = re.compile(rb"\s*\d+\s+(\d+)\s*")
+ARCHIVE_MEMBER = re.compile(r"(.*\.zip)(?:[:/](.+))?", re.IGNORECASE)
 
 
 class Vectors(NamedTuple):
@@ -31,6 +32,12 @@ class Vectors(NamedTuple):
     width: int
 
 
+def vector_file(name: str) -> Path:
+    """Return the file that a name of --vectors refers to, which may be an archive."""
+    zipped = ARCHIVE_MEMBER.fullmatch(name)
+    return Path(zipped[1] if zipped else name)
+
+
 def read_vectors(names: Sequence[str], encoders: Sequence[WordEncoder]) -> list[Vectors]:
     wanted = {word for encoder in encoders for word in (*encoder.words, *encoder.forms)}
     return read_words(names, wanted)
@@ -38,6 +45,8 @@ def read_vectors(names: Sequence[str], encoders: Sequence[WordEncoder]) -> list[
 
 def read_words(names: Sequence[str], wanted: set[str], leading: int = 0) -> list[Vectors]:
     """Read the `wanted` words, and each file's `leading` ones, which are its commonest."""
+    if not wanted:
+        raise ScoreError("No word is used often enough to get a vector; lower min_count.")
     files = [_read(name, wanted, leading) for name in names]
     if len({file.width for file in files}) > 1:
         raise ScoreError(
@@ -110,7 +119,7 @@ def _read(name: str, wanted: set[str], leading: int) -> Vectors:
 @contextmanager
 def _opened(name: str) -> Iterator[tuple[IO[bytes] | gzip.GzipFile, bool]]:
     """Open FILE, FILE.gz or ARCHIVE.zip:MEMBER, and say if it is in word2vec's binary format."""
-    if zipped := re.fullmatch(r"(.*\.zip)(?:[:/](.+))?", name, re.IGNORECASE):
+    if zipped := ARCHIVE_MEMBER.fullmatch(name):
         with zipfile.ZipFile(zipped[1]) as archive:
             members = [item.filename for item in archive.infolist() if not item.is_dir()]
             member = zipped[2] or (members[0] if len(members) == 1 else "")

@@ -85,7 +85,7 @@ def teach_beside_labels(data: Dataset, options: TrainOptions, device: torch.devi
     # The teacher's own task has its thresholds, which say what labels it gives.
     _warn_of_unused_classes(data.task.of_model(model.manifest, outputs), outputs, remedy)
     targets = data.task.targets_of_model(model.manifest, outputs)
-    return PseudoLabels(texts, targets, record | _seen_rows(model, data))
+    return PseudoLabels(texts, targets, record | _seen_rows(model, data, recipe.markup))
 
 
 def teach_without_labels(
@@ -211,7 +211,7 @@ def _outputs_of_model(
     return answered, scores.probabilities[scores.answered], record
 
 
-def _seen_rows(model: Model, data: Dataset) -> dict[str, float]:
+def _seen_rows(model: Model, data: Dataset, markup: str) -> dict[str, float]:
     """Estimate the share of the validation rows that the teacher was trained on, if it has any.
 
     Their labels reach the student through the teacher, which inflates its validation figures. The
@@ -223,7 +223,9 @@ def _seen_rows(model: Model, data: Dataset) -> dict[str, float]:
     share = training_overlap(model.file, rows.plain_texts())
     if share:
         return {"teacher_seen_share": round(share, 2)}
-    if share is None or len(rows) < MIN_ROWS_TO_RECOGNIZE:
+    # A teacher that kept its texts' markup cannot recognize them once that has been stripped.
+    is_disguised = markup == "strip" and model.manifest.tokenizer.markup == "keep"
+    if share is None or is_disguised or len(rows) < MIN_ROWS_TO_RECOGNIZE:
         log.warning(
             "There is no telling whether the teacher was trained on the validation rows; if it "
             "was, the validation figures are too high."

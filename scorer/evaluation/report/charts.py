@@ -14,6 +14,7 @@ from scorer.evaluation.tradeoffs import Coverage
 from scorer.model.manifest import Manifest
 from scorer.model.schema import Training
 from scorer.text.columns import joined
+from scorer.text.markup import apply_markup_setting
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokenizer import Stream
 from scorer.text.words import WordEncoder
@@ -37,7 +38,8 @@ def model_charts(texts: list[pa.Array], manifest: Manifest) -> list[str]:
         streams.setdefault(tuple(at for at in stream.columns if at < len(manifest.columns)), stream)
     for columns, stream in streams.items():
         name = " and ".join(manifest.columns[at] for at in columns)
-        figures.append(_lengths([texts[at] for at in columns], name, stream))
+        markup = manifest.tokenizer.markup
+        figures.append(_lengths([texts[at] for at in columns], name, stream, markup))
     return figures
 
 
@@ -158,10 +160,10 @@ def _by_epoch(measure: str, by_split: dict[str, list[float]], training: Training
     return plot(f"Training: {measure}", ("epoch", measure), series, x_range, y_range, scale="whole")
 
 
-def _lengths(texts: list[pa.Array], name: str, stream: Stream) -> str:
+def _lengths(texts: list[pa.Array], name: str, stream: Stream, markup: str) -> str:
     """Draw a histogram of one stream's lengths, with the length at which the model cuts a text."""
     rows = to_arrow(_evenly_spaced(len(texts[0]), LENGTH_SAMPLE))
-    sample = joined([column.take(rows) for column in texts])
+    sample = joined(apply_markup_setting([column.take(rows) for column in texts], markup))
     limit = stream.max_length
     encoded = stream.encoder.encode(sample, limit)
     if isinstance(stream.encoder, WordEncoder):

@@ -140,3 +140,22 @@ def test_plain_text_needs_no_match_among_joined_labels(trained, data, caplog, ha
 def test_a_class_that_the_teacher_never_gives_is_reported(trained, data, caplog):
     taught(trained(labels=("good", "bad", "meh")), data.invent(100, seed=1))
     assert "never gives the classes 'meh'" in caplog.text
+
+
+def test_stripping_markup_does_not_hide_that_a_teacher_may_know_the_rows(trained, data, caplog):
+    settings = {"search": False, "markup": "strip"}
+    rows, plain = data.invent(60, seed=7), data.invent(100, seed=1)
+    taught(trained(), rows, plain, text="text", label="label", settings=settings)
+    assert "not known whether the teacher was trained" in caplog.text
+
+
+def test_a_student_can_be_validated_on_numbers_that_are_all_equal(data, caplog):
+    def rated(seed, numbers):
+        return {"text": data.invent(len(numbers), seed=seed)["text"].to_pylist(), "label": numbers}
+
+    rows, columns = rated(0, np.linspace(0, 1, 40)), {"text": "text", "label": "label"}
+    scorer.fit(rows, "teacher.onnx", settings={"search": False}, **columns)
+    plain, validation = data.invent(30, seed=1), rated(2, [0.5] * 10)
+    with caplog.at_level("INFO", "scorer"):
+        taught("teacher.onnx", rows, plain, validation=validation, **columns)
+    assert "pearson is undefined" in caplog.text
