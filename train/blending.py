@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,16 +28,22 @@ from scorer.train.data.preparation import (
 from scorer.train.data.vocabulary import Corpora, commonest_words
 from scorer.train.data.word_sources import from_encoder, from_files
 from scorer.train.families import FAMILIES, NETWORK_TRAINING
-from scorer.train.loop import best_epoch
 from scorer.train.networks.convolution import ConvolutionAndNgrams, blended
 from scorer.train.recipes.recipe import Recipe, make_recipe
-from scorer.train.search import Chosen, Ensemble, best_trial, calibrated, fit_ensemble
+from scorer.train.recipes.settings import MAX_LENGTH
+from scorer.train.search import (
+    Chosen,
+    Ensemble,
+    best_trial,
+    calibrated,
+    fit_ensemble,
+    median_epochs,
+)
 from scorer.train.tasks.task import TrainingTask
 
 log = logging.getLogger(__name__)
 
 NGRAM_SETTINGS = FAMILIES["linear"].setting_names - {"model", *NETWORK_TRAINING}
-MAX_LENGTH = 65_535  # Some CUDA kernels fail on more.
 SHARE_STEPS = 10  # The network's share is a multiple of one over this.
 # The network's share has a normal prior around a half with this standard deviation, so that a few
 # validation rows cannot silence either part by chance.
@@ -80,8 +85,7 @@ def search_blend(
     log.info("Now the convolutional network, which knows %s words.", f"{len(vectors) - 2:,}")
     by_split = [fit_networks(rows, held_out, device) for rows, held_out in data.splits]
     network_scores = torch.cat([_validation_scores(ensemble) for ensemble in by_split], 1)
-    best_epochs = [list(map(best_epoch, ensemble.histories)) for ensemble in by_split]
-    epochs = np.ceil(np.median(best_epochs, axis=0)).astype(int).tolist()
+    epochs = median_epochs(by_split)
     share, balance = choose_balance(
         data.task, ngrams.scores, network_scores.sum(0), ngrams.targets, ngrams.weights
     )

@@ -380,17 +380,22 @@ def run_trial(
         Classifier(ensemble.members, type(data.task)).scores(rows.inputs)
         for ensemble, rows in zip(ensembles, held_out, strict=True)
     ]
-    best_epochs = [list(map(best_epoch, ensemble.histories)) for ensemble in ensembles]
     unknown = sum(rows.inputs.unknown.sum() for rows in held_out)
     words = sum(rows.inputs.words.sum() for rows in held_out)
     return Trial(
         first=ensembles[0],
-        epochs=np.ceil(np.median(best_epochs, axis=0)).astype(int).tolist(),
+        epochs=median_epochs(ensembles),
         scores=torch.cat(scores),
         targets=np.concatenate([rows.targets for rows in held_out]),
         weights=np.concatenate([rows.weights for rows in held_out]),
         unknown_word_rate=float(unknown / max(1, words)),
     )
+
+
+def median_epochs(ensembles: Sequence[Ensemble]) -> list[int]:
+    """Return each member's median best epoch over the splits, rounded up."""
+    best_epochs = [list(map(best_epoch, ensemble.histories)) for ensemble in ensembles]
+    return [int(median) for median in np.ceil(np.median(best_epochs, axis=0))]
 
 
 def fit_ensemble(

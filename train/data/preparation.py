@@ -1,6 +1,5 @@
 """Everything before the first step of training: the recipes to try, and the rows as ids."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,12 +15,10 @@ from scorer.text.tokenizer import Tokenizer
 from scorer.text.words import WordEncoder
 from scorer.train.data.dataset import Dataset
 from scorer.train.data.lexicon import Lexicon
-from scorer.train.data.vectors import embedding_table, read_vectors
+from scorer.train.data.vectors import embedding_table, log_coverage, read_vectors
 from scorer.train.data.vocabulary import SAMPLE_BYTES, Corpora, build_tokenizer, most_ids
 from scorer.train.recipes.candidates import Candidate, list_candidates
 from scorer.train.recipes.recipe import Recipe, make_recipe
-
-log = logging.getLogger(__name__)
 
 SAMPLE_ROWS = 200_000  # With more rows, SDCA takes its scales from a sample, and reads in blocks.
 BLOCK_ROWS, BLOCK_BYTES = 2**16, 2**22
@@ -221,12 +218,7 @@ def _with_word_vectors(splits: list[PreparedSplit], names: Sequence[str]) -> lis
             words += len(encoder.words)
         recipe = replace(split.recipe, embedding=tables[0].shape[1])
         completed.append(split._replace(recipe=recipe, vectors=tables))
-    log.info(
-        "Vectors cover %s of %s words (%.1f%%).",
-        f"{covered:,}",
-        f"{words:,}",
-        100 * covered / words,
-    )
+    log_coverage(covered, words)
     return completed
 
 

@@ -1,6 +1,7 @@
 """Pretrained word vectors: GloVe text, fastText `.vec` and word2vec `.bin`, read as streams."""
 
 import gzip
+import logging
 import re
 import zipfile
 import zlib
@@ -16,6 +17,8 @@ from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, listing
 from scorer.text.characters import fold
 from scorer.text.words import WordEncoder
+
+log = logging.getLogger(__name__)
 
 STATISTICS_ROWS = 100_000  # A file's mean and deviation come from this many of its first rows.
 NUMBER = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
@@ -83,6 +86,11 @@ def mean_vectors(files: list[Vectors], words: Sequence[str], seed: int) -> Array
         if found := [file.found[word] for file in files if word in file.found]:
             table[row] = sum(found) / len(found)
     return table.astype(np.float32)
+
+
+def log_coverage(covered: int, words: int) -> None:
+    share = f"{covered / words:.1%}"
+    log.info("Vectors cover %s of %s words (%s).", f"{covered:,}", f"{words:,}", share)
 
 
 def _read(name: str, wanted: set[str], leading: int) -> Vectors:

@@ -1,6 +1,5 @@
 """Where a lexicon's vectors come from: a sentence encoder, or files of word vectors."""
 
-import logging
 import unicodedata
 from collections.abc import Sequence
 from functools import partial
@@ -22,10 +21,8 @@ from scorer.train.data.lexicon import (
     public_entries,
 )
 from scorer.train.data.preparation import Base
-from scorer.train.data.vectors import mean_vectors, read_words
+from scorer.train.data.vectors import log_coverage, mean_vectors, read_words
 from scorer.train.data.vocabulary import Corpora
-
-log = logging.getLogger(__name__)
 
 
 def lexicon_of(encoder: Base, rows: Rows, device: torch.device) -> Lexicon | None:
@@ -57,13 +54,7 @@ def from_files(
     """Return the `common` first words of some files, and a function that also embeds the `used`."""
     files = read_words(names, set(used), common)
     entries = dict.fromkeys(word for file in files for word in file.found)
-    covered = sum(word in entries for word in used)
-    log.info(
-        "Vectors cover %s of %s words (%.1f%%).",
-        f"{covered:,}",
-        f"{len(used):,}",
-        100 * covered / len(used),
-    )
+    log_coverage(sum(word in entries for word in used), len(used))
     return list(entries), lambda words: mean_vectors(files, words.to_pylist(), seed)
 
 

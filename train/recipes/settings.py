@@ -13,6 +13,7 @@ else:
 # networks/blocks.py has the class for each of these names.
 AttentionName = Literal["none", "self", "multihead", "both"]
 PoolingName = Literal["last", "max", "mean", "attention"]
+MAX_LENGTH = 65_535  # Some CUDA kernels fail on longer sequences.
 
 
 def within(default: Any, low: float, high: float = math.inf) -> Any:
@@ -25,7 +26,7 @@ class GeneralSettings:
 
     task: TaskName = "auto"  # It is settled once the labels have been read.
     ensemble: int = within(1, 1, 100)
-    max_length: int | list[int] = within(2**15, 1, 65_535)  # Some CUDA kernels fail on more.
+    max_length: int | list[int] = within(2**15, 1, MAX_LENGTH)
     loss: Literal["squared_hinge", "cross_entropy", "squared_error"] = "squared_hinge"
     optimizer: Literal["lbfgs", "sdca", "adam", "rmsprop"] = "lbfgs"
     learning_rate: float = within(1.0, 1e-9)
