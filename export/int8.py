@@ -19,7 +19,7 @@ from scorer.compute.arrays import Array
 OPSET = 21  # From this version on, QuantizeLinear takes a scale for each token.
 WEIGHT_STEPS = 127
 STEPS, ZERO = 127, np.uint8(128)
-# An activation's output is never below -0.17, so most of the range can go to its positive side.
+# GELU and ReLU are never below -0.17, so most of the 8-bit range can go to positive values.
 ONE_SIDED = ("Gelu", "Relu")
 SIDED_STEPS, SIDED_ZERO, SIDED_PEAK = 223, np.uint8(32), np.float32(1.2)
 # `_split_outliers` adds this many columns after a layer normalization, and after a gated product.
@@ -259,8 +259,8 @@ def _split_outliers(peaks: Array, count: int) -> tuple[Array, Array]:
 def rounded_weights(matrix: Array) -> tuple[Array, Array]:
     """Return 8-bit weights, and a scale for each column.
 
-    A CPU without VNNI adds the products of two neighbouring rows in 16 bits. That holds 255 * 128,
-    so the sum of those two rows' weights must also be within the range of int8.
+    A CPU without VNNI adds the products of two neighbouring rows in 16 bits, which overflow above
+    255 * 128. So the sum of those two rows' weights must also be within the range of int8.
     """
     sums = matrix[:-1:2] + matrix[1::2]
     return _rounded(matrix, np.maximum(abs(matrix).max(0), abs(sums).max(0)))

@@ -1,4 +1,4 @@
-"""Export a PyTorch classifier: trace it into an ONNX graph, from which `build.py` goes on."""
+"""Trace a PyTorch classifier into an ONNX graph, which `build.py` checks and makes a file of."""
 
 import io
 import logging

@@ -1,4 +1,4 @@
-"""The public functions that train: `fit`, `train` and `audit`.
+"""The functions that train: `scorer.fit`, `scorer.audit`, and `train` for `score train`.
 
 Each checks its options, and only then imports PyTorch and the modules that need it. The commands
 are thin shells over them.
@@ -51,7 +51,7 @@ def train(data: Names, output: PathLike, **keywords: Any) -> Manifest:
 def _train_and_export(
     data: Any, output: PathLike | None, options: TrainOptions
 ) -> tuple[ModelFile, list[Limit]]:
-    """Return the model, and the permissions of its inputs, which no copy of it may exceed."""
+    """Return the model, and its inputs' permissions, which limit who may read a saved copy."""
     data = as_data(data)
     data_sets = data, options.validation, options.unlabelled
     check_reading(options.reading, *data_sets)

@@ -1,4 +1,4 @@
-"""Train the cnn recipe: the default model and a network apart, and then the balance of the two.
+"""Train the cnn recipe: fit the n-gram model and a network separately, and then weight their sum.
 
 Trained together, the n-grams would soon fit the rows and leave the network nothing to learn from.
 """
@@ -44,7 +44,7 @@ from scorer.train.tasks.task import TrainingTask
 log = logging.getLogger(__name__)
 
 NGRAM_SETTINGS = FAMILIES["linear"].setting_names - {"model", *NETWORK_TRAINING}
-SHARE_STEPS = 10  # The network's share is a multiple of one over this.
+SHARE_STEPS = 10  # The network's share is a multiple of 1 / SHARE_STEPS.
 # The network's share has a normal prior around a half with this standard deviation, so that a few
 # validation rows cannot silence either part by chance.
 SHARE_SPREAD = 0.25
@@ -154,7 +154,10 @@ def _network_split(
     rows: Rows,
     held_out: Rows | None,
 ) -> PreparedSplit:
-    """`loss` and `l2` are the n-grams' settings. The network has dropout in place of a penalty."""
+    """Encode a split for the network.
+
+    The settings `loss` and `l2` apply only to the n-grams. The network has dropout and no penalty.
+    """
     own = {"loss": "cross_entropy", "l2": 0.0, **plan.data.task.fixed_settings}
     tokenizer = Tokenizer([], embedded=stream).of_embedded
     assert tokenizer
@@ -175,7 +178,7 @@ def choose_balance(
 ) -> tuple[float, tuple[float, float]]:
     """Return the network's likeliest share on some validation rows, and each part's weight.
 
-    A share is of calibrated scores, since the two parts' own scores have different scales.
+    Each part's scores are calibrated before they are mixed, since their scales differ.
     """
 
     def scale(scores: Tensor) -> float:

@@ -78,7 +78,7 @@ def platt_scaling(scores: Tensor, targets: Array, row_weights: Array) -> tuple[C
 
 
 def _pooled(scores: Tensor, truth: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Make every pair of a row and a label a row of one column.
+    """Flatten [rows, labels] into one column, so that a single line is fitted to all the labels.
 
     With many labels, nearly all pairs are false and have a low score. A sample stands for those.
     """
@@ -86,9 +86,9 @@ def _pooled(scores: Tensor, truth: Tensor, weights: Tensor) -> tuple[Tensor, Ten
     share = POOLED_PAIRS / len(scores)
     if share < 1:
         is_drawn = torch.rand(len(scores), generator=torch.Generator().manual_seed(0)) < share
-        is_telling = (truth > 0) | (scores > scores[is_drawn].quantile(1 - share))
-        kept = (is_drawn | is_telling).nonzero().flatten()
-        weights = torch.where(is_telling[kept], weights[kept], weights[kept] / share)
+        is_informative = (truth > 0) | (scores > scores[is_drawn].quantile(1 - share))
+        kept = (is_drawn | is_informative).nonzero().flatten()
+        weights = torch.where(is_informative[kept], weights[kept], weights[kept] / share)
         scores, truth = scores[kept], truth[kept]
     return scores[:, None], truth[:, None], weights[:, None]
 

@@ -30,7 +30,7 @@ class Checkpoint(NamedTuple):
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path, permissions: Sequence[Limit] = ()) -> None:
-    """`permissions` are those of the training files, which the checkpoint cannot exceed."""
+    """Write a checkpoint that is no more widely readable than the training files' `permissions`."""
     manifest, classifier = checkpoint
     stored = {
         "manifest": json.dumps(manifest.to_json()),

@@ -29,23 +29,23 @@ from scorer.train.networks.linear_graph import TINY
 from scorer.train.networks.network import Network
 from scorer.train.recipes.recipe import Recipe
 
-# An epoch is as many passes as visit this many rows, but at most MOST_PASSES.
+# An epoch repeats its pass over the rows until it has visited EPOCH_ROWS, up to MOST_PASSES times.
 EPOCH_ROWS, MOST_PASSES = 50_000, 4
 DUALS_PER_ROW = 32
-# The average is of snapshots of the weights. A pass takes this many at least, and more if it visits
-# each weight so often that they cost little.
+# The result averages snapshots of the weights. A pass takes at least SNAPSHOTS. It also takes one
+# after every `VISITS_PER_SNAPSHOT * features` updates, beside which a snapshot costs little.
 SNAPSHOTS, VISITS_PER_SNAPSHOT = 8, 16
 # The bias is the weight of a constant feature. A small one keeps it from jumping at each step, but
 # penalizes it more, which matters with few rows. So the feature is sqrt(BIAS_ROWS / rows), up to 1.
 BIAS_ROWS, MIN_BIAS_FEATURE = 500, 0.3
 CHUNK_IDS = 2**17  # About so many ids are turned into features at a time.
 BISECTIONS = 8
-SCATTER_COST = 8  # Changing one weight on its own takes as long as changing so many in a run.
+SCATTER_COST = 8  # Updating a single weight takes as long as updating this many adjacent ones.
 
 Features = tuple[Array, Array, Array, Array]  # Ids and values, and each row's start and stop.
 Targets = tuple[Array, Array, Array]  # Each row's labels, their probabilities, and its weight.
 Duals = tuple[Array, Array]  # The labels and the values of each row's dual variables.
-Chunk = tuple[Array, Targets, Features]  # The array has the rows' places among all the rows.
+Chunk = tuple[Array, Targets, Features]  # The array has the rows' positions among all the rows.
 Objective = tuple[np.float32, bool, Array]  # `l2`, whether it is a hinge, and the true weights.
 
 ZERO, ONE, TWO, FOUR = map(np.float32, (0, 1, 2, 4))
@@ -86,9 +86,9 @@ class DualAscent:
         total, snapshots, visits = np.zeros_like(self.table), 0, 0
         for number in range(self.passes):
             is_last, loss, done = number == self.passes - 1, 0.0, 0
-            for places, targets, features in self._chunks(random):
-                loss += self._ascend(places, targets, features)
-                before, done = done, done + len(places)
+            for positions, targets, features in self._chunks(random):
+                loss += self._ascend(positions, targets, features)
+                before, done = done, done + len(positions)
                 show((number + done / self.rows) / self.passes, f"loss {loss / done:.4f}")
                 visits += len(features[0])
                 is_cheap = visits >= VISITS_PER_SNAPSHOT * len(self.table)
@@ -106,14 +106,14 @@ class DualAscent:
     def is_past_slow_start(self) -> bool:
         return True
 
-    def _ascend(self, places: Array, targets: Targets, features: Features) -> float:
+    def _ascend(self, positions: Array, targets: Targets, features: Features) -> float:
         outputs = self.table.shape[1]
         duals = self.duals
         if duals is None:
-            duals, places = _no_duals(len(places), outputs), np.arange(len(places))
+            duals, positions = _no_duals(len(positions), outputs), np.arange(len(positions))
         scratch = np.zeros((5, outputs), np.float32), np.empty(outputs, np.uint32)
         tables = self.table, self.label_squares
-        return _ascend(features, targets, self.objective, tables, duals, places, scratch)
+        return _ascend(features, targets, self.objective, tables, duals, positions, scratch)
 
     def _chunks(self, random: np.random.Generator) -> Iterator[Chunk]:
         """Yield all the rows in a random order. Another thread prepares them, if there is one."""
@@ -121,18 +121,20 @@ class DualAscent:
         return ordered_map(lambda prepare: prepare(), self._chunk_tasks(random), threads)
 
     def _chunk_tasks(self, random: np.random.Generator) -> Iterator[Callable[[], Chunk]]:
-        for places, block in self.training.blocks(random):
+        for positions, block in self.training.blocks(random):
             ids = sum(len(texts.ids) for texts in block.inputs.encoded)
-            count = SNAPSHOTS * math.ceil((ids + len(places)) / (SNAPSHOTS * CHUNK_IDS))
-            for rows in np.array_split(random.permutation(len(places)), min(count, len(places))):
-                yield partial(self._chunk, block, rows, places[rows])
+            count = SNAPSHOTS * math.ceil((ids + len(positions)) / (SNAPSHOTS * CHUNK_IDS))
+            shuffled = random.permutation(len(positions))
+            for rows in np.array_split(shuffled, min(count, len(positions))):
+                yield partial(self._chunk, block, rows, positions[rows])
 
-    def _chunk(self, block: Examples, rows: Array, places: Array) -> Chunk:
+    def _chunk(self, block: Examples, rows: Array, positions: Array) -> Chunk:
         own = block.targets[rows]
         labels, probabilities, _ = self.data.task.truth(own, len(self.data.labels))
         weights = self.data.class_weights(own, self.recipe) * block.weights[rows]
         targets = labels, probabilities, weights.astype(np.float32)
-        return places, targets, _features(block.inputs.encoded, self.maps, rows, self.bias_feature)
+        features = _features(block.inputs.encoded, self.maps, rows, self.bias_feature)
+        return positions, targets, features
 
 
 def _no_duals(rows: int, outputs: int) -> Duals:
@@ -198,9 +200,9 @@ def _add_features(
     for at, row in enumerate(rows):
         start = used = stops[at]
         squared_norm = TINY
-        for place in range(offsets[row], offsets[row + 1]):
-            term = terms[place]
-            count = np.float32(counts[place] if len(counts) else 1)
+        for position in range(offsets[row], offsets[row + 1]):
+            term = terms[position]
+            count = np.float32(counts[position] if len(counts) else 1)
             squared_norm += count * count * squares[term]
             used = _add_feature(term, count, slots, ids, values, start, used)
             for piece in piece_ids[piece_offsets[term] : piece_offsets[term + 1]]:
@@ -232,10 +234,10 @@ def _ascend(
     objective: Objective,
     tables: tuple[Array, Array],
     duals: Duals,
-    places: Array,
+    positions: Array,
     scratch: tuple[Array, Array],
 ) -> float:
-    """Take a step for each row, whose dual variables are at `places`. Return the total loss."""
+    """Take a step for each row, whose dual variables are at `positions`. Return the total loss."""
     all_ids, all_values, starts, stops = features
     labels, probabilities, weights = targets
     table, label_squares = tables
@@ -252,7 +254,7 @@ def _ascend(
             for at in range(len(values)):
                 square += values[at] * values[at]
             squares[:] = square
-        dual_labels, dual_values = duals[0][places[row]], duals[1][places[row]]
+        dual_labels, dual_values = duals[0][positions[row]], duals[1][positions[row]]
         _scatter(labels[row], probabilities[row], truth)
         _scatter(dual_labels, dual_values, old)
         loss += float(_best_duals(scores, squares, truth, weights[row], objective, old, new))

@@ -25,7 +25,7 @@ from scorer.train.recipes.settings import (
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    # The groups of settings that it takes besides the general ones, and where its defaults differ.
+    # The groups of settings that it takes besides the general ones, and the defaults it overrides.
     settings: tuple[type, ...]
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # A lower precision is listed only where it makes scoring faster.

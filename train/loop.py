@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop of every kind of model: epochs, validation and early stopping."""
 
 import copy
 import logging
@@ -55,7 +55,7 @@ def fit(
     log_level: int = logging.INFO,
 ) -> History:
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
-    method = DualAscent if recipe.optimizer == "sdca" else _Steps
+    method = DualAscent if recipe.optimizer == "sdca" else _GradientSteps
     steps = method(network, training, data, recipe)
     random = np.random.default_rng(recipe.seed)
     if validation:  # Each epoch is judged with the class weights that training uses.
@@ -83,7 +83,7 @@ def fit(
     return history
 
 
-class _Steps:
+class _GradientSteps:
     """The optimizer's steps. `result` is the network, or a moving average of its weights."""
 
     def __init__(self, network: Network, training: Examples, data: Dataset, recipe: Recipe) -> None:
@@ -131,7 +131,8 @@ class _Steps:
     def _update_average(self, batch_size: int) -> None:
         """Move the exponential moving average of the weights toward the latest ones."""
         span = self.recipe.averaging * len(self.targets) / batch_size
-        rate = min(1, max(1 / span, 3 / self.taken))  # The first steps are soon forgotten.
+        # The rate starts high, so that the initial weights soon drop out of the average.
+        rate = min(1, max(1 / span, 3 / self.taken))
         averages, weights = self.result.state_dict(), self.network.state_dict()
         for name, average in averages.items():
             if average.is_floating_point() and name not in self.frozen:

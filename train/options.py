@@ -132,8 +132,9 @@ class TrainOptions(LearningOptions, Precision):
     """The options of `score train`."""
 
     recipe: PathLike = "default"
-    validation: Any = None  # Like the data, it is a table or the names of files.
-    unlabelled: Any = None  # So is this.
+    # Like the data, each of these two is a table or the names of files.
+    validation: Any = None
+    unlabelled: Any = None
     classes: PathLike | None = None
     teacher: PathLike | None = None
     teacher_rows: int | None = None

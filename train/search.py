@@ -36,7 +36,7 @@ TRIAL_ROWS = 1_000_000  # Before a refit by SDCA, the winner is validated with a
 # The chosen candidate's loss may exceed the lowest by at most this share. With few rows the
 # standard error is large, but that is no reason to accept a model that looks far worse.
 MOST_NOISE = 0.01
-# Neither speed nor a stronger penalty is worth more than this much of the headline figure.
+# A faster candidate or a stronger penalty may lower the main figure, such as accuracy, this much.
 MOST_HEADLINE_DROP = 0.005
 # A costly candidate is tried only if its parent's loss is within this share of the lowest.
 PROMISING = 0.15
@@ -125,7 +125,7 @@ def _has_all_rows(split: PreparedSplit, data: Dataset) -> bool:
 
 
 def _validation_splits(plan: TrainingPlan, recipe: Recipe) -> list[PreparedSplit]:
-    """If a refit will pass over all the rows in blocks, a large sample serves for validation."""
+    """Prepare the splits. If SDCA will refit on all the rows, train on a large sample for now."""
     splits = plan.data.splits
     if recipe.optimizer == "sdca" and _refits(recipe, plan.data):
         splits = [Split(rows.sample(TRIAL_ROWS, rows.nbytes), held) for rows, held in splits]
@@ -162,7 +162,10 @@ def refit(
 
 
 def _reusable_tokenizer(trial: Trial, data: Dataset) -> Tokenizer | None:
-    """With many rows, counting a vocabulary takes longer than SDCA does, and changes little."""
+    """Return the trial's tokenizer, if the refit should not count a new vocabulary.
+
+    With many rows, counting takes longer than SDCA does, and changes little.
+    """
     is_large = trial.recipe.optimizer == "sdca" and len(data.everything) > ONE_PASS_ROWS
     return trial.first.split.tokenizer if is_large else None
 
@@ -203,7 +206,7 @@ def calibrated(plan: TrainingPlan, trial: Trial, comparison: dict[str, Any]) -> 
 
 
 def _as_agreement(figures: dict[str, Any], data: Dataset) -> dict[str, Any]:
-    """A teacher's targets are not the truth, so keep only the headline, under another name."""
+    """Keep only the main figure, as `teacher_agreement`, since a teacher's labels may be wrong."""
     own, intervals = data.task.headline, figures["intervals"]
     renamed = {data.headline: intervals[own]} if own in intervals else {}
     constant = figures["constant"]
@@ -304,7 +307,7 @@ def _try_recipe(
     device: torch.device,
     recipe: Recipe,
 ) -> RatedTrial:
-    """`recipe` differs from the candidate's only in settings that leave the vocabulary as it is."""
+    """Train and rate a variant of a candidate's recipe, which must have the same vocabulary."""
     task = data.task
     splits = [split._replace(recipe=recipe) for split in splits]
     is_sample = not _has_all_rows(splits[0], data)
@@ -329,14 +332,14 @@ def _try_recipe(
 def _with_best_l2(
     attempt: Callable[[Recipe], RatedTrial], first: RatedTrial, factors: Sequence[float]
 ) -> RatedTrial:
-    """Multiply the penalty by a factor for as long as that is better, or else by the next one."""
+    """Multiply `l2` by a factor for as long as that helps. If it never does, try the next one."""
     best = first
     for factor in factors:
         for _ in range(MOST_L2_STEPS):
             recipe = best.trial.recipe
             found = attempt(replace(recipe, l2=recipe.l2 * factor))
             # Once the labels have proved noisy, a tie goes to the stronger penalty, as is usual
-            # with the one-standard-error rule. Otherwise it goes to the penalty in hand.
+            # with the one-standard-error rule. Otherwise the current penalty wins a tie.
             if factor > 1 and best is not first:
                 is_better = _is_within_noise(found.losses, best.losses)
             else:
@@ -372,7 +375,7 @@ def run_trial(
     log_level: int = logging.INFO,
     has_history: bool = True,
 ) -> Trial:
-    """Train on each split, and score its validation rows. With `has_history`, each epoch does."""
+    """Train on each split, and score its validation rows: with `has_history`, after every epoch."""
     fitted = splits if has_history else [split._replace(validation=None) for split in splits]
     ensembles = [fit_ensemble(split, data, device, epochs, log_level) for split in fitted]
     held_out = [split.validation for split in splits if split.validation]

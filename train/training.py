@@ -1,4 +1,7 @@
-"""The driver of training: load -> teach -> search -> finish. `scorer.fitting` then exports."""
+"""The steps of training: load the rows, let any teacher add more, choose a recipe, and refit it.
+
+`scorer.fitting` then exports the result.
+"""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -89,7 +92,7 @@ def sources_of(data: Data, options: LearningOptions) -> Sources:
 def _search_with_and_without(
     pseudo_labels: PseudoLabels, dataset: Dataset, options: TrainOptions, device: torch.device
 ) -> tuple[Chosen, dict[str, Any]]:
-    """Keep the student only if it does better on the true labels than they do alone.
+    """Train with and without the teacher's rows, and keep the model with the lower validation loss.
 
     Also return what the manifest says of the teaching.
     """
@@ -131,7 +134,8 @@ def _choose_student(
 ) -> Chosen:
     settings = options.model_settings
     recipe = make_recipe(settings)
-    # Character n-grams help a student, but a few labelled rows often fail to show that.
+    # Character n-grams help a student, but a few validation rows often fail to show that. So they
+    # are pinned, and the search cannot drop them.
     is_noisy = sum(len(split.validation) for split in dataset.splits) < MIN_VALIDATION_ROWS
     if dataset.has_true_labels and is_noisy and recipe.family.has_ngrams:
         settings = {"max_piece": recipe.max_piece} | settings
@@ -150,7 +154,10 @@ def choose(
     lexicon: Lexicon | None = None,
     encoder: Base | None = None,
 ) -> Chosen:
-    """Train what the settings describe, and validate it. The last two come from a teacher."""
+    """Train and validate the candidates that the settings describe, and return the best.
+
+    A student of a sentence encoder passes that `encoder`, and the `lexicon` of its word vectors.
+    """
     if settings.get("model") == "cnn":
         return search_blend(dataset, settings, vector_files, device, lexicon, encoder)
     return search(plan_training(dataset, settings, vector_files, lexicon), device)

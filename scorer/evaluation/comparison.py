@@ -115,7 +115,7 @@ def gate_failure(baseline: dict[str, Any], verdicts: Verdicts, max_drop: float) 
     # such prediction could hide the loss of a class, so the classes with rows are checked alone.
     changes = [of_class["change"] for of_class in baseline["classes"].values()]
     fall = -float(np.mean(changes)) if changes else 0.0
-    is_of_compared_rows = baseline["rows"] == len(verdicts.errors)
-    if is_of_compared_rows and fall > max_drop + ROUNDING:
+    compares_all_rows = baseline["rows"] == len(verdicts.errors)
+    if compares_all_rows and fall > max_drop + ROUNDING:
         return f"Macro F1 over the classes that these rows have fell by {fall:.4f}, {ending}"
     return None

@@ -62,7 +62,7 @@ def explain_row(
 
 
 def _effects(words: list[tuple[str, str]], values: Array) -> list[dict[str, Any]]:
-    """Say how much each word adds to a value, which is given for the row and then without each."""
+    """Return each word's effect. `values[0]` is the whole row's, and each other lacks one word."""
     effects = (values[0] - values[1:]).tolist()
     found = sorted(zip(words, effects, strict=True), key=lambda pair: -abs(pair[1]))
     return [{"word": word, "column": column, "effect": effect} for (word, column), effect in found]

@@ -48,7 +48,7 @@ class SingleLabelEvaluation(Evaluation):
         self.confidence = np.empty(len(truth), np.float32)
         # With --min-confidence, this is what would be predicted without it.
         self.forced = np.empty_like(self.predicted) if decision.min_confidence else None
-        self.right_runners_up = 0  # The rows whose label is one of the further ones of --top.
+        self.right_runners_up = 0  # The rows whose label is in the --top, but is not first.
         without_abstaining = Decision(thresholds=decision.thresholds)
         key_probabilities = []
         for batch, scores in scored:
@@ -88,7 +88,7 @@ class SingleLabelEvaluation(Evaluation):
             figures["top_k"] = self.decision.top
             figures["top_k_accuracy"] = right / len(truth)
         figures["intervals"] = self._intervals(figures)
-        # A model that abstains often has few rows right, however much it has learnt.
+        # Abstaining lowers accuracy, so it is ignored in the comparison with a constant answer.
         never_abstaining = self.predicted if self.forced is None else self.forced
         figures["constant"] = against_constant(class_verdicts(truth, never_abstaining, names))
         return figures

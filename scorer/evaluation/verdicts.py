@@ -27,7 +27,7 @@ class Verdicts(NamedTuple):
     measure: Callable[[Array], Figures]  # Returns the figures of the rows with these numbers.
     label: Callable[[int], Any]
     prediction: Callable[[int], Any]
-    # Given some row numbers, this judges the one answer that is best for all of those rows.
+    # Given some row numbers, this returns the verdicts of the best constant answer for those rows.
     constant: Callable[[Array], "Verdicts"]
     main_figure: str  # A model is compared with a constant answer by this figure.
     gated: tuple[str, ...]  # `--max-drop` watches these figures.
@@ -60,7 +60,7 @@ def class_verdicts(
 
     # Accuracy hardly notices the loss of a rare class, and macro F1 does.
     gated: tuple[str, ...] = ("accuracy", "macro_f1")
-    if forced is not None:  # A worse model could get more rows right by being surer of itself.
+    if forced is not None:  # An overconfident model abstains less, which raises its accuracy.
         gated += ("forced_accuracy",)
     return Verdicts(
         answered=predicted != NO_CLASS,
@@ -195,7 +195,7 @@ def against_constant(verdicts: Verdicts, repeats: Array | None = None) -> dict[s
     rows, name = np.arange(len(verdicts.errors)), verdicts.main_figure
     constant = verdicts.constant(rows if repeats is None else rows.repeat(repeats))
     paired = paired_figures(verdicts, constant, rows, repeats)[name]
-    sign = -1 if FIGURES[name].has_label_units else 1  # Such a figure is an error.
+    sign = -1 if FIGURES[name].has_label_units else 1  # For an error, lower is better.
     return {
         "prediction": constant.prediction(int(constant.answered.argmax())),
         "figure": name,

@@ -63,7 +63,7 @@ def numbered(hashes: Array) -> Array:
 
 @kernel
 def _number(hashes: Array, slots: Array, numbers: Array) -> None:
-    """`slots` is a hash table with linear probing. An entry is 1 more than a first use's row."""
+    """`slots` is a hash table with linear probing. It holds each key's first row + 1, or 0."""
     mask, count = np.uint64(len(slots) - 1), 0
     for row, key in enumerate(hashes):
         slot = key & mask
@@ -92,7 +92,10 @@ def mix_bits(values: Array) -> Array:
 
 
 def _keys_without(tokens: Tokens, categories: str) -> tuple[Array, Array]:
-    """Return the keys and offsets of the other tokens. A text that has no others keeps them all."""
+    """Drop the tokens of some Unicode categories, and return the keys and offsets of the rest.
+
+    A text that consists only of such tokens keeps them all.
+    """
     if not categories:
         return tokens.keys, tokens.offsets
     last_characters = tokens.characters[tokens.ends - 1] & POINT_MASK

@@ -6,7 +6,7 @@ not there agrees with its cell half of the time, so an agreement confirms nothin
 agree more often than that, which shows over some dozens of them.
 
 By calculation, that takes about 30 texts for a model trained on 15,000, and 1,000 for one trained
-on a million. It takes more among fresh rows, so a small leak goes unnoticed.
+on a million. It takes more if they are mixed with new texts, so a small leak goes unnoticed.
 """
 
 import hashlib
@@ -34,7 +34,7 @@ STANDARD_ERRORS = 4  # Fresh rows reach this by chance about once in 30,000 eval
 
 class Fingerprint(msgspec.Struct):
     signs: Annotated[bytes, msgspec.Meta(min_length=1)]
-    # This is the share of the training texts that agree with their cells, less those that do not.
+    # The share of the training texts that agree with their cells, minus the share that disagree.
     agreement: Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 

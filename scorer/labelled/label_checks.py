@@ -18,14 +18,14 @@ from scorer.text.columns import distinct
 
 log = logging.getLogger(__name__)
 
-MAX_DECIMALS = 10  # So few different decimals can be the names of versions or grades.
+MAX_DECIMALS = 10  # Up to this many different decimal numbers may be classes, such as grades.
 MAX_HALF_STEPS = 21  # This admits ratings from 0 to 10 in steps of a half.
 MIN_ROWS_PER_DECIMAL = 3
 SENTENCE_WORDS = 4
 WHOLE = re.compile(r"[-+]?\d+")
 DECIMAL = re.compile(r"[-+]?\d*\.\d+(e[-+]?\d+)?")
 HALF = re.compile(r"[-+]?\d*[.,]50*")
-# Besides these, any other mark can join tags. These are also common inside the name of one class.
+# These marks are common inside a class's name, so it takes more evidence to call them separators.
 WORD_JOINERS = " -_"
 
 
@@ -81,7 +81,8 @@ def _warn_of_missing_words(keys: list[str]) -> None:
 
 
 def _check_not_swapped(data: Labelled, usable: Array, keys: list[str]) -> None:
-    # One column of a pair may well have few values, so there the labels must also read as text.
+    # Among several text columns, one may rightly have few values. A swap is then suspected only
+    # if the labels look like sentences.
     reads_as_text = np.mean([len(key.split()) for key in keys]) >= SENTENCE_WORDS
     if len(data.texts) > 1 and not reads_as_text:
         return
@@ -103,7 +104,11 @@ def _different_texts(column: pa.DictionaryArray, rows: Array) -> int:
 
 
 def _check_not_tags(column: str, keys: list[str]) -> None:
-    """Tell joined tags from names such as "Paris, France", whose parts keep their places."""
+    """Refuse labels that are joined tags, such as "bug, ui".
+
+    A tag also occurs alone, or both first and later in a label. The parts of a class's name, such
+    as "Paris, France", do not.
+    """
     keys = [key for key in keys if not (HALF.fullmatch(key) or INTERVAL.fullmatch(key))]
     tags = {key: _tags_of(key) for key in keys}
     joined = {key: parts for key, parts in tags.items() if len(parts) > 1}
@@ -144,7 +149,10 @@ def _tags_of(key: str) -> list[str]:
 
 
 def _separators(keys: Collection[str]) -> list[str]:
-    """List the other marks in some labels. A point and brackets belong to numbers and names."""
+    """List the marks in some labels that could be separators, apart from those of `_tags_of`.
+
+    Full stops and brackets are left out, because they belong to numbers and names.
+    """
     marks = {c for c in "".join(keys) if unicodedata.category(c)[0] in "PSZ"}
     return sorted(marks - set(",|;.[]{}()"))
 

@@ -43,7 +43,7 @@ class LabelColumn:
     type: pa.DataType | None  # It is None if the files do not say, or disagree.
 
     def recoded(self, values: Sequence[Any]) -> Self:
-        """Replace each value. The rows of one that becomes None have no label."""
+        """Replace each of `self.values`. Where the replacement is None, the rows lose the label."""
         is_kept = np.array([*(value is not None for value in values), False])
         positions = np.where(is_kept, is_kept.cumsum() - 1, NO_LABEL)
         kept = [value for value in values if value is not None]
@@ -159,7 +159,7 @@ class StoredLabels:
                     value = _named(value, storage.class_names, shared_names, self.name)
                 types.update(_type_of(x, storage) for x in labels_in(value) if label_key(x))
                 known[cell] = position(value)
-            # A file without types has no nulls. It has empty cells.
+            # In a format without types, such as CSV, a null is really an empty cell.
             null = position(EMPTY) if storage.is_untyped and batch.null_count else NO_LABEL
             codes.append(np.array([*map(known.get, cells), null])[codes_of(batch)])
         kind = None if orders else _common_type(types)
@@ -202,7 +202,7 @@ def _decoded(cell: Any, storage: _Storage, column: str) -> Any:
 
 
 def _from_json(text: str, is_map: bool, column: str) -> Any:
-    """Return a value or a flat list. An object gives the list of the keys that it marks."""
+    """Return a value or a flat list. An object becomes the list of its keys whose value is 1."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):

@@ -67,7 +67,7 @@ class _Wanted(NamedTuple):
     def fixed_names(
         self, source: object, unit: str, reading: ReadOptions
     ) -> tuple[list[str], list[str]]:
-        """Name the columns of a format that has one text and a label, and no names for them."""
+        """Name the text and the label of a format that has no header, such as fastText's."""
         has_table_options = reading != ReadOptions(encoding=reading.encoding)
         if self.extras or len(self.text_names) > 1 or len(self.labels) > 1 or has_table_options:
             raise UsageError(
@@ -154,9 +154,12 @@ def read_labelled(
 ) -> Labelled:
     """Read a table, or files. With the task "auto", the labels decide.
 
-    A manifest supplies the task, any columns that are not named, and the classes to expect. Of
-    several, the first supplies the task and columns. Without one, `known` may give the classes.
-    With `verbatim`, no cell is read as a missing value or as a list written out.
+    A model's manifest supplies the task, any columns that are not named, and the classes to
+    expect. If there are several manifests, the first supplies the task and the columns. If there
+    is none, `known` may give the classes.
+
+    With `verbatim`, a cell such as NA or [a, b] is a label as it stands. `extras` names further
+    columns to read as text, by their options, as in `weight="votes"`.
     """
     given = as_data(data)
     if not isinstance(label, Sequence | None):
@@ -184,7 +187,7 @@ def read_labelled(
 
     first = stored[0]
     indicators = [labels.name for labels in stored] if len(stored) > 1 else []
-    use_names = not indicators and task != "regression" and _names_suit(first, expected)
+    use_names = not indicators and task != "regression" and _should_use_names(first, expected)
     may_be_numbers = task == "regression" or (task == "auto" and not verbatim)
     if indicators:
         for found in manifests:
@@ -224,11 +227,12 @@ def read_labelled(
     )
 
 
-def _names_suit(labels: StoredLabels, models: list[Labels]) -> bool:
+def _should_use_names(labels: StoredLabels, models: list[Labels]) -> bool:
     """Say whether to read a `ClassLabel` as its names, and not as its numbers.
 
-    The numbers are for a model that knows more of them than of the names, because it was trained
-    on them or has other words for its classes. No model may then have a name at another number.
+    The numbers are used if a model knows more of the numbers than of the names, because it was
+    trained on numbers or has other names for its classes. But if any model gives one of the names
+    a different number than the file does, the numbers would be wrong, and the names are used.
     """
     orders = labels.class_orders()
     if len(orders) != 1:
@@ -262,7 +266,7 @@ def _without_headers(
     if not codes:
         return labels
     rows = np.flatnonzero(np.isin(labels.codes, codes))
-    is_header = unmatched[rows]  # A header's key is the key column's name, which has no match.
+    is_header = unmatched[rows]  # With --join, a header row finds no match in the joined file.
     for name, column in texts.items():
         cells = column.take(to_arrow(rows)).cast(pa.large_binary()).to_pylist()
         is_header |= [is_name(cell, name) for cell in cells]
@@ -293,7 +297,7 @@ def _task_for_options(task: str, labels: Sequence[str], separator: str | None) -
 
 
 def _indicator_columns(manifests: list[Manifest]) -> list[str]:
-    """If the first model learnt from columns of 0 and 1, name those of all the models."""
+    """List all the models' label columns, if the first was trained on columns of 0 and 1."""
     columns = [found.scoring_task.settings.label_columns for found in manifests]
     if not columns or not columns[0]:
         return []
@@ -314,7 +318,7 @@ def _check_indicators(names: list[str], manifest: Manifest) -> None:
 
 
 def label_folders(given: NameList, names_columns: bool) -> tuple[list[Path], list[str]]:
-    """Tell the folders that have a subfolder for each label from the names of tables."""
+    """Divide the inputs into folders that have a subfolder for each label, and all the others."""
     folders = [name for name in dict.fromkeys(given) if is_label_folder(name, names_columns)]
     paths = [place.path for place in map(place_of, folders) if isinstance(place, Local)]
     return paths, [name for name in given if name not in folders]

@@ -36,7 +36,7 @@ SHARED_TEXTS_HELD = 1 / 3  # See `_separate_copies`.
 class Rows:
     """Labelled rows, stored so that selecting some of them does not copy their texts."""
 
-    texts: list[pa.Array]  # They are `dictionary_encoded`.
+    texts: list[pa.Array]  # Each column is dictionary-encoded.
     targets: Array  # Only the task knows their form.
     weights: Array  # How many rows each one counts as.
     # Whether each column is a short category. Equal categories do not make two rows alike.
@@ -122,7 +122,8 @@ def choose_splits(
 ) -> tuple[list[Split], bool]:
     """Return one split, or the folds of a cross-validation if one split would be too small.
 
-    Also return whether the validation rows were weighted, to make up for rows that join no side.
+    A row that shares a text with each side is in neither. Also return whether the validation rows
+    were weighted to make up for such rows.
     """
     links = _text_links(rows)
     if groups is None:
@@ -200,7 +201,8 @@ def _choose_grouped_sides(
 def _separate_copies(strata: Array, texts: Array, validation: Array, seed: int) -> Sides:
     """Leave out the validation rows that have a copy in training.
 
-    If those are most of them, some of the texts leave the training side instead.
+    If that would leave out most of them, a share of the repeated texts (SHARED_TEXTS_HELD) is
+    kept for validation, and their copies are left out of training instead.
     """
     is_held = np.zeros(len(strata), bool)
     is_held[validation] = True
@@ -226,17 +228,17 @@ def split_rows(strata: Array, links: Array, share: float, seed: int) -> Sides:
     case, up to three of the commonest strata are ignored in finding the components, and a row of
     theirs that has a link on each side joins neither.
     """
-    loose = np.zeros(len(strata), bool)  # These rows are ignored in finding the components.
+    is_ignored = np.zeros(len(strata), bool)  # These rows are ignored in finding the components.
     best = np.arange(len(strata)), np.arange(0)
     for commonest in [*np.argsort(-np.bincount(strata))[:3], None]:
-        components = _components(links[~loose], int(links.max()) + 1)[links]
-        held = _hold_out(strata[~loose], components[~loose, 0], share, seed)
-        sides = np.isin(components, components[~loose][held])
+        components = _components(links[~is_ignored], int(links.max()) + 1)[links]
+        held = _hold_out(strata[~is_ignored], components[~is_ignored, 0], share, seed)
+        sides = np.isin(components, components[~is_ignored][held])
         best = max(best, _sides(strata, sides), key=_validation_rows)
         if links.shape[1] == 1 or held.mean() >= share / 2 or commonest is None:
             break
-        loose |= strata == commonest
-        if loose.all():
+        is_ignored |= strata == commonest
+        if is_ignored.all():
             break
     # If there are still too few validation rows, hold out links at random. A row is then a
     # validation row if all of its links were drawn.
@@ -284,7 +286,7 @@ def deal_folds(strata: Array, keys: Array, seed: int) -> Array:
 
 
 def _sides(strata: Array, held: Array) -> Sides:
-    """Return the rows with no held link, and those whose links are all held.
+    """Return the rows with no held-out link for training, and those with only such for validation.
 
     If that would leave a stratum with no training row, every row is a training row.
     """
@@ -309,7 +311,7 @@ def _groups(strata: Array, keys: Array) -> tuple[Array, Array, Array]:
     """Group the rows by `keys`. Return each row's group, and each group's size and stratum."""
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
     frequency = np.bincount(strata)
-    # A group belongs with its rarest stratum, which is the one that is hardest to spread.
+    # A group counts as its rarest stratum, since that is the hardest one to divide evenly.
     group_strata = np.empty(len(sizes), np.int64)
     commonest_first = np.argsort(-frequency[strata], kind="stable")
     group_strata[groups[commonest_first]] = strata[commonest_first]

@@ -111,10 +111,10 @@ def _result_schema(dataset: Dataset, prefix: str) -> pa.Schema:
 def _out_of_fold_outputs(
     dataset: Dataset, settings: Mapping[str, Any]
 ) -> Iterator[tuple[Array, Array]]:
-    """Yield the numbers of a random block of rows and their calibrated outputs, until none is left.
+    """Score all the rows in random blocks. Yield each block's row numbers and calibrated outputs.
 
-    Each row is scored by a model that has not seen it. Copies of a text are in one fold, so that a
-    copy of a wrong label cannot vouch for it.
+    Each row is scored by a model that has not seen it. Copies of a text are in one fold, or a model
+    would learn a wrong label from one copy and confirm it on another.
     """
     rows, task = dataset.everything, dataset.task
     plan = plan_training(dataset, settings)

@@ -95,7 +95,10 @@ class Dataset:
 
 
 def load_dataset(sources: Sources, recipe: Recipe, pinned: Collection[str] = ()) -> Dataset:
-    """`pinned` names the settings that were given, which hold even where they are the defaults."""
+    """Read the labelled rows, make their targets, and split them.
+
+    `pinned` names the settings that the user gave. A pinned `validation_share` is never adjusted.
+    """
     extras = {"group": sources.group, "weight": sources.weight}
     given = {option: column for option, column in extras.items() if column}
     data, usable, left_out = _read(sources.data, sources, recipe, given)
@@ -119,7 +122,7 @@ def load_dataset(sources: Sources, recipe: Recipe, pinned: Collection[str] = ())
         splits, is_rebalanced = choose_splits(
             everything, strata, groups, share, recipe.seed, allow_folds=recipe.refit
         )
-        # Each stratum gives a validation row, so thousands of labels give more than were asked for.
+        # Every stratum gets a validation row, which with thousands of labels can be far too many.
         splits = [Split(rows, held.sample(2 * most, held.nbytes)) for rows, held in splits]
     if not len(splits[0].validation):
         units = "groups or texts" if sources.group else "texts"
@@ -133,9 +136,10 @@ def load_dataset(sources: Sources, recipe: Recipe, pinned: Collection[str] = ())
 
 
 def _usual_share(task: TrainingTask, rows: Rows, recipe: Recipe) -> float:
-    """With two classes, the search sees mostly noise unless it has enough rows of the rarer one.
+    """Return the validation share, raised if it would hold few rows of the rarer of two classes.
 
-    A larger share costs nothing if a refit follows. Few rows are cross-validated instead.
+    The search would otherwise see mostly noise, and a larger share costs nothing if a refit
+    follows. It is not raised for a small data set, which is cross-validated.
     """
     share = recipe.validation_share
     is_split = share * len(rows) >= MIN_VALIDATION_ROWS
@@ -149,7 +153,8 @@ def taught_dataset(
     columns: list[str], label_column: str, task: TrainingTask, rows: Rows, recipe: Recipe
 ) -> Dataset:
     """Split rows that have only a teacher's targets."""
-    # The figures tell agreement on rows like these, so only whole rows count as copies.
+    # Validation measures only agreement with the teacher, so two rows that share one of several
+    # texts may be on different sides. Only copies of a whole row stay together.
     links = numbered(copy_hashes(rows.texts))[:, None]
     strata = task.strata(rows.targets)
     sides = choose_sides(strata, links, recipe.validation_share, recipe.seed, recipe.refit)
@@ -262,6 +267,6 @@ def _weights(cells: pa.Array, path: Data) -> Array:
     with suppress(pa.ArrowInvalid):
         weights: Array = cells.cast(pa.float32()).to_numpy(zero_copy_only=False)
         if (np.isfinite(weights) & (weights > 0)).all():
-            # Weights that add up to 1 would leave the penalty stronger than all the rows together.
+            # Small weights are scaled up to a maximum of 1, or the `l2` penalty would swamp them.
             return weights / min(weights.max(), np.float32(1))
     raise ScoreError(f"The --weight column of {path} must hold a number above 0 in every row.")

@@ -24,7 +24,7 @@ LENGTH = 2.0  # This is the vectors' mean length, where a word's own weight coun
 NETWORK_SPREAD = 0.3  # The standard deviation of the entries of a network's vectors.
 TINY = 1e-6
 EMOJI = [*range(0x2600, 0x27C0), *range(0x2B50, 0x2B56), *range(0x1F300, 0x1FB00)]
-# Here each of these is one word, but an encoder's vocabulary has only their parts.
+# Our tokenizer reads each of these as one word, but an encoder's vocabulary has only their parts.
 CONTRACTIONS = (
     "ain't aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't shouldn't wasn't "
     "weren't won't wouldn't i'd i'll i'm i've it's let's that's there's they're we're what's you're"
@@ -74,7 +74,8 @@ def network_vocabulary(
     public = list(islice(_words_among(entries, alphabet), recipe.network_words))
     words = list(dict.fromkeys(used + public + _emoji_and_contractions(entries)))
     components = _principal_components(embed(from_strings(words)), recipe.embedding)
-    # Whitening halfway keeps the small components in play, and does not magnify their noise.
+    # Divide by the root of each deviation. Full whitening would magnify the small components'
+    # noise, and none would let the large components drown them.
     halfway = components / np.sqrt(components.std(0) + TINY)
     vectors = halfway * NETWORK_SPREAD / (halfway.std() + TINY)
     rules = Rules(

@@ -29,7 +29,8 @@ class Examples(NamedTuple):
     targets: Array
     weights: Array  # How many rows each one counts as.
     is_category: Sequence[bool] = ()  # See `Rows`.
-    # If there are too many rows to hold as ids, these examples are a sample, and this has them all.
+    # If there are too many rows to hold as ids, the fields above are a sample. This then has all
+    # the rows, and the tokenizer with which `blocks` encodes them.
     whole: tuple[Tokenizer, Rows] | None = None
 
     @property
@@ -43,10 +44,10 @@ class Examples(NamedTuple):
             return
         tokenizer, rows = self.whole
         count = math.ceil(max(len(rows) / BLOCK_ROWS, rows.nbytes / BLOCK_BYTES))
-        for places in np.array_split(random.permutation(len(rows)), min(count, len(rows))):
-            places.sort()  # The texts are then read in the order in which they lie in memory.
-            block = rows.take(places)
-            yield places, Examples(Inputs(tokenizer, block.texts), block.targets, block.weights)
+        for positions in np.array_split(random.permutation(len(rows)), min(count, len(rows))):
+            positions.sort()  # The texts are then read in the order in which they lie in memory.
+            block = rows.take(positions)
+            yield positions, Examples(Inputs(tokenizer, block.texts), block.targets, block.weights)
 
 
 class Base(NamedTuple):

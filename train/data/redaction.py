@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from scorer.compute.arrays import Array, codes_of, to_arrow
 from scorer.labelled.copies import NUMBERS, PUNCTUATION, copy_hashes, numbered
 
-MIN_TEXTS = 50  # What so many different texts have in common is nobody's secret.
+MIN_TEXTS = 50  # A value that occurs in this many different texts is not treated as a secret.
 MIN_DIGITS = 6
 # With this many digits or characters, a secret is more likely a phone number or a key than a code.
 PERSONAL_DIGITS, PERSONAL_LENGTH = 9, 16
-ACCOUNT_DIGITS = 14  # So many may be a card or an account, which is secret however common it is.
+ACCOUNT_DIGITS = 14  # A number this long may be a card or an account, and is always removed.
 MIN_MIX = 8  # This many letters and digits in a row, with some of each, look like a key.
 MIN_GROUPED_MIX = 12  # So do this many characters in groups, if they alternate often.
 
@@ -46,7 +46,8 @@ MARKER = "\0"  # The tokenizer reads this as a space, so a text loses nothing by
 def redacted(texts: pa.Array) -> pa.Array:
     """Replace each secret with a space, unless at least MIN_TEXTS different texts have it.
 
-    The texts must be those of one column. Joined to others, one text would count as many.
+    Pass one column at a time. If columns were joined first, a text that is paired with many others
+    would count as many different texts, and its secrets would stay.
     """
     strings = texts.cast(pa.large_binary()).fill_null(b"").view(pa.large_string())
     strings = pc.replace_substring(strings, MARKER, " ")
@@ -70,10 +71,10 @@ def redacted(texts: pa.Array) -> pa.Array:
 
 
 def _owners(texts: pa.Array, rows: Array) -> Array:
-    """Number the texts of some rows, in two columns, such that copies share a number.
+    """Give the text of each of some rows two ids, in the shape [rows, 2].
 
-    In the second column, texts that differ only in their numbers are copies too, as those of one
-    message that is sent again and again with another date or reference.
+    Copies of a text share the first id. Texts that differ only in their numbers also share the
+    second, such as one message that is sent again and again with another date or reference.
     """
     used, rows = np.unique(rows, return_inverse=True)
     texts = texts.take(used)
@@ -99,8 +100,9 @@ def _looks_secret(candidates: pa.Array) -> Array:
 def _harmless_remains(secrets: pa.Array, owners: Array) -> pa.Array:
     """Return what may stay of each secret. `owners` identifies the text that each one is in.
 
-    An address keeps its name or its domain if that is common. A number keeps a common code that
-    merely stands next to other digits, but no short group, since those would spell it out.
+    An address keeps its name or its domain if that is common. In a run of digit groups, a long and
+    common group stays, such as an error code beside a date. Short groups never do, since together
+    they could spell out the secret.
     """
     normalized = _normalized(secrets)
     is_address = pc.match_substring(normalized, "@")

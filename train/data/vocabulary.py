@@ -31,14 +31,14 @@ from scorer.train.recipes.recipe import Recipe, of_column
 MAX_WEIGHTS = 2**24  # This keeps the file of a linear model with many classes near 16 MB.
 DOMINANT_SHARE = 2 / 3  # A column with this share of all the text gets no stream of its own.
 LEAD_USES = 3  # Each of the `lead_words` counts as this many uses.
-# The lead is a text's first `lead` tokens. It gets a stream of its own if the texts are much
-# longer, which is when they have this many bytes for each of those tokens.
+# The lead is a text's first `lead` tokens. It gets a stream of its own if the mean text has more
+# than `LONG_TEXT * lead` bytes.
 LONG_TEXT = 12
 MANY_REPEATS = 10  # A model could memorize texts that are each in this many rows.
 RARE_ONE_IN = 200  # For the overlap features, a term is rare if at most one text in so many has it.
 MAX_OVERLAP_TERMS = 2**17
 MAX_FORMS = 2**19  # This limits the different spellings that are stemmed.
-RANGE_BITS = 4
+RANGE_BITS = 4  # Character n-grams are counted in 2**RANGE_BITS parts, to save memory.
 MAX_SPELLED = 200  # A token with more characters is not a word, and could be a whole text.
 SAMPLE_BYTES = 36 * 2**20  # Counting in more text than this costs memory and changes little.
 MIN_SAMPLE_BYTES, BYTES_PER_ID = 2**23, 128
@@ -68,7 +68,7 @@ class Corpora:
     """Makes the corpus of any columns of some rows, once for all the candidate recipes."""
 
     def __init__(self, rows: Rows, labels: int = 1) -> None:
-        """Many `labels` allow only a small vocabulary, for which a small sample is enough."""
+        """With many `labels` the vocabulary is small, so less text is sampled to count it."""
         self.rows = rows
         enough = BYTES_PER_ID * (MAX_WEIGHTS // labels)
         self.most_bytes = min(SAMPLE_BYTES, max(MIN_SAMPLE_BYTES, enough))

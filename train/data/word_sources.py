@@ -51,7 +51,10 @@ def from_encoder(encoder: Base, device: torch.device) -> tuple[list[str], Embed]
 def from_files(
     names: Sequence[str], used: list[str], common: int, seed: int
 ) -> tuple[list[str], Embed]:
-    """Return the `common` first words of some files, and a function that also embeds the `used`."""
+    """Read files of word vectors: the `used` words, and the first `common` words of each file.
+
+    Return the words that were found, and a function that embeds words.
+    """
     files = read_words(names, set(used), common)
     entries = dict.fromkeys(word for file in files for word in file.found)
     log_coverage(sum(word in entries for word in used), len(used))

@@ -72,7 +72,7 @@ class MultiHeadAttention(nn.Module):
             for project in self.projections
         )
         penalty = extent.penalty.mT.unsqueeze(1)
-        if torch.compiler.is_exporting():  # The fused call exports with guards that CUDA lacks.
+        if torch.compiler.is_exporting():  # The fused call's graph does not all run on CUDA.
             mixed = (queries / self.head_width**0.5 @ keys.mT + penalty).softmax(3) @ values
         else:
             mixed = nn.functional.scaled_dot_product_attention(queries, keys, values, penalty)

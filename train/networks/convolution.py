@@ -31,7 +31,7 @@ def _shifted(sequences: Tensor, offsets: Sequence[int]) -> list[Tensor]:
 
 
 def _pooled(states: Tensor, lengths: Tensor) -> Tensor:
-    """Return each text's maximum, and its sum over the root of its length.
+    """Return each text's maximum, and its `sum / sqrt(length)`.
 
     No state is negative and the padding's are 0, so neither needs a mask.
     """
@@ -83,10 +83,10 @@ class WordConvolution(nn.Module):
 
 
 class FoldedConvolution(nn.Module):
-    """The form of `WordConvolution` that is stored and scored.
+    """`WordConvolution` with its embedding folded into its first layer, for storing and scoring.
 
     Each tap of the first layer is a linear function of one word, so it is looked up in a table of
-    int8. The tables have a step for each filter, chosen so that the taps' sum also fits int8.
+    int8. Each filter has its own quantization step, chosen so that the taps' sum also fits int8.
     """
 
     step_sizes: Tensor
@@ -99,8 +99,8 @@ class FoldedConvolution(nn.Module):
         taps, centre = len(self.offsets), self.offsets.index(0)
         tables = vectors @ linear.weight.T.reshape(taps, vectors.shape[1], -1)
         tables[centre] += linear.bias
-        # Words can only come before a position in the padding. Its own entry cancels the most that
-        # they can add, so that the ReLU leaves 0 there and no mask is needed.
+        # At a padded position, only the taps to the left can still see words. The centre tap's
+        # entry for padding will cancel the most that they can add, so the ReLU gives 0 unmasked.
         tables[centre, 0] = 0
         highest, lowest = tables.amax(1), tables.amin(1)
         extremes = highest.sum(0), -lowest.sum(0), (highest - lowest)[:centre].sum(0)

@@ -26,7 +26,7 @@ from scorer.train.recipes.recipe import Recipe
 from scorer.train.tasks.table import TRAINING_TASKS
 from scorer.train.tasks.task import SparseRows
 
-# Whatever its length, a known word's character n-grams together weigh as much as this many.
+# A known word's character n-grams are scaled as if it had this many, whatever its length.
 TYPICAL_CHAR_NGRAMS = 12
 # Character n-grams weigh less if the mean text has more ids than this, as its words then suffice.
 SHORT_TEXT = 20
@@ -137,7 +137,11 @@ class Linear(Network):
         return [bags, squares]
 
     def _set_scales(self, bags: Bags, direct: Tensor, sizes: Tensor) -> None:
-        """`direct` counts each id's texts in each class, and `sizes` all the texts of each."""
+        """Set each id's scale.
+
+        `direct` counts the texts of each class that have each id, not yet including the character
+        n-grams of known words. `sizes` counts all the texts of each class.
+        """
         char_ngrams, shares = self._char_ngrams()
         uses = direct.sum(1, keepdim=True)
         frequencies = direct

@@ -30,7 +30,8 @@ def normalized_scores(
 class LinearGraph(nn.Module):
     """The form of `Linear` that is exported.
 
-    Id 0 adds nothing, so the padding needs no mask. `squares` is None with `norm=plain`.
+    Id 0 adds nothing, so the padding needs no mask. `squares` has what each id adds to a text's
+    squared norm, and is None with `norm=plain`.
     """
 
     table: Tensor

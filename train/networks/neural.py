@@ -23,7 +23,7 @@ class Embedding(nn.Embedding):
         super().__init__(size, recipe.embedding, padding_idx=0)
         self.recipe = recipe
         self.weight.data[1:].uniform_(-0.05, 0.05)
-        self._gradient_sink: Tensor | None = None
+        self._zero_perturbation: Tensor | None = None
         self._spread = 0.1  # `adversarial` is measured in this typical size of an entry.
 
     def start_from(self, vectors: Array) -> None:
@@ -37,11 +37,11 @@ class Embedding(nn.Embedding):
         On a batch's first pass it is zeros that collect a gradient. On the second it is a step of
         a set length along that gradient, which is the small change that raises the loss most.
         """
-        sink, self._gradient_sink = self._gradient_sink, None
-        if sink is None or sink.grad is None:
-            self._gradient_sink = torch.zeros_like(states, requires_grad=True)
-            return self._gradient_sink
-        direction = nn.functional.normalize(sink.grad.flatten(1), eps=1e-20).view_as(states)
+        zeros, self._zero_perturbation = self._zero_perturbation, None
+        if zeros is None or zeros.grad is None:
+            self._zero_perturbation = torch.zeros_like(states, requires_grad=True)
+            return self._zero_perturbation
+        direction = nn.functional.normalize(zeros.grad.flatten(1), eps=1e-20).view_as(states)
         return direction * self.recipe.adversarial * self._spread
 
     def forward(self, input: Tensor) -> Tensor:

@@ -40,8 +40,10 @@ BERT_TYPES = ("bert", "distilbert", "roberta", "xlm-roberta", "camembert")
 MAX_WEIGHT_BYTES = 2**31 - 2**25  # This is ONNX's limit, less room for the manifest.
 MIN_LENGTH = 8
 USUAL_POSITIONS = 512  # A model whose configuration sets no limit gets this one.
-PROBED_ROWS = 10_000  # More rows give enough steps to learn the usual head from a random start.
-RATE_BY_WIDTH = 0.0384  # The default learning rate is this over the width of the model.
+# With up to this many rows, the head reads the mean of the token states. More rows give enough
+# steps to learn the model's usual head from a random start.
+PROBED_ROWS = 10_000
+RATE_BY_WIDTH = 0.0384  # The default learning rate is RATE_BY_WIDTH / width.
 # For each module of `Bert`, a pattern for the end of its name in Hugging Face's models.
 WEIGHT_NAMES = {
     "words": "word_embeddings",
@@ -264,7 +266,7 @@ class Pretrained:
         return json.dumps(definition, ensure_ascii=False, separators=(",", ":"))
 
     def _template(self, example: Any) -> Template:
-        """Read off an encoded example where the special tokens and the texts go."""
+        """Find from an encoded example where the tokenizer puts special tokens and each text."""
         ids, texts = example["input_ids"], example.sequence_ids()
         typed = self.architecture["types"] > 1 and "token_type_ids" in example
         types = example["token_type_ids"] if typed else [0] * len(ids)

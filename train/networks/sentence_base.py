@@ -19,7 +19,7 @@ from scorer.train.networks.pretrained import USUAL_POSITIONS, Pretrained
 from scorer.train.networks.sentences import Embedder, SentenceEncoder
 from scorer.train.recipes.recipe import Recipe
 
-# Embeddings are scaled to length 1, so dividing their sum by a root is the same as the mean.
+# Embeddings are scaled to length 1, so `sum / sqrt(tokens)` gives the same result as the mean.
 POOLINGS = {
     "cls": "cls",
     "cls_token": "cls",
@@ -133,7 +133,7 @@ def load_sentence_encoder(columns: int, recipe: Recipe) -> tuple[Base, Recipe]:
 def _choose_pooling(
     files: SentenceFiles, settings: dict[str, Any], wanted: str
 ) -> tuple[Any, bool]:
-    """Return the pooling, and whether it is the base's own, for which its later layers are made."""
+    """Return the pooling, and whether it is the base's own. Its dense layers suit no other."""
     flags = [name for name, on in settings.items() if on and name.startswith("pooling_mode_")]
     modes = settings.get("pooling_mode") or [flag.removeprefix("pooling_mode_") for flag in flags]
     mode = modes if isinstance(modes, str) else "+".join(modes) or "mean"
@@ -151,7 +151,7 @@ def _choose_pooling(
 
 
 def _choose_prefix(files: SentenceFiles, wanted: str) -> str:
-    if wanted != "auto":  # The setting holds words, which must not run into the text.
+    if wanted != "auto":  # A space keeps the prefix apart from the text's first word.
         return f"{wanted} " if wanted and not wanted[-1].isspace() else wanted
     is_e5 = E5_NAME.search(files.source.public_name)
     return files.prompt(*PROMPT_NAMES) or (E5_PREFIX if is_e5 else "")

@@ -34,7 +34,8 @@ class Candidate(NamedTuple):
     trial_epochs: int | None = None  # The comparison may take fewer than the recipe's epochs.
     # The search multiplies `l2` by the first of these factors that lowers the loss, and goes on.
     l2_factors: tuple[float, ...] = ()
-    l2_from: str | None = None  # It first scales its `l2` as this one did, or else its parent.
+    # Its `l2` is multiplied by the factor that was found for this candidate, or else for `parent`.
+    l2_from: str | None = None
     tunes_piece_weight: bool = False
 
 
@@ -71,14 +72,14 @@ def list_candidates(
 
 
 def _can_use_sdca(recipe: Recipe, data: Dataset) -> bool:
-    is_one_sum = len(data.columns) == 1 or recipe.columns == "shared"
-    return is_one_sum and recipe.suits_sdca
+    shares_columns = len(data.columns) == 1 or recipe.columns == "shared"
+    return shares_columns and recipe.suits_sdca
 
 
 def _with_fastest_optimizer(
     candidate: Candidate, pinned: Mapping[str, Any], data: Dataset
 ) -> Candidate:
-    """L-BFGS is as fast as SDCA only with few labels, and it holds the ids of all rows twice."""
+    """Use SDCA with many labels, where it is faster than L-BFGS, or many rows, to save memory."""
     recipe, rows = candidate.recipe, data.everything
     is_large = len(rows) > LBFGS_ROWS or rows.nbytes > LBFGS_BYTES
     is_free = not any(name in pinned for name in ("optimizer", *GRADIENT_SETTINGS))
@@ -109,9 +110,10 @@ def _encoder_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candid
 
 
 def _l2_factors(pinned: Mapping[str, Any], data: Dataset, may_raise: bool) -> tuple[float, ...]:
-    """A task that sets `l2` starts in the middle of the useful range, and so searches both ways.
+    """Return the factors by which the search may multiply `l2`.
 
-    Otherwise a candidate's own `l2` suits clean labels, and noisy ones need a larger one.
+    A task that sets `l2` starts in the middle of the useful range, and so searches both ways.
+    Otherwise a candidate's own `l2` suits clean labels, and is only raised, for noisy ones.
     """
     if "l2" in pinned:
         return ()

@@ -59,7 +59,7 @@ def _idle_settings(
         (["epsilon"], recipe.optimizer == "lbfgs", "with optimizer=lbfgs"),
         (list(GRADIENT_SETTINGS), recipe.optimizer == "sdca", "with optimizer=sdca"),
         (["patience"], recipe.epochs <= recipe.patience, "with so few epochs"),
-        (["ensemble"], is_deterministic, "but repeat one model, since no seed changes this one"),
+        (["ensemble"], is_deterministic, "here, because every seed gives the same model"),
         (["validation_share", "refit"], has_validation, "with separate validation rows"),
     ]
     return {name: reason for names, is_idle, reason in rules if is_idle for name in names}

@@ -105,8 +105,8 @@ class ConvolutionSettings:
     kernel_size: int = within(3, 1, 7)
     layers: int = within(1, 1, 6)
     excerpt: int = within(800, 0, 2**20)  # It reads this many bytes of a text. With 0 it reads all.
-    skip_above: int = within(0, 0, 2**20)  # If not 0, it leaves a longer text to the n-grams.
-    # It knows at most this many words of the texts, and as many of the vectors' commonest.
+    skip_above: int = within(0, 0, 2**20)  # If not 0, it skips a text of more bytes than this.
+    # Its vocabulary has up to this many words from the texts, and as many from the word vectors.
     network_words: int = within(20_000, 1, 2**20)
 
 

@@ -60,7 +60,7 @@ class MultiLabelTraining(TrainingTask):
         separator: str | None = None,
         teacher_thresholds: Sequence[float] = (),
     ) -> None:
-        """`columns` and `separator` say how the labels were given, so that `eval` knows."""
+        """`columns` and `separator` are stored, so that `eval` reads labels as training did."""
         super().__init__(labels)
         self.columns, self.separator = columns, separator
         self._teacher_thresholds = np.array(teacher_thresholds or USUAL_THRESHOLD, np.float32)

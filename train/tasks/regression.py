@@ -20,7 +20,7 @@ MAX_STRATA, MIN_STRATUM_ROWS = 10, 10
 
 
 class RegressionTraining(TrainingTask):
-    """A target is a row of one standard score: `(number - offset) / scale`.
+    """A target is the standard score `(number - offset) / scale`, in the shape [rows, 1].
 
     So the network, its settings and its graph are the same for numbers of any size.
     """

@@ -195,7 +195,7 @@ class TrainingTask(ABC):
 
     # Whether the labels are predicted independently, so that a term can have a scale for each.
     has_label_scales: ClassVar[bool] = False
-    # For a typical row near the optimum, how many of its scores still have a loss.
+    # How many of a typical row's scores are still inside the hinge's margin, near the optimum.
     active_scores: ClassVar[float] = 1.0
 
     @staticmethod
@@ -206,7 +206,7 @@ class TrainingTask(ABC):
     @staticmethod
     @abstractmethod
     def truth(targets: Array, outputs: int) -> SparseRows:
-        """Return each of the linear model's target scores, on a scale where -1 is 0 and 1 is 1."""
+        """Return `(score + 1) / 2` for each target score. For a class, that is its probability."""
 
     def true_weights(self, targets: Array, setting: ClassWeights) -> Array:
         """Return the weight of each label's true rows, against those that lack the label."""

@@ -218,7 +218,7 @@ def _seen_rows(model: Model, data: Dataset, markup: str) -> dict[str, float]:
     fingerprint cannot tell which rows those are, so they cannot be left out.
     """
     has_own_validation_file = len(data.everything) == len(data.splits[0].training)
-    # A split is drawn at random, so all the rows give a better estimate than its part of them.
+    # The validation rows of a split are a random sample, so all the rows give a better estimate.
     rows = data.splits[0].validation if has_own_validation_file else data.everything
     share = training_overlap(model.file, rows.plain_texts())
     if share:
@@ -227,8 +227,8 @@ def _seen_rows(model: Model, data: Dataset, markup: str) -> dict[str, float]:
     is_disguised = markup == "strip" and model.manifest.tokenizer.markup == "keep"
     if share is None or is_disguised or len(rows) < MIN_ROWS_TO_RECOGNIZE:
         log.warning(
-            "There is no telling whether the teacher was trained on the validation rows; if it "
-            "was, the validation figures are too high."
+            "It is not known whether the teacher was trained on the validation rows; if it was, "
+            "the validation figures are too high."
         )
     return {}
 

@@ -44,8 +44,8 @@ def draw_unlabelled(
     named = data if isinstance(data, Frame) else list_names(data)
     join = open_join(reading)
     for reader in _readers(named, reading, columns):
-        # Beside labelled rows, the join may be there only to bring their labels. Plain text that
-        # has its own text columns then needs neither the key nor a match.
+        # If there are labelled rows too, --join may only be meant to supply their labels. It is
+        # therefore not applied to an unlabelled file that has all the text columns itself.
         has_texts = all(matching(reader.names, name) for name in columns)
         view = JoinedReader(reader, None if labelled and has_texts else join)
         for batch in batches_of(view, (), expected):

@@ -58,7 +58,7 @@ def _figures_table(baseline: dict[str, Any], task: Task) -> Table:
 def _classes_table(baseline: dict[str, Any], limit: int) -> Table:
     """List the greatest falls and rises in F1.
 
-    A change counts by the square root of its rows, as a z-score does. Otherwise the classes with
+    They are ranked by `abs(change) * sqrt(support)`, like a z-score. Otherwise the classes with
     one row, whose F1 leaps between 0 and 1, would fill the list.
     """
     classes = baseline["classes"]

@@ -82,7 +82,7 @@ def class_table(figures: dict[str, Any]) -> Table:
 
 
 def weakest_table(figures: dict[str, Any], limit: int) -> Table:
-    """List the classes whose F1 is surely lowest, so that tiny classes do not fill the list."""
+    """List the classes with the lowest upper bound on F1, so that tiny ones do not crowd it."""
     classes = figures["classes"]
 
     def best_case(name: str) -> float:

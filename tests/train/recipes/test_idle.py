@@ -16,7 +16,7 @@ def warnings_of(caplog, settings, **options):
         ("lead=5", {}, "'lead' does nothing with one text column"),
         ("lead=5 columns=shared", {"text": ["a", "b"]}, "'lead' does nothing with columns=shared"),
         ("max_length=[5,9]", {}, "more values than there are text columns"),
-        ("ensemble=3", {}, "'ensemble' does nothing but repeat one model"),
+        ("ensemble=3", {}, "'ensemble' does nothing here, because every seed"),
         ("validation_share=0.2", {"validation": "held.csv"}, "with separate validation rows"),
         ("model=multihot cell=gru", {}, "'cell' does nothing in a multihot model"),
         ("cell=none hidden=9", {"recipe": "imdb-lstm"}, "'hidden' does nothing with cell=none"),
