@@ -82,7 +82,7 @@ def test_embeddings_are_the_trained_rows_with_their_words(score, trained):
     assert (word, list(map(float, numbers))) == ("hate", vectors[words.index("hate")].tolist())
     assert lines[3].split()[0] in ("aw", "dread", "bore", "terribl", "broken")
     assert "vocabulary" in score("embeddings", model, "--word", "zzqq", code=1).err
-    assert "linear model" in score("embeddings", "sentiment", code=1).err
+    assert "no word vectors" in score("embeddings", "sentiment", code=1).err
 
 
 def test_embeddings_are_as_private_as_the_model(score, trained):
