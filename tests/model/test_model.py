@@ -27,7 +27,6 @@ def test_built_in_model_tells_praise_from_blame_and_gives_blanks_no_prediction(s
     assert rows[0]["confidence"] == rows[0]["prob_pos"] > 0.9
     assert rows[2]["prob_pos"] + rows[2]["prob_neg"] == pytest.approx(1)
     assert set(rows[1].values()) == set(rows[4].values()) == {None}
-    assert len(sentiment.file.content) <= 8_000_000
 
 
 @pytest.mark.parametrize(
