@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +28,7 @@ LBFGS_STEPS = 20  # This many steps of L-BFGS count as one epoch.
 # An epoch is an improvement if the validation loss falls by both this share and this amount.
 MIN_RELATIVE_GAIN = 0.002
 MIN_ABSOLUTE_GAIN = 2e-4
+QUIET_SECONDS = 30  # After this long without a line, an epoch is logged whatever `log_level` is.
 MIN_STEPS = 400  # Early stopping waits for this many steps.
 MAX_GRADIENT_NORM = 1.0
 WARM_UP = 0.1  # The learning rate rises over this share of a linear schedule.
@@ -64,6 +66,7 @@ def fit(
         validation = validation._replace(weights=weights / weights.mean())
     is_weighted = bool(validation and np.ptp(validation.weights) > 1e-3)
     history: History = []
+    last_line = time.monotonic()
     for epoch in range(1, recipe.epochs + 1):
         with progress_bar(f"Epoch {epoch}") as show:
             figures = {"training_loss": steps.run_epoch(random, show)}
@@ -71,7 +74,10 @@ def fit(
             figures |= _validate(steps.result, validation, data)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
-        log.log(log_level, "Epoch %d: %s", epoch, _describe_epoch(figures, is_weighted))
+        level = log_level
+        if time.monotonic() - last_line >= QUIET_SECONDS:
+            level, last_line = logging.INFO, time.monotonic()
+        log.log(level, "Epoch %d: %s", epoch, _describe_epoch(figures, is_weighted))
         history.append(figures)
         if best_epoch(history) == epoch:
             best = steps.result.state_dict()

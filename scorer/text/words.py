@@ -112,7 +112,7 @@ class WordEncoder:
         any_blank = _select(
             found, tokens.offsets, tokens.cut, bounds, *settings, seen, ids, counts, blank, cut
         )
-        if any_blank:  # The rules may have removed all that there was.
+        if any_blank:  # A text is not blank if only the rules, such as for links, emptied it.
             emptied = texts.take(to_arrow(blank.nonzero()[0]))
             blank[blank] = split(emptied, self.characters, keep_end=rules.keep_end).blank
         offsets, words, unknown = counts[0], counts[1, :-1], counts[2, :-1]
@@ -213,7 +213,7 @@ def _select(
                 for at in range(max_length):
                     ids[start + at] = ids[used - max_length + at]
             used, cut[row] = start + max_length, True
-        ids[used] = 0  # A text that has no id keeps this one.
+        ids[used] = 0  # This padding id stays if the text has no other.
         counts[0, row + 1] = max(used, start + 1)
         counts[1, row] = words
         counts[2, row] = unknown_words

@@ -207,3 +207,11 @@ def test_too_many_labels_are_refused_with_the_limit(as_label, monkeypatch):
     labels = [as_label(f"class{row % 11}") for row in range(44)]
     with pytest.raises(ScoreError, match="the limit is 10"):
         prepared({"text": [f"row {row}" for row in range(44)], "label": labels})
+
+
+def test_a_slow_search_logs_its_epochs(monkeypatch, score, data):
+    pq.write_table(data.invent(200), "train.parquet")
+    command = "train", "train.parquet", "--text=text", "--label=label"
+    monkeypatch.setattr("scorer.train.loop.QUIET_SECONDS", 0)
+    before_first_result = score(*command, "-o", "model.onnx").err.partition("Tried")[0]
+    assert "Epoch 1" in before_first_result
