@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import scorer
 from scorer.model.scorers import Cascade, OneModel
-from scorer.text.language import SAMPLED_WORDS
+from scorer.text.language import SAMPLED_WORDS, Language
 from scorer.text.tokens import split
 
 pytestmark = pytest.mark.kernels
@@ -29,12 +29,21 @@ UNREADABLE = [
     "www.great.com",
     "love@example.com",
     "?!",
+    "10/10/2020",
+    "12/25",
+    "很好:)",
 ]
 READABLE = [
     "Bad.",
     "ok",
     "Great!!!",
     "5 stars",
+    "👍",
+    "👎🏽",
+    "10/10",
+    " 4.5 / 5!!. ",
+    ":-(",
+    "<p>:/</p>",
     "Loved it 😍😍😍😍😍😍😍😍 ❤️❤️",
     "The crème brûlée was wonderful.",
     "Terrible service, see https://example.com/x1",
@@ -50,7 +59,14 @@ def test_the_built_in_model_answers_only_what_it_can_read(sentiment):
     assert not scores.probabilities[scores.unreadable].any()
     for row in sentiment.score(UNREADABLE, probabilities=True).to_pylist():
         assert set(row.values()) == {None}
-    assert sentiment.manifest.to_json()["format_version"] == 2
+    assert sentiment.manifest.to_json()["format_version"] == 3
+
+
+@pytest.mark.parametrize("verdict", ["", "123456789", "a b", "ok!", "ok.", "é"])
+def test_a_verdict_that_no_text_could_match_is_refused(verdict):
+    stored = Language(np.zeros(1, np.int8), [verdict]).to_json()
+    with pytest.raises(ValueError, match="verdicts"):
+        Language.from_json(stored, 0)
 
 
 def test_a_cascade_sends_unreadable_rows_to_the_second_model(trained):
