@@ -9,7 +9,8 @@ from scorer.compute.progress import FileMeter
 from scorer.jobs import dispatch
 
 
-def test_the_bar_moves_inside_a_batch(monkeypatch, data):
+def test_the_bar_moves_inside_a_batch(monkeypatch, data, trained):
+    model = trained("--recipe=reviews-rnn epochs=1")  # A batch takes it several calls of the graph.
     shown = []
 
     @contextmanager
@@ -22,7 +23,7 @@ def test_the_bar_moves_inside_a_batch(monkeypatch, data):
     batches = []
     read = FileMeter.read
     monkeypatch.setattr(FileMeter, "read", lambda *values: batches.append(read(*values)))
-    scorer.run("in.parquet", "out.parquet", progress=True, threads=1)
+    scorer.run("in.parquet", "out.parquet", model=model, progress=True, threads=1)
     shares = [round(share, 6) for share, _ in shown]
     assert shares == sorted(shares)
     assert len(set(shares)) > len(batches)
