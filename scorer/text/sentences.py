@@ -13,7 +13,9 @@ from scorer.compute.arrays import Array, from_strings, offsets_of
 from scorer.compute.stored import Positive
 from scorer.text.characters import LOOKALIKES
 from scorer.text.folding import decoded
+from scorer.text.nltk_modules import nltk_module
 
+PUNKT = "nltk.tokenize.punkt"
 # This matches a full stop between a word of ASCII letters and the start of the next sentence.
 PLAIN_END = re.compile(r"""([A-Za-z]{2,})\.(\s+[\w"]|"$)""")
 FIT_CHARACTERS = 4_000_000  # Punkt is trained on at most this much text.
@@ -42,9 +44,8 @@ class Windows:
 
     @classmethod
     def fitted(cls, texts: pa.Array, count: int, length: int) -> Self:
-        from nltk.tokenize.punkt import PunktTrainer
-
-        found = PunktTrainer("\n\n".join(_strings(texts[:20_000]))[:FIT_CHARACTERS]).get_params()
+        sample = "\n\n".join(_strings(texts[:20_000]))[:FIT_CHARACTERS]
+        found = nltk_module(PUNKT).PunktTrainer(sample).get_params()
         return cls(
             count,
             length,
@@ -56,9 +57,7 @@ class Windows:
 
     @cached_property
     def parameters(self) -> Any:
-        from nltk.tokenize.punkt import PunktParameters
-
-        parameters = PunktParameters()
+        parameters = nltk_module(PUNKT).PunktParameters()
         parameters.abbrev_types = set(self.abbreviations)
         parameters.collocations = set(map(tuple, self.collocations))
         parameters.sent_starters = set(self.starters)
@@ -68,9 +67,7 @@ class Windows:
     @cached_property
     def _punkt(self) -> Any:
         """Punkt with a shortcut: a full stop after an ordinary word always ends a sentence."""
-        from nltk.tokenize.punkt import PunktSentenceTokenizer
-
-        punkt = PunktSentenceTokenizer(self.parameters)
+        punkt = nltk_module(PUNKT).PunktSentenceTokenizer(self.parameters)
         doubtful = {*self.abbreviations, *(first for first, _ in self.collocations)}
         slow_test = punkt.text_contains_sentbreak
 

@@ -16,6 +16,7 @@ from scorer.text.characters import Characters
 from scorer.text.encoded import Encoded
 from scorer.text.excerpts import excerpts, without_long
 from scorer.text.index import Index
+from scorer.text.nltk_modules import nltk_module
 from scorer.text.sentences import Windows
 from scorer.text.tokens import Tokens, split
 from scorer.text.urls import without_urls
@@ -27,9 +28,7 @@ MAX_STEMMED = 40  # A word of more characters is not stemmed.
 
 @cache
 def _stemmer() -> Any:
-    from nltk.stem.porter import PorterStemmer
-
-    return PorterStemmer()
+    return nltk_module("nltk.stem.porter").PorterStemmer()
 
 
 @dataclass(frozen=True, kw_only=True)
