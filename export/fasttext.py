@@ -15,6 +15,7 @@ from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, listing, require
 from scorer.export.build import serialize
 from scorer.export.fasttext_file import FastTextFile, damaged, huffman_tree, spellings
+from scorer.export.renaming import FASTTEXT_PREFIX, is_by_old_name, names_in_order
 from scorer.model.labels import MAX_LABELS, Labels, imported_names
 from scorer.model.manifest import Manifest
 from scorer.model.protobuf import (
@@ -29,7 +30,6 @@ from scorer.text.fasttext import FastTextEncoder, token_keys
 from scorer.text.index import MAX_KEYS
 from scorer.text.tokenizer import Stream, Tokenizer
 
-LABEL_PREFIX = "__label__"
 MULTILABEL_LOSSES = ("ova", "ns")
 BLOCK_VALUES = 2**21  # The input matrix is read this many values at a time.
 MAX_FILE_BYTES = 2**31 - 2**24  # Protobuf's limit on an ONNX file, less some room for the rest.
@@ -98,13 +98,13 @@ def convert(
     try:
         encoder = _encoder(model)
         outputs = _outputs(model)
-        is_multiplied = len(outputs) <= model.inputs.columns
+        is_premultiplied = len(outputs) <= model.inputs.columns
         width = min(outputs.shape)
         _check_size(name, encoder, 4 * (encoder.size * width + outputs.size))
         encoder.index  # noqa: B018  (Building it shows whether a word is listed twice.)
-        graph = _graph(model, width, None if is_multiplied else outputs)
+        graph = _graph(model, width, None if is_premultiplied else outputs)
         content, table = _with_empty_table(graph, encoder.size, width)
-        _fill_table(table, model, encoder, outputs if is_multiplied else None)
+        _fill_table(table, model, encoder, outputs if is_premultiplied else None)
     except ValueError as error:
         raise damaged(name, error) from None
     manifest = Manifest(
@@ -129,34 +129,16 @@ def _labels(model: FastTextFile, name: str, given: Sequence[str]) -> Labels:
             f"{name} has {len(spelled):,} labels, and a model takes {fewest} to {MAX_LABELS:,}; "
             "train it again with a number of labels in that range."
         )
-    names = [label.removeprefix(LABEL_PREFIX) or label for label in spelled]
-    return Labels([*imported_names(names, _new_names(names, given))], "string")
-
-
-def _new_names(names: list[str], given: Sequence[str]) -> Sequence[str]:
-    """Put the names of `--labels` in the model's order. Each is NEW, or else each is OLD=NEW.
-
-    fastText lists the commonest label first, so a list such as neg,pos could swap the classes.
-    """
-    if not any("=" in item for item in given):
-        is_numbered = all(name.isdecimal() for name in names)
-        if given and names != sorted(names, key=int if is_numbered else str):
-            raise UsageError(
-                f"fastText orders this model's labels by their frequency ({listing(names)}); say "
-                f"which is which, as in --labels {names[0]}=NAME."
-            )
-        return given
-    renamed: dict[str, str] = {}
-    for item in given:
-        old, _, new = item.rpartition("=")
-        old = old.strip().removeprefix(LABEL_PREFIX)
-        if old not in names or old in renamed:
-            raise UsageError(
-                f"--labels cannot take {item!r}; write OLD=NEW at most once for each of the "
-                f"model's labels ({listing(names)})."
-            )
-        renamed[old] = new
-    return [renamed.get(name, name) for name in names]
+    names = [label.removeprefix(FASTTEXT_PREFIX) or label for label in spelled]
+    # fastText lists the commonest label first, so a list such as neg,pos could swap the classes.
+    is_numbered = all(name.isdecimal() for name in names)
+    is_sorted = names == sorted(names, key=int if is_numbered else str)
+    if not (is_sorted or is_by_old_name(names, given)):
+        raise UsageError(
+            f"fastText orders this model's labels by their frequency ({listing(names)}); say "
+            f"which is which, as in --labels {names[0]}=NAME."
+        )
+    return Labels([*imported_names(names, names_in_order(names, given))], "string")
 
 
 def _encoder(model: FastTextFile) -> FastTextEncoder:

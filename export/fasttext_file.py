@@ -50,15 +50,15 @@ class FastTextFile(NamedTuple):
     outputs: Matrix  # It has a row for each label.
 
 
-def is_fasttext(path: Path) -> bool:
+def is_fasttext_model(path: Path) -> bool:
     """Whether a file has fastText's magic number, or else its extension and no other format."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
         start = file.read(64)
-    is_checkpoint = start.startswith(b"PK") or foreign_format(start)
+    has_other_format = start.startswith(b"PK") or foreign_format(start)  # A checkpoint is a zip.
     has_extension = path.suffix.lower() in (".bin", ".ftz", ".vec")
-    return start.startswith(FASTTEXT_MAGIC) or (has_extension and not is_checkpoint)
+    return start.startswith(FASTTEXT_MAGIC) or (has_extension and not has_other_format)
 
 
 def read_fasttext(file: BinaryIO, name: str) -> FastTextFile:
@@ -260,9 +260,9 @@ def _read_quantized(
     )
     centroids = np.frombuffer(_take(file, 4 * CENTROIDS * columns), "<f4")
     # Each group's centroids lie together, and the last group may be narrower than the others.
-    group_of_column, place_in_group = np.divmod(np.arange(columns), width)
+    group_of_column, offset_in_group = np.divmod(np.arange(columns), width)
     widths = np.where(group_of_column == groups - 1, last_width, width)
-    first_values = group_of_column * CENTROIDS * width + place_in_group
+    first_values = group_of_column * CENTROIDS * width + offset_in_group
 
     def read_rows(start: int, stop: int) -> Array:
         data = _read_at(file, position + start * groups, (stop - start) * groups)

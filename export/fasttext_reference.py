@@ -38,17 +38,18 @@ def probabilities(model: FastTextFile, columns: list[pa.Array]) -> Array:
 def _rows_of_texts(
     model: FastTextFile, texts: list[list[bytes]], known: dict[bytes, int]
 ) -> Iterator[Counter[int]]:
+    """Count how often each text uses each row of the input matrix."""
     labels = set(spellings(model.labels))
     first_bucket = len(model.words[1])
     kept = None if model.kept_buckets is None else model.kept_buckets.tolist()
-    places = {bucket: place for place, bucket in enumerate(kept or [])}
+    position_of = {bucket: position for position, bucket in enumerate(kept or [])}
     for tokens in texts:
         tokens = [*tokens, END_OF_TEXT]
         tokens = tokens[: tokens.index(END_OF_TEXT) + 1]
         words = [t for t in tokens if t in known or not (t in labels or t.startswith(b"__label__"))]
         buckets = [key % model.buckets for key in _ngram_hashes(model, words)]
         if kept is not None:
-            buckets = [places[bucket] for bucket in buckets if bucket in places]
+            buckets = [position_of[bucket] for bucket in buckets if bucket in position_of]
         rows = Counter(first_bucket + bucket for bucket in buckets)
         yield rows + Counter(known[word] for word in words if word in known)
 
@@ -68,7 +69,8 @@ def _ngram_hashes(model: FastTextFile, words: list[bytes]) -> Iterator[int]:
 
 
 def _signed(value: int, bits: int) -> int:
-    return value - (value >> bits - 1 << bits)
+    """Read an unsigned number of so many bits as two's complement."""
+    return value - 2**bits if value >= 2 ** (bits - 1) else value
 
 
 def _fnv(data: bytes) -> int:
@@ -86,7 +88,7 @@ def _activate(model: FastTextFile, scores: Array) -> Array:
     if model.loss != "hs":
         return sigmoids
     labels = len(scores)
-    of_node = np.ones(2 * labels - 1)
+    of_node = np.ones(2 * labels - 1)  # The probability of reaching each node of the tree.
     for inner, (left, right) in reversed(list(enumerate(huffman_tree(model.label_counts)))):
         of_node[left] = of_node[labels + inner] * (1 - sigmoids[inner])
         of_node[right] = of_node[labels + inner] * sigmoids[inner]

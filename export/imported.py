@@ -12,6 +12,7 @@ import transformers
 
 from scorer.compute.arrays import Array
 from scorer.errors import UsageError, listing
+from scorer.export.renaming import names_in_order
 from scorer.model.labels import Labels, imported_names, label_key
 from scorer.model.manifest import Manifest
 from scorer.text.folding import decoded
@@ -152,7 +153,7 @@ def _is_standard(name: str) -> bool:
 def _labels(config: Any, given: Sequence[str]) -> Labels:
     """Data sets often hold a class's number in place of its name, so that is an alias."""
     own = [str(config.id2label.get(number, "")) for number in range(config.num_labels)]
-    names = imported_names(own, given)
+    names = imported_names(own, names_in_order(own, given))
     if any(label_key(name).isdecimal() for name in names):
         return Labels.of_texts(names)
     return Labels([*names], "string", {str(number): number for number in range(len(names))})

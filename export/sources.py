@@ -1,7 +1,7 @@
 """`score export`: make a model file from a checkpoint, a Hugging Face or a fastText classifier."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import pyarrow as pa
 from scorer.errors import ScoreError, UsageError
 from scorer.export import fasttext_reference
 from scorer.export.destination import Destination
-from scorer.export.fasttext_file import is_fasttext, read_fasttext
+from scorer.export.fasttext_file import is_fasttext_model, read_fasttext
 from scorer.model.file import ModelFile
 from scorer.model.manifest import Manifest
 from scorer.model.sample import read_sample
@@ -37,8 +37,11 @@ class ExportOptions(FileOptions, Precision):
 def export_model(source: PathLike, output: PathLike, **keywords: Any) -> Manifest:
     """Turn a checkpoint, or a Hugging Face or fastText classifier, into one checked ONNX file.
 
-    The keywords are the fields of `ExportOptions` and of `ReadOptions`.
+    The keywords are the fields of `ExportOptions` and of `ReadOptions`. `labels` may also be a
+    dict from old names to new ones.
     """
+    if isinstance(keywords.get("labels"), Mapping):
+        keywords["labels"] = [f"{old}={new}" for old, new in keywords["labels"].items()]
     options = ExportOptions.from_keywords(keywords)
     name, path = os.fspath(source), Path(source)
     if path.resolve() == Path(output).resolve():
@@ -46,7 +49,7 @@ def export_model(source: PathLike, output: PathLike, **keywords: Any) -> Manifes
     if name.startswith((".", "/")) and not path.exists():
         raise ScoreError(f"There is no file or folder {name}; check the name.")
     is_file = path.is_file() or (path.suffix == ".pt" and not path.is_dir())
-    is_checkpoint = is_file and not is_fasttext(path)
+    is_checkpoint = is_file and not is_fasttext_model(path)
     permissions = read_permissions([path] if is_file else [])
     destination = Destination(Path(output), options.overwrite, permissions)
     destination.check(with_checkpoint=path.resolve() == destination.pending)

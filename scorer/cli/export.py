@@ -30,7 +30,7 @@ def names(text: str) -> list[str]:
     type=names,
     metavar="A,B",
     section=OUTPUT,
-    help="Rename an imported model's labels, in its order. For fastText, write OLD=NEW,OLD=NEW.",
+    help="Rename an imported model's labels: list the new names in its order, or write OLD=NEW.",
 )
 @options.precision
 @file_option("--sample", section=INPUT, help="Check on these rows as well as on generated ones.")

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 import scorer
 from scorer.cli import main
+from scorer.export.imported import import_classifier
 from scorer.export.int8 import rounded_weights
 from scorer.model.sessions import Session
 from scorer.text.inputs import Inputs
@@ -147,6 +148,19 @@ def test_every_command_takes_an_imported_model(imported, score, data):
     assert score("predict", "great", "-m", path, "--explain", "--json").json[0]["explanation"]
     assert score("info", path, "--json").json["architecture"]["layers"] == 2
     assert "no word vectors" in score("embeddings", path, "--word=a", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        (["bad=neg", "good=pos"], ["pos", "neg"]),
+        (["bad=neg"], ["good", "neg"]),
+        (["<=50K", ">50K"], ["<=50K", ">50K"]),
+    ],
+)
+def test_labels_are_renamed_by_their_old_names_or_in_order(pretrained, given, names):
+    checkpoint, _ = import_classifier(str(pretrained()), (), given)
+    assert checkpoint.manifest.labels.names == names
 
 
 def test_an_import_can_name_its_columns_and_labels(pretrained, score):
