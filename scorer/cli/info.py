@@ -39,6 +39,8 @@ def _rows(name: str, value: Any) -> list[tuple[str, Any]]:
 
     if isinstance(value, dict):
         flat = {key: item for key, item in value.items() if not isinstance(item, dict | list)}
+        if name == "recipe":  # Four decimals would show a learning rate of 2e-05 as 0.0000.
+            return [row for key, item in flat.items() for row in _rows(f"{name}.{key}", item)]
         if name == "validation":
             for key, interval in value.get("intervals", {}).items():
                 if key in FIGURES:

@@ -9,6 +9,7 @@ import numpy as np
 from scorer.compute.arrays import Array
 from scorer.jobs.drift import Drift, measure_drift
 from scorer.jobs.options import Options
+from scorer.model.file import BUILT_IN
 from scorer.model.scorers import Answer, OneModel, Scorer
 from scorer.model.tasks.task import Tally
 
@@ -139,10 +140,10 @@ class Counts(NamedTuple):
         """Return a message if there are rows, and some model could score none of them."""
         if bad_rows and not self.rows:
             return f"No row of {source} is well formed; run without --bad-rows to see why."
-        for name, _, counts in self.by_member(scorer):
+        for name, member, counts in self.by_member(scorer):
             if counts.rows and counts.unscored >= counts.rows:
                 opening = f"For model {name!r}, no" if name else "No"
-                return f"{opening} row of {source} {_missing_text_advice(counts)}."
+                return f"{opening} row of {source} {_missing_text_advice(member, counts)}."
         return None
 
 
@@ -153,11 +154,14 @@ def _add_tallies(tallies: Sequence[Tally]) -> Tally:
     return [sum(numbers) for numbers in zip(*tallies, strict=True)]
 
 
-def _missing_text_advice(counts: ModelCounts) -> str:
+def _missing_text_advice(member: OneModel, counts: ModelCounts) -> str:
     if counts.unreadable:
+        cause = "the model knows too few of the words"
+        if member.files[-1].name == BUILT_IN:  # In a cascade, the second model has the last try.
+            cause = "the built-in model reads only English"
         return (
-            "is readable, because the built-in model reads only English; name the right "
-            "column with --text, or train a model for this text"
+            f"is readable, because {cause}; name the right column with --text, or train a model "
+            "for this text"
         )
     if counts.unmatched:
         return "has text and a match in the joined file; check --on"

@@ -14,15 +14,17 @@ from scorer.jobs.options import Options
 from scorer.jobs.plan import Plan
 from scorer.jobs.result import FileResult
 from scorer.jobs.review import Pending
+from scorer.model.file import BUILT_IN
 from scorer.model.scorers import OneModel, Scorer
 
 SHOWN_CLASSES = 6
 UNSCORED = {
     "blank": "No text, so no prediction",
     "unmatched": "No match in the joined file, so no prediction",
-    "unreadable": "Not English that the built-in model can read, so no prediction",
+    "unreadable": "Too few words that the model knows, so no prediction",
     "abstained": "Not confident enough for a prediction",
 }
+NOT_ENGLISH = "Not English that the built-in model can read, so no prediction"
 
 
 @dataclass(frozen=True)
@@ -187,11 +189,7 @@ def _lines(facts: dict[str, Any], rows: int) -> list[str]:
     """Put one model's facts into words."""
     lines = []
     if facts["scored"] and facts["classes"]:
-        common = sorted(facts["classes"].items(), key=lambda item: -item[1])
-        shown = ", ".join(f"{label} {count:,}" for label, count in common[:SHOWN_CLASSES])
-        hidden = len(common) - SHOWN_CLASSES
-        more = f", and {hidden} more classes" if hidden > 0 else ""
-        lines.append(f"Predictions: {shown}{more}")
+        lines.append(f"Predictions: {_commonest(facts['classes'])}")
     if facts["escalated"] and rows:
         name, below, sent = (facts["escalated"][key] for key in ("model", "below", "rows"))
         lines.append(f"Below {below:g}, so sent to {name}: {sent:,} ({sent / rows:.1%})")
@@ -204,9 +202,21 @@ def _lines(facts: dict[str, Any], rows: int) -> list[str]:
         for name, measure in drift.items():
             parts.append(f"{name.replace('_', ' ')} {measure['drift']:.1%} apart")
         lines.append(f"Against training: {', '.join(parts)}")
-    remarks = {UNSCORED[cause]: count for cause, count in facts["unscored"].items()}
+    last_model = (facts["escalated"] or facts)["model"]
+    wording = UNSCORED | ({"unreadable": NOT_ENGLISH} if last_model == BUILT_IN else {})
+    remarks = {wording[cause]: count for cause, count in facts["unscored"].items()}
     remarks["Longer than the model reads"] = facts["truncated"]
     return lines + _counted(remarks)
+
+
+def _commonest(classes: dict[str, int]) -> str:
+    """List the classes by their counts. If there are many, leave out those never predicted."""
+    common = sorted(classes.items(), key=lambda item: -item[1])
+    if len(common) > SHOWN_CLASSES:
+        common = [(label, count) for label, count in common if count]
+    shown = ", ".join(f"{label} {count:,}" for label, count in common[:SHOWN_CLASSES])
+    hidden = len(common) - SHOWN_CLASSES
+    return f"{shown}, and {hidden:,} more" if hidden > 0 else shown or "none"
 
 
 def _deciles(percentiles: dict[str, float]) -> str:

@@ -282,13 +282,13 @@ class Scorer:
 
     def decisions(self, decision: Decision) -> list[Decision]:
         """Check a run's thresholds and other options, and return those of each member."""
-        if self._unnamed:
-            return self._unnamed.decisions(decision)
         thresholds: dict[str, dict[Label, float]] = {name: {} for name in self.members}
         for typed, threshold in decision.thresholds.items():
             name, label = self._owner_of(typed)
             if thresholds[name].setdefault(label, threshold) != threshold:
                 raise UsageError(f"--threshold gives {label!r} two different values; keep one.")
+        if self._unnamed:
+            return self._unnamed.decisions(replace(decision, thresholds=thresholds[""]))
         decisions = []
         for name, member in self.members.items():
             own = replace(decision, thresholds=thresholds[name], prefix=f"{decision.prefix}{name}_")
@@ -309,15 +309,20 @@ class Scorer:
         return has_a_meaning and flag not in member.task.flags
 
     def _owner_of(self, typed: Label) -> tuple[str, Label]:
-        """Read `NAME:LABEL`, or a label that only one of the models has."""
-        for name in self.members:
-            if isinstance(typed, str) and typed.startswith(f"{name}:"):
-                return name, typed.removeprefix(f"{name}:")
-        owners = [
-            name
-            for name, member in self.members.items()
-            if member.manifest.labels.match([typed]) != [None]
-        ]
+        """Read `NAME:LABEL`, or a label that only one of the models has, as --where does."""
+
+        def has(member: OneModel, label: Label) -> bool:
+            return member.manifest.labels.match([label]) != [None]
+
+        owners = [name for name, member in self.members.items() if has(member, typed)]
+        for name, member in self.members.items():
+            start = f"{name or Path(member.name).stem}:"
+            if isinstance(typed, str) and typed.startswith(start):
+                label = typed.removeprefix(start)
+                if has(member, label) or not owners:  # Otherwise the colon is part of a label.
+                    return name, label
+        if self._unnamed:
+            return "", typed
         if not owners:
             raise ScoreError(
                 f"--threshold names the label {typed!r}, which no model has; see each model's "

@@ -86,6 +86,11 @@ def test_info_describes_the_model(score, trained):
     assert "'neg', 'pos'" in score("info").out
 
 
+def test_info_does_not_round_a_small_setting_to_zero(score, trained):
+    lines = score("info", trained("l2=2e-5")).out.splitlines()
+    assert ["recipe.l2", "2e-05"] in map(str.split, lines)
+
+
 def test_eval_counts_unscored_rows_as_wrong_and_matches_labels_however_typed(score, trained):
     rows = ["superb, Good", "awful,BAD", "awful,good", ",bad", "superb,", "superb,odd"]
     Path("in.csv").write_text("\n".join(["text,label", *rows]))

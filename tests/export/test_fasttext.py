@@ -169,6 +169,18 @@ def test_every_command_takes_an_imported_model(original, score):
     assert cascade.score(rows["body"])["prediction"].to_pylist() == predictions
 
 
+def test_only_the_built_in_model_s_unreadable_rows_are_blamed_on_their_language(original, score):
+    # Without `</s>`, fastText has no row to average for a text of unknown words.
+    Path("m.bin").write_bytes(original("words-only").read_bytes().replace(b"</s>\0", b"<xs>\0"))
+    scorer.export_model("m.bin", "m.onnx")
+    Path("some.csv").write_text("text\nw1\nзззз\ngood\n", encoding="utf-8")
+    Path("none.csv").write_text("text\nзззз\n", encoding="utf-8")
+    summary = score("run", "some.csv", "-m", "m.onnx", "-m", "sentiment").out
+    assert "[m] Too few words that the model knows, so no prediction: 2" in summary
+    assert "[sentiment] Not English" in summary
+    assert "knows too few" in score("run", "none.csv", "-m", "m.onnx", code=1).err
+
+
 def test_renaming_cannot_swap_labels_that_are_ordered_by_frequency(score):
     for name, good_rows in (("sorted.bin", 20), ("unsorted.bin", 40)):
         Path("rows.txt").write_text("__label__10 good\n" * good_rows + "__label__9 bad\n" * 30)
@@ -176,11 +188,12 @@ def test_renaming_cannot_swap_labels_that_are_ordered_by_frequency(score):
         model.save_model(name)
 
     def predictions(name, labels):
-        scorer.export_model(name, "m.onnx", labels=labels.split(","))
+        scorer.export_model(name, "m.onnx", labels=labels)
         return scorer.load("m.onnx").score(["bad", "good"])["prediction"].to_pylist()
 
-    assert predictions("sorted.bin", "neg,pos") == ["neg", "pos"]
-    assert predictions("unsorted.bin", "9=neg,__label__10=pos") == ["neg", "pos"]
+    assert predictions("sorted.bin", ["<=50K", ">50K"]) == ["<=50K", ">50K"]
+    assert predictions("sorted.bin", {10: "pos", 9: "neg"}) == ["neg", "pos"]
+    assert predictions("unsorted.bin", ["9=neg", "__label__10=pos"]) == ["neg", "pos"]
     assert predictions("unsorted.bin", "9=neg") == ["neg", "10"]
     for labels in ("neg,pos", "9=neg,pos", "9=neg,9=pos", "8=neg", "9=10", "9="):
         refusal = score("export", "unsorted.bin", "-o", "m.onnx", "--labels", labels, code=2)

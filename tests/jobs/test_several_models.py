@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -103,6 +104,18 @@ def test_a_gate_judges_every_model_also_from_its_receipt(score, data):
 )
 def test_an_option_that_fits_no_one_model_is_refused(score, option, code, said):
     assert said in score(*BOTH, option, code=code).err
+
+
+def test_a_threshold_may_name_a_lone_model_as_a_condition_may():
+    plain = alone("three.onnx", thresholds={"meh": 0.0})[1]
+    assert set(plain["prediction"]) == {"meh"}
+    assert alone("three.onnx", thresholds={"three:meh": 0.0}, where="three:meh>=0")[1] == plain
+
+
+def test_the_summary_of_many_classes_lists_only_those_that_were_predicted():
+    summary, _ = alone("two.onnx")
+    many = replace(summary, classes=dict(zip("abcdefgh", [0, 1, 0, 9, 0, 0, 0, 0], strict=True)))
+    assert "\nPredictions: d 9, b 1\n" in str(many)
 
 
 def test_only_a_run_takes_several_models():
