@@ -66,8 +66,8 @@ def search_blend(
     recipe, stream, vectors = _network_inputs(
         data, make_recipe(settings), vector_files, encoder, device
     )
-    of_ngrams = {name: value for name, value in settings.items() if name in NGRAM_SETTINGS}
-    plan = plan_training(data, of_ngrams, lexicon=lexicon)
+    ngram_settings = {name: value for name, value in settings.items() if name in NGRAM_SETTINGS}
+    plan = plan_training(data, ngram_settings, lexicon=lexicon)
     ngrams, comparison = best_trial(plan, device)
     ngrams_alone = calibrated(plan, ngrams, comparison)
     recipe = replace(recipe, **{name: getattr(ngrams.recipe, name) for name in NGRAM_SETTINGS})
@@ -90,15 +90,16 @@ def search_blend(
         data.task, ngrams.scores, network_scores.sum(0), ngrams.targets, ngrams.weights
     )
 
-    def joined(of_ngrams: Ensemble, of_networks: Ensemble) -> Ensemble:
-        [linear] = of_ngrams.members
-        whole = ConvolutionAndNgrams(linear, of_networks.members, balance, len(data.columns))
-        tokenizer = replace(of_ngrams.split.tokenizer, embedded=stream)
-        split = of_ngrams.split._replace(recipe=recipe, tokenizer=tokenizer)
-        return Ensemble(split, [whole], of_networks.histories)
+    def joined(fitted_ngrams: Ensemble, networks: Ensemble) -> Ensemble:
+        [linear] = fitted_ngrams.members
+        blend = ConvolutionAndNgrams(linear, networks.members, balance, len(data.columns))
+        tokenizer = replace(fitted_ngrams.split.tokenizer, embedded=stream)
+        split = fitted_ngrams.split._replace(recipe=recipe, tokenizer=tokenizer)
+        return Ensemble(split, [blend], networks.histories)
 
     def refit(device: torch.device) -> Ensemble:
         networks = fit_networks(data.everything, None, device, epochs)
+        log.info("Now the n-grams.")
         return joined(ngrams_alone.refit(device), networks)
 
     trial = ngrams._replace(
@@ -126,7 +127,7 @@ def _network_inputs(
     encoder: Base | None,
     device: torch.device,
 ) -> tuple[Recipe, Stream, Array]:
-    """Return the recipe with what the vectors decide, the network's stream, and its vectors."""
+    """Return the recipe with `base` and `embedding` set, the network's stream, and its vectors."""
     corpora = Corpora(data.everything)
     counts = corpora.together(corpora.columns).word_counts
     used = commonest_words(counts, recipe.min_count, recipe.network_words)
@@ -158,11 +159,11 @@ def _network_split(
 
     The settings `loss` and `l2` apply only to the n-grams. The network has dropout and no penalty.
     """
-    own = {"loss": "cross_entropy", "l2": 0.0, **plan.data.task.fixed_settings}
+    fixed = {"loss": "cross_entropy", "l2": 0.0, **plan.data.task.fixed_settings}
     tokenizer = Tokenizer([], embedded=stream).of_embedded
     assert tokenizer
     without_lexicon = replace(plan, lexicon=None)
-    split = encode_split(without_lexicon, replace(recipe, **own), tokenizer, rows, held_out)
+    split = encode_split(without_lexicon, replace(recipe, **fixed), tokenizer, rows, held_out)
     return split._replace(vectors=[vectors] * len(stream.columns))
 
 
@@ -174,9 +175,13 @@ def _validation_scores(ensemble: Ensemble) -> Tensor:
 
 
 def choose_balance(
-    task: TrainingTask, of_ngrams: Tensor, of_network: Tensor, targets: Array, weights: Array
+    task: TrainingTask,
+    ngram_scores: Tensor,
+    network_scores: Tensor,
+    targets: Array,
+    weights: Array,
 ) -> tuple[float, tuple[float, float]]:
-    """Return the network's likeliest share on some validation rows, and each part's weight.
+    """Return the network's maximum a posteriori share, and the weights of the two parts.
 
     Each part's scores are calibrated before they are mixed, since their scales differ.
     """
@@ -185,7 +190,7 @@ def choose_balance(
         calibration, _ = task.calibrate(scores, targets, weights)
         return float(torch.as_tensor(calibration.inverse_temperature).mean())
 
-    ngram_scale, network_scale = scale(of_ngrams), scale(of_network)
+    ngram_scale, network_scale = scale(ngram_scores), scale(network_scores)
 
     def balance(share: float) -> tuple[float, float]:
         return (1 - share) * ngram_scale, share * network_scale
@@ -193,7 +198,7 @@ def choose_balance(
     @cache
     def posterior_loss(step: int) -> float:
         share = step / SHARE_STEPS
-        scores = blended(of_ngrams, [of_network], balance(share))
+        scores = blended(ngram_scores, [network_scores], balance(share))
         _, losses = task.calibrate(scores, targets, weights)
         return float(losses @ weights) + ((share - 0.5) / SHARE_SPREAD) ** 2 / 2
 

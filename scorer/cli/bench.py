@@ -95,7 +95,7 @@ def _show_tables(report: dict[str, Any]) -> None:
     source = report["input"]
     parts = [
         f"Model {report['model']} on {source['name']} ({source['mean_bytes']:,.0f} bytes "
-        f"a row), with {report['threads']} threads of {report['hardware']['cpu']}."
+        f"a row), with {report['threads']} thread(s) of {report['hardware']['cpu']}."
     ]
     for device, figures in report["devices"].items():
         parts.append(_latency_table(device, figures["latency"]))

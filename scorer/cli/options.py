@@ -166,7 +166,7 @@ precision = together(
     ),
 )
 
-_reading = together(
+unchecked_reading = together(
     file_option("--join", section=INPUT, help="Take further columns from this file."),
     option("--on", metavar="KEY", section=INPUT, help="The column that both files have."),
     option("--sheet", metavar="NAME", section=INPUT, help="The sheet to read in a workbook."),
@@ -206,7 +206,10 @@ _reading = together(
 
 
 def reading(*inputs: str) -> Decorator:
-    """Declare the options that describe files. `inputs` are the parameters that name the files."""
+    """Declare the options that describe files, and refuse any that applies to none of the files.
+
+    `inputs` are the command's parameters that name the files.
+    """
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -217,7 +220,7 @@ def reading(*inputs: str) -> Decorator:
             refuse_idle_options(names, chosen)
             command(**chosen)
 
-        return _reading(checked)
+        return unchecked_reading(checked)
 
     return decorate
 

@@ -69,7 +69,7 @@ EXAMPLES = """
     help="Write the other rows here, with the first failed condition in rejected_by.",
 )
 @options.text()
-@options._reading  # `run` checks these itself, so that a refusal also withdraws `_SUCCESS`.
+@options.unchecked_reading  # `run` checks these itself, after it has withdrawn `_SUCCESS`.
 @option("--dry-run", is_flag=True, section=JOBS, help="List what would be scored, and why.")
 @option(
     "--overwrite",
@@ -103,7 +103,7 @@ EXAMPLES = """
     "--shard",
     metavar="I/N",
     section=JOBS,
-    help="Score only share I of N of the files, counted from 0. A last run without this option "
+    help="Score only shard I of N of the files, counted from 0. A last run without this option "
     "writes _SUCCESS.",
 )
 @option("--ray", metavar="ADDRESS", section=JOBS, help="Spread the files over this Ray cluster.")

@@ -43,7 +43,7 @@ EXAMPLES = """
     shell_complete=values.complete_words(shipped_recipes(), or_file=True),
     help=f"A file of settings, or one of: {', '.join(shipped_recipes())}.",
 )
-@training_options.settings("Change one of the recipe's settings. The keys are listed below.")
+@training_options.settings("Change one of the recipe's settings, such as epochs=4.")
 @file_option("--validation", section=TRAINING, help="Validate on these rows, not on a split.")
 @option(
     "--group",

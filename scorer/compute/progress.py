@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 log = logging.getLogger(__name__)
@@ -14,8 +15,8 @@ Result = TypeVar("Result")
 Advance: TypeAlias = Callable[[float], None]  # It is told how many more rows are done.
 
 STAGES = ("read", "tokenize", "model", "write")
-# A log gets its first line after the first of these times. The pauses then grow to the second.
-FIRST_LINE_SECONDS, LONGEST_PAUSE_SECONDS = 10, 60
+FIRST_LINE_SECONDS = 10  # Shorter work logs no progress.
+LONGEST_PAUSE_SECONDS = 60  # The pause between two lines of a log doubles until it is this long.
 
 
 class Show(Protocol):
@@ -50,9 +51,7 @@ def progress_bar(title: str, wanted: bool = True, delay: float = 0) -> Iterator[
 
         def show(share: float, remark: str, resumed: float = 0) -> None:
             share = min(share, 1)
-            if share > resumed:
-                left = _seconds_left(time.monotonic() - started, share, resumed)
-                remark = f"{remark}, {tqdm.format_interval(left)} left"
+            remark = _with_time_left(remark, time.monotonic() - started, share, resumed)
             bar.set_postfix_str(remark, refresh=False)
             bar.update(max(0, share - bar.n))
 
@@ -70,22 +69,20 @@ def _log_lines(title: str) -> Show:
             return
         due = elapsed + min(elapsed, LONGEST_PAUSE_SECONDS)
         share = min(share, 1)
-        if share > resumed:
-            left = _seconds_left(elapsed, share, resumed)
-            remark = f"{remark}, {_clock(left)} left"
+        remark = _with_time_left(remark, elapsed, share, resumed)
         log.info("%s: %d%% after %s, %s", title, 100 * share, _clock(elapsed), remark)
 
     return show
 
 
-def _clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02}:{seconds:02}"
+def _with_time_left(remark: str, elapsed: float, share: float, resumed: float) -> str:
+    if share <= resumed:  # No work has been timed yet.
+        return remark
+    return f"{remark}, {_clock(elapsed * (1 - share) / (share - resumed))} left"
 
 
-def _seconds_left(elapsed: float, share: float, resumed: float) -> float:
-    return elapsed * (1 - share) / (share - resumed)
+def _clock(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))
 
 
 @contextmanager
@@ -147,7 +144,10 @@ class FileMeter:
 
     @contextmanager
     def scoring(self, rows: int, graphs: int) -> Iterator[Advance]:
-        """Follow some rows through several graphs, each of which may score any of them."""
+        """Count each graph's rows as 1 / `graphs` of a row, and make up the total at the end.
+
+        There is a remainder because a graph skips some rows, as a cascade's second model does.
+        """
         steps: list[float] = []
 
         def advance(more: float) -> None:

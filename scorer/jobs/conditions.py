@@ -74,7 +74,7 @@ class Selection:
 
     kept: Count
     rejected: list[Count]  # For each condition, the rows that failed it first.
-    mark: str  # A hash of every row's verdict.
+    mark: str  # A hash of which rows were kept.
     # For each figure, the number of rows with a result, and quantiles of the graph's output.
     measured: list[Count]
     samples: list[bytes]
@@ -151,7 +151,7 @@ class SelectionCounter:
     """Adds up the verdicts and the figures of a file's batches, which come in order."""
 
     def __init__(self, row_filter: RowFilter) -> None:
-        self._rows = np.zeros(1 + len(row_filter.conditions), np.int64)  # The kept ones are first.
+        self._rows = np.zeros(1 + len(row_filter.conditions), np.int64)  # Kept, and then rejected.
         self._digest = hashlib.sha256()
         self._distributions = {figure: Distribution() for figure in row_filter.figures}
 

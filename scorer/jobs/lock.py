@@ -1,4 +1,4 @@
-"""Take charge of an output: find its state folder, lock it, and withdraw its `_SUCCESS`.
+"""Find an output's state folder, lock it, and withdraw its `_SUCCESS`.
 
 A run does this before its slow imports, so this module must not import NumPy or Arrow.
 """

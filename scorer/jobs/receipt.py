@@ -32,7 +32,7 @@ class Receipt:
     bad_rows: int = 0
     bad_rows_mark: str = ""
     columns: str = ""  # A hash of the schema that the output shares with the job's other files.
-    selection: Selection | None = None  # What --where made of the input's rows.
+    selection: Selection | None = None  # How many rows --where kept and rejected.
     is_rejects: bool = False  # Whether the output has the rows that failed.
 
     @property

@@ -1,4 +1,4 @@
-"""What became of one file in a run."""
+"""The result of one file in a run: its status, its counts and any problem."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple

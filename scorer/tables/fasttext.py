@@ -24,7 +24,7 @@ SCHEMA = pa.schema(
 )
 
 
-def is_fasttext(request: Request) -> bool:
+def has_fasttext_lines(request: Request) -> bool:
     """Go by the first line of a .txt file, unless an option says that the file is a table."""
     reading = request.reading
     if request.source.name.kind != ".txt" or reading.delimiter or not reading.header:

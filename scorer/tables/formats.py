@@ -76,9 +76,9 @@ def open_file(request: Request) -> Reader:
 
             return WorkbookReader(request)
     from scorer.tables.csv.reader import CsvReader
-    from scorer.tables.fasttext import FastTextReader, is_fasttext
+    from scorer.tables.fasttext import FastTextReader, has_fasttext_lines
 
-    return FastTextReader(request) if is_fasttext(request) else CsvReader(request)
+    return FastTextReader(request) if has_fasttext_lines(request) else CsvReader(request)
 
 
 def _existing(place: Place) -> Place:

@@ -60,7 +60,7 @@ def check_clash(reader: Reader, names: Sequence[str], added: Sequence[str]) -> N
     if clashes := [name for name in taken if name.casefold() in folded]:
         raise ScoreError(
             f"{reader.path} already has a column {listing(clashes)}; "
-            "name the new columns apart with --prefix."
+            "give the new columns other names with --prefix."
         )
 
 

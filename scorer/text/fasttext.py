@@ -26,7 +26,7 @@ from scorer.text.index import MAX_KEYS, Index, find_ids
 # identifies the token, so one pass over the bytes serves for both.
 FNV_BASIS = np.uint64(0x9E3779B9_811C9DC5)
 FNV_PRIME = np.uint64(0xD6E8FEB8_01000193)
-LOW_BITS, HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+LOW_BITS, HASH_BITS = np.uint64(0xFFFFFFFF), np.uint64(32)
 WORD_FACTOR = np.uint64(116049371)
 SEPARATORS = np.isin(np.arange(256), list(b" \t\n\v\f\r\0"))
 END_OF_TEXT = np.frombuffer(b"</s>", np.uint8)
@@ -106,13 +106,13 @@ class FastTextEncoder:
         ids, weights = pooled(most_ids, np.int32), pooled(most_ids, np.float32)
         totals = np.zeros((4, rows + 1), np.int64)
         longest = int((stops - starts).max(initial=0))
-        room = longest // 2 + 3
+        room = longest // 2 + 3  # No text has more tokens than this.
         workspace = (
             np.empty(room, np.uint64),  # The hash of each token of one text.
             np.empty(room, np.int64),  # Where each token ends.
             np.empty(room, np.int32),  # Each token's id in the index.
             np.empty((3, longest + 3 * room), np.uint32),  # The unknown words' characters.
-            np.empty(BLOCK, np.uint64),
+            np.empty(BLOCK, np.uint64),  # Scratch space for `find_ids`.
         )
         vocabulary = self.index.pilots, self.index.slots, self._rows_of_word
         _encode(ranges, vocabulary, self._buckets, self._sizes, (ids, weights, totals), workspace)
@@ -299,7 +299,7 @@ def _hashes_to_buckets(values: Array, buckets: int) -> None:
     reciprocal = np.uint64(np.uint32(LOW_BITS // max(modulus, np.uint64(1))))
     for at in range(len(values)):
         value = np.uint64(np.uint32(values[at]))
-        remainder = value - (value * reciprocal >> HALF) * modulus
+        remainder = value - (value * reciprocal >> HASH_BITS) * modulus
         values[at] = remainder - modulus if remainder >= modulus else remainder
 
 
@@ -384,15 +384,15 @@ def _encode(
         used = _hash_character_ngrams(unknown_words, characters, sizes, ids, first)
         _hashes_to_buckets(ids[first:used], buckets[0])
         used = _write_word_ngrams(keys[:words], max_words, buckets[0], ids, used)
-        rows = _buckets_to_ids(ids[first:used], buckets)
-        used = first + rows
+        averaged = _buckets_to_ids(ids[first:used], buckets)
+        used = first + averaged
         for token in range(words):
             ids[np.uintp(used)] = entry = found[token]
             used += entry != 0
-            rows += rows_of_word[np.uint32(entry)]
+            averaged += rows_of_word[np.uint32(entry)]
         own_weights = weights[first:used]
         for at in range(len(own_weights)):
-            own_weights[at] = 1 / rows
+            own_weights[at] = 1 / averaged
         totals[0, row + 1] = used
         totals[1, row] = tokens
         totals[2, row] = max(0, words - 1)
@@ -430,6 +430,7 @@ def _add_ngrams(
     table: Array,
     word_rows: Array,
 ) -> None:
+    """The kernel of `add_ngrams_to_words`. `word` and `ids` are scratch space for one word."""
     data, starts, stops = words
     end_key = _hash(END_OF_TEXT, 0, len(END_OF_TEXT))
     for entry in range(len(starts)):

@@ -2,7 +2,7 @@
 
 This is a unigram likelihood-ratio test. Each known word carries evidence for the language or
 against it, and each unknown word counts against it. A rating or an emoticon has no word and looks
-like an identifier, so those that can stand alone are listed.
+like an identifier, so the model lists those that can be a whole text. They are its `verdicts`.
 """
 
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ from scorer.errors import require
 SAMPLED_WORDS = 16  # The mean evidence is taken over this many of a text's known words.
 SPACE_WINDOW = 16  # Most texts have a space in their first 16 bytes.
 SPACE, ZERO, NINE, SLASH, AT, UNDERSCORE, STOP, W, EXCLAMATION = b" 09/@_.w!"
-VERDICT_BYTES = 8  # A verdict's bytes then fit one integer.
+VERDICT_BYTES = 8  # A verdict has at most this many bytes, so that it fits one integer.
 
 # A verdict is printable ASCII without `!`, and does not end in a full stop.
 Verdict = Annotated[str, Meta(max_length=VERDICT_BYTES, pattern=r'\A["-~]+(?<!\.)\Z')]
@@ -97,8 +97,8 @@ def _is_verdict(keys: Array, data: Array, start: int, stop: int) -> bool:
                 return False
             key |= int(byte << 8 * size)
             size += 1
-    place = np.searchsorted(keys, key)
-    return bool(place < len(keys) and keys[place] == key)
+    position = np.searchsorted(keys, key)
+    return bool(position < len(keys) and keys[position] == key)
 
 
 @kernel
@@ -132,5 +132,5 @@ def mark_unreadable(
             pictographs = _count_pictographs(data, starts[row], stops[row])
             foreign = support <= penalty * max(0, unknown[row] - pictographs)
         start, stop = starts[row], stops[row]
-        is_outside = words[row] > 0 and (foreign or _is_identifier(data, start, stop))
-        unreadable[row] = is_outside and not _is_verdict(verdict_keys, data, start, stop)
+        is_other_text = words[row] > 0 and (foreign or _is_identifier(data, start, stop))
+        unreadable[row] = is_other_text and not _is_verdict(verdict_keys, data, start, stop)

@@ -2,8 +2,8 @@
 
 There are two passes over the bytes. The first decodes character references, so that escaping a
 text never changes its result. The second takes out the markup. docs/model-file.md specifies both.
-No search for the end of a construct passes the start of another of its kind, unless it consumes
-what it passed, so the time is linear.
+The time is linear, because a search for the end of a tag or a link either removes what it has
+passed over, or stops where the next tag or link starts.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from scorer.compute.kernels import inlined, kernel
 
 ESCAPE, BELL, LINE_FEED, SPACE = b"\x1b\a\n "
 AMPERSAND, SEMICOLON, HASH, LESS, GREATER, SLASH, BACKSLASH, EXCLAMATION = b"&;#<>/\\!"
-OPEN_LINK, CLOSE_LINK, OPEN_ADDRESS, CLOSE_ADDRESS, UNDERSCORE, QUESTION, X = b"[]()_?x"
+OPEN_BRACKET, CLOSE_BRACKET, OPEN_PAREN, CLOSE_PAREN, UNDERSCORE, QUESTION, X = b"[]()_?x"
 LOWER_CASE = 32  # Setting this bit turns an ASCII capital into a small letter.
 NO_MATCH = -1
 KEY_MASK = 2**54 - 1  # The next step of the hash then cannot overflow.
@@ -52,9 +52,9 @@ IS_EMPHASIS = _byte_set(b"*_~`")
 IS_LINE_MARKER = _byte_set(b"#>+-")
 IS_ESCAPABLE = IS_EMPHASIS | IS_LINE_MARKER | _byte_set(b"[]().!")
 MAY_BE_MARKUP = IS_EMPHASIS | _byte_set(b"\x1b<[]\\\n")
-ENDS_TAG, ENDS_LINK_TEXT, ENDS_ADDRESS = _byte_set(b"<>"), _byte_set(b"[]"), _byte_set(b"()[\n")
+ENDS_TAG, ENDS_LINK_TEXT, ENDS_URL = _byte_set(b"<>"), _byte_set(b"[]"), _byte_set(b"()[\n")
 ENDS_TERMINAL_COMMAND = _byte_set(b"\a\x1b")
-DIGIT_VALUES = np.full(256, 16)  # No digit has that value.
+DIGIT_VALUES = np.full(256, 16)  # 16 marks a byte that is no digit.
 DIGIT_VALUES[list(hexdigits.encode())] = [int(digit, 16) for digit in hexdigits]
 INLINE_KEYS = np.array([_name_key(name) for name in INLINE_TAGS.split()])
 SCRIPT_KEY, STYLE_KEY = _name_key("script"), _name_key("style")
@@ -94,7 +94,10 @@ def strip_markup(texts: pa.Array) -> pa.Array:
 
 @cache
 def _entities() -> Entities:
-    """HTML's list of names is closed, so it need not be stored. A few stand for two characters."""
+    """HTML's list of entities never changes, so model files do not store it.
+
+    Of the few entities that stand for two characters, only the first character is kept.
+    """
     from html.entities import html5
 
     points = {_name_key(name[:-1]): ord(text[0]) for name, text in html5.items() if name[-1] == ";"}
@@ -106,9 +109,9 @@ def _entities() -> Entities:
 def _strip_all(texts: ByteRanges, entities: Entities, shown: Array, offsets: Array) -> None:
     data, starts, stops = texts
     for row in range(len(starts)):
-        own = shown[offsets[row] :]
-        size = _decode_references(data[starts[row] : stops[row]], entities, own)
-        offsets[row + 1] = offsets[row] + _remove_markup(own[:size])
+        free = shown[offsets[row] :]
+        size = _decode_references(data[starts[row] : stops[row]], entities, free)
+        offsets[row + 1] = offsets[row] + _remove_markup(free[:size])
 
 
 @inlined
@@ -128,15 +131,15 @@ def _has_at(text: Array, at: int, wanted: Array, ignores_case: bool) -> bool:
 
 @kernel
 def _find(text: Array, at: int, is_wanted: Array) -> int:
-    """Return the place of the next wanted byte, or the text's end."""
+    """Return the position of the next wanted byte, or the text's end."""
     while at < len(text) and not is_wanted[text[at]]:
         at += 1
     return at
 
 
 @kernel
-def _after(text: Array, at: int, closing: Array) -> int:
-    """Return the place after the next `closing`, or the text's end."""
+def _skip_past(text: Array, at: int, closing: Array) -> int:
+    """Return the position after the next `closing`, or the text's end."""
     while at < len(text) and not _has_at(text, at, closing, True):
         at += 1
     return min(at + len(closing), len(text))
@@ -153,7 +156,7 @@ def _read_name(text: Array, at: int, is_in_name: Array, ignores_case: bool) -> t
     return key, at
 
 
-# The first pass
+# The first pass: character references
 
 
 @kernel
@@ -218,16 +221,17 @@ def _write_utf8(point: int, out: Array, used: int) -> int:
     for at in range(size - 1, 0, -1):
         out[used + at] = 0x80 | point & 0x3F
         point >>= 6
-    out[used] = point if size == 1 else point | 0xF00 >> size & 0xFF
+    leading_ones = (0xF00 >> size) & 0xFF  # The first byte has a 1 for each byte of the character.
+    out[used] = point if size == 1 else point | leading_ones
     return used + size
 
 
-# The second pass
+# The second pass: tags, terminal codes and Markdown
 
 
 @kernel
 def _remove_markup(text: Array) -> int:
-    """Move what a text shows to its start, and return how long that is."""
+    """Remove a text's markup in place, and return the size of what is left."""
     at = used = 0
     link_text_end = link_end = NO_MATCH
     is_line_start = True  # Nothing but white space has been kept of this line.
@@ -246,7 +250,7 @@ def _remove_markup(text: Array) -> int:
             end = _terminal_code_end(text, at)
         elif byte == LESS:
             end, ends_line = _html_end(text, at)
-        elif byte == OPEN_LINK:
+        elif byte == OPEN_BRACKET:
             link_text_end, link_end = _link_ends(text, at)
             if link_end != NO_MATCH:
                 end = at + 1
@@ -273,7 +277,7 @@ def _remove_markup(text: Array) -> int:
 
 @kernel
 def _is_markdown(byte: int, length: int, before: int, after: int) -> bool:
-    """Whether a run of one sign marks emphasis, or else a heading, a quotation or a list."""
+    """Whether a run of one byte is Markdown: emphasis, a heading, a quotation or a list item."""
     if IS_LINE_MARKER[byte]:
         return bool(IS_SPACE[after])
     if IS_ALPHANUMERIC[before] or IS_ALPHANUMERIC[after]:
@@ -286,11 +290,11 @@ def _is_markdown(byte: int, length: int, before: int, after: int) -> bool:
 def _terminal_code_end(text: Array, start: int) -> int:
     """Return the end of a control sequence, such as a colour, or of a command, such as a link."""
     kind, at = _byte_at(text, start + 1), start + 2
-    if kind == OPEN_LINK:
+    if kind == OPEN_BRACKET:
         while at < len(text) and 0x20 <= text[at] < 0x40:
             at += 1
         return at + 1 if 0x40 <= _byte_at(text, at) < 0x7F else start
-    if kind == CLOSE_LINK:
+    if kind == CLOSE_BRACKET:
         at = _find(text, at, ENDS_TERMINAL_COMMAND)
         if _byte_at(text, at) == BELL:
             return at + 1
@@ -303,7 +307,7 @@ def _terminal_code_end(text: Array, start: int) -> int:
 def _html_end(text: Array, start: int) -> tuple[int, bool]:
     """Return the end of a tag, a comment, a script or a style sheet, and whether it ends a line."""
     if _has_at(text, start, COMMENT_START, False):
-        return _after(text, start + len(COMMENT_START), COMMENT_END), False
+        return _skip_past(text, start + len(COMMENT_START), COMMENT_END), False
     sign = _byte_at(text, start + 1)
     name_start = start + 2 if sign in (SLASH, EXCLAMATION, QUESTION) else start + 1
     key, at = _read_name(text, name_start, IS_IN_TAG_NAME, True)
@@ -316,7 +320,7 @@ def _html_end(text: Array, start: int) -> tuple[int, bool]:
     if _byte_at(text, at) != GREATER:
         return start, False
     if name_start == start + 1 and key in (SCRIPT_KEY, STYLE_KEY):
-        return _after(text, at, SCRIPT_END if key == SCRIPT_KEY else STYLE_END), True
+        return _skip_past(text, at, SCRIPT_END if key == SCRIPT_KEY else STYLE_END), True
     for inline_key in INLINE_KEYS:
         if key == inline_key:
             return at + 1, False
@@ -325,10 +329,10 @@ def _html_end(text: Array, start: int) -> tuple[int, bool]:
 
 @kernel
 def _link_ends(text: Array, start: int) -> tuple[int, int]:
-    """Return the places of the `]` and after the `)` of `[text](address)`."""
+    """Return the positions of the `]` and after the `)` of `[text](url)`."""
     text_end = _find(text, start + 1, ENDS_LINK_TEXT)
-    if _byte_at(text, text_end) == CLOSE_LINK and _byte_at(text, text_end + 1) == OPEN_ADDRESS:
-        end = _find(text, text_end + 2, ENDS_ADDRESS)
-        if _byte_at(text, end) == CLOSE_ADDRESS:
+    if _byte_at(text, text_end) == CLOSE_BRACKET and _byte_at(text, text_end + 1) == OPEN_PAREN:
+        end = _find(text, text_end + 2, ENDS_URL)
+        if _byte_at(text, end) == CLOSE_PAREN:
             return text_end, end + 1
     return NO_MATCH, NO_MATCH

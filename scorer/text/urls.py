@@ -7,7 +7,7 @@ from scorer.compute.arrays import Array, byte_ranges, spanned, string_array
 from scorer.compute.kernels import inlined, kernel
 
 URL = r"(?i)(https?://|www\.)[^\t\n\f\r ]+"  # The kernel finds what this pattern does in bytes.
-OPENINGS = np.frombuffer(b"http://\0https://\0www.\0", np.uint8)  # A zero ends each one.
+OPENINGS = np.frombuffer(b"http://\0https://\0www.\0", np.uint8)  # A zero ends each opening.
 SPACE, TAB, LINE_FEED, FORM_FEED, RETURN = b" \t\n\f\r"
 A, H, T, W = b"ahtw"
 LOWER_CASE = 32  # Setting this bit turns an ASCII capital into a small letter.
@@ -17,7 +17,7 @@ def without_urls(texts: pa.Array) -> pa.Array:
     """Replace each link by a space."""
     data, starts, stops = byte_ranges(texts)
     kept, offsets = np.empty(spanned(starts, stops), np.uint8), np.zeros(len(texts) + 1, np.int64)
-    _copy_rest(data, starts, stops, kept, offsets)
+    _copy_without_urls(data, starts, stops, kept, offsets)
     return string_array(kept, offsets)
 
 
@@ -45,7 +45,9 @@ def _link_end(data: Array, start: int, stop: int) -> int:
 
 
 @kernel
-def _copy_rest(data: Array, starts: Array, stops: Array, kept: Array, offsets: Array) -> None:
+def _copy_without_urls(
+    data: Array, starts: Array, stops: Array, kept: Array, offsets: Array
+) -> None:
     used = 0
     for row in range(len(starts)):
         at, stop = starts[row], stops[row]

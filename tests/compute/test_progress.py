@@ -16,7 +16,7 @@ def test_the_time_left_leaves_out_what_was_resumed(monkeypatch):
         show(0.5, "50 rows", resumed=0.5)
         now[0] = 10
         show(0.75, "75 rows", resumed=0.5)
-    assert remarks == ["50 rows", "75 rows, 00:10 left"]
+    assert remarks == ["50 rows", "75 rows, 0:00:10 left"]
 
 
 def test_a_log_gets_a_line_now_and_then(monkeypatch, caplog):

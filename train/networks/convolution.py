@@ -33,7 +33,7 @@ def _shifted(sequences: Tensor, offsets: Sequence[int]) -> list[Tensor]:
 def _pooled(states: Tensor, lengths: Tensor) -> Tensor:
     """Return each text's maximum, and its `sum / sqrt(length)`.
 
-    No state is negative and the padding's are 0, so neither needs a mask.
+    The states are 0 in the padding and never negative, so neither result needs a mask.
     """
     return torch.cat([states.amax(1), states.sum(1) / lengths.float().sqrt()[:, None]], 1)
 
@@ -138,7 +138,7 @@ class ConvolutionalNetwork(Neural):
 
 
 class ConvolutionAndNgrams(Network):
-    """A weighted sum of the scores of an n-gram model and of networks, all trained apart."""
+    """A weighted sum of the scores of an n-gram model and of networks, all trained separately."""
 
     batch_ids = BATCH_IDS
     prefers_gpu = WordConvolution.prefers_gpu
@@ -163,16 +163,18 @@ class ConvolutionAndNgrams(Network):
 
     def scores(self, inputs: Inputs) -> Tensor:
         assert inputs.embedded is not None
-        of_networks = [network.scores(inputs.embedded) for network in self.networks]
-        return blended(self.ngrams.scores(inputs), of_networks, self.balance.tolist())
+        network_scores = [network.scores(inputs.embedded) for network in self.networks]
+        return blended(self.ngrams.scores(inputs), network_scores, self.balance.tolist())
 
     def exportable(self) -> nn.Module:
         networks = [network.exportable() for network in self.networks]
         return _ExportedSum(self.ngrams.exportable(), networks, self.balance.tolist(), self.columns)
 
 
-def blended(of_ngrams: Tensor, of_networks: Sequence[Tensor], balance: Sequence[float]) -> Tensor:
-    return balance[0] * of_ngrams + balance[1] * sum(of_networks[1:], of_networks[0])
+def blended(
+    ngram_scores: Tensor, network_scores: Sequence[Tensor], balance: Sequence[float]
+) -> Tensor:
+    return balance[0] * ngram_scores + balance[1] * sum(network_scores[1:], network_scores[0])
 
 
 class _ExportedSum(nn.Module):
@@ -187,14 +189,14 @@ class _ExportedSum(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         first = len(inputs) - self.network_inputs
-        of_networks = [network(*inputs[first:]) for network in self.networks]
-        return blended(self.ngrams(*inputs[:first]), of_networks, self.balance)
+        network_scores = [network(*inputs[first:]) for network in self.networks]
+        return blended(self.ngrams(*inputs[:first]), network_scores, self.balance)
 
 
 def build_cnn(
     tokenizer: Tokenizer, classes: int, recipe: Recipe, architecture: Mapping[str, Any]
 ) -> Network:
-    """Build the whole model. Given the network's own tokenizer, build only that, to train it."""
+    """Build the blend or, if the tokenizer has no n-grams, only the network, for training."""
     if not tokenizer.of_embedded:
         return ConvolutionalNetwork(tokenizer, classes, recipe)
     networks = [
