@@ -19,7 +19,7 @@ def names_in_order(own: Sequence[str], given: Sequence[str]) -> Sequence[str]:
     renamed: dict[str, str] = {}
     for item in given:
         old = _old_name(item)
-        if old not in own or old in renamed:
+        if old is None or old not in own or old in renamed:
             raise UsageError(
                 f"--labels cannot take {item!r}; write OLD=NEW at most once for each of the "
                 f"model's labels ({listing(own)})."
