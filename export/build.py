@@ -20,6 +20,7 @@ from scorer.errors import ScoreError
 from scorer.export.precision import check_agreement, in_precision
 from scorer.model.engine import AGREEMENT, differences
 from scorer.model.file import CHECKSUM_KEY, MANIFEST_KEY, ModelFile, checksum, parse_model
+from scorer.model.graph import has_large_table
 from scorer.model.loaded import Model
 from scorer.model.manifest import Manifest
 from scorer.model.protobuf import Content, graph_of
@@ -145,7 +146,8 @@ def _with_probes(content: Content, manifest: Manifest) -> Manifest:
     """Record the graph's results for a few texts, which it must give again whenever it loads."""
     feed = example_feed(manifest)
     try:
-        probabilities = Session(content, "cpu").run(feed)
+        # The results are those that any client gets, unless that would copy a large table twice.
+        probabilities = Session(content, "cpu", whole=not has_large_table(content)).run(feed)
     except GraphError as error:
         raise ScoreError(
             f"ONNX Runtime cannot run this network ({error}); choose a model of another family."

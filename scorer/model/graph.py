@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from scorer.compute.arrays import Array
 from scorer.errors import require
 from scorer.model.manifest import Manifest
 from scorer.model.protobuf import (
@@ -15,8 +12,6 @@ from scorer.model.protobuf import (
     GRAPH_NODE,
     GRAPH_OUTPUT,
     INT32,
-    MODEL_GRAPH,
-    MODEL_METADATA,
     NODE_INPUT,
     NODE_OPERATOR,
     NODE_OUTPUT,
@@ -35,7 +30,6 @@ from scorer.model.protobuf import (
     Fields,
     graph_of,
     read_fields,
-    write_fields,
 )
 from scorer.text.fasttext import FastTextEncoder
 from scorer.text.inputs import embedded_name
@@ -49,6 +43,24 @@ LARGE_TABLE_BYTES, LARGE_TABLE_SHARE = 2**26, 0.9
 class TensorType(NamedTuple):
     element: int
     shape: list[int | None]  # None is a dimension of any size.
+
+
+class Node(NamedTuple):
+    operator: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+def nodes(graph: Fields) -> list[Node]:
+    def names(stored: list[memoryview]) -> tuple[str, ...]:
+        return tuple(str(name, "utf-8") for name in stored)
+
+    return [
+        Node(
+            str(node[NODE_OPERATOR][0], "utf-8"), names(node[NODE_INPUT]), names(node[NODE_OUTPUT])
+        )
+        for node in map(read_fields, graph[GRAPH_NODE])
+    ]
 
 
 def initializers(graph: Fields) -> dict[str, Fields]:
@@ -65,32 +77,6 @@ def has_large_table(content: Content) -> bool:
     tensor = read_fields(largest)
     is_raw_floats = tensor[TENSOR_ELEMENT] == [FLOAT32] and bool(tensor[TENSOR_DATA])
     return is_raw_floats and len(largest) >= LARGE_TABLE_SHARE * len(graph)
-
-
-def without_large_table(content: Content) -> tuple[bytes, dict[str, Array]]:
-    """Turn a graph's large table, if it has one, into an input. Return the model and that input.
-
-    ONNX Runtime copies each initializer twice as it loads, but reads an input without a copy.
-    """
-    if not has_large_table(content):
-        return bytes(content), {}
-    graph = read_fields(graph_of(content))
-    graph[GRAPH_INITIALIZER].sort(key=len)
-    tensor = read_fields(graph[GRAPH_INITIALIZER].pop())
-    [name], shape = tensor[TENSOR_NAME], tensor[TENSOR_DIMENSION]
-    table = np.frombuffer(tensor[TENSOR_DATA][0], "<f4").reshape(shape)
-    graph[GRAPH_INPUT].append(_float_input(name, shape))
-    model = read_fields(memoryview(content))
-    model |= {MODEL_GRAPH: [write_fields(graph)], MODEL_METADATA: []}
-    return write_fields(model), {str(name, "utf-8"): table}
-
-
-def _float_input(name: memoryview, shape: list[int]) -> bytes:
-    dimensions = [write_fields({DIMENSION_SIZE: [size]}) for size in shape]
-    stored_shape = write_fields({SHAPE_DIMENSION: dimensions})
-    tensor = write_fields({TYPE_ELEMENT: [FLOAT32], TYPE_SHAPE: [stored_shape]})
-    kind = write_fields({TYPE_TENSOR: [tensor]})
-    return write_fields({VALUE_NAME: [name], VALUE_TYPE: [kind]})
 
 
 def check_graph(graph: Fields, manifest: Manifest) -> None:
@@ -114,14 +100,13 @@ def check_graph(graph: Fields, manifest: Manifest) -> None:
         require(fits, "embeddings does not name the graph's tables of word vectors")
     if embedded := manifest.tokenizer.embedded:
         sizes |= {embedded_name(f"ids_{k}"): embedded.encoder.size for k in embedded.columns}
-    for node in map(read_fields, graph[GRAPH_NODE]):
-        operator = node[NODE_OPERATOR][0]
-        if operator not in (b"Reshape", b"Gather", b"GatherElements"):
+    for operator, inputs, outputs in nodes(graph):
+        if operator not in ("Reshape", "Gather", "GatherElements"):
             continue
-        first, second = (str(name, "utf-8") for name in node[NODE_INPUT])
-        if operator == b"Reshape":
+        first, second = inputs
+        if operator == "Reshape":
             if first in sizes:  # Reshaped ids are still ids.
-                sizes[str(node[NODE_OUTPUT][0], "utf-8")] = sizes[first]
+                sizes[outputs[0]] = sizes[first]
         elif first in tensors and second in sizes:
             rows = tensors[first][TENSOR_DIMENSION][0]
             require(sizes[second] <= rows, "the vocabulary is larger than the graph's table")

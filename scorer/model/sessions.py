@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, UsageError, first_sentence
-from scorer.model.graph import without_large_table
+from scorer.model.embedding_bags import without_embedding_bags
 from scorer.model.protobuf import Content
 
 log = logging.getLogger(__name__)
@@ -39,17 +39,19 @@ class WrongResults(Exception):
 class Session:
     """A loaded graph. Each call uses `threads` cores, and several calls may overlap."""
 
-    def __init__(self, content: Content, device: str, threads: int = 1) -> None:
+    def __init__(
+        self, content: Content, device: str, threads: int = 1, whole: bool = False
+    ) -> None:
+        """With `whole`, ONNX Runtime runs every node on a CPU too, as it does for other clients."""
         self.device = device
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 4
         options.enable_mem_pattern = False  # It would plan memory again for each batch shape.
-        self._run_options = None
+        self._run_options = ort.RunOptions()
         if threads > 1:
             # Only the largest batches get several cores. Their memory is given back after each.
-            self._run_options = ort.RunOptions()
             self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         providers: list[object] = ["CPUExecutionProvider"]
         printed = io.StringIO()
@@ -61,8 +63,8 @@ class Session:
         # On a CPU, this fused operator takes four times as long as its two parts.
         disabled = ["SkipLayerNormFusion"] if device == "cpu" else []
         try:
-            # A GPU must copy a large table into its own memory, so there it stays in the graph.
-            model, self._table = without_large_table(content) if device == "cpu" else (content, {})
+            keeps_bags = whole or device != "cpu"
+            model, self._bags = (content, []) if keeps_bags else without_embedding_bags(content)
             self._session = ort.InferenceSession(
                 bytes(model), options, providers, enable_fallback=0, disabled_optimizers=disabled
             )
@@ -73,8 +75,8 @@ class Session:
             raise GraphError(missing[0] if missing else "the CUDA libraries could not be loaded")
 
     def run(self, feed: dict[str, Array]) -> Array:
-        if self._table:
-            feed = feed | self._table
+        if self._bags:
+            feed = feed | {bag.result: bag.sums(feed) for bag in self._bags}
         try:
             probabilities: Array = self._session.run(["probabilities"], feed, self._run_options)[0]
         except Exception as error:

@@ -17,6 +17,7 @@ import scorer
 from scorer.export import fasttext as conversion
 from scorer.export.fasttext_file import read_fasttext
 from scorer.model import graph
+from scorer.model.embedding_bags import without_embedding_bags
 
 NGRAMS = {"minn": 1, "maxn": 4, "wordNgrams": 3, "bucket": 3001}
 # Each model's number of labels, its settings for training, and any for quantizing.
@@ -118,8 +119,8 @@ def test_a_large_table_is_read_in_place_with_the_same_results(original, monkeypa
     expected = scorer.load("m.onnx").score(texts_to_try(), probabilities=True)
     monkeypatch.setattr(graph, "LARGE_TABLE_BYTES", 0)
     content = Path("m.onnx").read_bytes()
-    rest, inputs = graph.without_large_table(content)
-    assert len(rest) < 2000 and np.shares_memory(inputs["table"], np.frombuffer(content, "u1"))
+    rest, [bag] = without_embedding_bags(content)
+    assert len(rest) < 2000 and np.shares_memory(bag.table, np.frombuffer(content, "u1"))
     model = scorer.load("m.onnx")
     table = np.frombuffer(scorer.model.file.stored_weights(model.file, "table"), "u1")
     assert table.ctypes.data % 64 == 0
