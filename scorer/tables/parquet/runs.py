@@ -4,19 +4,22 @@ Arrow reads only whole column chunks, so it is given a footer in which the run i
 """
 
 import base64
+import zlib
 from typing import Any
 
+import cramjam
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from scorer.compute.slicing import text_sizes
 from scorer.tables.parquet import thrift
-from scorer.tables.parquet.footer import ColumnChunk, encode_footer
-from scorer.tables.parquet.pages import DETAILS, Page
+from scorer.tables.parquet.footer import ColumnChunk, Damaged, encode_footer
+from scorer.tables.parquet.pages import DETAILS, SMALL_PAGE_BYTES, Page
 from scorer.tables.parquet.spec import (
     MAGIC,
     ChunkField,
+    Codec,
     Element,
     Encoding,
     File,
@@ -29,7 +32,18 @@ from scorer.tables.parquet.spec import (
     Repetition,
     Type,
 )
-from scorer.tables.parquet.thrift import BINARY, I32, I64, LIST, STRUCT, Struct, Value, struct_list
+from scorer.tables.parquet.thrift import (
+    BINARY,
+    I32,
+    I64,
+    LIST,
+    STRUCT,
+    TRUE,
+    Struct,
+    Value,
+    get,
+    struct_list,
+)
 
 ARROW_SCHEMA = b"ARROW:schema"
 ROOT = {Element.NAME: Value(BINARY, b"schema"), Element.CHILDREN: Value(I32, 1)}
@@ -61,13 +75,20 @@ class RunDecoder:
     def decode(
         self, source: pa.NativeFile, chunk: ColumnChunk, dictionary: Page | None, run: list[Page]
     ) -> pa.ChunkedArray:
-        start, size = run[0].start, run[-1].stop - run[0].start
+        span = chunk._replace(start=0, values=sum(page.values for page in run))
+        stored = source.read_at(run[-1].stop - run[0].start, run[0].start)
+        pages = [(page, memoryview(stored)[page.start - run[0].start :]) for page in run]
+        entries = b""
         if dictionary and any(page.uses_dictionary for page in run):
             entries = source.read_at(dictionary.stop - dictionary.start, dictionary.start)
-            joined = entries + source.read_at(size, start)
-            source, start, size = pa.BufferReader(joined), 0, len(joined)
-        rows = sum(page.values for page in run)
-        return self.decode_span(source, chunk._replace(start=start, size=size, values=rows))
+            pages.insert(0, (dictionary, memoryview(entries)))
+        are_large = sum(page.raw_size for page in run) >= SMALL_PAGE_BYTES * len(run)
+        if chunk.codec == Codec.SNAPPY and are_large:
+            content = _decompressed(pages)
+            span = span._replace(codec=Codec.UNCOMPRESSED)
+        else:
+            content = pa.py_buffer(entries + stored)
+        return self.decode_span(pa.BufferReader(content), span._replace(size=len(content)))
 
     def decode_span(self, source: pa.NativeFile, span: ColumnChunk) -> pa.ChunkedArray:
         rows, size = Value(I64, span.values), Value(I64, span.size)
@@ -90,6 +111,50 @@ class RunDecoder:
         if len(column) != span.values:
             raise pa.ArrowInvalid("a page has fewer values than its header says")
         return column
+
+
+def _decompressed(pages: list[tuple[Page, memoryview]]) -> pa.Buffer:
+    """Rewrite Snappy pages as uncompressed ones. Each comes with the bytes from its start on.
+
+    On text, cramjam's Snappy takes a third less time than Arrow's.
+    """
+    headers = [thrift.decode(bytes(stored[: page.body - page.start])) for page, stored in pages]
+    for header in headers:
+        header[Header.SIZE] = header[Header.RAW_SIZE]
+        header.pop(Header.CRC, None)
+    encoded = [thrift.encode(header) for header in headers]
+    content = pa.allocate_buffer(sum(map(len, encoded)) + sum(page.raw_size for page, _ in pages))
+    free = memoryview(content).cast("B")
+    for (page, stored), header, head in zip(pages, headers, encoded, strict=True):
+        body = stored[page.body - page.start : page.stop - page.start]
+        if page.crc is not None and page.crc != zlib.crc32(body):
+            raise Damaged("a page does not match its checksum")
+        free[: len(head)] = head
+        _decompress_body(header, body, free[len(head) : len(head) + page.raw_size])
+        free = free[len(head) + page.raw_size :]
+    return content
+
+
+def _decompress_body(header: Struct, body: memoryview, target: memoryview) -> None:
+    plain = 0  # In a page of the second version, the levels are not compressed.
+    if Header.DATA_V2 in header:
+        details = get(header, Header.DATA_V2, STRUCT)
+        plain += get(details, PageField.V2_DEFINITION_SIZE, I32)
+        plain += get(details, PageField.V2_REPETITION_SIZE, I32)
+        flag = details.get(PageField.V2_IS_COMPRESSED)
+        if flag is not None and flag.kind != TRUE:
+            plain = len(body)
+    if not 0 <= plain <= min(len(body), len(target)):
+        raise Damaged("a page is not of the size that its header says")
+    target[:plain] = body[:plain]
+    size = plain
+    if plain < len(body):
+        try:
+            size += cramjam.snappy.decompress_raw_into(body[plain:], target[plain:])
+        except cramjam.DecompressionError as error:
+            raise Damaged("a page cannot be decompressed") from error
+    if size != len(target):
+        raise Damaged("a page is not of the size that its header says")
 
 
 def longest_entry(source: pa.NativeFile, chunk: ColumnChunk, dictionary: Page) -> int:

@@ -62,7 +62,7 @@ class PageField:
     """The fields of the structs under `Header.DATA`, `Header.DICTIONARY` and `Header.DATA_V2`."""
 
     VALUES, ENCODING, DEFINITION_ENCODING, REPETITION_ENCODING = range(1, 5)
-    V2_ENCODING, V2_REPETITION_SIZE = 4, 6
+    V2_ENCODING, V2_DEFINITION_SIZE, V2_REPETITION_SIZE, V2_IS_COMPRESSED = range(4, 8)
 
 
 class PageType:

@@ -1,6 +1,7 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,7 +9,7 @@ import pytest
 
 from scorer.errors import ScoreError
 from scorer.tables.formats import open_reader
-from scorer.tables.parquet import sizing
+from scorer.tables.parquet import runs, sizing
 from scorer.tables.reader import ReadOptions
 
 
@@ -31,9 +32,12 @@ def flat_table(rows=12_000):
     [
         {"data_page_version": "1.0", "write_page_checksum": True, "row_group_size": 7000},
         {"data_page_version": "2.0", "compression": "zstd", "use_dictionary": False},
+        {"data_page_version": "2.0", "compression": "snappy", "write_page_checksum": True},
     ],
 )
-def test_workers_decode_runs_of_pages_in_any_order(monkeypatch, settings):
+@pytest.mark.parametrize("small_page", [0, 2**16])  # Arrow decompresses small pages itself.
+def test_workers_decode_runs_of_pages_in_any_order(monkeypatch, settings, small_page):
+    monkeypatch.setattr(runs, "SMALL_PAGE_BYTES", small_page)
     monkeypatch.setattr(sizing, "RUN_OVERHEAD", 0)
     table = flat_table()
     small = {"data_page_size": 2**13, "dictionary_pagesize_limit": 2**13, "write_batch_size": 50}
@@ -45,6 +49,31 @@ def test_workers_decode_runs_of_pages_in_any_order(monkeypatch, settings):
     assert pa.concat_tables(batch.table for batch in batches) == table
     assert max(batch.table.nbytes for batch in batches) < 2**19
     assert batches[-1].progress == 1
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("has_checksums", [True, False])
+def test_damage_to_large_snappy_pages_is_a_clear_error(version, has_checksums):
+    chance = random.Random(0)
+    words = [chance.randbytes(4).hex() for _ in range(99)]
+    texts = [" ".join(chance.choices(words, k=30)) if at % 9 else None for at in range(3000)]
+    table = pa.table({"text": texts})
+    settings = {"data_page_size": 2**17, "write_batch_size": 50, "use_dictionary": False}
+    settings |= {"data_page_version": version, "write_page_checksum": has_checksums}
+    pq.write_table(table, "in.parquet", **settings)
+    content = Path("in.parquet").read_bytes()
+    refused = 0
+    for at in [*range(4, 40), *chance.sample(range(len(content) - 3000), 20)]:
+        Path("in.parquet").write_bytes(content[:at] + bytes([content[at] ^ 16]) + content[at + 1 :])
+        try:
+            with open_reader("in.parquet", ReadOptions()) as reader:
+                chunks = reader.chunks(reader.schema, 2**19)
+                found = pa.concat_tables(chunk().table for chunk in chunks)
+        except ScoreError:
+            refused += 1
+        else:
+            assert found == table if has_checksums else len(found) == len(table)
+    assert refused >= (20 if has_checksums else 5)
 
 
 @pytest.mark.parametrize("kind", ["distinct", "repeated, then distinct", "repeated in a list"])
