@@ -23,6 +23,7 @@ from scorer.model.tasks.task import Outcome
 from scorer.storage.places import Place
 
 SEGMENT_SECONDS = 1.0
+SEGMENT_BYTES = 2**23  # A segment ends early at this size, since it is copied as it is written.
 CACHED_SEGMENTS = 2  # Threads work on neighbouring batches, which seldom span more segments.
 
 
@@ -69,6 +70,7 @@ class Journal:
         self._is_intact: dict[range, bool] = {}
         self._pending: list[ScoredRows] = []
         self._pending_rows = range(0)
+        self._pending_bytes = 0
         self._flushed = time.monotonic()
         self._writer: ThreadPoolExecutor | None = None
         self._writing: Future[None] | None = None
@@ -112,7 +114,9 @@ class Journal:
         first = self._pending_rows.start if self._pending else start
         self._pending_rows = range(first, start + scored.counts.rows)
         self._pending.append(scored)
-        if time.monotonic() - self._flushed >= SEGMENT_SECONDS:
+        self._pending_bytes += sum(a.nbytes for own in scored.outcomes for a in own.values())
+        is_due = time.monotonic() - self._flushed >= SEGMENT_SECONDS
+        if is_due or self._pending_bytes >= SEGMENT_BYTES:
             self._flush()
 
     def save(self) -> None:
@@ -135,6 +139,7 @@ class Journal:
             self._writing.result()
         parts = self._pending
         self._pending = []
+        self._pending_bytes = 0
         self._flushed = time.monotonic()
         # Another thread writes the segment, so that scoring does not wait for the disk.
         self._writer = self._writer or ThreadPoolExecutor(1)

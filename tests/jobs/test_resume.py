@@ -93,6 +93,12 @@ class TestOneFile:
         monkeypatch.setattr(scorer.model.loaded, "BATCH_BYTES", batch_bytes)
         assert resumed_rows(threads=3) == sum(len(range(*rows_of(path))) for path in segments)
 
+    def test_a_segment_ends_early_when_it_grows_large(self, monkeypatch):
+        monkeypatch.setattr(journal, "SEGMENT_SECONDS", 1000)
+        monkeypatch.setattr(journal, "SEGMENT_BYTES", 1)
+        interrupted(monkeypatch)
+        assert len(list(Path().glob(".*/*.journal/*"))) > 1
+
     def test_lists_of_labels_are_resumed_whatever_their_lengths(self, monkeypatch, trained):
         model = trained("--task=multilabel", labels=("good", "bad", "meh"))
         options = {"model": model, "thresholds": {"good": 0.01, "bad": 0.01, "meh": 0.01}}
