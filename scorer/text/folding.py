@@ -18,6 +18,7 @@ from scorer.text.characters import (
 
 BLANK = ord(" ")
 MAX_BYTES = 2**20  # The most that is read of one text. Tokenizing takes 20 times that in memory.
+GROUP = 8  # Bytes of ASCII are folded this many at a time.
 MAX_REORDER = 30  # Unicode's stream-safe limit on a run of marks keeps the time linear.
 
 
@@ -77,7 +78,18 @@ def _fold(
     """Fold one text onto `folded`. Return the new size, or -1 if it could pass `limit`."""
     while True:
         shift = used - at
-        while at < stop and data[np.uintp(at)] < 0x80:  # ASCII folds one to one.
+        # ASCII folds one to one. A whole group is folded before it is checked, which spares a test
+        # for each byte. If it was not all ASCII, the steps below write over it.
+        while at + GROUP <= stop and data[np.uintp(at)] | data[np.uintp(at + GROUP - 1)] < 0x80:
+            bits = 0
+            for step in range(GROUP):
+                byte = data[np.uintp(at + step)]
+                folded[np.uintp(at + step + shift)] = entries[byte]
+                bits |= byte
+            if bits >= 0x80:
+                break
+            at += GROUP
+        while at < stop and data[np.uintp(at)] < 0x80:
             folded[np.uintp(at + shift)] = entries[data[np.uintp(at)]]
             at += 1
         used = at + shift
