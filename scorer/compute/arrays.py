@@ -56,7 +56,7 @@ _arrow_type = cache(pa.from_numpy_dtype)
 
 def validity_bitmap(valid: Array) -> pa.Buffer | None:
     """Return Arrow's bitmap of the values that are not null, or None if no value is null."""
-    if np.count_nonzero(valid) == len(valid):
+    if valid[0] if len(valid) == 1 else np.count_nonzero(valid) == len(valid):
         return None
     return pa.py_buffer(np.packbits(valid, bitorder="little"))
 

@@ -64,6 +64,7 @@ class Engine:
         for session in sessions * calls:
             self._free_sessions.put(session)
         self._max_calls = self._free_sessions.qsize()
+        self._outputs = len(self.manifest.labels)
         self._attention_heads = self.manifest.attention_heads if self.device == "cpu" else 0
         # With padding, sums round differently, and a lower precision would magnify that.
         self._unpadded = self.manifest.precision != "fp32" and self.device == "cpu"
@@ -81,7 +82,7 @@ class Engine:
         `advance` is called with each number of finished rows, and `timer` adds up the time of each
         stage. `shared` caches the tokens of texts that another model reads too.
         """
-        if len(columns[0]) == 1:
+        if len(columns[0]) == 1:  # One row needs no dividing.
             return self._score_part(advance, timer, shared, columns)
         # For a light model of one column, finding a repeated text takes longer than scoring it.
         deduplicate = self.manifest.heavy or self.manifest.tokenizer.separate_columns
@@ -109,35 +110,43 @@ class Engine:
         return Inputs(self.manifest.tokenizer, columns, shared)
 
     def _infer(self, inputs: Inputs, advance: Advance | None) -> Scores:
-        manifest = self.manifest
-        probabilities = np.empty((len(inputs), len(manifest.labels)), np.float32)
-        make_batches = inputs.unpadded_batches if self._unpadded else inputs.batches
+        rows = len(inputs.blank)
+        probabilities = np.empty((rows, self._outputs), np.float32)
         answered = ~(inputs.blank | inputs.unreadable)
         readable = answered.nonzero()[0]
-        if len(readable) < len(answered):
+        if len(readable) < rows:
             probabilities[~answered] = 0
-        batches = list(make_batches(readable, manifest.batch_ids * self.scale))
-
-        def work(rows: Array) -> None:
-            self._fill_batch(inputs, rows, probabilities)
-            if advance:  # Batches take about the same time, however many rows they have.
-                advance(len(inputs) / len(batches))
-
-        # With a heavy model, even a small file takes long enough to be worth every core.
-        if len(batches) > 1 and manifest.heavy:
-            list(ordered_map(work, batches, min(self._max_calls, len(batches))))
+        if len(readable) == 1 and not advance:  # One row needs no batching.
+            self._fill_batch(inputs, readable, probabilities)
         else:
-            for rows in batches:
-                work(rows)
+            self._fill_batches(inputs, readable, probabilities, advance)
         counts = inputs.words, inputs.unknown
-        escalated = np.zeros(len(inputs), bool)
+        escalated = np.zeros(rows, bool)
         return Scores(
             probabilities, inputs.blank, inputs.cut, *counts, escalated, inputs.unreadable, answered
         )
 
+    def _fill_batches(
+        self, inputs: Inputs, rows: Array, probabilities: Array, advance: Advance | None
+    ) -> None:
+        make_batches = inputs.unpadded_batches if self._unpadded else inputs.batches
+        batches = list(make_batches(rows, self.manifest.batch_ids * self.scale))
+
+        def work(batch: Array) -> None:
+            self._fill_batch(inputs, batch, probabilities)
+            if advance:  # Batches take about the same time, however many rows they have.
+                advance(len(inputs) / len(batches))
+
+        # With a heavy model, even a small file takes long enough to be worth every core.
+        if len(batches) > 1 and self.manifest.heavy:
+            list(ordered_map(work, batches, min(self._max_calls, len(batches))))
+        else:
+            for batch in batches:
+                work(batch)
+
     def _fill_batch(self, inputs: Inputs, rows: Array, probabilities: Array) -> None:
         """Run the graph on some rows when a device is free, and write their probabilities."""
-        if self._must_run_alone(inputs, rows):
+        if self._attention_heads and self._must_run_alone(inputs, rows):
             with self._exclusive_session() as session:
                 found = self._run(session, inputs, rows)
         else:
@@ -146,7 +155,7 @@ class Engine:
                 found = self._run(session, inputs, rows)
             finally:
                 self._free_sessions.put(session)
-        if found.shape != (len(rows), probabilities.shape[1]):
+        if found.shape != (len(rows), self._outputs):
             raise invalid_model(self.file.name, "its results have the wrong shape")
         if not _scatter(found, rows, probabilities):
             raise self._not_finite_error(session)
@@ -169,7 +178,7 @@ class Engine:
 
     def _must_run_alone(self, inputs: Inputs, rows: Array) -> bool:
         """Say whether a batch's attention matrices exceed one CPU thread's share of memory."""
-        if not self._attention_heads or self._max_calls == 1:
+        if self._max_calls == 1:
             return False
         needed = np.float32().nbytes * self._attention_heads * inputs.token_pairs(rows)
         return needed > max(MIN_ATTENTION_BYTES, ATTENTION_BYTES // self._max_calls)

@@ -1,6 +1,7 @@
 """Text columns from the lists, pandas objects and Arrow data that callers hold."""
 
 import json
+import struct
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sized
@@ -24,9 +25,7 @@ ColumnNames: TypeAlias = str | int | Iterable[str | int] | None
 
 def text_columns(data: Any, text: ColumnNames, manifest: Manifest) -> list[pa.Array]:
     """Return a model's text columns from a table, or from a sequence with an item for each row."""
-    if text is None:
-        text = ()
-    asked = [str(text)] if isinstance(text, str | int) else list(map(str, text))
+    asked = _names(text)
     if type(data) is not list:
         if _is_pandas(data, "DataFrame"):
             return _frame_columns(data, asked, manifest)
@@ -37,6 +36,12 @@ def text_columns(data: Any, text: ColumnNames, manifest: Manifest) -> list[pa.Ar
     if asked:
         warnings.warn("`text` has no effect, because the data is not a table.", stacklevel=4)
     return _row_columns(data, manifest)
+
+
+def _names(text: ColumnNames) -> list[str]:
+    if text is None:
+        return []
+    return [str(text)] if isinstance(text, str | int) else list(map(str, text))
 
 
 def _is_pandas(data: Any, *kinds: str) -> bool:
@@ -99,7 +104,7 @@ def _as_rows(data: Any) -> Any:
 def _row_columns(rows: Any, manifest: Manifest) -> list[pa.Array]:
     """A row is one text, or a tuple of them for a model of several columns."""
     width = len(manifest.columns)
-    if isinstance(rows, list | tuple) and rows and isinstance(rows[0], tuple | list):
+    if isinstance(rows, (list, tuple)) and rows and isinstance(rows[0], (list, tuple)):
         width = len(rows[0]) if len(rows[0]) in manifest.widths else width
     if width == 1:
         return [text_column(rows, "data")]
@@ -205,6 +210,10 @@ def _index_levels(index: Any) -> pa.Table:
 
 def text_column(values: Any, name: str) -> pa.Array:
     if type(values) is list and values and type(values[0]) is str:
+        if len(values) == 1:  # This takes half as long as `pa.array`.
+            data = values[0].encode(errors="surrogatepass")
+            buffers = [None, pa.py_buffer(struct.pack("qq", 0, len(data))), pa.py_buffer(data)]
+            return pa.Array.from_buffers(BYTES, 1, buffers)
         try:
             return pa.array(values, BYTES, from_pandas=True)  # Naming the type halves the time.
         except (pa.ArrowException, UnicodeEncodeError):

@@ -19,7 +19,7 @@ NO_CLASS = -1
 MAX_LABELS = 2**15 - 1  # A class is an int16.
 DOTLESS_I = "\u0131"
 DOTTED_I = "i\u0307"  # Python gives this as the lower case of the capital I with a dot.
-FEW_ROWS = 4  # For up to this many rows, slicing is quicker than a call of `take`.
+FEW_ROWS = 16  # For up to this many rows, joining arrays is quicker than a call of `take`.
 MAX_NAMES = 10_000  # This limits an evaluation's labels, with those that the model never saw.
 
 
@@ -106,13 +106,17 @@ class Labels:
     def array(self) -> pa.Array:
         return from_strings(self.names).cast(pa.type_for_alias(self.type))
 
+    @cached_property
+    def _singles(self) -> list[pa.Array]:
+        """An array of one item for each class. The last is a null, at the index NO_CLASS."""
+        singles = [self.array.slice(number, 1) for number in range(len(self))]
+        return [*singles, pa.nulls(1, self.array.type)]
+
     def of_classes(self, classes: Array, coded: bool) -> pa.Array:
         """Return each class's label, or null for NO_CLASS."""
         if len(classes) <= FEW_ROWS and not coded:
-            numbers = classes.tolist()
-            if NO_CLASS not in numbers:
-                slices = [self.array.slice(number, 1) for number in numbers] or [self.array[:0]]
-                return slices[0] if len(slices) == 1 else pa.concat_arrays(slices)
+            singles = [self._singles[number] for number in classes.tolist()] or [self.array[:0]]
+            return singles[0] if len(singles) == 1 else pa.concat_arrays(singles)
         codes = to_arrow(classes, classes != NO_CLASS)
         if coded and self.type == "string":
             return pa.DictionaryArray.from_arrays(codes, self.array, safe=False)

@@ -72,7 +72,7 @@ class Model:
         return list(self.member.task.facts()["labels"])
 
     @naming_keywords
-    def score(self, data: Any, text: ColumnNames = (), **decision: Any) -> pa.Table:
+    def score(self, data: Any, text: ColumnNames = None, **decision: Any) -> pa.Table:
         """Score a list of str, or pandas data or any Arrow stream, and return each row's results.
 
         `text` names a table's text column. The other keywords are `probabilities`, `thresholds`,

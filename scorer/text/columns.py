@@ -1,6 +1,6 @@
 """Deduplicate, join and divide text columns. A column may be dictionary-encoded."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,10 +58,10 @@ def joined(columns: Sequence[pa.Array]) -> pa.Array:
     return pc.binary_join_element_wise(*binary[:-1], binary[-1][0], null_handling="replace")
 
 
-def joined_slices(columns: Sequence[pa.Array], size: int) -> Iterator[pa.Array]:
+def joined_slices(columns: Sequence[pa.Array], size: int) -> Iterable[pa.Array]:
     """Join the columns about `size` bytes at a time, so that no whole copy of them is made."""
-    if len(columns) == 1 and not pa.types.is_dictionary(columns[0].type):
-        return iter(slices(columns[0], size))
+    if len(columns) == 1 and not isinstance(columns[0], pa.DictionaryArray):
+        return slices(columns[0], size)
     return map(joined, _consecutive_parts(columns, size))
 
 

@@ -44,6 +44,8 @@ class Encoded(NamedTuple):
 
     def padded(self, rows: Array, pad_id: int = 0) -> tuple[Array, Array]:
         """Return some texts as a matrix at least one id wide, and their lengths."""
+        if len(self.blank) == len(rows) == 1 and len(self.ids):  # One text needs no padding.
+            return self.ids[None], np.array([len(self.ids)], np.int32)
         lengths = np.empty(len(rows), np.int32)
         matrix = np.empty((len(rows), _write_lengths(self.offsets, rows, lengths)), self.ids.dtype)
         _copy_rows(self.ids, self.offsets, rows, pad_id, matrix)

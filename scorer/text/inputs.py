@@ -1,6 +1,7 @@
 """Turn text columns into the graph's inputs, batched by length to keep padding small."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -60,7 +61,7 @@ class Inputs:
     def _use_streams(self, encoded: list[Encoded]) -> None:
         """Store the encoded streams. The first reads all of a row's text, so it describes a row."""
         whole = encoded[0]
-        self.encoded, self.lengths = encoded, [whole.lengths]
+        self.encoded = encoded
         self.blank, self.cut, self.unreadable = whole.blank, whole.cut, whole.unreadable
         self.words, self.unknown = whole.words, whole.unknown
 
@@ -99,6 +100,11 @@ class Inputs:
         self.words = np.add.reduce([texts.words[rows] for texts, rows in own])
         self.unknown = np.add.reduce([texts.unknown[rows] for texts, rows in own])
 
+    @cached_property
+    def lengths(self) -> list[Array]:
+        """Each row's number of ids, for each column that is read separately or else for all."""
+        return [self.encoded[0].lengths]
+
     def __len__(self) -> int:
         return len(self.blank)
 
@@ -113,9 +119,6 @@ class Inputs:
 
     def batches(self, rows: Array, budget: int) -> Iterator[Array]:
         """Group rows so that each group, once padded, has about `budget` ids or is one row."""
-        if len(rows) == 1:
-            yield rows
-            return
         if self.embedded is not None:
             # The network may read only part of a text, so rows of one length for the network can
             # have very different numbers of n-grams.
@@ -185,9 +188,9 @@ class Inputs:
     def feed(self, rows: Array) -> dict[str, Array]:
         """Return the graph's inputs for some rows."""
         feed = {}
-        for k, (stream, encoded) in enumerate(zip(self.streams, self.encoded, strict=True)):
+        for k, encoded in enumerate(self.encoded):
             texts, positions = self.texts_of(k, rows)
-            ids, lengths = encoded.padded(texts, stream.pad_id)
+            ids, lengths = encoded.padded(texts, self.streams[k].pad_id)
             feed[f"ids_{k}"], feed[f"lengths_{k}"] = ids, lengths
             if encoded.counts is not None:
                 feed[f"counts_{k}"] = encoded.padded_like(encoded.counts, texts, ids)

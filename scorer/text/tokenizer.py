@@ -75,12 +75,12 @@ class Tokenizer:
             return None
         return Tokenizer([replace(self.embedded, columns=[k]) for k in self.embedded.columns])
 
-    @property
+    @cached_property
     def separate_columns(self) -> bool:
         """Whether there are several columns, and no stream reads them together."""
         return len(self.streams) > 1 and len(self.streams[0].columns) == 1
 
-    @property
+    @cached_property
     def joiner(self) -> SubwordEncoder | None:
         """The encoder that joins a pair's texts into one sequence, if the model has one."""
         main = self.streams[0]

@@ -218,6 +218,16 @@ def test_thresholds_move_the_decision_and_min_confidence_abstains(trained, data)
         model.score(texts, thresholds={"fine": 0.1})
 
 
+def test_a_row_alone_gets_the_result_that_it_has_among_others(trained, sentiment):
+    texts = ["A great film", "", " ", "zqxjk", "awful \ud800 caf\u00e9", "12.3.2020", None]
+    for model in (sentiment, scorer.load(trained(labels=("good", "bad", "meh")))):
+        together = model.score(texts * 3, probabilities=True)
+        for row, text in enumerate(texts):
+            alone = model.score([text], probabilities=True)
+            assert alone.schema == together.schema
+            assert alone.to_pylist()[0] == pytest.approx(together.to_pylist()[row], abs=1e-6)
+
+
 def test_any_client_can_run_the_file_on_its_probes(sentiment):
     onnx.checker.check_model(onnx.load_from_string(sentiment.file.content), full_check=True)
     session = onnxruntime.InferenceSession(sentiment.file.content, None, ["CPUExecutionProvider"])

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from torch.onnx.ops import symbolic
 
 TINY = 1e-6  # This keeps the score of a text with no known id at the bias.
 INT8_LIMIT = 127
-# ONNX Runtime's integer product takes this many columns at a time, and is slow on a remainder.
+# Vectorized sums take this many columns at a time, and are slow on a remainder.
 COLUMN_BLOCK = 16
 MAX_PADDING = 0.25  # A table may grow by this share, to fill its last block of columns.
 
@@ -23,8 +24,8 @@ def normalized_scores(
     if len(bias) > 1:
         return torch.addcmul(bias, sums, step / norms[:, None])
     # A single score is worked out as a vector, since ONNX Runtime is slow on one column.
-    scores = sums.flatten() / norms + bias
-    return torch.stack([-scores, scores], dim=1) if is_binary else scores[:, None]
+    scores = (sums.flatten() / norms + bias)[:, None]
+    return torch.cat([-scores, scores], dim=1) if is_binary else scores
 
 
 class LinearGraph(nn.Module):
@@ -80,9 +81,10 @@ def _sum_of_entries(table: Tensor, ids: Tensor, values: Tensor | None) -> Tensor
     # GatherElements is six times as fast as Gather on single numbers. Through `torch.gather` the
     # ids would first be widened to 64 bits.
     flat = ids.reshape(-1)
-    entries = torch.onnx.ops.symbolic(
-        "GatherElements", [table, flat], dtype=table.dtype, shape=flat.shape
-    ).reshape(ids.shape)
+    entries = symbolic("GatherElements", [table, flat], dtype=table.dtype, shape=flat.shape)
+    # `reshape(ids.shape)` would export as four operators, and each adds to the time of one row.
+    shape = symbolic("Shape", [ids], dtype=torch.int64, shape=[2])
+    entries = symbolic("Reshape", [entries, shape], dtype=table.dtype, shape=ids.shape)
     return (entries if values is None else entries * values).sum(1)
 
 
@@ -92,13 +94,11 @@ def _sum_of_rows(table: Tensor, ids: Tensor, counts: Tensor | None) -> Tensor:
         return rows.sum(1) if counts is None else (counts.float()[:, None] @ rows).squeeze(1)
     if counts is None:
         counts = torch.ones_like(ids, dtype=torch.uint8)
-    # On a CPU, ONNX Runtime fuses these three operators into one exact integer product. Written as
-    # MatMulInteger, the product of uint8 and int8 would not run on CUDA.
+    # Written as MatMulInteger, the product of uint8 and int8 would not run on CUDA. On a CPU,
+    # `embedding_bags.py` recognizes these operators, and ONNX Runtime fuses them for other clients.
     return (_dequantized(counts[:, None]) @ _dequantized(rows)).squeeze(1)
 
 
 def _dequantized(values: Tensor) -> Tensor:
     arguments = [values, torch.tensor(1.0), torch.tensor(0, dtype=values.dtype)]
-    return torch.onnx.ops.symbolic(
-        "DequantizeLinear", arguments, dtype=torch.float32, shape=values.shape
-    )
+    return symbolic("DequantizeLinear", arguments, dtype=torch.float32, shape=values.shape)
