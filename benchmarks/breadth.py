@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
+from imported_fasttext import imported, original
 from inputs import converted, made
 from models import FAMILIES, family_model, trained
 from timing import SCORE, arguments, header, once, output_of, row, side_by_side
@@ -37,15 +38,24 @@ def run_into(
     name: str, source: Path, model: Path, args: Namespace, *options: str
 ) -> tuple[float, float]:
     output = args.work / "out" / name
+    rejects = str(output.with_stem("rejects"))
+    options = tuple(option.replace("REJECTS", rejects) for option in options)
     command = [*SCORE, "run", source, "-m", model, "--device=cpu", "-o", output, *options]
     timing = side_by_side({"": command}, args.runs, args.work / "out")[""]
     return timing.seconds, timing.peak_mib
 
 
+def fasttext_model(name: str, args: Namespace) -> Path:
+    output_of([*SCORE, "export", original(name, args), "-o", imported(name, args)])
+    return imported(name, args)
+
+
 def grid(args: Namespace) -> None:
     header("Seconds", "Rows", "Parquet", "CSV", "JSON Lines", "list", "pandas", "Arrow")
-    for family, (_, _, most, columns) in FAMILIES.items():
-        model = family_model(family, args)
+    models = {name: (family_model(name, args), *own[2:]) for name, own in FAMILIES.items()}
+    models["built-in"] = "sentiment", 2_000_000, ("text",)
+    models["lid.176"] = fasttext_model("lid.176", args), 2_000_000, ("text",)
+    for family, (model, most, columns) in models.items():
         for rows in (1, 1000, most):
             source = made(
                 "headlines" if len(columns) == 1 else "headline-pairs", rows, args.data, args.work
@@ -102,6 +112,12 @@ def shapes(args: Namespace) -> None:
         "200 other columns": (odd_inputs.wide, "default-imdb", []),
         "150 classes": (odd_inputs.queries, "default-clinc150", []),
         "150 probabilities": (odd_inputs.queries, "default-clinc150", ["--probabilities"]),
+        "`--where`": (odd_inputs.uneven, "default-imdb", ["--where=pos>=0.5"]),
+        "`--where` and `--rejects`, 200 other columns": (
+            odd_inputs.wide,
+            "default-imdb",
+            ["--where=pos>=0.5", "--rejects=REJECTS"],
+        ),
     }
     header("Seconds (peak MiB)", "Rows", "Parquet", "CSV", "JSON Lines")
     for name, (make, model, options) in cases.items():

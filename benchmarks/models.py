@@ -72,6 +72,8 @@ FAMILIES = {
     "linear, multi-label": Family("goemotions", "", 2_000_000),
     "linear, regression": Family("emobank", "", 2_000_000),
     "linear pair": Family("fnc1", "--recipe pair", 1_000_000, PAIR),
+    "linear, 150 classes": Family("clinc150", "", 2_000_000),
+    "cnn": Family("sarcasm", f"--recipe cnn {ONE_EPOCH}", 2_000_000),
     "multihot": Family("sarcasm", f"--recipe sarcasm-mlp {ONE_EPOCH}", 2_000_000),
     "LSTM": Family("sarcasm", f"--recipe imdb-lstm {ONE_EPOCH}", 1_000_000),
     "GRU with attention": Family("sarcasm", f"--recipe imdb-attention {ONE_EPOCH}", 200_000),
