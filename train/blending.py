@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from scorer.compute.arrays import Array
+from scorer.evaluation.figures import FIGURES
 from scorer.labelled.splitting import Rows
 from scorer.text.tokenizer import Stream, Tokenizer
 from scorer.train.data.dataset import Dataset
@@ -113,7 +114,7 @@ def search_blend(
     log.info(
         "The network has a share of %.0f%%. Validation %s is %s with it, and %s without.",
         100 * share,
-        data.headline.replace("_", " "),
+        FIGURES[data.headline].phrase,
         chosen.written_headline,
         ngrams_alone.written_headline,
     )

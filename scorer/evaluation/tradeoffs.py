@@ -1,4 +1,4 @@
-"""What each confidence threshold gains and costs, for abstaining and for a cascade."""
+"""The accuracy and the cost at each confidence threshold, for abstaining and for a cascade."""
 
 import time
 from collections.abc import Callable

@@ -71,7 +71,10 @@ class OutputFolder:
     def begin(
         self, settled: list[FileResult], pending: list[Pending], previous_success: Signature | None
     ) -> None:
-        """Withdraw `_SUCCESS`, and store in the backlog what is about to change."""
+        """Withdraw `_SUCCESS`, and store in the backlog what is about to change.
+
+        `settled` has the results of the files that need no scoring.
+        """
         previous_success = withdraw_success(self._plan.output) or previous_success
         earlier = self._backlog.unfinished
         self._previous_success = None if pending or earlier else previous_success

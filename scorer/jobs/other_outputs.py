@@ -76,7 +76,7 @@ class OtherOutputs:
         # The orphans whose rows may be in a newer output too, according to a related folder. Only
         # a run on that folder stores or clears these.
         self.doubled_in_related: set[str] = set()
-        # The entries of the backlog that this run will not settle.
+        # The entries of the backlog for files that this run will not score.
         self.unfinished: dict[str, tuple[str, str]] = {}
         # Receipts whose input and output are both gone.
         self.unused_receipts: list[OutputState] = []

@@ -118,7 +118,7 @@ class ExtendedReader(_Wrapper):
         self.extra_names = [*self._partition, *self._nested]
 
         self._shared = {field.name: field for field in self.source.shared_schema or ()}
-        # Under --keep, the file may spell a name otherwise than the shared schema does.
+        # Under --keep, the file may spell a name differently from the shared schema.
         others = [name for name in (*file.names, *self.extra_names) if name not in self._shared]
         self._spellings = {
             name: find_column(others, name, "--keep", str(self.path))

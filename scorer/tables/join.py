@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from scorer.compute.arrays import Array, byte_ranges, from_strings, to_arrow
+from scorer.compute.arrays import Array, ByteRanges, byte_ranges, from_strings, to_arrow
 from scorer.compute.kernels import kernel
 from scorer.errors import ScoreError, first_sentence
 from scorer.tables.columns import as_text, find_column, with_wide_indices
@@ -20,7 +20,6 @@ from scorer.tables.sharing import share_schema
 from scorer.tables.source import Source
 
 ABSENT = -1
-Strings = tuple[Array, Array, Array]  # The bytes, and where each string starts and stops.
 
 
 class Join:
@@ -125,14 +124,14 @@ class KeyIndex:
         """Return each key's row, or `ABSENT`."""
         return self._look_up(byte_ranges(keys), insert=False)
 
-    def _look_up(self, wanted: Strings, insert: bool) -> Array:
+    def _look_up(self, wanted: ByteRanges, insert: bool) -> Array:
         rows = np.full(len(wanted[1]), ABSENT, np.int64)
         _probe(self._slots, self._keys, wanted, insert, rows)
         return rows
 
 
 @kernel
-def _probe(slots: Array, keys: Strings, wanted: Strings, insert: bool, rows: Array) -> None:
+def _probe(slots: Array, keys: ByteRanges, wanted: ByteRanges, insert: bool, rows: Array) -> None:
     data, starts, stops = wanted
     mask = len(slots) - 1
     for row in range(len(rows)):
@@ -157,7 +156,7 @@ def _hash(data: Array, start: int, stop: int) -> int:
 
 
 @kernel
-def _equal(first: Strings, first_row: int, second: Strings, second_row: int) -> bool:
+def _equal(first: ByteRanges, first_row: int, second: ByteRanges, second_row: int) -> bool:
     first_data, first_starts, first_stops = first
     second_data, second_starts, second_stops = second
     length = first_stops[first_row] - first_starts[first_row]

@@ -1,4 +1,4 @@
-"""Settle the columns that a file takes from the other files of its data set."""
+"""Find the schema that the converted files of a data set share, and an example for empty files."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -134,7 +134,7 @@ def _merge(
     for found in surveyed:
         for asked, spelling in found.spellings.items():
             spellings[asked].add(spelling)
-    # Where the files spell a kept name in several ways, the user's spelling stands.
+    # Where the files spell a kept name in several ways, the user's spelling is used.
     kept = {asked: min(ways) if len(ways) == 1 else asked for asked, ways in spellings.items()}
 
     total, others = Survey({}), Survey({})

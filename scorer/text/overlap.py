@@ -70,7 +70,7 @@ class Overlap:
         return Index(self.keys)
 
     def features(self, sides: Sequence[tuple[pa.Array, Array]]) -> Array:
-        """Compare two columns, each given as its distinct texts and each row's place among them."""
+        """Compare two columns, each given as its distinct texts and each row's index in them."""
         texts, rows = zip(*sides, strict=True)
         tokens = split(
             pa.concat_arrays([t.cast(pa.large_binary()) for t in texts]), self.characters
@@ -136,7 +136,11 @@ def _collect(
     counts: Array,
     offsets: Array,
 ) -> int:
-    """Fill the fields of `Terms`, and return how many keys differ. `slots` is a hash table."""
+    """Fill the fields of `Terms`, and return the number of distinct keys.
+
+    `slots` is a hash table of the keys in `different`. For each of those, `places` has the index
+    of its latest entry in `ids`.
+    """
     used, count, mask = 0, 0, np.uint64(len(slots) - 1)
     for text in range(len(bounds) - 1):
         for at in range(bounds[text], bounds[text + 1]):

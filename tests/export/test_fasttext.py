@@ -157,6 +157,7 @@ def test_every_command_takes_an_imported_model(original, score):
     accuracy = np.mean(np.equal(predictions, rows["label"]))
     report = score("eval", "in.parquet", "-m", "ft.onnx", "--html", "r.html", "--json").json
     assert report["accuracy"] == pytest.approx(accuracy)
+    assert "words (last bar" in Path("r.html").read_text(encoding="utf-8")
     assert "w1" in score("predict", "w1 n3", "-m", "ft.onnx", "--explain").out
     assert "fasttext" in score("info", "ft.onnx").out
     assert "no word vectors" in score("embeddings", "ft.onnx", "--word", "w1", code=1).err

@@ -14,6 +14,7 @@ from scorer.evaluation.tradeoffs import Coverage
 from scorer.model.manifest import Manifest
 from scorer.model.schema import Training
 from scorer.text.columns import joined
+from scorer.text.fasttext import FastTextEncoder
 from scorer.text.markup import apply_markup_setting
 from scorer.text.ngrams import NgramEncoder
 from scorer.text.tokenizer import Stream
@@ -166,7 +167,7 @@ def _lengths(texts: list[pa.Array], name: str, stream: Stream, markup: str) -> s
     sample = joined(apply_markup_setting([column.take(rows) for column in texts], markup))
     limit = stream.max_length
     encoded = stream.encoder.encode(sample, limit)
-    if isinstance(stream.encoder, WordEncoder):
+    if isinstance(stream.encoder, WordEncoder | FastTextEncoder):
         unit, lengths = "words", encoded.words
     elif isinstance(stream.encoder, NgramEncoder):
         unit, lengths = "known n-grams", encoded.lengths

@@ -191,6 +191,6 @@ def _member_of_each_cell(objects: _Objects, names: list[str]) -> Array:
     chosen = np.flatnonzero(columns >= 0)
     is_null = objects.members.kinds[chosen] == NULL
     cells = np.full((len(names), len(objects.lines)), -1)
-    # Where an object repeats a key, the last value stands, as in most JSON parsers.
+    # Where an object repeats a key, the last value is used, as in most JSON parsers.
     cells[columns[chosen], objects.members.rows[chosen]] = np.where(is_null, -1, chosen)
     return cells
