@@ -55,8 +55,9 @@ def read_embeddings(model: ModelSource, text: str | None = None) -> Embeddings:
     manifest = file.manifest
     if not manifest.embeddings:
         raise ScoreError(
-            f"{file.name} is a {manifest.recipe['model']} model, whose file keeps no word vectors; "
-            "train a sequence model, or see its words at work with `score predict --explain`."
+            f"{file.name} is a {manifest.recipe['model']} model, whose file has no word vectors "
+            "to show; train a sequence model, or see its words at work with "
+            "`score predict --explain`."
         )
     name = find_column(manifest.columns, text or manifest.columns[0], "--text", file.name)
     stream = manifest.columns.index(name)
