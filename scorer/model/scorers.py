@@ -246,12 +246,7 @@ class Scorer:
 
     def batch_bytes(self, of_file: Callable[[ModelFile], int]) -> int:
         """Return how many bytes of an input to read at once."""
-        smallest = min(member.batch_bytes(of_file) for member in self.members.values())
-        if len(self.members) == 1 or any(file.manifest.heavy for file in self.files):
-            return smallest
-        # Light models evict each other's weights from the CPU's cache. With larger batches, that
-        # happens less often.
-        return 2 * smallest
+        return min(member.batch_bytes(of_file) for member in self.members.values())
 
     def input_columns(self, find: Callable[[TextColumns], list[str]]) -> list[list[str]]:
         """Return each member's text columns, as `find` names them in some data."""

@@ -26,7 +26,7 @@ from scorer.text.folding import MAX_BYTES
 from scorer.text.index import Index, find_ids
 from scorer.text.language import Language, mark_unreadable
 from scorer.text.ngram_hashes import MAX_WORD, hash_character_ngrams, hash_word_ngrams
-from scorer.text.tokens import TokenArrays, Tokens, character_mask, copy_tokens, split, tokenize
+from scorer.text.tokens import TokenArrays, Tokens, character_mask, copy_keys, split, tokenize
 
 BLOCK_CHARACTERS = 2**16  # The characters that are encoded at a time. They fit the CPU's cache.
 MAX_CHARACTERS = MAX_GROWTH * MAX_BYTES + 64  # A block of this size holds any text.
@@ -213,18 +213,20 @@ def _encode(
     max_phrase, max_piece, lead, max_length = limits
     ids, counts, totals, flags = results
     seen, characters, positions, keys, found = workspace
-    folded, ends, scratch = characters[0], characters[1], keys[-BLOCK:]
+    scratch = keys[-BLOCK:]
     runs, unknown, token_bounds = positions[:3], positions[3], positions[4]
     # `keys` holds a block's words, then its character n-grams, and then its word n-grams. These
     # three arrays have the index at which each text's keys of that kind start.
     words, character_ngrams, word_ngrams = runs[0], runs[1], runs[2]
     while done < len(starts):
         cut = flags[1][done:]
-        block = folded, ends, keys, words, cut
+        block = characters[0], characters[1], keys, words, cut
         if given is None:  # Numba compiles only the branch that the argument's type calls for.
             rows = tokenize((data, starts[done:], stops[done:]), False, lookup, deleted, block)
+            folded, ends, first_token = characters[0], characters[1], 0
         else:
-            rows = copy_tokens(given, done, block)
+            rows = copy_keys(given, done, block)
+            folded, ends, first_token = given[0], given[1], given[3][done]
         if not rows:
             break
         if lead:
@@ -235,7 +237,7 @@ def _encode(
         for row in range(rows):
             character_ngrams[row] = missing
             for token in range(words[row], words[row + 1]):
-                unknown[np.uintp(missing)] = token
+                unknown[np.uintp(missing)] = first_token + token
                 missing += found[np.uintp(token)] == 0
             totals[1, done + row] = words[row + 1] - words[row]
             totals[2, done + row] = missing - character_ngrams[row]

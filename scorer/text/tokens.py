@@ -149,13 +149,16 @@ def tokenize(
 
 
 @kernel
-def copy_tokens(source: TokenArrays, first: int, target: TokenArrays) -> int:
-    """Copy as many texts' tokens as fit `target`, from the row `first`, and return how many."""
+def copy_keys(source: TokenArrays, first: int, target: TokenArrays) -> int:
+    """Copy the keys of as many texts as `tokenize` could fit in `target`, and return how many.
+
+    It starts at the row `first`. The characters, which are seldom needed, are not copied.
+    """
     all_folded, all_ends, all_keys, all_offsets, all_cut = source
-    folded, ends, keys, offsets, cut = target
+    folded, _, keys, offsets, cut = target
     first_token = all_offsets[first]
     origin = token_start(all_folded, all_ends, first_token) if first_token < len(all_keys) else 0
-    rows = size = offsets[0] = 0
+    rows = offsets[0] = 0
     for row in range(first, len(all_cut)):
         stop = all_offsets[row + 1]
         end = int(np.int64(all_ends[stop - 1])) - origin if stop > first_token else 0
@@ -164,11 +167,7 @@ def copy_tokens(source: TokenArrays, first: int, target: TokenArrays) -> int:
         cut[rows] = all_cut[row]
         rows += 1
         offsets[rows] = stop - first_token
-        size = end
-    for at in range(size):
-        folded[np.uintp(at)] = all_folded[np.uintp(origin + at)]
     for at in range(offsets[rows]):
-        ends[np.uintp(at)] = all_ends[np.uintp(first_token + at)] - origin
         keys[np.uintp(at)] = all_keys[np.uintp(first_token + at)]
     return rows
 
