@@ -84,7 +84,7 @@ class MultiLabel(Task):
         buffers = [validity_bitmap(outcome["answered"]), pa.py_buffer(offsets)]
         columns = [
             pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
-            for items in (self.labels.of_classes(classes, coded=False), to_arrow(confidence))
+            for items in (self.labels.of_classes(classes, coded), to_arrow(confidence))
         ]
         return columns + self.probability_columns(outcome)
 
