@@ -1,21 +1,20 @@
 """Read texts with their labels, for `score train`, `score eval` and `score audit`."""
 
 import logging
-import mmap
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from scorer.compute.arrays import Array, offsets_of, to_arrow
+from scorer.compute.arrays import Array, to_arrow
 from scorer.errors import ScoreError, UsageError, listing
 from scorer.labelled import label_forms
 from scorer.labelled.frames import Data, Frame, as_data
+from scorer.labelled.growing_texts import GrowingTexts
 from scorer.labelled.label_checks import check_not_joined
 from scorer.labelled.label_column import (
     NO,
@@ -31,7 +30,7 @@ from scorer.model.labels import Labels, label_key
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS
 from scorer.storage.places import Local, place_of
-from scorer.tables.columns import as_text, name_key
+from scorer.tables.columns import name_key
 from scorer.tables.dataset import NameList, find_sources
 from scorer.tables.folder import is_label_folder, read_folder
 from scorer.tables.formats import open_reader
@@ -42,7 +41,6 @@ __all__ = ["Labelled", "label_folders", "read_labelled"]
 
 log = logging.getLogger(__name__)
 
-MOST_BYTES_IN_MEMORY = 2**29
 LABEL_TWICE = "--label names a column twice; give each one once."
 
 
@@ -84,60 +82,6 @@ class _Part(NamedTuple):
     texts: list[pa.Array]  # The extra columns follow the text columns.
     labels: Mapping[str, tuple[pa.ChunkedArray, pa.Field, ClassNames]]
     unmatched: Array
-
-
-class _GrowingTexts:
-    """One array of texts, built from batches without ever holding them all twice.
-
-    Past MOST_BYTES_IN_MEMORY, the texts go to an unnamed temporary file, which is then mapped.
-    """
-
-    def __init__(self) -> None:
-        # A large bytearray grows in place, where joining the batches at the end would copy them.
-        self._data = bytearray()
-        self._file: BinaryIO | None = None
-        self._lengths: list[Array] = [np.zeros(0, np.int64)]
-        self._is_valid: list[Array] = [np.zeros(0, bool)]
-
-    def append(self, column: pa.Array) -> None:
-        texts = as_text(column, "").cast(pa.large_binary())
-        if not len(texts):
-            return
-        validity, offsets, data = texts.buffers()
-        first, last = texts.offset, texts.offset + len(texts)
-        bounds = np.frombuffer(offsets, np.int64, last + 1)[first:]
-        self._data += memoryview(data or b"")[bounds[0] : bounds[-1]]
-        if self._file or len(self._data) > MOST_BYTES_IN_MEMORY:
-            self._move_to_file()
-        self._lengths.append(np.diff(bounds))
-        is_valid = np.ones(len(texts), bool)
-        if texts.null_count:
-            bits = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")
-            is_valid = bits[first:last].astype(bool)
-        self._is_valid.append(is_valid)
-
-    def _move_to_file(self) -> None:
-        try:
-            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115
-            self._file.write(self._data)
-            self._file.flush()
-        except OSError as error:
-            raise ScoreError(
-                "The texts are too large for memory, and cannot be kept in a temporary file "
-                f"({error.strerror}); set TMPDIR to a folder with room for them."
-            ) from error
-        self._data = bytearray()
-
-    def finish(self) -> pa.Array:
-        data: bytearray | mmap.mmap = self._data
-        if self._file:
-            with self._file:
-                data = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-        is_valid = np.concatenate(self._is_valid)
-        validity = np.packbits(is_valid, bitorder="little")
-        offsets = offsets_of(np.concatenate(self._lengths))
-        buffers = [pa.py_buffer(part) for part in (validity, offsets, data)]
-        return pa.Array.from_buffers(pa.large_binary(), len(is_valid), buffers)
 
 
 def read_labelled(
@@ -334,13 +278,13 @@ def _gather(
     if not given:
         raise UsageError("There is nothing to read; name a file or a folder.")
     text_names: list[str] = []
-    columns: list[_GrowingTexts] = []
+    columns: list[GrowingTexts] = []
     labels: list[StoredLabels] = []
     unmatched: list[Array] = []
     for part in _parts(given, reading, wanted):
         if not unmatched:
             text_names = part.text_names
-            columns = [_GrowingTexts() for _ in part.texts]
+            columns = [GrowingTexts() for _ in part.texts]
             labels = [StoredLabels(name) for name in part.labels]
         for column, texts in zip(columns, part.texts, strict=True):
             column.append(texts)

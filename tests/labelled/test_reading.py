@@ -156,7 +156,7 @@ def test_train_and_eval_take_several_names_and_keep_their_rows_private(score, da
 
 
 def test_texts_too_large_for_memory_are_kept_in_an_unnamed_file(monkeypatch, tmp_path):
-    monkeypatch.setattr("scorer.labelled.reading.MOST_BYTES_IN_MEMORY", 10)
+    monkeypatch.setattr("scorer.labelled.growing_texts.MOST_BYTES_IN_MEMORY", 10)
     texts = ["short", None, "é" * 20, "", "last"]
     for number, text in enumerate(texts):
         table = pa.table({"text": pa.array([text], pa.string()), "label": ["a"]})
