@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ log = logging.getLogger(__name__)
 
 CPU = torch.device("cpu")
 # Rows are judged in blocks of this many scores or bytes of text. The first block calibrates.
-BLOCK_SCORES, BLOCK_BYTES = 2**24, 2**25
+BLOCK_SCORES, BLOCK_BYTES = 2**23, 2**25
 RESULT_NAMES = {"prediction": "suggested_label", "confidence": "suggested_probability"}
 
 
@@ -111,10 +112,28 @@ def _result_schema(dataset: Dataset, prefix: str) -> pa.Schema:
 def _out_of_fold_outputs(
     dataset: Dataset, settings: Mapping[str, Any]
 ) -> Iterator[tuple[Array, Array]]:
-    """Score all the rows in random blocks. Yield each block's row numbers and calibrated outputs.
+    """Yield the row numbers and calibrated outputs of all the rows, in random blocks."""
+    rows, task = dataset.everything, dataset.task
+    blocks = _out_of_fold_scores(dataset, settings)
+    # The first block calibrates. If all the rows fit in one, it takes in every fold.
+    first = list(islice(blocks, None if len(rows) <= _block_rows(dataset) else 1))
+    block = np.concatenate([block for block, _ in first])
+    scores = torch.cat([scores for _, scores in first])[block.argsort()]
+    block.sort()
+    del first
+    calibration, _ = task.calibrate(scores, rows.targets[block], rows.weights[block])
+    yield block, task.activate(calibration.applied(scores)).numpy()
+    for block, scores in blocks:
+        yield block, task.activate(calibration.applied(scores)).numpy()
 
-    Each row is scored by a model that has not seen it. Copies of a text are in one fold, or a model
-    would learn a wrong label from one copy and confirm it on another.
+
+def _out_of_fold_scores(
+    dataset: Dataset, settings: Mapping[str, Any]
+) -> Iterator[tuple[Array, torch.Tensor]]:
+    """Score each fold in random blocks, with a model that has not seen it, one model at a time.
+
+    Copies of a text are in one fold, or a model would learn a wrong label from one copy and confirm
+    it on another.
     """
     rows, task = dataset.everything, dataset.task
     plan = plan_training(dataset, settings)
@@ -124,29 +143,20 @@ def _out_of_fold_outputs(
     if count < 2:
         raise ScoreError("Every row has the same words, so none can judge another; check --text.")
     shuffled = np.random.default_rng(recipe.seed).permutation(len(rows))
-    blocks = np.array_split(shuffled, math.ceil(len(rows) / _block_rows(dataset)))
 
-    models = []
     for fold in range(count):
         log.info("Fold %d of %d.", fold + 1, count)
-        held_out = rows.take(np.sort(shuffled[folds[shuffled] == fold][: len(blocks[0])]))
-        split = Split(rows.take(np.flatnonzero(folds != fold)), held_out)
+        own = shuffled[folds[shuffled] == fold]
+        blocks = list(map(np.sort, np.array_split(own, math.ceil(len(own) / _block_rows(dataset)))))
+        split = Split(rows.take(np.flatnonzero(folds != fold)), rows.take(blocks[0]))
         [prepared] = prepare_splits(plan, recipe, [split])
         if epochs:  # The held-out rows have nothing left to choose.
             prepared = prepared._replace(validation=None)
         members = fit_ensemble(prepared, dataset, CPU, epochs, logging.DEBUG).members
-        models.append((prepared.tokenizer, Classifier(members, type(task))))
-
-    calibration = None
-    for block in map(np.sort, blocks):
-        scores = torch.empty(len(block), len(dataset.labels))
-        for fold in np.unique(folds[block]):
-            tokenizer, classifier = models[fold]
-            own = np.flatnonzero(folds[block] == fold)
-            scores[own] = classifier.scores(Inputs(tokenizer, rows.take(block[own]).texts))
-        if calibration is None:
-            calibration, _ = task.calibrate(scores, rows.targets[block], rows.weights[block])
-        yield block, task.activate(calibration.applied(scores)).numpy()
+        for block in blocks:
+            inputs = Inputs(prepared.tokenizer, rows.take(block).texts)
+            yield block, Classifier(members, type(task)).scores(inputs)
+        del members, prepared  # Make room for the next fold's.
 
 
 def _block_rows(dataset: Dataset) -> int:
