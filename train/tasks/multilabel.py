@@ -19,7 +19,14 @@ from scorer.model.tasks.multilabel import USUAL_THRESHOLD
 from scorer.train.calibration import Calibration, platt_scaling
 from scorer.train.networks import losses
 from scorer.train.tasks import classes
-from scorer.train.tasks.task import ClassWeights, Loss, SparseRows, TrainingTask, effective_rows
+from scorer.train.tasks.task import (
+    ClassWeights,
+    Loss,
+    SparseRows,
+    TrainingTask,
+    effective_rows,
+    is_soft,
+)
 
 # These serve `choose_thresholds`.
 THRESHOLD_ROUNDS = 6
@@ -72,7 +79,7 @@ class MultiLabelTraining(TrainingTask):
 
     def _present(self, targets: Array) -> SparseRows:
         """Mark each row's labels. A soft target has those that the teacher would predict."""
-        if _is_soft(targets):
+        if is_soft(targets):
             return SparseRows.of(targets >= self._teacher_thresholds)
         return self.truth(targets, len(self.labels))
 
@@ -124,7 +131,25 @@ class MultiLabelTraining(TrainingTask):
         return targets
 
     def soft(self, targets: Array) -> Array:
-        return targets if _is_soft(targets) else self.truth(targets, len(self.labels)).dense()
+        return targets if is_soft(targets) else self.truth(targets, len(self.labels)).dense()
+
+    def hardened(self, targets: Array) -> Array:
+        if not is_soft(targets):
+            return targets
+        rows, labels = np.nonzero(targets >= self._teacher_thresholds)
+        places = np.arange(len(rows)) - rows.searchsorted(rows)
+        lists = np.full((len(targets), places.max(initial=0) + 1), NO_CLASS, np.int16)
+        lists[rows, places] = labels
+        return lists
+
+    def concatenated(self, parts: Sequence[Array]) -> Array:
+        width = max(part.shape[1] for part in parts)
+        return np.concatenate(
+            [
+                np.pad(part, [(0, 0), (0, width - part.shape[1])], constant_values=NO_CLASS)
+                for part in parts
+            ]
+        )
 
     def strata(self, targets: Array) -> Array:
         """A row's stratum is its rarest label. The rows without a label are one more stratum."""
@@ -198,7 +223,7 @@ class MultiLabelTraining(TrainingTask):
 
     @staticmethod
     def truth(targets: Array, outputs: int) -> SparseRows:
-        if _is_soft(targets):
+        if is_soft(targets):
             return SparseRows.of(targets)
         return SparseRows(targets.clip(0), (targets != NO_CLASS).astype(np.float32), outputs)
 
@@ -218,10 +243,6 @@ class MultiLabelTraining(TrainingTask):
         true_rows = MultiLabelTraining.truth(targets, outputs).column_sums()
         scores: Array = 2 * true_rows / len(targets) - 1
         return scores
-
-
-def _is_soft(targets: Array) -> bool:
-    return targets.dtype.kind == "f"
 
 
 def choose_thresholds(probabilities: Array, targets: Array, weights: Array) -> Array:

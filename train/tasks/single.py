@@ -74,6 +74,9 @@ class SingleLabelTraining(TrainingTask):
     def soft(self, targets: Array) -> Array:
         return self.memberships(targets, len(self.labels)).dense()
 
+    def hardened(self, targets: Array) -> Array:
+        return _likeliest(targets)
+
     def strata(self, targets: Array) -> Array:
         return _likeliest(targets)
 

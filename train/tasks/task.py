@@ -1,7 +1,7 @@
 """What training needs to know of a task: its targets, its loss, and its figures."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from scorer.evaluation.figures import bounds_of
 from scorer.evaluation.intervals import Figures, jackknife_intervals
 from scorer.evaluation.verdicts import Verdicts, against_constant
 from scorer.labelled.reading import Labelled
-from scorer.model.labels import Labels
+from scorer.model.labels import NO_CLASS, Labels
 from scorer.model.manifest import Manifest
 from scorer.model.tasks import TASKS
 from scorer.train.calibration import Calibrate, Calibration
@@ -115,14 +115,22 @@ class TrainingTask(ABC):
         return cls(manifest.labels)
 
     def targets_of_model(self, manifest: Manifest, outputs: Array) -> Array:
-        """Return a model's outputs as soft targets, or refuse a model with other labels."""
+        """Return a model's outputs as targets, or refuse a model with other labels.
+
+        The outputs may have been `hardened`.
+        """
         columns = manifest.labels.match(self.labels.values)
         if None in columns or not len(set(columns)) == len(columns) == len(manifest.labels):
             raise ScoreError(
                 f"The teacher's labels ({listing(manifest.labels.names)}) are not those of the "
                 f"rows ({listing(self.labels.names)}); check --label and --teacher."
             )
-        return outputs.take(np.array(columns), axis=1)
+        numbers = np.array(columns)
+        if is_soft(outputs):
+            return outputs.take(numbers, axis=1)
+        return np.where(outputs == NO_CLASS, outputs, numbers.argsort()[outputs]).astype(
+            outputs.dtype
+        )
 
     def sharpened(self, targets: Array) -> Array:
         """Adjust a teacher's targets for a student that also learns from true labels."""
@@ -131,6 +139,14 @@ class TrainingTask(ABC):
     def soft(self, targets: Array) -> Array:
         """Return true targets in the form that a teacher's have."""
         return targets.astype(np.float32)
+
+    def hardened(self, targets: Array) -> Array:
+        """Return only a teacher's decisions, in the form that true targets have."""
+        return targets
+
+    def concatenated(self, parts: Sequence[Array]) -> Array:
+        """Join the targets of several sets of rows, which are all soft or all hard."""
+        return np.concatenate(parts)
 
     # Scores
 
@@ -229,6 +245,10 @@ class TrainingTask(ABC):
     def curvature(cls, outputs: int) -> float:
         """Estimate the loss's mean second derivative by one score, near the optimum."""
         return cls.active_scores / outputs
+
+
+def is_soft(targets: Array) -> bool:
+    return targets.dtype.kind == "f"
 
 
 def effective_rows(repeats: Array) -> float:

@@ -1,7 +1,8 @@
 """Have a teacher label plain text for a student, which is pseudo-labelling or distillation.
 
 The teacher is a model file, the encoder recipe trained on a few labels, or a sentence encoder
-with only the names of the classes. Its outputs serve as soft targets.
+with only the names of the classes. Its outputs serve as soft targets. If those would fill the
+memory, the student learns from its decisions instead, as from true labels.
 """
 
 import logging
@@ -37,7 +38,7 @@ from scorer.train.recipes.recipe import Recipe, make_recipe
 from scorer.train.search import fit_ensemble, search
 from scorer.train.tasks.single import SingleLabelTraining
 from scorer.train.tasks.table import TRAINING_TASKS
-from scorer.train.tasks.task import TrainingTask
+from scorer.train.tasks.task import TrainingTask, is_soft
 from scorer.train.teaching.class_names import class_probabilities, read_class_names
 from scorer.train.teaching.neighbours import NeighbourGraph
 from scorer.train.teaching.unlabelled import draw_unlabelled
@@ -46,6 +47,8 @@ log = logging.getLogger(__name__)
 
 MIN_ROWS = 20  # With no labels, a student needs rows both to learn from and to be compared on.
 MIN_ROWS_TO_RECOGNIZE = 50  # A fingerprint may fail to recognize fewer of its training rows.
+MOST_SOFT_SCORES = 2**25  # Soft targets have a number for each row and label, up to this many.
+BLOCK_SCORES = 2**23  # Past that, a model labels the rows in blocks of this many scores.
 
 
 class PseudoLabels(NamedTuple):
@@ -106,14 +109,20 @@ def teach_without_labels(
 
 def with_pseudo_labels(data: Dataset, pseudo_labels: PseudoLabels) -> Dataset:
     """Add the teacher's rows to every training side. The validation rows stay as they are."""
-    weight = data.everything.weights.mean()
+    task, weight = data.task, data.everything.weights.mean()
+    count = len(data.everything) + len(pseudo_labels.targets)
+    stays_soft = is_soft(pseudo_labels.targets) and count * len(task.labels) <= MOST_SOFT_SCORES
 
     def extended(rows: Rows, targets: Array) -> Rows:
         pairs = zip(rows.plain_texts(), pseudo_labels.texts, strict=True)
         texts = [pa.concat_arrays([own.cast(taught.type), taught]) for own, taught in pairs]
+        if stays_soft:
+            parts = [task.soft(rows.targets), task.sharpened(targets)]
+        else:
+            parts = [rows.targets, task.hardened(targets)]
         return Rows.of(
             texts,
-            np.concatenate([data.task.soft(rows.targets), data.task.sharpened(targets)]),
+            task.concatenated(parts),
             np.concatenate([rows.weights, np.full(len(targets), weight, np.float32)]),
         )
 
@@ -200,15 +209,27 @@ def _outputs_of_model(
     model: Model, texts: list[pa.Array]
 ) -> tuple[list[pa.Array], Array, dict[str, Any]]:
     """Return the texts that the model can read, its outputs for them, and a record of it."""
-    with row_progress("Labelling", len(texts[0])) as advance:
-        scores = model.scores(texts, model.threads, advance)
-    if not scores.answered.any():
+    manifest, rows = model.manifest, len(texts[0])
+    stays_soft = rows * len(manifest.labels) <= MOST_SOFT_SCORES
+    block_rows = rows if stays_soft else BLOCK_SCORES // len(manifest.labels)
+    flags, parts = [], []
+    with row_progress("Labelling", rows) as advance:
+        for start in range(0, rows, block_rows):
+            block = [column.slice(start, block_rows) for column in texts]
+            scores = model.scores(block, model.threads, advance)
+            flags.append(scores.answered)
+            if scores.answered.any():
+                outputs = scores.probabilities[scores.answered]
+                task = TRAINING_TASKS[manifest.task].of_model(manifest, outputs)
+                parts.append(outputs if stays_soft else task.hardened(outputs))
+    is_answered = np.concatenate(flags)
+    if not parts:
         raise ScoreError(f"{model.file.name} can read none of the texts; choose another --teacher.")
-    if unanswered := int((~scores.answered).sum()):
+    if unanswered := int((~is_answered).sum()):
         log.warning("Rows left out because the teacher cannot read them: %s.", f"{unanswered:,}")
-    answered = [column.filter(scores.answered) for column in texts]
+    answered = [column.filter(is_answered) for column in texts]
     record = {"teacher": f"the model with SHA-256 {model.file.sha256}"}
-    return answered, scores.probabilities[scores.answered], record
+    return answered, task.concatenated(parts), record
 
 
 def _seen_rows(model: Model, data: Dataset, markup: str) -> dict[str, float]:

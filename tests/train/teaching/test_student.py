@@ -2,6 +2,7 @@
 
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,10 @@ import pytest
 import scorer
 from scorer.labelled.frames import as_data
 from scorer.model.file import open_model
+from scorer.model.labels import Labels
 from scorer.train.options import TrainOptions
+from scorer.train.tasks.multilabel import MultiLabelTraining
+from scorer.train.teaching import teachers
 from scorer.train.training import train_checkpoint
 
 QUICK = ["--set=search=false", "-o", "student.onnx"]
@@ -159,3 +163,24 @@ def test_a_student_can_be_validated_on_numbers_that_are_all_equal(data, caplog):
     with caplog.at_level("INFO", "scorer"):
         taught("teacher.onnx", rows, plain, validation=validation, **columns)
     assert "pearson is undefined" in caplog.text
+
+
+@pytest.mark.parametrize("values", [{"good": "a", "bad": "b"}, {"good": ["a", "b"], "bad": ["c"]}])
+def test_a_student_of_very_many_rows_learns_from_decisions(data, values, monkeypatch):
+    monkeypatch.setattr(teachers, "MOST_SOFT_SCORES", 100)
+    monkeypatch.setattr(teachers, "BLOCK_SCORES", 150)
+    rows, plain = data.invent(200), data.invent(300, seed=1)
+    rows = rows.set_column(2, "label", [[values[label] for label in rows["label"].to_pylist()]])
+    scorer.fit(rows, "teacher.onnx", text="text", label="label", settings={"search": False})
+    alone = taught("teacher.onnx", plain)
+    assert alone.validation["teacher_agreement"] > 0.95
+    assert alone.training["class_rows"][0] == plain["label"].to_pylist().count("good")
+    beside = taught("teacher.onnx", rows[:16], plain, text=["text"], label=["label"])
+    assert beside.training[f"taught_{'accuracy' if alone.task == 'single' else 'micro_f1'}"] == 1
+
+
+def test_a_teachers_decisions_are_renumbered_as_the_students_labels():
+    teacher = SimpleNamespace(labels=Labels(["c", "a", "b"], "string"))
+    task = MultiLabelTraining(Labels(["a", "b", "c"], "string"))
+    decisions = task.hardened(np.array([[0.9, 0.8, 0.1], [0.1, 0.1, 0.1], [0.2, 0.1, 0.7]]))
+    assert task.targets_of_model(teacher, decisions).tolist() == [[2, 0], [-1, -1], [1, -1]]
