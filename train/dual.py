@@ -83,7 +83,7 @@ class DualAscent:
 
     def run_epoch(self, random: np.random.Generator, show: Show) -> float:
         """Return the mean loss of the last pass, in which each row was scored before its step."""
-        total, snapshots, visits = np.zeros_like(self.table), 0, 0
+        snapshots = visits = 0
         for number in range(self.passes):
             is_last, loss, done = number == self.passes - 1, 0.0, 0
             for positions, targets, features in self._chunks(random):
@@ -96,12 +96,24 @@ class DualAscent:
                 if is_last and (is_cheap or is_due):
                     snapshots, visits = snapshots + 1, 0
                     # Later snapshots have learned from more rows, and so count for more.
-                    torch.from_numpy(total).lerp_(torch.from_numpy(self.table), 2 / (snapshots + 1))
-        total[0] *= self.bias_feature
-        tables = np.split(total, self.first_ids[1:-1])
-        for linear, table in zip(self.linears, tables, strict=True):
-            linear.set_weights(torch.from_numpy(table))
+                    self._add_snapshot(2 / (snapshots + 1))
+        self._unscale_average()
         return loss / self.rows
+
+    @torch.no_grad()
+    def _add_snapshot(self, share: float) -> None:
+        """Move the average toward `table`. It is kept in the network, which saves a copy."""
+        tables = np.split(self.table, self.first_ids[1:-1])
+        for linear, table in zip(self.linears, tables, strict=True):
+            linear.coordinates.lerp_(torch.from_numpy(table).to(linear.device), share)
+
+    @torch.no_grad()
+    def _unscale_average(self) -> None:
+        """The network has no bias feature, and applies the label scales itself."""
+        self.linears[0].coordinates[0] *= self.bias_feature
+        for linear in self.linears:
+            if linear.label_scales is not None:
+                linear.coordinates[1:] /= linear.label_scales[1:]
 
     def is_past_slow_start(self) -> bool:
         return True

@@ -59,7 +59,7 @@ def fit(
     """Train, and return each epoch's figures. With validation rows, keep the best epoch."""
     method = DualAscent if recipe.optimizer == "sdca" else _GradientSteps
     steps = method(network, training, data, recipe)
-    random = np.random.default_rng(recipe.seed)
+    result, random = steps.result, np.random.default_rng(recipe.seed)
     if validation:  # Each epoch is judged with the class weights that training uses.
         class_weights = data.class_weights(validation.targets, recipe)
         weights = class_weights.astype(np.float32) * validation.weights
@@ -70,8 +70,11 @@ def fit(
     for epoch in range(1, recipe.epochs + 1):
         with progress_bar(f"Epoch {epoch}") as show:
             figures = {"training_loss": steps.run_epoch(random, show)}
+        may_stop, is_last = steps.is_past_slow_start(), epoch == recipe.epochs
+        if is_last:
+            del steps  # The optimizer's tables can be large, and validation needs room too.
         if validation:
-            figures |= _validate(steps.result, validation, data)
+            figures |= _validate(result, validation, data)
         if not all(map(math.isfinite, figures.values())):
             raise ScoreError("Training diverged; lower the rate with --set learning_rate=VALUE.")
         level = log_level
@@ -80,10 +83,10 @@ def fit(
         log.log(level, "Epoch %d: %s", epoch, _describe_epoch(figures, is_weighted))
         history.append(figures)
         if best_epoch(history) == epoch:
-            best = steps.result.state_dict()
-            if epoch < recipe.epochs:
+            best = result.state_dict()
+            if validation and not is_last:
                 best = copy.deepcopy(best)
-        elif epoch - best_epoch(history) >= recipe.patience and steps.is_past_slow_start():
+        elif epoch - best_epoch(history) >= recipe.patience and may_stop:
             break
     network.load_state_dict(best)
     return history

@@ -32,7 +32,9 @@ log = logging.getLogger(__name__)
 
 # Candidates are compared on a sample of at most this size, on each side of the split.
 SEARCH_ROWS, SEARCH_BYTES = 50_000, 2**25
-TRIAL_ROWS = 1_000_000  # Before a refit by SDCA, the winner is validated with at most this many.
+KEPT_LABELS = 1000  # With more labels, the candidates' weights are too large to keep side by side.
+# Before a refit by SDCA, the winner is validated after training on a sample of at most this size.
+TRIAL_ROWS, TRIAL_BYTES = 1_000_000, 2**28
 # The chosen candidate's loss may exceed the lowest by at most this share. With few rows the
 # standard error is large, but that is no reason to accept a model that looks far worse.
 MOST_NOISE = 0.01
@@ -45,6 +47,9 @@ SMALL_PROBLEM = 2**24
 # In the comparison, a row weighs (1 / rows of its class) ** RARITY_POWER, which serves macro F1.
 RARITY_POWER = 0.25
 MOST_L2_STEPS = 4
+# `l2` is set against the sum of the rows' losses, so it fades as rows are added, and millions of
+# rows that repeat each other overfit. Past this many rows, a tuned `l2` grows with their number.
+FULL_L2_ROWS = 250_000
 PIECE_FACTOR = 2.5  # Misspelt text may want its character n-grams to weigh so much more.
 
 
@@ -110,8 +115,11 @@ def best_trial(plan: TrainingPlan, device: torch.device) -> tuple[Trial, dict[st
 
     trial, comparison = compare_candidates(plan, device)
     recipe = trial.recipe
+    is_l2_tuned = any(candidate.l2_factors for candidate in plan.candidates)
+    if is_l2_tuned and recipe.optimizer == "sdca":
+        recipe = replace(recipe, l2=recipe.l2 * max(1, len(data.everything) / FULL_L2_ROWS))
     # The comparison may cut epochs short, so its networks never become the final model. They are
-    # not even kept if it had only a sample of the rows.
+    # not even kept if it had only a sample of the rows, or very many labels.
     if not (trial.first.members and _refits(recipe, data)):
         del trial  # Free its memory first.
         trial = run_trial(_validation_splits(plan, recipe), data, device)
@@ -128,7 +136,7 @@ def _validation_splits(plan: TrainingPlan, recipe: Recipe) -> list[PreparedSplit
     """Prepare the splits. If SDCA will refit on all the rows, train on a large sample for now."""
     splits = plan.data.splits
     if recipe.optimizer == "sdca" and _refits(recipe, plan.data):
-        splits = [Split(rows.sample(TRIAL_ROWS, rows.nbytes), held) for rows, held in splits]
+        splits = [Split(rows.sample(TRIAL_ROWS, TRIAL_BYTES), held) for rows, held in splits]
     return prepare_splits(plan, recipe, splits)
 
 
@@ -310,14 +318,14 @@ def _try_recipe(
     """Train and rate a variant of a candidate's recipe, which must have the same vocabulary."""
     task = data.task
     splits = [split._replace(recipe=recipe) for split in splits]
-    is_sample = not _has_all_rows(splits[0], data)
+    is_kept = _has_all_rows(splits[0], data) and len(data.labels) <= KEPT_LABELS
     if candidate.trial_epochs:
         epochs = [candidate.trial_epochs] * recipe.ensemble
-        trial = run_trial(splits, data, device, epochs, logging.DEBUG, has_history=not is_sample)
+        trial = run_trial(splits, data, device, epochs, logging.DEBUG, has_history=is_kept)
         trial = trial._replace(epochs=[recipe.epochs] * recipe.ensemble)
     else:
         trial = run_trial(splits, data, device, log_level=logging.DEBUG)
-    if is_sample:  # It will be trained again, and its weights can be large.
+    if not is_kept:  # It will be trained again, and its weights can be large.
         trial = trial._replace(first=trial.first._replace(members=[]))
     rarity = task.class_weights(trial.targets, data.class_rows, RARITY_POWER)
     weights = trial.weights * rarity

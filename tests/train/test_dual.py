@@ -8,9 +8,10 @@ import torch
 from scorer.errors import UsageError
 from scorer.labelled.frames import as_data
 from scorer.text.inputs import Inputs
-from scorer.train import dual
+from scorer.train import dual, search
 from scorer.train.data import preparation
 from scorer.train.data.dataset import Sources, load_dataset
+from scorer.train.data.vocabulary import most_ids
 from scorer.train.recipes import candidates
 from scorer.train.recipes.recipe import make_recipe
 from scorer.train.search import fit_ensemble
@@ -111,3 +112,38 @@ def test_many_labels_get_sdca_where_it_honours_every_setting(label, settings, op
 def test_sdca_is_refused_for_a_model_that_it_cannot_fit(settings):
     with pytest.raises(UsageError, match="sdca"):
         planned("single", optimizer="sdca", **settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels", "columns", "ids"),
+    [
+        ({"optimizer": "sdca"}, 256, 1, 65536),
+        ({"optimizer": "sdca"}, 4096, 1, 16384),
+        ({"optimizer": "sdca"}, 4096, 2, 10922),
+        ({"optimizer": "sdca", "task": "multilabel"}, 4096, 1, 8192),
+        ({"optimizer": "lbfgs"}, 4096, 1, 4096),
+    ],
+)
+def test_sdca_affords_thousands_of_labels_a_larger_vocabulary(settings, labels, columns, ids):
+    assert most_ids(make_recipe(settings), labels, columns) == ids
+
+
+@pytest.mark.parametrize(
+    ("label", "pinned", "has_pairs"),
+    [("single", {}, False), ("single", {"overlap": True}, True), ("binary", {}, True)],
+)
+def test_many_rows_and_labels_try_a_pair_only_on_request(label, pinned, has_pairs, monkeypatch):
+    monkeypatch.setattr(candidates, "MOST_PAIR_SCORES", 1000)
+    plan = planned(label, text=("subject", "text"), model="linear", **pinned)
+    assert any(found.recipe.columns == "separate" for found in plan.candidates) == has_pairs
+
+
+def test_a_tuned_penalty_grows_with_very_many_rows_and_a_pinned_one_does_not(monkeypatch):
+    def chosen_l2(**pinned):
+        plan = planned("single", model="linear", max_phrase=1, max_piece=1, **pinned)
+        return search.best_trial(plan, CPU)[0].recipe.l2
+
+    usual = chosen_l2()
+    monkeypatch.setattr(search, "FULL_L2_ROWS", 150)
+    assert chosen_l2() == 4 * usual
+    assert chosen_l2(l2=2.0) == 2

@@ -29,6 +29,9 @@ from scorer.train.data.redaction import redacted
 from scorer.train.recipes.recipe import Recipe, of_column
 
 MAX_WEIGHTS = 2**24  # This keeps the file of a linear model with many classes near 16 MB.
+# With thousands of labels, that would leave too few ids. SDCA holds few copies of the weights, so
+# it can afford WANTED_IDS, as far as MAX_SDCA_WEIGHTS allows.
+WANTED_IDS, MAX_SDCA_WEIGHTS = 2**14, 2**26
 DOMINANT_SHARE = 2 / 3  # A column with this share of all the text gets no stream of its own.
 LEAD_USES = 3  # Each of the `lead_words` counts as this many uses.
 # The lead is a text's first `lead` tokens. It gets a stream of its own if the mean text has more
@@ -135,7 +138,7 @@ def _shared_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[Stre
 
     A column that is most of the text needs none, since the shared weights are already its own.
     """
-    size = most_ids(recipe, classes)
+    size = most_ids(recipe, classes, len(corpora.columns))
     order = _shortest_first(corpora)  # A subject then comes before its body, and is the lead.
     max_length = max(of_column(recipe.max_length, column) for column in order)
     streams = [Stream(order, build_ngrams(corpora.together(order), recipe, size), max_length)]
@@ -162,8 +165,16 @@ def _separate_streams(corpora: Corpora, classes: int, recipe: Recipe) -> list[St
     return streams + leads
 
 
-def most_ids(recipe: Recipe, weights_per_id: int) -> int:
-    return max(3, min(recipe.vocabulary_size, MAX_WEIGHTS // weights_per_id))
+def most_ids(recipe: Recipe, weights_per_id: int, shared_columns: int = 1) -> int:
+    weights = MAX_WEIGHTS
+    if recipe.optimizer == "sdca":
+        affordable = MAX_SDCA_WEIGHTS
+        if recipe.task == "multilabel":  # Each weight has a label scale beside it.
+            affordable //= 2
+        if shared_columns > 1:  # The columns' own streams add half as many ids again.
+            affordable = affordable * 2 // 3
+        weights = max(weights, min(WANTED_IDS * weights_per_id, affordable))
+    return max(3, min(recipe.vocabulary_size, weights // weights_per_id))
 
 
 def _shortest_first(corpora: Corpora) -> list[int]:

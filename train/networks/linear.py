@@ -188,13 +188,6 @@ class Linear(Network):
             piece_weights=shares.sqrt().flatten().numpy(force=True),
         )
 
-    @torch.no_grad()
-    def set_weights(self, table: Tensor) -> None:
-        """Take the bias, and what each feature adds to the scores, its label scales included."""
-        self.coordinates[:] = table
-        if self.label_scales is not None:
-            self.coordinates[1:] /= self.label_scales[1:]
-
     def batch(self, inputs: Inputs, rows: Array) -> list[Any]:
         return self.batch_of(inputs.encoded[0], rows)
 
@@ -220,12 +213,12 @@ class Linear(Network):
         return [np.arange(len(inputs))]  # Nothing is padded, so one batch wastes nothing.
 
     def _with_char_ngrams(self, table: Tensor, power: float) -> Tensor:
-        """Add to each word's row the rows of its character n-grams."""
+        """Add to each word's row the rows of its character n-grams, in place."""
         if self._first_char_ngram == len(table):
             return table
         char_ngrams, shares = self._char_ngrams()
         words = torch.arange(len(shares), device=self.device)
-        return table.index_add(0, words, shares**power * (char_ngrams @ table))
+        return table.index_add_(0, words, shares**power * (char_ngrams @ table))
 
     def _for_all_ids(self, of_words: Tensor) -> Tensor:
         """Add rows of zeros for the word n-grams and the character n-grams."""
@@ -239,9 +232,11 @@ class Linear(Network):
     def _table(self) -> Tensor:
         """Return what one use of each id adds to the sums."""
         factors = self.gain * self.scale * self.preconditioner
-        if self.label_scales is not None:
-            factors = factors * self.label_scales
-        return self._with_char_ngrams(self._all_coordinates() * factors, 0.5)
+        if self.label_scales is None:
+            table = self._all_coordinates() * factors
+        else:  # With thousands of labels, there is no room for a second table.
+            table = self.label_scales.float().mul_(factors).mul_(self._all_coordinates())
+        return self._with_char_ngrams(table, 0.5)
 
     def _squares(self) -> Tensor:
         return self._with_char_ngrams(self.scale**2, 1)

@@ -15,6 +15,9 @@ PAIR_ONLY = ("overlap", "lead")
 L2_FACTOR = 3
 LBFGS_LABELS, LBFGS_ROWS, LBFGS_BYTES = 8, 400_000, 2**26  # Past any of these, SDCA takes over.
 ONE_PASS_ROWS = 100_000  # With more rows, a second pass of SDCA gains nothing.
+# The models of a pair need L-BFGS, which holds several numbers for each row and label. With many
+# labels, which seldom say how two texts relate, they are tried only up to this many rows x labels.
+MOST_PAIR_SCORES = 2**23
 
 # With the hinge loss, one epoch of L-BFGS comes close enough to the optimum to rank candidates.
 QUICK = {"epochs": 2}
@@ -182,4 +185,7 @@ def _linear_candidates(pinned: Mapping[str, Any], data: Dataset) -> list[Candida
     ]
     if any(pinned.get(name) for name in PAIR_ONLY):
         return pairs
-    return shared if pinned.get("columns") == "shared" else shared + pairs
+    labels = len(data.labels)
+    is_too_large = labels > LBFGS_LABELS and len(data.everything) * labels > MOST_PAIR_SCORES
+    columns = pinned.get("columns", "shared" if is_too_large else None)
+    return shared if columns == "shared" else shared + pairs
