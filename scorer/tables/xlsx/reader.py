@@ -38,6 +38,7 @@ from scorer.tables.xlsx.workbook import (
 log = logging.getLogger(__name__)
 
 MAX_EXACT = 2**53  # A cell holds a float, in which larger whole numbers have been rounded.
+BLOCK_TEXTS = 4096
 NO_VALUE = ("", ERROR, UNCALCULATED)
 
 
@@ -171,12 +172,14 @@ def _column(name: str, cells: list[Any]) -> tuple[pa.Field, pa.Array]:
 
     So do durations, which other formats would show only as a count of microseconds.
     """
-    has_value = np.array([cell not in NO_VALUE for cell in cells], bool)
-    present = list(compress(cells, has_value.tolist()))
-    values = _typed(present)
+    if any(marker in cells for marker in NO_VALUE):
+        has_value = np.array([cell not in NO_VALUE for cell in cells], bool)
+        present = _typed(list(compress(cells, has_value.tolist())))
+        values = present.take(to_arrow(has_value.cumsum() - 1, has_value))
+    else:
+        values = _typed(cells)
     metadata = UNTYPED if values.type == pa.string() else None
-    field = pa.field(name, values.type, metadata=metadata)
-    return field, values.take(to_arrow(has_value.cumsum() - 1, has_value))
+    return pa.field(name, values.type, metadata=metadata), values
 
 
 def _typed_cells(cells: list[Any]) -> dict[str, Any]:
@@ -203,7 +206,14 @@ def _typed(cells: list[Any]) -> pa.Array:
         times = from_strings([f"1970-01-01 {cell}" for cell in cells]).cast(pa.timestamp("us"))
         has_fractions = any(cell.microsecond for cell in cells)
         return times.cast(pa.time64("us") if has_fractions else pa.time32("s"))
-    return from_strings(cells if types == {str} else list(map(_text, cells))).cast(pa.string())
+    return _strings(cells if types == {str} else list(map(_text, cells)))
+
+
+def _strings(texts: list[str]) -> pa.Array:
+    """Encode a block at a time, which is quicker than all at once and takes less memory."""
+    starts = range(0, len(texts) or 1, BLOCK_TEXTS)
+    blocks = [from_strings(texts[start : start + BLOCK_TEXTS]) for start in starts]
+    return pa.concat_arrays(blocks).cast(pa.string())
 
 
 def _text(cell: Any) -> str:

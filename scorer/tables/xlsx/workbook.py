@@ -13,16 +13,20 @@ import io
 import posixpath
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
+import numpy as np
 import pyarrow as pa
 
+from scorer.compute.arrays import Array
 from scorer.errors import ScoreError, first_sentence, listing
 from scorer.storage.places import Place
 from scorer.tables import archive
+from scorer.tables.xlsx.measuring import measure_sheet
 
 Position: TypeAlias = tuple[int, int]  # A row and a column, counted from 0.
 
@@ -32,11 +36,7 @@ REMEDY = "save it as CSV"
 ERROR = object()
 UNCALCULATED = object()
 
-# A cell whose tag closes itself has only a style, and is not loaded.
-CELL_COLUMN = re.compile(rb' r="([A-Z]+)\d+"[^<>/]*>')
-CELL_ROW = re.compile(rb' r="[A-Z]+(\d+)"[^<>/]*>')
 SHARED_STRING_END = re.compile(rb"</(?:\w+:)?si>")
-SHARED_STRING_USE = re.compile(rb' t="s"[^<>]*>\s*<(?:\w+:)?v>(\d{1,9})<')
 REFERENCE = re.compile(rb' r="([A-Z]+)(\d+)"')
 CELL_START = rb"<(?:\w+:)?c(?P<attributes> [^<>]*)>\s*"
 FORMULA_TAG = re.compile(rb"f[>/ ](?<=[<:]f.)")  # Starting at the f makes the search quick.
@@ -66,29 +66,37 @@ def load_sheets(path: Place, content: bytes, title: str | None) -> Iterator[Shee
         xml_parts = [part for part in book.infolist() if part.filename.endswith((".xml", ".rels"))]
         if sum(part.file_size for part in xml_parts) > archive.MAX_WHOLE_BYTES:
             raise archive.too_large(path, "a workbook", REMEDY)
-        parsed = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
+        with ThreadPoolExecutor(1) as pool:  # Calamine parses the shared strings without the GIL.
+            opening = pool.submit(calamine.CalamineWorkbook.from_filelike, io.BytesIO(content))
+            string_sizes = _shared_string_sizes(book)
+        parsed = opening.result()
         parts, recalculates = _read_index(book)
-        string_sizes = _shared_string_sizes(book)
-        for chosen in _choose_titles(path, parsed, title, calamine):
-            xml = _read_part(book, parts[chosen])
+
+        def load(title: str) -> Sheet:
+            xml = _read_part(book, parts[title])
             _check_limits(path, xml, string_sizes)
-            safe_xml, odd_numbers = _replace_odd_numbers(xml)
+            uncalculated = _uncalculated_formulas(xml, recalculates)
+            has_errors = b' t="e"' in xml
+            has_merges = b"mergeCell" in xml  # Calamine parses the sheet again to find them.
+            xml, odd_numbers = _replace_odd_numbers(xml)
             source = parsed
             if odd_numbers:
-                rewritten = _with_part(book, parts[chosen], safe_xml)
+                rewritten = _with_part(book, parts[title], xml)
                 source = calamine.CalamineWorkbook.from_filelike(rewritten)
-            has_merges = b"mergeCell" in xml  # Calamine parses the sheet again to find them.
-            cells = source.get_sheet_by_name(chosen, load_merged_cells=has_merges)
+            del xml  # The cells need the memory.
+            cells = source.get_sheet_by_name(title, load_merged_cells=has_merges)
             rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
             for (at, column), number in odd_numbers.items():
                 rows[at][column] = _restore_number(number, rows[at][column])
-            if b' t="e"' in xml:
+            if has_errors:
                 rows = [
                     [ERROR if type(cell) is calamine.CellError else cell for cell in row]
                     for row in rows
                 ]
-            _mark_uncalculated(rows, _uncalculated_formulas(xml, recalculates))
-            yield Sheet(chosen, rows, cells.merged_cell_ranges if has_merges else [])
+            _mark_uncalculated(rows, uncalculated)
+            return Sheet(title, rows, cells.merged_cell_ranges if has_merges else [])
+
+        yield from map(load, _choose_titles(path, parsed, title, calamine))
 
 
 def _import_calamine(path: Place) -> Any:
@@ -172,23 +180,21 @@ def _read_index(book: ZipFile) -> tuple[dict[str, str], bool]:
     return parts, "1" in flags or "true" in flags
 
 
-def _shared_string_sizes(book: ZipFile) -> list[int]:
-    for name in book.namelist():
-        if name.lower().endswith("sharedstrings.xml"):
-            return list(map(len, SHARED_STRING_END.split(_read_part(book, name))))
-    return []
+def _shared_string_sizes(book: ZipFile) -> Array:
+    parts = [name for name in book.namelist() if name.lower().endswith("sharedstrings.xml")]
+    xml = _read_part(book, parts[0]) if parts else b""
+    ends = np.fromiter(map(re.Match.end, SHARED_STRING_END.finditer(xml)), np.int64)
+    return np.diff(ends, prepend=0)
 
 
-def _check_limits(path: Place, xml: bytes, string_sizes: list[int]) -> None:
-    rows = max((int(found[1][:10]) for found in CELL_ROW.finditer(xml)), default=0)
-    columns = max(map(_column_number, set(CELL_COLUMN.findall(xml))), default=0)
+def _check_limits(path: Place, xml: bytes, string_sizes: Array) -> None:
+    rows, columns, shared_bytes = measure_sheet(xml, string_sizes)
     if rows * columns > MAX_CELLS:
         raise ScoreError(
             f"{path} has a sheet of {rows:,} rows by {columns:,} columns, over the limit of "
             f"{MAX_CELLS:,} cells; clear any stray cell far from the table, or {REMEDY}."
         )
-    uses = (int(found[1]) for found in SHARED_STRING_USE.finditer(xml))
-    if sum(string_sizes[use] for use in uses if use < len(string_sizes)) > archive.MAX_WHOLE_BYTES:
+    if shared_bytes > archive.MAX_WHOLE_BYTES:
         raise archive.too_large(path, "a workbook", REMEDY)
 
 
