@@ -31,7 +31,6 @@ from scorer.tables.writer import OutputSchema, Writer, check_clash
 from scorer.text.tokens import SharedTokens
 
 BATCH_RESULTS = 2**19  # A batch has at most this many cells of results.
-BATCH_PROBABILITIES = 2**20  # A batch has at most this many, so they stay in the CPU's cache.
 
 # A function that parses a batch, and returns it with the number of its first row.
 NumberedChunk: TypeAlias = Callable[[], tuple[Batch, int]]
@@ -144,11 +143,8 @@ class Pipeline:
 
     def _read(self, sinks: Sequence[Sink]) -> Iterator[Chunk]:
         """Cut the file into batches, which are not yet parsed. One thread at a time does this."""
-        most_labels = max(len(file.manifest.labels) for file in self._model.scorer.files)
-        most_rows = min(
-            BATCH_RESULTS // (len(self._kept_joined) + len(self._result_schema)),
-            BATCH_PROBABILITIES // max(1, most_labels),
-        )
+        result_columns = len(self._kept_joined) + len(self._result_schema)
+        most_rows = min(BATCH_RESULTS // result_columns, self._model.batch_rows)
         wanted = self._reader.wanted(_needs_of(sinks), self.text_columns)
         chunks = self._reader.chunks(wanted, self._model.batch_bytes, most_rows)
         while (chunk := self.timer.timed("read", next, chunks, None)) is not None:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from scorer.compute.parallel import check_threads, usable_cores
+from scorer.compute.parallel import check_threads, ordered_map, usable_cores
 from scorer.compute.progress import Advance, StageTimer
 from scorer.errors import UsageError, naming_keywords
 from scorer.model.decision import USUAL_DECISION, Decision
@@ -21,6 +21,8 @@ from scorer.text.tokens import SharedTokens
 
 # A file is read in batches of about this many bytes times the ids in one call of the graph.
 BYTES_PER_BATCH_ID = 512
+BATCH_PROBABILITIES = 2**20  # A batch has at most this many, so they stay in the CPU's cache.
+BATCHES_PER_THREAD = 2  # Rows in memory are scored all at once, unless they fill more batches.
 
 
 class Model:
@@ -47,6 +49,8 @@ class Model:
         self.member = next(iter(self.scorer.members.values()))
         self.file, self.manifest = self.member.file, self.member.manifest
         self.engine = self._engines[self.file.sha256]
+        most_labels = max(len(file.manifest.labels) for file in self.scorer.files)
+        self.batch_rows = BATCH_PROBABILITIES // most_labels  # No batch has more rows.
         self._run_on_every_thread = self.runner(self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,8 +86,21 @@ class Model:
         if decision:
             [chosen] = member.decisions(Decision(**decision))
         columns = text_columns(data, text, self.manifest)
-        results = member.table(member.scores(self._run_on_every_thread, columns), chosen)
+        if len(columns[0]) > BATCHES_PER_THREAD * self.threads * self.batch_rows:
+            results = self._score_in_batches(columns, chosen)
+        else:
+            results = member.table(member.scores(self._run_on_every_thread, columns), chosen)
         return results if type(data) is list else with_index_of(data, results)
+
+    def _score_in_batches(self, columns: Texts, decision: Decision) -> pa.Table:
+        """Decide each batch at once, because all the probabilities could fill the memory."""
+
+        def results_from(start: int) -> pa.Table:
+            batch = [column.slice(start, self.batch_rows) for column in columns]
+            return self.member.table(self.scores(batch), decision)
+
+        starts = range(0, len(columns[0]), self.batch_rows)
+        return pa.concat_tables(ordered_map(results_from, starts, self.threads)).combine_chunks()
 
     def scores(self, columns: Texts, threads: int = 1, advance: Advance | None = None) -> Scores:
         """Score Arrow string arrays, one for each of the model's columns."""

@@ -228,6 +228,17 @@ def test_a_row_alone_gets_the_result_that_it_has_among_others(trained, sentiment
             assert alone.to_pylist()[0] == pytest.approx(together.to_pylist()[row], abs=1e-6)
 
 
+@pytest.mark.parametrize("options", ["", "--task=multilabel"])
+def test_many_rows_in_memory_are_decided_in_batches(trained, data, monkeypatch, options):
+    model = scorer.load(trained(options, labels=("good", "bad", "meh")), threads=2)
+    frame = data.invent(100).to_pandas().set_index("label")
+    expected = model.score(frame, probabilities=True).to_pandas()
+    monkeypatch.setattr(model, "batch_rows", 7)
+    monkeypatch.setattr(model, "_run_on_every_thread", None)  # It would hold every row's scores.
+    found = model.score(frame, probabilities=True).to_pandas()
+    pd.testing.assert_frame_equal(found, expected, atol=1e-6)
+
+
 def test_any_client_can_run_the_file_on_its_probes(sentiment):
     onnx.checker.check_model(onnx.load_from_string(sentiment.file.content), full_check=True)
     session = onnxruntime.InferenceSession(sentiment.file.content, None, ["CPUExecutionProvider"])
