@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -5,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -33,6 +35,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Commands that run in this process get the environment of the real program. The rest of its
 # set-up concerns signals and closed streams, which the tests reach through `program`.
 set_environment(["run"])
+gc.set_threshold(200_000)  # As in the real program.
 
 ROOT = Path(__file__).parents[1]
 CUES = {
@@ -46,6 +49,17 @@ FILLER = "the a film was and it this very story with café we of that isn't seat
 def pytest_make_parametrize_id(val, argname):
     """An archive's bytes hold the time, and parallel workers must all give a test one name."""
     return argname if isinstance(val, bytes) else None
+
+
+def pytest_collection_finish():
+    """Spare the tests some work that only a long process would repeat."""
+    if "torch" in sys.modules:
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        # Each export would build the same table of operators, which is a quarter of its time.
+        ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))
+    gc.collect()
+    gc.freeze()  # The imported modules need not be searched for garbage again.
 
 
 def invent(rows, labels=("good", "bad"), seed=0):

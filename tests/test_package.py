@@ -54,6 +54,7 @@ def test_the_wheel_is_whole_and_scores_without_extras_or_a_writable_folder(data)
     for name in HEAVY:
         Path("site", f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
     environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME"], str(Path("home").resolve()))
+    environment["NUMBA_OPT"] = "0"  # Every kernel is compiled afresh, for only seven rows.
     shutil.copy(data.root / "examples" / "reviews.csv", "in.csv")
     summary = python("-m", "scorer", "run", "in.csv", "-o", "o.parquet", "--json", env=environment)
     assert json.loads(summary)["classes"] == {"neg": 3, "pos": 4}
