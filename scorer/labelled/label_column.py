@@ -5,6 +5,7 @@ list, or from an object that has a 0 or a 1 for each label, as spaCy's `cats` do
 """
 
 import json
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -137,16 +138,19 @@ class StoredLabels:
         # A file that has only the numbers follows the others, if they agree on the names.
         shared_names = orders[0] if len(orders) == 1 else ()
         values: list[Any] = []
-        positions: dict[str, int] = {}  # The key is the value's repr, since Python has True == 1.
+        positions: dict[Any, int] = {}
         known_cells: defaultdict[_Storage, dict[Any, int]] = defaultdict(dict)
         types: set[pa.DataType | None] = set()
 
         def position(value: Any) -> int:
             if value is None:
                 return NO_LABEL
-            if positions.setdefault(repr(value), len(values)) == len(values):
+            # Python has True == 1, so the key is a repr. A list of words needs no such copy.
+            is_words = isinstance(value, tuple) and all(isinstance(x, str) for x in value)
+            key = value if is_words else repr(value)
+            if positions.setdefault(key, len(values)) == len(values):
                 values.append(value)
-            return positions[repr(value)]
+            return positions[key]
 
         codes = []
         for storage, batch in self._batches:
@@ -177,13 +181,16 @@ class StoredLabels:
             parts = [_floats(batch) for _, batch in self._batches]
         except pa.ArrowInvalid:
             return None
-        encoded = pa.concat_arrays(parts).dictionary_encode()
-        if len(encoded.dictionary) < MANY_NUMBERS:
+        cells = pa.concat_arrays(parts)
+        # With millions of numbers, Arrow's `dictionary_encode` would take several times the memory.
+        numbers, positions = np.unique(np.from_dlpack(cells.drop_null()), return_inverse=True)
+        if len(numbers) < MANY_NUMBERS:
             return None
-        numbers: Array = np.from_dlpack(encoded.dictionary)
         if not (abs(numbers) <= MAX_NUMBER).all() or (numbers == numbers.round()).all():
             return None
-        return LabelColumn(self.name, numbers.tolist(), codes_of(encoded), pa.float64())
+        codes = np.full(len(cells), NO_LABEL)
+        codes[np.from_dlpack(cells.is_valid().cast(pa.uint8())).view(bool)] = positions
+        return LabelColumn(self.name, numbers.tolist(), codes, pa.float64())
 
 
 def _decoded(cell: Any, storage: _Storage, column: str) -> Any:
@@ -192,7 +199,8 @@ def _decoded(cell: Any, storage: _Storage, column: str) -> Any:
     items = value if isinstance(value, list) else [value]
     if storage.class_names is not None:
         items = [item for item in items if item != NO_LABEL]
-    labels = tuple(filter(label_key, items))
+    # Millions of different lists can then share one string for each label.
+    labels = tuple(sys.intern(x) if isinstance(x, str) else x for x in filter(label_key, items))
     if isinstance(value, list):
         # In a file without types, an empty list is a line of fastText's that has no label.
         return labels if labels or not storage.is_untyped else None
