@@ -47,7 +47,9 @@ class Examples(NamedTuple):
         for positions in np.array_split(random.permutation(len(rows)), min(count, len(rows))):
             positions.sort()  # The texts are then read in the order in which they lie in memory.
             block = rows.take(positions)
-            yield positions, Examples(Inputs(tokenizer, block.texts), block.targets, block.weights)
+            # Given encoded columns, `Inputs` would measure all of their dictionaries for each block.
+            inputs = Inputs(tokenizer, block.plain_texts())
+            yield positions, Examples(inputs, block.targets, block.weights)
 
 
 class Base(NamedTuple):

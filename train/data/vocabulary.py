@@ -277,10 +277,12 @@ def _leading(tokens: Tokens, count: int) -> Tokens:
 def _count_repeats(keys: Array, min_count: int) -> tuple[Array, Array]:
     """Count the keys that have `min_count` uses. They are sorted in place, to save memory."""
     keys.sort()
-    extra = min_count - 1
-    later = keys[extra:]
-    repeats, counts = np.unique(later[later == keys[: len(later)]], return_counts=True)
-    return repeats, counts + extra
+    later = keys[min_count - 1 :]
+    earlier = keys[: len(later)]
+    starts_long_run = earlier == later
+    starts_long_run[1:] &= earlier[1:] != earlier[:-1]
+    starts = np.flatnonzero(starts_long_run)
+    return keys[starts], keys.searchsorted(keys[starts], side="right") - starts
 
 
 def build_words(texts: pa.Array, recipe: Recipe, column: int) -> WordEncoder:
