@@ -47,7 +47,7 @@ class Examples(NamedTuple):
         for positions in np.array_split(random.permutation(len(rows)), min(count, len(rows))):
             positions.sort()  # The texts are then read in the order in which they lie in memory.
             block = rows.take(positions)
-            # Given encoded columns, `Inputs` would measure all of their dictionaries for each block.
+            # Given encoded columns, `Inputs` would measure their whole dictionaries each time.
             inputs = Inputs(tokenizer, block.plain_texts())
             yield positions, Examples(inputs, block.targets, block.weights)
 
