@@ -18,9 +18,8 @@ test: .venv/development
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 # Kernels check no bounds, so their tests run again with Numba's checks on.
-# Their inputs are small, so optimizing the machine code would take longer than it saves.
 bounds: .venv/development
-	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/python -m pytest -m kernels \
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -m kernels \
 		$$(grep -rl --include='test_*.py' mark.kernels tests)
 
 # mypy and import-linter need the packages in their installed shape, with train/ and export/ inside scorer/.
