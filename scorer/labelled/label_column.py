@@ -182,8 +182,9 @@ class StoredLabels:
         except pa.ArrowInvalid:
             return None
         cells = pa.concat_arrays(parts)
+        filled: Array = np.from_dlpack(cells.drop_null())
         # With millions of numbers, Arrow's `dictionary_encode` would take several times the memory.
-        numbers, positions = np.unique(np.from_dlpack(cells.drop_null()), return_inverse=True)
+        numbers, positions = np.unique(filled, return_inverse=True)
         if len(numbers) < MANY_NUMBERS:
             return None
         if not (abs(numbers) <= MAX_NUMBER).all() or (numbers == numbers.round()).all():
