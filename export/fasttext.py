@@ -17,7 +17,7 @@ from scorer.export.build import serialize
 from scorer.export.fasttext_file import FastTextFile, damaged, huffman_tree, spellings
 from scorer.export.renaming import FASTTEXT_PREFIX, is_by_old_name, names_in_order
 from scorer.model.labels import MAX_LABELS, Labels, imported_names
-from scorer.model.manifest import Manifest
+from scorer.model.manifest import Manifest, batch_ids_for_lookups
 from scorer.model.protobuf import (
     CACHE_LINE,
     GRAPH_INITIALIZER,
@@ -36,7 +36,6 @@ MAX_FILE_BYTES = 2**31 - 2**24  # Protobuf's limit on an ONNX file, less some ro
 MANIFEST_BYTES_PER_WORD = 16
 EXAMPLE_WORDS = 2000  # The manifest spells this many words, from which test texts are generated.
 NO_LIMIT = 2**24  # A manifest must state a `max_length`, though fastText cuts no text.
-GATHERED_BYTES = 2**21  # A batch looks up about this many bytes, so a call's overhead is small.
 
 # Each part of the graph is written in ONNX's text syntax. `counts_0` has each id's weight in the
 # mean, which is 0 for padding.
@@ -112,7 +111,7 @@ def convert(
         columns=list(columns or ["text"]),
         label_column="label",
         tokenizer=Tokenizer([Stream([0], encoder, max_length=NO_LIMIT)]),
-        batch_ids=min(max(GATHERED_BYTES // (4 * width), 256), 2**16),
+        batch_ids=batch_ids_for_lookups(4 * width),
         prefers_gpu=False,
         any_column=not columns,
         recipe={"model": "fasttext", "loss": model.loss, "ensemble": 1},

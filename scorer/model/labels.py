@@ -187,6 +187,6 @@ def imported_names(own: Sequence[str], given: Sequence[str]) -> list[str]:
     if not len(set(map(label_key, names)) - {""}) == len(names) == len(own):
         raise UsageError(
             f"The model's {len(own)} labels ({listing(own)}) each need a name of their own; "
-            "give them in that order with --labels."
+            "rename them with --labels."
         )
     return names

@@ -29,6 +29,7 @@ from scorer.tables.columns import TextColumns
 from scorer.text.inputs import Inputs
 from scorer.text.tokenizer import MAX_STREAMS, Tokenizer
 
+GATHERED_BYTES = 2**21  # A batch looks up about this many bytes, so a call's overhead is small.
 FORMAT_VERSION = 3  # The newest format that this release reads.
 TYPICAL_HEAD_WIDTH = 64  # The number of attention heads is estimated from this if it is not stored.
 
@@ -200,3 +201,8 @@ def _section(check: Callable[[Section], object]) -> Callable[[Any], Section]:
         return section
 
     return read
+
+
+def batch_ids_for_lookups(row_bytes: int) -> int:
+    """Return `batch_ids` for a graph whose main work is to look up rows of this size."""
+    return min(max(GATHERED_BYTES // row_bytes, 256), 2**16)

@@ -205,6 +205,11 @@ class Inputs:
         return feed
 
 
+def embedded_input_count(columns: int) -> int:
+    """The embedded network's inputs come last: ids, lengths and, with several columns, rows."""
+    return 2 if columns == 1 else 3 * columns
+
+
 def embedded_name(name: str) -> str:
     """Return the graph's name for an input of the embedded network: `ids_0` becomes `ids_e0`."""
     return name.replace("_", "_e")

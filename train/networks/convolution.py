@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from scorer.text.inputs import Inputs
+from scorer.text.inputs import Inputs, embedded_input_count
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.networks.linear_columns import build_linear
 from scorer.train.networks.linear_graph import INT8_LIMIT, TINY
@@ -178,14 +178,12 @@ def blended(
 
 
 class _ExportedSum(nn.Module):
-    """The networks' inputs come last: ids and lengths, and with several columns also rows."""
-
     def __init__(
         self, ngrams: nn.Module, networks: list[nn.Module], balance: list[float], columns: int
     ) -> None:
         super().__init__()
         self.ngrams, self.networks, self.balance = ngrams, nn.ModuleList(networks), balance
-        self.network_inputs = 2 if columns == 1 else 3 * columns
+        self.network_inputs = embedded_input_count(columns)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         first = len(inputs) - self.network_inputs

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from scorer.compute.arrays import Array
-from scorer.text.inputs import Inputs
+from scorer.text.inputs import Inputs, embedded_input_count
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.data.preparation import Examples, PreparedSplit
 from scorer.train.networks.linear_columns import build_linear
@@ -131,8 +131,6 @@ def _blocks(embeddings: Sequence[Tensor]) -> Tensor:
 
 
 class _ExportedEncoderAndNgrams(nn.Module):
-    """The encoder's inputs come last: ids and lengths, and with several columns also rows."""
-
     weights: Tensor
     bias: Tensor
 
@@ -145,11 +143,10 @@ class _ExportedEncoderAndNgrams(nn.Module):
         self.register_buffer("bias", bias)
 
     def forward(self, *inputs: Tensor) -> Tensor:
+        first = len(inputs) - embedded_input_count(self.columns)
         if self.columns == 1:
-            first = len(inputs) - 2
             embeddings = [self.encoder(*inputs[first:])]
         else:
-            first = len(inputs) - 3 * self.columns
             embeddings = [
                 self.encoder(inputs[at], inputs[at + 1]).index_select(0, inputs[at + 2])
                 for at in range(first, len(inputs), 3)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from scorer.compute.arrays import Array, offsets_of
 from scorer.compute.kernels import kernel
+from scorer.model.manifest import batch_ids_for_lookups
 from scorer.text.encoded import Encoded, Encoder
 from scorer.text.inputs import Inputs
 from scorer.text.ngrams import NgramEncoder, character_ngram_keys
@@ -30,8 +31,6 @@ from scorer.train.tasks.task import SparseRows
 TYPICAL_CHAR_NGRAMS = 12
 # Character n-grams weigh less if the mean text has more ids than this, as its words then suffice.
 SHORT_TEXT = 20
-# A batch looks up about this many bytes of weights, which makes the overhead of a call small.
-GATHERED_BYTES = 2**21
 # Each of these is added to a factor of a term's scale, so that no term is scaled to nothing.
 RATIO_FLOOR = 0.2
 CONCENTRATION_FLOOR = 0.3
@@ -65,7 +64,7 @@ class Linear(Network):
         outputs = 1 if self.is_binary else classes
         self.is_quantized = recipe.int8_weights and outputs > 1
         row_bytes = outputs if self.is_quantized else 4 * outputs
-        self.batch_ids = min(max(GATHERED_BYTES // row_bytes, 256), 2**16)
+        self.batch_ids = batch_ids_for_lookups(row_bytes)
         # Id 0 is padding, so row 0 is free to hold the bias.
         # A weight is its coordinate, which the optimizer moves, times its preconditioner.
         self.coordinates = nn.Parameter(torch.zeros(encoder.size, outputs))
