@@ -2,9 +2,6 @@
 
 import mmap
 import tempfile
-import time
-import weakref
-from threading import Thread
 from typing import BinaryIO
 
 import numpy as np
@@ -15,7 +12,6 @@ from scorer.errors import ScoreError
 from scorer.tables.columns import as_text
 
 MOST_BYTES_IN_MEMORY = 2**28
-RELEASE_SECONDS = 0.02
 
 
 class GrowingTexts:
@@ -65,21 +61,8 @@ class GrowingTexts:
         if self._file:
             with self._file:
                 data = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-            Thread(target=_keep_releasing, args=[weakref.ref(data)], daemon=True).start()
         is_valid = np.concatenate(self._is_valid)
         validity = np.packbits(is_valid, bitorder="little")
         offsets = offsets_of(np.concatenate(self._lengths))
         buffers = [pa.py_buffer(part) for part in (validity, offsets, data)]
         return pa.Array.from_buffers(pa.large_binary(), len(is_valid), buffers)
-
-
-def _keep_releasing(mapping: "weakref.ref[mmap.mmap]") -> None:
-    """Hand back the pages that have been read, for as long as the mapping is in use.
-
-    They stay in the system's file cache. Otherwise they would count as the memory of the process,
-    which after one pass over the rows would include all the text.
-    """
-    while (pages := mapping()) is not None:
-        pages.madvise(mmap.MADV_DONTNEED)
-        del pages
-        time.sleep(RELEASE_SECONDS)

@@ -12,9 +12,9 @@ MAX_PADDING = 0.25  # A table may grow by this share, to fill its last block of 
 
 
 def quantized(table: Tensor) -> tuple[Tensor, float]:
-    """Round a table to whole numbers that fit int8. Return those, and the size of one step."""
+    """Round a table in place to whole numbers that fit int8. Return it, and the size of a step."""
     step = max(float(table.max()), -float(table.min()), TINY) / INT8_LIMIT
-    return (table / step).round_(), step
+    return table.div_(step).round_(), step
 
 
 def normalized_scores(
