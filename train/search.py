@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from scorer.compute.arrays import Array
+from scorer.evaluation.figures import FIGURES
 from scorer.labelled.splitting import Split
 from scorer.text.tokenizer import Tokenizer
 from scorer.train.calibration import Calibration
@@ -258,7 +259,7 @@ def compare_candidates(plan: TrainingPlan, device: torch.device) -> tuple[Trial,
             candidate.name,
             rated.loss,
             "weighted " if np.ptp(rated.trial.weights) else "",
-            data.headline.replace("_", " "),
+            FIGURES[data.headline].phrase,
             rated.headline,
         )
     losses = {name: tried[name].losses for name in names if name in tried}

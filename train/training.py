@@ -13,6 +13,7 @@ import pyarrow as pa
 import torch
 
 from scorer.errors import ScoreError
+from scorer.evaluation.figures import FIGURES
 from scorer.evaluation.report.sentences import no_better_warning
 from scorer.labelled.fingerprint import fingerprint
 from scorer.labelled.frames import Data
@@ -112,7 +113,7 @@ def _search_with_and_without(
         f"taught_{headline}": taught.figures[headline],
     }
     comparison = (
-        f"Validation {headline.replace('_', ' ')} is {taught.written_headline} with the "
+        f"Validation {FIGURES[headline].phrase} is {taught.written_headline} with the "
         f"teacher and {untaught.written_headline} without, and the loss is "
         f"{taught.loss:.4f} and {untaught.loss:.4f}"
     )
