@@ -162,7 +162,7 @@ def test_a_student_can_be_validated_on_numbers_that_are_all_equal(data, caplog):
     plain, validation = data.invent(30, seed=1), rated(2, [0.5] * 10)
     with caplog.at_level("INFO", "scorer"):
         taught("teacher.onnx", rows, plain, validation=validation, **columns)
-    assert "pearson is undefined" in caplog.text
+    assert "Pearson is undefined" in caplog.text
 
 
 @pytest.mark.parametrize("values", [{"good": "a", "bad": "b"}, {"good": ["a", "b"], "bad": ["c"]}])
