@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
+from scorer.jobs.output_columns import expected_columns
 from scorer.jobs.pipeline import Pipeline
-from scorer.jobs.plan import expected_columns
 from scorer.model.loaded import Model
 from scorer.storage.places import Place
 from scorer.tables.dataset import largest_source

@@ -1,7 +1,5 @@
-"""Turn the names that the user typed into input files, each with its output and its columns."""
+"""Turn the names that the user typed into input files, each with its output."""
 
-import hashlib
-import json
 import os
 import posixpath
 import re
@@ -13,12 +11,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from scorer.errors import ScoreError, UsageError
-from scorer.jobs.options import Options
 from scorer.jobs.shard import Shard
-from scorer.model.scorers import Scorer
 from scorer.storage.inputs import Found, InputFiles
 from scorer.storage.listing import partition_folder, partition_of
 from scorer.storage.places import (
@@ -34,10 +28,9 @@ from scorer.storage.places import (
 )
 from scorer.storage.publish import descriptor_of, is_stream
 from scorer.tables import dataset
-from scorer.tables.columns import matching, name_key, splits
 from scorer.tables.extensions import known_name, parse_name
 from scorer.tables.recognition import HEAD_BYTES, kind_of_content
-from scorer.tables.sharing import find_examples, is_converted, share_schema
+from scorer.tables.sharing import is_converted
 from scorer.tables.source import Source
 
 OWN_COLUMNS = "own"  # This replaces the hash if an output's columns depend only on its input.
@@ -169,80 +162,6 @@ def _plan_folder(
         )
 
     return plan_for("-o")._replace(rejects=None if rejects is None else plan_for("--rejects"))
-
-
-def expected_columns(scorer: Scorer, options: Options) -> list[str]:
-    """Name the columns that a run will ask for, by which a reader can recognize the header."""
-    own = [name for member in scorer.members.values() for name in member.manifest.columns]
-    key = [options.reading.on] if options.reading.on else []
-    return [*(options.text or dict.fromkeys(own)), *(options.keep or ()), *key]
-
-
-def settle_columns(
-    files: list[FilePair], scorer: Scorer, options: Options, may_be_empty: bool
-) -> list[FilePair]:
-    """Decide the columns of each output.
-
-    Files that are converted to another format all get one schema. Each other file gets the columns
-    of a non-empty file of its format, which it uses only if it is empty itself.
-
-    This reads the inputs, so a run that has nothing to score does not call it.
-    """
-    reading, expected = options.reading, expected_columns(scorer, options)
-    formats = [parse_name(pair.output.name).format for pair in files]
-    sources = [pair.to_read() for pair in files]
-    unconverted = [
-        source
-        for source, output_format in zip(sources, formats, strict=True)
-        if source.is_part and not is_converted(source, output_format)
-    ]
-    examples = find_examples(unconverted, reading, expected, options.keep) if may_be_empty else {}
-    sources = share_schema(sources, reading, expected, options.keep, formats)
-    # The hash leaves out partition keys. All converted files must get the same hash, so for them
-    # it leaves out only the keys that they have in common.
-    own_keys = [frozenset(s.output_partition) for s in sources if s.shared_schema]
-    common_keys = frozenset.intersection(*own_keys) if own_keys else frozenset()
-    hashes: dict[tuple[int, str, frozenset[str]], str] = {}
-    settled = []
-    for pair, source, output_format in zip(files, sources, formats, strict=True):
-        if source.name.format in examples and not is_converted(source, output_format):
-            source = replace(source, example=examples[source.name.format])
-        schema = source.shared_schema or source.schema or (source.example and source.example.schema)
-        columns = OWN_COLUMNS
-        if schema and output_format != "jsonl":
-            folder_keys = (
-                common_keys if source.shared_schema else frozenset(source.output_partition)
-            )
-            # Thousands of files share a few schemas, so each is hashed once.
-            key = id(schema), output_format, folder_keys
-            if key not in hashes:
-                hashes[key] = _hash_columns(schema, options.keep, folder_keys, output_format)
-            columns = hashes[key]
-        settled.append(replace(pair, planned=source, columns=columns))
-    return settled
-
-
-def _hash_columns(
-    schema: pa.Schema, keep: Sequence[str] | None, folder_keys: frozenset[str], output_format: str
-) -> str:
-    """Join two hashes: of the kept columns' normalized names and types, and of their exact names.
-
-    A receipt of release 0.2.0 has only the first, so a stored hash matches if it is a prefix.
-    """
-    fields = list(schema)
-    if keep is not None:
-        names = [_column_holding(schema.names, name) for name in keep]
-        fields = [schema.field(name) for name in dict.fromkeys(names) if name is not None]
-    fields = [field for field in fields if field.name not in folder_keys]
-    has_types = output_format == "parquet"
-    columns = [(name_key(field.name), str(field.type) if has_types else "") for field in fields]
-    hashed = columns, [field.name for field in fields]
-    return "".join(hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16] for part in hashed)
-
-
-def _column_holding(names: list[str], asked: str) -> str | None:
-    found = matching(names, asked) or [parent for parent, _ in splits(names, asked)]
-    return found[0] if found else None
 
 
 def _inputs_outside(inputs: InputFiles, folders: dict[str, Place]) -> list[tuple[Place, str]]:

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeAlias
 from scorer.compute.parallel import ordered_map
 from scorer.jobs.conditions import RowFilter
 from scorer.jobs.options import Options
-from scorer.jobs.plan import OWN_COLUMNS, FilePair, settle_columns
+from scorer.jobs.output_columns import settle_columns
+from scorer.jobs.plan import OWN_COLUMNS, FilePair
 from scorer.jobs.receipt import Receipt
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState

@@ -18,8 +18,8 @@ from scorer.errors import GateError, ScoreError, UsageError, listing
 from scorer.jobs.conditions import RowFilter
 from scorer.jobs.journal import Journal
 from scorer.jobs.options import Options
+from scorer.jobs.output_columns import expected_columns
 from scorer.jobs.pipeline import Pipeline
-from scorer.jobs.plan import expected_columns
 from scorer.jobs.receipt import Receipt, hash_size_and_ends
 from scorer.jobs.result import FileResult
 from scorer.jobs.state import OutputState
