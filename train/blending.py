@@ -32,15 +32,9 @@ from scorer.train.families import FAMILIES, NETWORK_TRAINING
 from scorer.train.networks.convolution import ConvolutionAndNgrams, blended
 from scorer.train.recipes.recipe import Recipe, make_recipe
 from scorer.train.recipes.settings import MAX_LENGTH
-from scorer.train.search import (
-    Chosen,
-    Ensemble,
-    best_trial,
-    calibrated,
-    fit_ensemble,
-    median_epochs,
-)
+from scorer.train.search import Chosen, best_trial, calibrated
 from scorer.train.tasks.task import TrainingTask
+from scorer.train.trials import Ensemble, fit_ensemble, median_epochs
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from scorer.train.data.dataset import Sources, load_dataset
 from scorer.train.data.vocabulary import most_ids
 from scorer.train.recipes import candidates
 from scorer.train.recipes.recipe import make_recipe
-from scorer.train.search import fit_ensemble
 from scorer.train.training import train
+from scorer.train.trials import fit_ensemble
 
 CPU = torch.device("cpu")
 TOPICS = [f"topic{letter}" for letter in "abcdefghijkl"]

@@ -8,7 +8,7 @@ import torch
 
 import scorer
 from scorer.errors import ScoreError
-from scorer.train import search
+from scorer.train import trials
 from scorer.train.runtime import using_pytorch
 
 # The script prints the wait policy when PyTorch is first imported, and again at the end.
@@ -62,7 +62,7 @@ def wrapped_failure():
     ],
 )
 def test_a_lack_of_memory_is_one_sentence(data, monkeypatch, function, allocate):
-    monkeypatch.setattr(search, "fit", lambda *arguments: allocate())
+    monkeypatch.setattr(trials, "fit", lambda *arguments: allocate())
     with pytest.raises(ScoreError, match="not enough memory"):
         getattr(scorer, function)(data.invent(20), text="text", label="label")
 

@@ -44,8 +44,9 @@ from scorer.train.data.preparation import TrainingPlan, plan_training, prepare_s
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import AuditOptions
 from scorer.train.recipes.recipe import Recipe, make_recipe
-from scorer.train.search import compare_candidates, fit_ensemble
+from scorer.train.search import compare_candidates
 from scorer.train.training import sources_of
+from scorer.train.trials import fit_ensemble
 
 log = logging.getLogger(__name__)
 

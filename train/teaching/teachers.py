@@ -35,13 +35,14 @@ from scorer.train.data.word_sources import embed_texts
 from scorer.train.networks.classifier import Classifier
 from scorer.train.options import TrainOptions
 from scorer.train.recipes.recipe import Recipe, make_recipe
-from scorer.train.search import fit_ensemble, search
+from scorer.train.search import search
 from scorer.train.tasks.single import SingleLabelTraining
 from scorer.train.tasks.table import TRAINING_TASKS
 from scorer.train.tasks.task import TrainingTask, is_soft
 from scorer.train.teaching.class_names import class_probabilities, read_class_names
 from scorer.train.teaching.neighbours import NeighbourGraph
 from scorer.train.teaching.unlabelled import draw_unlabelled
+from scorer.train.trials import fit_ensemble
 
 log = logging.getLogger(__name__)
 
